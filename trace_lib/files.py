@@ -1,0 +1,102 @@
+"""Opening users' files, and writing ours whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+from trace_lib.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
+    """Read a plain, gzip, bz2 or xz file. Reading to the end verifies its checksum."""
+    with _open(path, "rb") as stream:
+        yield stream
+
+
+@contextmanager
+def open_text(path: PathLike) -> Iterator[IO[str]]:
+    """As `open_bytes`, decoded as UTF-8 with or without a byte-order mark, any line ending."""
+    with _open(path, "rt", encoding="utf-8-sig") as stream:
+        yield stream
+
+
+@contextmanager
+def _open(path: PathLike, mode: Any, **options: Any) -> Iterator[Any]:
+    import lzma
+
+    from isal import isal_zlib
+    from xopen import xopen
+
+    try:
+        if Path(path).is_file() and Path(path).stat().st_size == 0:
+            raise InputError(f"{path}: the file is empty (0 bytes). Download or save it again.")
+        with xopen(path, mode, threads=0, **options) as stream:
+            yield stream
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: the file is not UTF-8 text. Save it as UTF-8.") from None
+    except EOFError:
+        raise InputError(f"{path}: the file is cut short. Download it again.") from None
+    except (OSError, zlib.error, isal_zlib.error, lzma.LZMAError) as error:
+        # Decompressors report damage as an OSError without an errno.
+        if isinstance(error, OSError) and error.errno:
+            raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+        raise InputError(f"{path}: the file is corrupt ({error}). Download it again.") from None
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path` if the block succeeds, and vanishes if not."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        with temporary.open("r+b") as written:
+            os.fsync(written.fileno())
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text atomically, creating the folder. A link, pipe or device is written to."""
+    target = Path(path)
+    if target.is_symlink() or (target.exists() and not target.is_file()):
+        target.write_bytes(text.encode())
+        return
+    with replacing(target) as temporary:
+        temporary.write_bytes(text.encode())
+
+
+def csv_text(table: pd.DataFrame, *, header: bool = True) -> str:
+    """A table as CSV: no index, full precision, empty for missing.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    safe = table.rename(columns=_as_text)
+    for column in safe.select_dtypes(exclude=["number", "bool"]):
+        safe[column] = safe[column].astype(object).map(_as_text)
+    return str(safe.to_csv(index=False, header=header, lineterminator="\n"))
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        try:
+            float(value)
+        except ValueError:
+            return f"'{value}"
+    return value

@@ -1,0 +1,134 @@
+"""One look for every figure: paper sizes, colour-blind-safe colours, and the origin label."""
+
+from typing import Any
+
+import matplotlib as mpl
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+
+from trace_lib.errors import check_choice
+
+__all__ = ["OUTCOME_COLORS", "PALETTE", "TIER_COLORS", "subplots", "use_style"]
+
+WIDTH_INCHES = {"column": 3.33, "page": 7.0}
+
+# Paul Tol's "muted" scheme, for cells, policies and algorithms.
+PALETTE = (
+    *("#332288", "#CC6677", "#44AA99", "#DDCC77", "#88CCEE", "#882255", "#117733", "#999933"),
+    *("#AA4499", "#777777", "#000000", "#EE7733"),
+)
+# Okabe and Ito's scheme.
+OUTCOME_COLORS = {
+    "EVICT": "#E69F00",
+    "FAIL": "#D55E00",
+    "FINISH": "#009E73",
+    "KILL": "#0072B2",
+    "LOST": "#CC79A7",
+}
+# Tiers are ordered, so their colours are steps of viridis.
+TIER_COLORS = {
+    "free": "#E5D619",
+    "batch": "#5EC962",
+    "mid": "#21918C",
+    "production": "#3B528B",
+    "monitoring": "#440154",
+}
+MISSING_COLOR = "#BBBBBB"
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "legend.fontsize": 7,
+    "legend.title_fontsize": 7,
+    "xtick.labelsize": 7,
+    "ytick.labelsize": 7,
+    "axes.prop_cycle": cycler(color=PALETTE),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.axisbelow": True,
+    "grid.color": "#E6E6E6",
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3.5,
+    "legend.frameon": False,
+    "figure.dpi": 150,
+    "figure.constrained_layout.use": True,
+    "pdf.fonttype": 42,  # publishers reject Type 3 fonts
+}
+
+
+def use_style() -> None:
+    """Make the paper style matplotlib's default. `subplots` does this for you."""
+    mpl.rcParams.update(_STYLE)
+
+
+def subplots(
+    nrows: int = 1, ncols: int = 1, *, width: str = "column", height: float = 2.2, **options: Any
+) -> tuple[Figure, Any]:
+    """`pyplot.subplots` in the paper style, one "column" (3.33 in) or a "page" (7 in) wide.
+
+    `height` is in inches per row.
+    """
+    check_choice("width", width, WIDTH_INCHES)
+    use_style()
+    figure, axes = plt.subplots(
+        nrows, ncols, figsize=(WIDTH_INCHES[width], height * nrows), **options
+    )
+    return figure, axes
+
+
+def axes_for(table: pd.DataFrame, ax: Axes | None, width: str = "column") -> Axes:
+    """The Axes that a plot function draws on: the caller's or a new one, labelled by origin."""
+    if ax is None:
+        ax = subplots(width=width)[1]
+    assert ax is not None
+    figure = ax.get_figure(root=True)
+    assert figure is not None
+    label_origin(figure, table)
+    return ax
+
+
+def origin_note(table: pd.DataFrame) -> str:
+    """What a reader must be told of a table's `origin` column, or "" if it is all real."""
+    origins = set(table["origin"].dropna()) if "origin" in table else set()
+    unreal = " and ".join(sorted(origins - {"real"}))
+    if not unreal:
+        return ""
+    return f"Includes {unreal} data" if "real" in origins else f"{unreal.capitalize()} data"
+
+
+def label_origin(figure: Figure, table: pd.DataFrame) -> None:
+    """Say on the figure's face, in a strip of its own, that its data is synthetic or simulated."""
+    note = origin_note(table)
+    if not note or any(text.get_gid() == "origin" for text in figure.texts):
+        return
+    figure.text(0.995, 0.005, note, gid="origin", ha="right", va="bottom", size=6, color="#666666")
+    layout: Any = figure.get_layout_engine()
+    if layout is not None:
+        strip = 0.1 / figure.get_figheight()
+        layout.set(rect=(0, strip, 1, 1 - strip))
+
+
+def plain(text: object) -> str:
+    """A user's name as a label that mathtext leaves alone and a legend does not hide."""
+    escaped = str(text).replace("$", r"\$")
+    return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def legend_above(ax: Axes, ncols: int = 3, **options: Any) -> None:
+    """Put the legend above the Axes, where it covers no data."""
+    ax.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1.02),
+        ncols=ncols,
+        borderaxespad=0,
+        borderpad=0,
+        columnspacing=1.0,
+        handlelength=1.2,
+        handletextpad=0.4,
+        **options,
+    )
