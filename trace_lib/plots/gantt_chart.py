@@ -1,0 +1,209 @@
+"""Gantt charts of cluster schedules and of moldable schedules."""
+
+import heapq
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgba_array
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from trace_lib.errors import InputError
+from trace_lib.plots.style import OUTCOME_COLORS, PALETTE, axes_for, legend_above, plain
+
+__all__ = ["gantt"]
+
+Floats = NDArray[np.float64]
+
+_MOST_BOXES = 3000  # more are thinner than their outlines, and make a PDF slow to open
+_MOST_LABELS = 60
+_IMAGE_ROWS, _IMAGE_COLUMNS = 900, 1400
+_BAND = 0.92  # of a machine's lane; the rest parts it from the next
+_COLORS = [color for color in PALETTE if color != "#000000"]
+
+
+def gantt(
+    schedule: pd.DataFrame,
+    ax: Axes | None = None,
+    *,
+    color_by: str | None = None,
+    cores: int | None = None,
+    gpus: int | None = None,
+) -> Axes:
+    """Draw what ran where and when, coloured by the column `color_by` (default: job or task).
+
+    A cluster schedule (`machine, start, end, cpu`) gets a lane per machine, in which an attempt
+    is as tall as its CPU; a full lane is the most CPU that any machine held. Past 3,000 attempts
+    the chart is an image, sampled at 1,400 instants, with equal colours stacked together.
+
+    A moldable schedule (`task, device, first_unit, units, start, end`) gets a lane per core and
+    per GPU. Give `cores` and `gpus` to show the lanes that stayed idle.
+    """
+    moldable = "device" in schedule
+    color_by = color_by or ("task" if moldable else "job")
+    place = ["task", "first_unit", "units"] if moldable else ["machine", "cpu"]
+    if missing := [name for name in (*place, "start", "end", color_by) if name not in schedule]:
+        raise InputError(f"The schedule has no column {', '.join(map(repr, missing))}.")
+    ax = axes_for(schedule, ax, "page")
+    codes, names = pd.factorize(schedule[color_by], sort=True, use_na_sentinel=False)
+    palette = to_rgba_array(
+        [
+            OUTCOME_COLORS.get(name, _COLORS[i % len(_COLORS)])
+            if color_by == "outcome"
+            else _COLORS[i % len(_COLORS)]
+            for i, name in enumerate(names)
+        ]
+    )
+    if len(schedule):
+        ax.set_xlim(0 if moldable else schedule["start"].min(), schedule["end"].max() * 1.005)
+        if moldable:
+            _draw_units(ax, schedule, palette[codes], cores or 0, gpus or 0)
+        else:
+            _draw_machines(ax, schedule, codes, palette)
+    ax.set_xlabel("Time" if moldable else "Time (s)")
+    if color_by not in ("job", "task") and 0 < len(names) <= len(_COLORS):
+        patches = [Patch(color=c, label=plain(n)) for c, n in zip(palette, names, strict=True)]
+        legend_above(ax, ncols=len(patches), handles=patches)
+    return ax
+
+
+def _draw_boxes(
+    ax: Axes, start: Floats, end: Floats, low: Floats, high: Floats, colors: Floats
+) -> None:
+    corners: Any = np.array([[start, low], [end, low], [end, high], [start, high]])
+    ax.add_collection(
+        PolyCollection(
+            corners.transpose(2, 0, 1),
+            facecolors=colors,
+            edgecolors="white",
+            linewidths=0.4 if len(start) <= 300 else 0.05,
+            rasterized=len(start) > 10 * _MOST_BOXES,
+        ),
+        autolim=False,
+    )
+
+
+def _draw_units(ax: Axes, blocks: pd.DataFrame, colors: Floats, cores: int, gpus: int) -> None:
+    on_gpu = (blocks["device"] == "gpu").to_numpy()
+    first, units, start, end = blocks[["first_unit", "units", "start", "end"]].to_numpy(float).T
+    cores = int((first + units)[~on_gpu].max(initial=cores))
+    gpus = int((first + units)[on_gpu].max(initial=gpus))
+    gpu_height = max(1.0, min(cores / 16, cores / 2 / max(gpus, 1)))  # visible beside many cores
+    gap = max(0.4, cores / 30) if cores and gpus else 0
+    low = np.where(on_gpu, cores + gap + first * gpu_height, first)
+    high = low + units * np.where(on_gpu, gpu_height, 1)
+    top = cores + gap + gpus * gpu_height
+    if gpus:
+        ax.axhspan(cores + gap, top, color="#F0F0F0", linewidth=0, zorder=0)
+    if gap:
+        ax.axhline(cores + gap / 2, color="#777777", linewidth=0.5, linestyle="--")
+    _draw_boxes(ax, start, end, low, high, colors)
+    ticks = {core + 0.5: f"Core {core}" for core in range(0, cores, -(-cores // 8) or 1)}
+    for gpu in range(0, gpus, -(-gpus // 4) or 1):
+        ticks[cores + gap + (gpu + 0.5) * gpu_height] = f"GPU {gpu}"
+    ax.set_yticks(list(ticks), list(ticks.values()))
+    ax.set_ylim(0, top)
+    if len(blocks) > _MOST_LABELS:
+        return
+    for i, task in enumerate(blocks["task"]):
+        wide = end[i] - start[i] > 0.012 * len(str(task)) * end.max()
+        if wide and high[i] - low[i] > top / 24:
+            dark = colors[i, :3] @ (0.3, 0.59, 0.11) < 0.55
+            ax.text(
+                (start[i] + end[i]) / 2,
+                (low[i] + high[i]) / 2,
+                plain(task),
+                color="white" if dark else "black",
+                ha="center",
+                va="center_baseline",
+                size=6,
+            )
+
+
+def _draw_machines(
+    ax: Axes, schedule: pd.DataFrame, codes: NDArray[np.intp], palette: Floats
+) -> None:
+    lane, machines = pd.factorize(schedule["machine"], sort=True)
+    start, end, cpu = schedule[["start", "end", "cpu"]].to_numpy(float).T
+    peak = _peak_cpu(lane, start, end, cpu) or 1.0
+    # One machine is a pool, whose axis counts CPUs.
+    scale, top = (1.0, peak) if len(machines) == 1 else (_BAND / peak, float(len(machines)))
+    bottom = 0.0 if len(machines) == 1 else -_BAND / 2
+    if len(schedule) <= _MOST_BOXES:
+        pieces = _stack(lane, start, end, cpu)
+        rows = pieces[:, 0].astype(int)
+        low, high = bottom + lane[rows] + pieces[:, 1:].T * scale
+        _draw_boxes(ax, start[rows], end[rows], low, high, palette[codes[rows]])
+    else:
+        pixels = _sample(lane, start, end, cpu * scale, codes, top)
+        ax.imshow(
+            (np.vstack([palette, (1, 1, 1, 0)]) * 255).astype(np.uint8)[pixels],
+            extent=(start.min(), end.max(), bottom, bottom + top),
+            origin="lower",
+            aspect="auto",
+        )
+    ax.set_ylim(bottom, bottom + top)
+    ax.set_ylabel("CPUs" if len(machines) == 1 else "Machine")
+    if len(machines) > 1:
+        spread = MaxNLocator(8, integer=True).tick_values(0, len(machines) - 1)
+        ticks = [int(tick) for tick in spread if 0 <= tick < len(machines)]
+        ax.set_yticks(ticks, [plain(machines[tick]) for tick in ticks])
+
+
+def _peak_cpu(lane: NDArray[np.intp], start: Floats, end: Floats, cpu: Floats) -> float:
+    order = np.lexsort((np.concatenate([end, start]), np.tile(lane, 2)))  # stable: ends first
+    return float(np.concatenate([-cpu, cpu])[order].cumsum().max())
+
+
+def _stack(lane: NDArray[np.intp], start: Floats, end: Floats, cpu: Floats) -> Floats:
+    """(row, low, high) pieces: each attempt takes the lowest free CPU, split if it is scattered."""
+    gaps: dict[int, list[tuple[float, float]]] = defaultdict(lambda: [(0.0, np.inf)])
+    held: list[tuple[float, int, float, float]] = []
+    pieces = []
+    for row in np.argsort(start, kind="stable"):
+        while held and held[0][0] <= start[row]:
+            _, freed, low, high = heapq.heappop(held)
+            heapq.heappush(gaps[freed], (low, high))
+        free, need = gaps[lane[row]], cpu[row]
+        while need > 1e-9 * cpu[row]:
+            low, limit = heapq.heappop(free)
+            while free and free[0][0] == limit:
+                limit = heapq.heappop(free)[1]
+            high = min(limit, low + need)
+            if high < limit:
+                heapq.heappush(free, (high, limit))
+            heapq.heappush(held, (end[row], lane[row], low, high))
+            pieces.append((row, low, high))
+            need -= limit - low
+    return np.array(pieces, float).reshape(-1, 3)
+
+
+def _sample(
+    lane: NDArray[np.intp],
+    start: Floats,
+    end: Floats,
+    height: Floats,
+    codes: NDArray[np.intp],
+    top: float,
+) -> NDArray[np.intp]:
+    """The colour code at each pixel's centre, and -1 where nothing runs."""
+    instants = np.linspace(start.min(), end.max(), 2 * _IMAGE_COLUMNS + 1)[1::2]
+    levels = np.linspace(0, top, 2 * _IMAGE_ROWS + 1)[1::2]
+    order = np.lexsort((codes, lane))
+    lane, height, codes = lane[order], height[order], codes[order]
+    first, last = (np.searchsorted(instants, x[order]).astype(np.int16) for x in (start, end))
+    pixels = np.full((_IMAGE_ROWS, _IMAGE_COLUMNS), -1)
+    for column in range(_IMAGE_COLUMNS):
+        rows = np.flatnonzero((first <= column) & (column < last))
+        if len(rows):
+            below = height[rows].cumsum() - height[rows]
+            low = lane[rows] + below - below[np.searchsorted(lane[rows], lane[rows])]
+            hit = np.searchsorted(low, levels, side="right") - 1
+            inside = (hit >= 0) & (levels < low[hit] + height[rows[hit]])
+            pixels[inside, column] = codes[rows[hit[inside]]]
+    return pixels
