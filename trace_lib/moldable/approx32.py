@@ -1,0 +1,168 @@
+"""The 3/2-approximation: an integer program sorts the tasks into seven sets, laid on two shelves.
+
+With the makespan guessed at 1, the early shelf is 1 long and the late one 1/2.
+"""
+
+import time
+from enum import IntEnum
+
+import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
+from scipy.sparse import coo_array
+
+from trace_lib.moldable.approx2 import approx2
+from trace_lib.moldable.bisection import GAP, bisect_guess
+from trace_lib.moldable.instance import Floats, Instance, Ints
+from trace_lib.moldable.plan import Block, Gpus, Plan
+from trace_lib.moldable.times import fewest_cores, gpu_times
+
+GUARANTEE = 1.5 * GAP
+_LIMIT_REACHED, _INFEASIBLE = 1, 2  # statuses of `milp`
+
+
+class Set(IntEnum):
+    SMALL = 0  # one core, up to 1/2: fills the gaps
+    PAIRED = 1  # one core, up to 3/4: two share a core
+    LONG = 2  # up to 3/2: spans both shelves
+    EARLY = 3  # up to 1
+    LATE = 4  # several cores, up to 1/2
+    GPU_LONG = 5  # up to 1: one for each GPU
+    GPU_SHORT = 6  # up to 1/2
+
+
+def approx32(instance: Instance, time_limit: float) -> Plan:
+    """If no guess is accepted within `time_limit` seconds, the 2-approximation stands in."""
+    search = Search(instance, time_limit)
+    plan = bisect_guess(instance, search.attempt)
+    if plan is None:
+        plan = approx2(instance)
+        plan.guess = None
+    elif not search.undecided:
+        plan.guarantee = GUARANTEE
+    plan.timed_out = search.timed_out
+    return plan
+
+
+class Search:
+    """Tries guesses against one clock, and remembers whether any was left undecided."""
+
+    def __init__(self, instance: Instance, time_limit: float) -> None:
+        self.instance = instance
+        self.stop_at = time.monotonic() + time_limit
+        self.timed_out = False
+        self.undecided = False
+
+    def attempt(self, guess: float) -> list[Block] | None:
+        """A schedule that ends by 3/2 of the guess, or None."""
+        widths, times = _options(self.instance, guess)
+        if np.isinf(times).all(axis=1).any():
+            return None
+        # One hard guess may use only half of the time left, so that the search goes on.
+        seconds = (self.stop_at - time.monotonic()) / 2
+        status, sets = _LIMIT_REACHED, None
+        if seconds > 0:
+            status, sets = _choose_sets(self.instance, widths, times / guess, seconds)
+        self.timed_out |= status == _LIMIT_REACHED
+        if sets is None:
+            self.undecided |= status != _INFEASIBLE
+            return None
+        chosen = np.arange(self.instance.tasks), sets
+        return _lay_out(self.instance, sets, widths[chosen].tolist(), times[chosen].tolist())
+
+
+def _options(instance: Instance, guess: float) -> tuple[Ints, Floats]:
+    """The cores and the time of each task in each set. The time is infinite where it may not go."""
+    alone, on_gpu = instance.cpu_times[:, 0], gpu_times(instance)
+    long_width, long = fewest_cores(instance, 1.5 * guess)
+    early_width, early = fewest_cores(instance, guess)
+    late_width, late = fewest_cores(instance, guess / 2)
+    one, none = np.ones_like(long_width), np.zeros_like(long_width)
+    options = {
+        Set.SMALL: (one, alone, alone <= guess / 2),
+        Set.PAIRED: (one, alone, (guess / 2 < alone) & (alone <= 0.75 * guess)),
+        Set.LONG: (long_width, long, long > guess),
+        Set.EARLY: (early_width, early, (early > guess / 2) & (alone > 0.75 * guess)),
+        Set.LATE: (late_width, late, late_width >= 2),
+        Set.GPU_LONG: (none, on_gpu, (guess / 2 < on_gpu) & (on_gpu <= guess)),
+        Set.GPU_SHORT: (none, on_gpu, on_gpu <= guess / 2),
+    }
+    widths, times, allowed = map(np.column_stack, zip(*options.values(), strict=True))
+    return widths, np.where(allowed, times, np.inf)
+
+
+def _choose_sets(
+    instance: Instance, widths: Ints, times: Floats, seconds: float
+) -> tuple[int, Ints | None]:
+    """The solver's status, and each task's set in the assignment of least CPU work that it found.
+
+    `times` are in units of the guess, so that the solver's tolerances suit any time unit.
+    """
+    tasks, sets = np.nonzero(np.isfinite(times))
+    width, duration, binaries = widths[tasks, sets], times[tasks, sets], len(tasks)
+    work = width * duration
+    m, k = instance.cores, instance.gpus
+    # Each row: the binaries' weights, those of the paired tasks on the early and on the late
+    # shelf, and the range of the sum.
+    rows = [
+        (width * np.isin(sets, (Set.LONG, Set.EARLY)), (1, 0), 0, m),
+        (width * np.isin(sets, (Set.LONG, Set.LATE)), (0, 1), 0, m),
+        (sets == Set.PAIRED, (-1, -1), 0, 0),
+        (np.zeros(binaries), (1, -1), 0, 1),
+        (sets == Set.GPU_LONG, (0, 0), 0, k),
+        (duration * (sets >= Set.GPU_LONG), (0, 0), 0, k),
+        (work, (0, 0), 0, m),
+    ]
+    weights, paired, least, most = map(np.array, zip(*rows, strict=True))
+    one_set_each = coo_array(
+        (np.ones(binaries), (tasks, np.arange(binaries))), shape=(instance.tasks, binaries + 2)
+    )
+    result = milp(
+        np.append(work, (0, 0)),
+        integrality=1,
+        bounds=Bounds(0, np.append(np.ones(binaries), (m, m))),
+        constraints=[
+            LinearConstraint(one_set_each, 1, 1),
+            LinearConstraint(np.hstack([weights, paired]), least, most),
+        ],
+        options={"time_limit": seconds},
+    )
+    return result.status, None if result.x is None else sets[result.x[:binaries] > 0.5]
+
+
+def _lay_out(instance: Instance, sets: Ints, widths: list[int], times: list[float]) -> list[Block]:
+    members = {name: np.flatnonzero(sets == name).tolist() for name in Set}
+    free_at, reserved = np.zeros(instance.cores), np.zeros(instance.cores)
+    blocks = []
+
+    def run(task: int, first: int) -> int:
+        """Start the task once its cores, from `first`, are free; return the core after them."""
+        cores = free_at[first : first + widths[task]]
+        start = float(cores.max())
+        cores[:] = end = start + times[task]
+        blocks.append(Block(task, "cpu", first, widths[task], start, end, int(sets[task])))
+        return first + widths[task]
+
+    def longest_first(name: Set) -> list[int]:
+        return sorted(members[name], key=lambda task: -times[task])
+
+    core, unpaired = 0, sorted(members[Set.PAIRED], key=times.__getitem__)
+    while len(unpaired) > 1:
+        run(unpaired.pop(0), core)
+        core = run(unpaired.pop(), core)
+    for task in members[Set.LONG]:
+        core = run(task, core)
+    late_core, late = core, []
+    for task in unpaired + members[Set.EARLY]:
+        core = run(task, core)
+    for task in members[Set.LATE]:
+        late.append((task, late_core))
+        reserved[late_core : late_core + widths[task]] = times[task]
+        late_core += widths[task]
+    for task in longest_first(Set.SMALL):
+        run(task, int((free_at + reserved).argmin()))
+    for task, first in late:
+        run(task, first)
+
+    gpus = Gpus(instance)
+    on_gpu = members[Set.GPU_LONG] + longest_first(Set.GPU_SHORT)
+    return blocks + [gpus.append(task, times[task], int(sets[task])) for task in on_gpu]

@@ -1,0 +1,148 @@
+"""The problem: how long each task takes on 1 to m cores, and on a GPU."""
+
+import reprlib
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trace_lib.errors import InputError, check_choice
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+
+MAX_TASKS = 1_000_000
+MAX_UNITS = 100_000
+MAX_CPU_TIMES = 100_000_000
+# Within this range no sum, product or ratio of times overflows.
+MIN_TIME, MAX_TIME = 1e-100, 1e100
+# Relative differences below this are taken for rounding.
+ROUNDING = 1e-9
+
+
+class Instance:
+    """Independent tasks, numbered from 1, and the machine that runs them.
+
+    `cpu_times[j][q - 1]` is the time of task j + 1 on q cores, so the rows' length is the number
+    of cores. `gpu_times[j]` is its time on one GPU, and may be left out when `gpus` is 0. Times
+    are in any one unit, which schedules and bounds then share. Both are kept as read-only arrays.
+    `origin` is "real" or "synthetic"; figures of a synthetic instance say so.
+    """
+
+    def __init__(
+        self,
+        cpu_times: Sequence[Sequence[float]] | NDArray[Any],
+        gpu_times: Sequence[float] | NDArray[Any] | None = None,
+        *,
+        gpus: int,
+        name: str = "",
+        origin: str = "real",
+    ) -> None:
+        check_choice("origin", origin, ("real", "synthetic"))
+        try:
+            self.tasks, self.cores = len(cpu_times), len(next(iter(cpu_times), ()))
+        except TypeError:
+            raise InputError("cpu_times must hold one list of times for each task.") from None
+        check_size(self.tasks, self.cores, gpus)
+        self.gpus = int(gpus)
+        self.name = name
+        self.origin = origin
+        self.cpu_times = _checked_cpu_times(cpu_times, self.cores)
+        if gpu_times is None and gpus:
+            raise InputError("There are GPUs but no GPU times. Give one for each task.")
+        self.gpu_times = None if gpu_times is None else _checked_gpu_times(gpu_times, self.tasks)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Instance {self.name!r}: tasks={self.tasks}, cores={self.cores}, gpus={self.gpus}, "
+            f"{self.origin}>"
+        )
+
+
+def check_count(what: str, value: object, least: int, most: int | None = None) -> None:
+    """Raise `InputError` unless `value` is a whole number from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(
+            f"{what} must be a whole number of at least {least}, not {reprlib.repr(value)}."
+        )
+    if most is not None and int(value) > most:
+        raise InputError(f"{what} is {reprlib.repr(value)}, and the limit is {most:,}.")
+
+
+def check_size(tasks: int, cores: int, gpus: int) -> None:
+    """Refuse an impossible or oversized instance before any memory is spent on it."""
+    check_count("The number of tasks (n)", tasks, 1, MAX_TASKS)
+    check_count("The number of cores (m)", cores, 1, MAX_UNITS)
+    check_count("The number of GPUs (k)", gpus, 0, MAX_UNITS)
+    check_count("The number of CPU times (n x m)", int(tasks) * int(cores), 1, MAX_CPU_TIMES)
+
+
+def check_row(task: int, times: Any, cores: int) -> None:
+    """Raise `InputError` unless `times` is a list with an entry for each core count."""
+    if not _is_list(times):
+        found = f"has only {reprlib.repr(times)}"
+    elif len(times) != cores:
+        found = f"has {len(times)}"
+    else:
+        return
+    raise InputError(
+        f"Task t{task} needs a list of {cores} CPU times, one for each core count, but {found}."
+    )
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+
+
+def _checked_cpu_times(rows: Any, cores: int) -> Floats:
+    if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype.kind in "fiu":
+        times = np.array(rows, dtype=float, order="C")
+        if _in_range(times):
+            return _read_only(times)
+    for task, row in enumerate(rows, 1):
+        check_row(task, row, cores)
+        if (place := _first_bad(row)) is not None:
+            raise _bad_time(task, f"time on {place + 1} of the cores", list(row)[place])
+    return _read_only(np.array(rows, dtype=float))
+
+
+def _checked_gpu_times(times: Any, tasks: int) -> Floats:
+    if not _is_list(times) or len(times) > tasks:
+        raise InputError(f"gpu_times must be a list of {tasks} times, one for each task.")
+    if len(times) < tasks:
+        raise InputError(f"Task t{len(times) + 1} has no GPU time. Give one for each task.")
+    if (place := _first_bad(times)) is not None:
+        raise _bad_time(place + 1, "GPU time", list(times)[place])
+    return _read_only(np.array(times, dtype=float))
+
+
+def _first_bad(values: Any) -> int | None:
+    if set(map(type, values)) <= {float, np.float64} and _in_range(np.asarray(values)):
+        return None
+    return next((place for place, value in enumerate(values) if not _is_time(value)), None)
+
+
+def _is_time(value: Any) -> bool:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return False
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    return bool(MIN_TIME <= number <= MAX_TIME)
+
+
+def _in_range(times: Floats) -> bool:
+    return bool(times.min() >= MIN_TIME and times.max() <= MAX_TIME)
+
+
+def _bad_time(task: int, what: str, value: object) -> InputError:
+    shown = reprlib.repr(value.item() if isinstance(value, np.generic) else value)
+    return InputError(
+        f"Task t{task}: its {what} is {shown}. "
+        f"A time must be a positive finite number, from {MIN_TIME:g} to {MAX_TIME:g}."
+    )
+
+
+def _read_only(times: Floats) -> Floats:
+    times.flags.writeable = False
+    return times

@@ -1,0 +1,169 @@
+"""Instances as JSON or YAML files, plain or compressed."""
+
+import json
+import reprlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+from xopen import xopen
+
+from trace_lib.errors import InputError
+from trace_lib.files import PathLike, open_text, replacing
+from trace_lib.moldable.instance import Instance, check_row, check_size
+
+MAX_CHARACTERS = 250_000_000
+MAX_NESTING = 50
+
+_COMPRESSION: dict[str, Any] = {".gz": "gz", ".bz2": "bz2", ".xz": "xz"}
+_PLAIN_TAGS = {None} | {f"tag:yaml.org,2002:{tag}" for tag in ("float", "int", "map", "seq", "str")}
+_SHAPE = '{"meta": {"n": 1, "m": 2, "k": 1}, "cpudata": {"t1": [8, 5]}, "gpudata": {"t1": 3}}'
+_TOO_DEEP = f"Lists and mappings are nested too deeply. The limit is {MAX_NESTING} levels."
+
+
+def read_instance(path: PathLike) -> Instance:
+    """Read a JSON or YAML instance, plain or compressed with gzip, bz2 or xz.
+
+    `meta` gives n tasks, m cores and k GPUs; `cpudata` maps t1 ... tn to their m times, and
+    `gpudata`, which k = 0 makes optional, to their GPU time. Keys may be in any letter case.
+    """
+    with open_text(path) as stream:
+        text = stream.read(MAX_CHARACTERS + 1)
+    try:
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(f"The file is longer than the limit of {MAX_CHARACTERS:,} characters.")
+        return _instance(_parse(text), Path(path).name)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def write_instance(instance: Instance, path: PathLike) -> None:
+    """Write JSON that reads back exactly, compressed if `path` ends in .gz, .bz2 or .xz.
+
+    YAML parsers read it too. `meta.origin` records that an instance is synthetic.
+    """
+    names = [f"t{task}" for task in range(1, instance.tasks + 1)]
+    meta = {"n": instance.tasks, "m": instance.cores, "k": instance.gpus, "origin": instance.origin}
+    cpu_times = dict(zip(names, instance.cpu_times.tolist(), strict=True))
+    document = {"meta": meta, "cpudata": {"nb_p": list(range(1, instance.cores + 1)), **cpu_times}}
+    if instance.gpu_times is not None:
+        document["gpudata"] = dict(zip(names, instance.gpu_times.tolist(), strict=True))
+    text = json.dumps(document) + "\n"
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(
+            f"{path}: not written, since it would be longer than the {MAX_CHARACTERS:,} characters "
+            "that can be read back."
+        )
+    compression = _COMPRESSION.get(Path(path).suffix.lower())
+    with replacing(path) as temporary, xopen(temporary, "wb", format=compression, threads=0) as out:
+        out.write(text.encode())
+
+
+class _TextLoader(yaml.CBaseLoader):
+    """Builds only mappings, lists and text. YAML's own typing takes 1e3 for text and 010 for 8."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        pairs = [[self.construct_object(part, deep=True) for part in pair] for pair in node.value]
+        return _mapping(pairs)
+
+
+def _parse(text: str) -> object:
+    # A file named .in may hold either, and the JSON parser is by far the faster.
+    try:
+        return json.loads(text, object_pairs_hook=_mapping, parse_int=float)
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        as_json = f"line {error.lineno}, column {error.colno}: {error.msg}"
+    try:
+        _check_yaml(text)
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        as_yaml = str(error).splitlines()[0]
+        if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
+            as_yaml = f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}"
+        raise InputError(
+            f"The file is neither JSON ({as_json}) nor YAML ({as_yaml}). Check that it is whole, "
+            "that commas separate the values, and that any title line starts with #."
+        ) from None
+
+
+def _check_yaml(text: str) -> None:
+    # Events come one at a time, whereas loading recurses in C and would overflow the stack.
+    depth = 0
+    for event in yaml.parse(text, _TextLoader):
+        if (tag := getattr(event, "tag", None)) not in _PLAIN_TAGS:
+            raise InputError(f"The YAML tag {tag!r:.80} is not allowed. Write plain numbers.")
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_NESTING:
+            raise InputError(_TOO_DEEP)
+
+
+def _mapping(pairs: Iterable[Any]) -> dict[str, Any]:
+    mapping = {}
+    for key, value in pairs:
+        if not isinstance(key, str):
+            raise InputError(f"The key {reprlib.repr(key)} is not a name.")
+        if (name := key.strip().lower()) in mapping:
+            raise InputError(f"The key {reprlib.repr(key)} is given twice. Remove one.")
+        mapping[name] = value
+    return mapping
+
+
+def _instance(document: object, name: str) -> Instance:
+    meta = _section(document, "meta")
+    tasks, cores, gpus = (_count(meta, key) for key in "nmk")
+    check_size(tasks, cores, gpus)
+    cpu_times = []
+    for task, entry in enumerate(_by_task(document, "cpudata", tasks), 1):
+        row = [entry] if cores == 1 and not isinstance(entry, list) else entry
+        check_row(task, row, cores)
+        cpu_times.append(row if set(map(type, row)) == {float} else list(map(_number, row)))
+    gpu_times = None
+    if gpus or (isinstance(document, dict) and document.get("gpudata")):
+        gpu_times = list(map(_number, _by_task(document, "gpudata", tasks)))
+    label = meta.get("origin")
+    origin = "synthetic" if isinstance(label, str) and label.lower() == "synthetic" else "real"
+    return Instance(cpu_times, gpu_times, gpus=gpus, name=name, origin=origin)
+
+
+def _section(document: object, name: str) -> dict[str, Any]:
+    section = document.get(name) if isinstance(document, dict) else None
+    if not isinstance(section, dict):
+        raise InputError(f"No mapping named {name!r} at the top. An instance looks like {_SHAPE}")
+    return section
+
+
+def _count(meta: dict[str, Any], key: str) -> Any:
+    if key not in meta:
+        raise InputError(f"meta lacks {key!r}. It needs n (tasks), m (cores) and k (GPUs).")
+    count = _number(meta[key])
+    return int(count) if isinstance(count, float) and count.is_integer() else count
+
+
+def _by_task(document: object, name: str, tasks: int) -> list[Any]:
+    section = {key: value for key, value in _section(document, name).items() if key != "nb_p"}
+    try:
+        entries = [section.pop(f"t{task}") for task in range(1, tasks + 1)]
+    except KeyError as error:
+        raise InputError(
+            f"Task {error.args[0]} is missing from {name}, though meta says n = {tasks}."
+        ) from None
+    if section:
+        raise InputError(
+            f"{name} has {reprlib.repr(next(iter(section)))}, but meta says that the tasks are "
+            f"t1 to t{tasks}. Correct n, or remove it."
+        )
+    return entries
+
+
+def _number(value: Any) -> Any:
+    """The number that `value` spells; otherwise `value` itself, for an error to quote."""
+    if isinstance(value, list) and len(value) == 1:  # R writes a lone number as a list
+        value = value[0]
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value

@@ -1,0 +1,57 @@
+"""A schedule as the algorithms build it, and the timelines that they place tasks on."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from trace_lib.moldable.instance import Instance
+
+
+class Block(NamedTuple):
+    """Adjacent units held by one task, which is counted from 0 here."""
+
+    task: int
+    device: str
+    first_unit: int
+    units: int
+    start: float
+    end: float
+    set: int = 0
+
+
+@dataclass
+class Plan:
+    """Blocks in placement order, with what is known of how good they are."""
+
+    blocks: list[Block]
+    guess: float | None = None  # the makespan guess, lambda, that was accepted
+    guarantee: float | None = None  # proven makespan / optimum, if the times are monotone
+    timed_out: bool = False
+
+    @property
+    def makespan(self) -> float:
+        return max(block.end for block in self.blocks)
+
+
+def cpu_blocks(task: int, cores: Iterable[int], start: float, end: float) -> Iterator[Block]:
+    """One block for each run of adjacent cores."""
+    for _, run in groupby(enumerate(sorted(cores)), lambda ranked: ranked[1] - ranked[0]):
+        adjacent = [core for _, core in run]
+        yield Block(task, "cpu", adjacent[0], len(adjacent), start, end)
+
+
+class Gpus:
+    """The GPUs, each taking tasks one after another."""
+
+    def __init__(self, instance: Instance) -> None:
+        self.free_at = np.zeros(min(instance.gpus, instance.tasks))
+
+    def append(self, task: int, time: float, set: int = 0) -> Block:
+        """Run the task on the least loaded GPU, the lowest on a tie."""
+        gpu = int(self.free_at.argmin())
+        start = float(self.free_at[gpu])
+        self.free_at[gpu] = start + time
+        return Block(task, "gpu", gpu, 1, start, start + time, set)

@@ -1,0 +1,90 @@
+"""Schedules as the CSV and Jedule files that the published program writes."""
+
+import warnings
+import xml.etree.ElementTree as xml
+from typing import Any
+
+import pandas as pd
+
+from trace_lib.errors import TraceWarning
+from trace_lib.files import PathLike, write_text
+from trace_lib.moldable.instance import Instance
+
+_DEVICE_NUMBER = {"cpu": 0, "gpu": 1}
+
+
+def write_csv(schedule: pd.DataFrame, path: PathLike) -> None:
+    """Write a line for each block: task, device (CPU 0, GPU 1), set, first unit, units, start, end.
+
+    Semicolons separate the fields, and times have six decimals. `schedule.to_csv` keeps them all.
+    """
+    if (schedule["end"] - schedule["start"] < 1e-4).any():
+        warnings.warn(
+            f"{path}: some tasks are too short for this format's six decimals. "
+            "Give the times in a smaller unit, or write a Jedule file.",
+            TraceWarning,
+            stacklevel=2,
+        )
+    columns = {
+        "name": schedule["task"],
+        "type": schedule["device"].map(_DEVICE_NUMBER),
+        "setid": schedule.get("set", 0),
+        "sres": schedule["first_unit"],
+        "nres": schedule["units"],
+        "stime": schedule["start"].astype(float),
+        "etime": schedule["end"].astype(float),
+    }
+    table = pd.DataFrame(columns)
+    write_text(path, table.to_csv(sep=";", index=False, float_format="%.6f", lineterminator="\n"))
+
+
+def write_jedule(schedule: pd.DataFrame, instance: Instance, path: PathLike) -> None:
+    """Write XML for the Jedule viewer, with the cores as cluster 0 and the GPUs as cluster 1.
+
+    Times have 12 significant digits. The task types, which Jedule colours by, follow
+    `schedule.attrs`: "0" from heft, "set0" to "set6" from approx32, and otherwise "computation".
+    """
+    algorithm, guess = schedule.attrs.get("algorithm"), schedule.attrs.get("lambda")
+    root = xml.Element("grid_schedule")
+    meta = _add(root, "meta_info")
+    kind = "0" if algorithm == "heft" else "computation"
+    if algorithm == "approx32" and guess is not None:
+        _add(meta, "meta", name="lambda", value=twelve_digits(guess))
+        kind = "set{}"
+    grid = _add(root, "grid_info")
+    _add(grid, "info", name="nb_clusters", value=2)
+    clusters = _add(grid, "clusters")
+    _add(clusters, "cluster", id=0, hosts=instance.cores, first_host=0)
+    _add(clusters, "cluster", id=1, hosts=instance.gpus, first_host=0)
+
+    blocks_of_task: dict[object, list[Any]] = {}
+    for block in schedule.itertuples(index=False):
+        blocks_of_task.setdefault(block.task, []).append(block)
+    nodes = _add(root, "node_infos")
+    for blocks in blocks_of_task.values():
+        _add_task(nodes, blocks, kind.format(getattr(blocks[0], "set", 0)))
+    xml.indent(root, "\t")
+    write_text(path, f'<?xml version="1.0"?>\n{xml.tostring(root, encoding="unicode")}\n')
+
+
+def twelve_digits(time: float) -> str:
+    """A time rounded to 12 significant digits, such as 29.6766128374 or 3.0."""
+    return repr(float(f"{time:.12g}"))
+
+
+def _add_task(nodes: xml.Element, blocks: list[Any], kind: str) -> None:
+    first, node = blocks[0], _add(nodes, "node_statistics")
+    _add(node, "node_property", name="id", value=first.task)
+    _add(node, "node_property", name="type", value=kind)
+    _add(node, "node_property", name="start_time", value=twelve_digits(first.start))
+    _add(node, "node_property", name="end_time", value=twelve_digits(first.end))
+    place = _add(node, "configuration")
+    _add(place, "conf_property", name="cluster_id", value=_DEVICE_NUMBER[first.device])
+    _add(place, "conf_property", name="host_nb", value=sum(block.units for block in blocks))
+    hosts = _add(place, "host_lists")
+    for block in blocks:
+        _add(hosts, "hosts", start=block.first_unit, nb=block.units)
+
+
+def _add(parent: xml.Element, tag: str, **attributes: object) -> xml.Element:
+    return xml.SubElement(parent, tag, {name: str(value) for name, value in attributes.items()})

@@ -1,0 +1,189 @@
+"""Running an algorithm by name, and giving its schedule as a table."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+
+import pandas as pd
+
+from trace_lib.errors import InputError, TraceWarning, check_choice
+from trace_lib.moldable.approx2 import approx2
+from trace_lib.moldable.approx32 import approx32
+from trace_lib.moldable.heft import PRIORITIES, heft
+from trace_lib.moldable.instance import Instance, check_count
+from trace_lib.moldable.packing import pack
+from trace_lib.moldable.plan import Block, Plan
+from trace_lib.moldable.times import first_not_monotone
+
+ALGORITHMS = ("heft", "approx2", "approx32", "pack", "best")
+TIME_LIMIT = 60.0
+
+_Run = tuple[Plan, float]  # with the seconds that it took
+
+
+def solve(
+    instance: Instance,
+    algorithm: str = "heft",
+    *,
+    priority: str | None = None,
+    sequential: bool = False,
+    time_limit: float = TIME_LIMIT,
+    seed: int = 0,
+    compat: bool = False,
+) -> pd.DataFrame:
+    """Schedule the instance with "heft", "approx2", "approx32", "pack" or the "best" of them all.
+
+    `priority` ("lpt" by default, "spt" or "ratio") and `sequential` choose HEFT's variant.
+    `time_limit` is the seconds that approx32 may spend in all, and `seed` drives pack's retries.
+    `compat` gives heft and approx2 the task orders of the authors' program.
+
+    The table has a row for each block of adjacent units that a task holds, in placement order:
+    `task` (from 1), `device` ("cpu" or "gpu"), `first_unit` (from 0), `units`, `start` and `end`
+    (in the instance's time unit), `set` (approx32's; otherwise 0) and `origin`. Its `attrs` hold
+    `algorithm`, `guarantee` (the proven limit on makespan / optimum, or None), `lambda` (the
+    accepted guess, or None), `timed_out` and `solve_seconds`. A `TraceWarning` tells of a
+    guarantee that is lost, or a time limit that was hit.
+    """
+    check_choice("algorithm", algorithm, ALGORITHMS)
+    if priority is not None:
+        check_choice("priority", priority, PRIORITIES)
+    _check_options(instance, time_limit, seed)
+    if algorithm != "heft" and (priority or sequential):
+        _warn(f"The priority and sequential mode apply to heft, so {algorithm} ignores them.", 3)
+
+    solvers = _solvers(instance, time_limit, seed)
+    if algorithm == "heft":
+        order = priority or (None if compat else "lpt")
+        run = _timed(partial(heft, instance, order, sequential, compat))
+    elif algorithm == "approx2" and compat:
+        _warn("In compatibility mode approx2 has no guarantee: it can be many times too long.", 3)
+        run = _timed(partial(approx2, instance, compat=True))
+    elif algorithm == "best":
+        run = _best([_timed(solver) for solver in solvers.values()])
+    else:
+        run = _timed(solvers[algorithm])
+    return _schedules(instance, {algorithm: run}, time_limit)[algorithm]
+
+
+def solve_all(
+    instance: Instance,
+    algorithms: Iterable[str] = ALGORITHMS,
+    *,
+    time_limit: float = TIME_LIMIT,
+    seed: int = 0,
+) -> dict[str, pd.DataFrame]:
+    """Each algorithm's schedule by name, as from `solve`, running none of them twice.
+
+    "heft" stands for its six variants: heft-lpt, heft-spt, heft-ratio, heft-lpt-sequential and
+    so on. The solve time of "best" is the sum of all the others'.
+    """
+    wanted = [algorithms] if isinstance(algorithms, str) else list(algorithms)
+    for algorithm in wanted:
+        check_choice("algorithm", algorithm, ALGORITHMS)
+    _check_options(instance, time_limit, seed)
+    runs = {
+        name: _timed(solver)
+        for name, solver in _solvers(instance, time_limit, seed).items()
+        if "best" in wanted or _family(name) in wanted
+    }
+    if "best" in wanted:
+        runs["best"] = _best(list(runs.values()))
+    shown = {name: run for name, run in runs.items() if _family(name) in wanted}
+    return _schedules(instance, shown, time_limit)
+
+
+def _check_options(instance: object, time_limit: float, seed: int) -> None:
+    if not isinstance(instance, Instance):
+        raise InputError(
+            f"Expected an Instance, not a {type(instance).__name__}. "
+            "Get one from read_instance or generate_instance."
+        )
+    if not isinstance(time_limit, Real) or not time_limit > 0:
+        raise InputError(
+            f"The time limit must be a positive number of seconds, not {time_limit!r}."
+        )
+    check_count("The seed", seed, 0)
+
+
+def _solvers(instance: Instance, time_limit: float, seed: int) -> dict[str, Callable[[], Plan]]:
+    return {
+        **{
+            f"heft-{priority}{suffix}": partial(heft, instance, priority, bool(suffix))
+            for suffix in ("", "-sequential")
+            for priority in PRIORITIES
+        },
+        "approx2": partial(approx2, instance),
+        "approx32": partial(approx32, instance, time_limit),
+        "pack": partial(pack, instance, seed),
+    }
+
+
+def _family(name: str) -> str:
+    return name.partition("-")[0]
+
+
+def _timed(solver: Callable[[], Plan]) -> _Run:
+    start = time.perf_counter()
+    return solver(), time.perf_counter() - start
+
+
+def _best(runs: list[_Run]) -> _Run:
+    plans = [plan for plan, _ in runs]
+    shortest = replace(
+        min(plans, key=lambda plan: plan.makespan),
+        guess=None,
+        guarantee=min(plan.guarantee for plan in plans if plan.guarantee),
+        timed_out=any(plan.timed_out for plan in plans),
+    )
+    return shortest, sum(seconds for _, seconds in runs)
+
+
+def _schedules(
+    instance: Instance, runs: dict[str, _Run], time_limit: float
+) -> dict[str, pd.DataFrame]:
+    """The runs as tables, with a warning for each promise that they cannot keep."""
+    where = f"{instance.name}: " if instance.name else ""
+    promised = [name for name, (plan, _) in runs.items() if plan.guarantee]
+    if promised and (fault := first_not_monotone(instance)):
+        _warn(
+            f"{where}The times are not monotone ({fault}). The schedule is valid, but the "
+            f"guarantee of {', '.join(promised)} does not hold.",
+            4,
+        )
+        for name in promised:
+            runs[name][0].guarantee = None
+    for name, (plan, _) in runs.items():
+        if plan.timed_out:
+            _warn(f"{where}{_timeout_note(name, plan, time_limit)}", 4)
+    return {name: _table(instance, name, *run) for name, run in runs.items()}
+
+
+def _timeout_note(name: str, plan: Plan, time_limit: float) -> str:
+    note = f"approx32 hit its time limit of {time_limit:g} s"
+    if name == "approx32" and plan.guess is None:
+        note += " before finding a schedule, so this is the one from approx2"
+    promise = f"is guaranteed within {plan.guarantee:g} of the optimum" if plan.guarantee else ""
+    return (
+        f"{note}. The schedule of {name} is valid and {promise or 'has no guarantee'}. "
+        "A higher time limit may shorten it."
+    )
+
+
+def _warn(message: str, stacklevel: int) -> None:
+    warnings.warn(message, TraceWarning, stacklevel=stacklevel)
+
+
+def _table(instance: Instance, name: str, plan: Plan, seconds: float) -> pd.DataFrame:
+    schedule = pd.DataFrame(plan.blocks, columns=Block._fields).assign(origin=instance.origin)
+    schedule["task"] += 1
+    schedule.attrs = {
+        "algorithm": _family(name),
+        "guarantee": plan.guarantee,
+        "lambda": plan.guess,
+        "timed_out": plan.timed_out,
+        "solve_seconds": seconds,
+    }
+    return schedule
