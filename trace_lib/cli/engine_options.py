@@ -13,13 +13,34 @@ def engine_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the three flags, and pass the command one open `engine` in their place."""
 
     @click.option(
-        "--engine", type=click.Choice(ENGINES), default="local", help="Where the work runs."
+        "--engine",
+        type=click.Choice(ENGINES, case_sensitive=False),
+        default="local",
+        help="Where the work runs. Default: local.",
     )
     @click.option("--address", help="Dask scheduler or Spark master. Default: start a local one.")
-    @click.option("--workers", type=click.IntRange(min=1), help="Default: one per core.")
+    @click.option(
+        "--workers", type=click.IntRange(min=1), help="Units run at once. Default: one per core."
+    )
     @functools.wraps(command)
     def run(engine: str, address: str | None, workers: int | None, **options: Any) -> None:
         with Engine(engine, address=address, workers=workers) as opened:
             command(engine=opened, **options)
+        _print_efficiency(opened)
 
     return run
+
+
+def _print_efficiency(engine: Engine) -> None:
+    spread = [run for run in engine.reports if run.workers > 1 or run.engine != "local"]
+    if not spread:
+        return
+    units = _count(sum(run.units for run in spread), "unit")
+    workers = _count(max(run.workers for run in spread), f"{engine.kind} worker")
+    wall_s = sum(run.wall_s for run in spread)
+    efficiency = sum(run.efficiency * run.wall_s for run in spread) / wall_s
+    click.echo(f"{units} on {workers} in {wall_s:.1f} s, {efficiency:.0%} efficiency", err=True)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,142 @@
+"""Choosing an engine, and keeping it running between calls."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import threading
+from contextvars import ContextVar
+from importlib.util import find_spec
+from numbers import Integral
+from typing import Any
+
+from trace_lib.errors import InputError, TraceLibError, check_choice
+from trace_lib.parallel.adapter import Adapter
+from trace_lib.parallel.report import Report
+from trace_lib.parallel.unit import running_job
+
+ENGINES = ("local", "dask", "mpi", "spark")
+_PACKAGES = {"dask": "distributed", "mpi": "mpi4py", "spark": "pyspark"}
+
+_entered: ContextVar[tuple[Engine, ...]] = ContextVar("entered", default=())
+
+
+class Engine:
+    """Where units of work run: "local", "dask", "mpi" or "spark".
+
+    Workers start on first use and stay until `close()` or the end of a `with` block, inside which
+    this engine is the default. `address` names a Dask scheduler or a Spark master, and `client` is
+    your own Dask client or Spark session, which is never closed. With neither, `workers` are
+    started on this machine, by default one per core; otherwise `workers` caps the units that run
+    at once. `reports` holds a `Report` for each finished run.
+
+    Under `mpiexec`, only rank 0 returns from `Engine("mpi")`: the others work for it, then exit.
+    """
+
+    def __init__(
+        self,
+        kind: str = "local",
+        *,
+        address: str | None = None,
+        workers: int | None = None,
+        client: Any = None,
+    ) -> None:
+        check_choice("engine", kind, ENGINES)
+        if workers is not None and (not isinstance(workers, Integral) or workers < 1):
+            raise InputError(f"workers must be a whole number of 1 or more, not {workers!r}.")
+        if kind in ("local", "mpi") and (address or client is not None):
+            raise InputError(f"The {kind} engine takes no address or client. Choose dask or spark.")
+        if address and client is not None:
+            raise InputError("Give an engine an address or a client, not both.")
+        if kind in _PACKAGES and find_spec(_PACKAGES[kind]) is None:
+            raise TraceLibError(f"The {kind} engine is an extra: pip install 'trace-lib[{kind}]'")
+        self.kind = kind
+        self.address = address or None
+        self.reports: list[Report] = []
+        self._workers = None if workers is None else int(workers)
+        self._client = client
+        # By process id, so that a forked child neither uses nor closes its parent's workers.
+        self._adapters: dict[int, Adapter] = {}
+        self._starting = threading.Lock()
+        if kind == "mpi" and running_job.get() is None:
+            self._adapter()  # now, or every rank would go on to run the caller's program
+
+    @property
+    def workers(self) -> int:
+        """How many units run at once. A cluster is started or joined in order to tell."""
+        return 1 if running_job.get() is not None else self._adapter().workers
+
+    def close(self) -> None:
+        """Stop the workers that this engine started. Using it again starts new ones."""
+        adapter = self._adapters.pop(os.getpid(), None)
+        if adapter is not None:
+            adapter.close()
+
+    def __enter__(self) -> Engine:
+        _entered.set((*_entered.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.set(_entered.get()[:-1])
+        if self not in _entered.get():
+            self.close()
+
+    def __repr__(self) -> str:
+        given = {"address": self.address, "workers": self._workers, "client": self._client}
+        options = "".join(f", {name}={value!r}" for name, value in given.items() if value)
+        return f"Engine({self.kind!r}{options})"
+
+    def _adapter(self) -> Adapter:
+        with self._starting:
+            if os.getpid() not in self._adapters:
+                self._adapters[os.getpid()] = self._start()
+            return self._adapters[os.getpid()]
+
+    def _start(self) -> Adapter:
+        if self.kind == "dask":
+            from trace_lib.parallel.dask import DaskAdapter
+
+            return DaskAdapter(self.address, self._workers, self._client)
+        if self.kind == "spark":
+            from trace_lib.parallel.spark import SparkAdapter
+
+            return SparkAdapter(self.address, self._workers, self._client)
+        if self.kind == "mpi":
+            from trace_lib.parallel.mpi import MpiAdapter
+
+            return MpiAdapter(self._workers)
+        from trace_lib.parallel.local import LocalAdapter
+
+        return LocalAdapter(self._workers)
+
+
+def resolve_engine(engine: Engine | str | None) -> Engine:
+    """The engine that an `engine=` argument stands for.
+
+    `None` is the engine of the innermost `with` block, else "local". A name is the innermost
+    engine of that kind, else one that lasts as long as the process. Inside a unit, every argument
+    stands for one local worker: the unit's own.
+    """
+    if running_job.get() is not None:
+        return Engine(workers=1)
+    if isinstance(engine, Engine):
+        return engine
+    if engine is not None:
+        if not isinstance(engine, str):
+            raise InputError(
+                f"engine must be a name or an Engine, not {engine!r}. "
+                "Wrap a client or session: Engine('dask', client=client)."
+            )
+        check_choice("engine", engine, ENGINES)
+    for entered in reversed(_entered.get()):
+        if engine in (None, entered.kind):
+            return entered
+    return _lasting(engine or "local")
+
+
+@functools.cache
+def _lasting(kind: str) -> Engine:
+    engine = Engine(kind)
+    atexit.register(engine.close)
+    return engine

@@ -1,0 +1,130 @@
+"""`map_reduce`: the order in which units start, in which results combine, and what errors say."""
+
+from __future__ import annotations
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from trace_lib.errors import InputError, TraceLibError, TraceWarning
+from trace_lib.parallel.engine import Engine, resolve_engine
+from trace_lib.parallel.report import Report
+from trace_lib.parallel.unit import Job, Span, run_unit
+
+_LONGEST_NAME = 300
+
+
+def map_reduce(
+    function: Callable[..., Any],
+    units: Iterable[Any],
+    combine: Callable[[Any, Any], Any] | None = None,
+    *,
+    shared: Any = None,
+    engine: Engine | str | None = None,
+    size: Callable[[Any], float] | None = None,
+    name: Callable[[Any], str] = str,
+    progress: str | None = None,
+    on_result: Callable[[Any, Any], None] | None = None,
+    needs: Iterable[str | os.PathLike[str]] = (),
+    releases_gil: bool = False,
+) -> Any:
+    """Call `function(unit)`, or `function(unit, shared)`, for each unit.
+
+    Returns the results as a list in input order or, with `combine`, folded in that order as they
+    arrive. `shared` is unpacked once per worker, and must not be changed. `size` starts the
+    largest units first. `name` names a unit in errors and in the timeline. `progress` labels a
+    progress bar. `on_result(unit, result)` runs in the caller, once for each unit as it finishes,
+    although an engine may run a unit twice. `needs` are paths that every worker must see. The
+    local engine uses threads if `releases_gil`, else processes.
+
+    The first error stops the run. A `TraceLibError` is raised as it is, and any other error as a
+    `TraceLibError` that names the unit. The run's `Report` is added to the engine's `reports`.
+    """
+    engine = resolve_engine(engine)
+    units = list(units)
+    if not units:
+        if combine:
+            raise InputError("There are no units, so there is nothing to combine.")
+        return []
+    job = Job(function, () if shared is None else (shared,), _existing(needs), releases_gil)
+    start, clock = time.time(), time.perf_counter()
+    in_caller = engine.kind == "local" and (len(units) == 1 or engine.workers == 1)
+    numbered = list(enumerate(units))
+    if in_caller:
+        outcomes = ((index, run_unit(job, unit)) for index, unit in numbered)
+    else:
+        if size:
+            numbered.sort(key=lambda pair: size(pair[1]), reverse=True)
+        outcomes = engine._adapter().run(job, numbered)
+
+    results = _InOrder(combine)
+    spans: list[tuple[str, Span]] = []
+    with closing(outcomes), _progress_bar(progress, len(units)) as advance:
+        for index, outcome in outcomes:
+            unit = units[index]
+            for message in outcome.warnings:
+                warnings.warn(message, TraceWarning, stacklevel=2)
+            if isinstance(outcome.error, TraceLibError):
+                raise outcome.error
+            if outcome.span is None:
+                cause = f"{type(outcome.error).__name__}: {outcome.error}".removesuffix(": ")
+                message = f"Unit {name(unit)[:_LONGEST_NAME]} failed: {cause}"
+                raise TraceLibError(message) from outcome.error
+            if on_result:
+                on_result(unit, outcome.value)
+            results.add(index, outcome.value)
+            spans.append((_timeline_name(name, unit, index), outcome.span))
+            advance()
+    wall_s = time.perf_counter() - clock
+    workers = 1 if in_caller else engine.workers
+    engine.reports.append(Report(progress or "", engine.kind, workers, wall_s, start, spans))
+    return results.values[0] if combine else results.values
+
+
+class _InOrder:
+    """Results in input order. With `combine`, only those that came early are held."""
+
+    def __init__(self, combine: Callable[[Any, Any], Any] | None) -> None:
+        self.values: list[Any] = []
+        self._combine = combine
+        self._early: dict[int, Any] = {}
+        self._next = 0
+
+    def add(self, index: int, value: Any) -> None:
+        self._early[index] = value
+        while self._next in self._early:
+            value = self._early.pop(self._next)
+            if self._combine and self.values:
+                value = self._combine(self.values.pop(), value)
+            self.values.append(value)
+            self._next += 1
+
+
+def _existing(needs: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
+    paths = tuple(Path(path).absolute() for path in needs)
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder. Check the path.")
+    return paths
+
+
+def _timeline_name(name: Callable[[Any], str], unit: Any, index: int) -> str:
+    # Printing an array or a table can take longer than the unit did.
+    if name is str and not isinstance(unit, str | int | float | os.PathLike):
+        return f"#{index}"
+    return name(unit)[:_LONGEST_NAME]
+
+
+@contextmanager
+def _progress_bar(label: str | None, total: int) -> Iterator[Callable[[], object]]:
+    if not label or total == 1:
+        yield lambda: None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=total, desc=label, unit="unit", disable=None, leave=False, delay=1) as bar:
+        yield bar.update

@@ -1,0 +1,126 @@
+"""Spark as a plain mapper. Each unit is a job of one task, so its result returns when it ends."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from urllib.parse import urlsplit
+
+from pyspark import SparkConf, SparkContext
+
+from trace_lib.errors import InputError, TraceLibError
+from trace_lib.parallel.adapter import Outcomes, Units, as_they_finish, cores
+from trace_lib.parallel.packing import pack, pack_job, run_packed, unpack_outcome
+from trace_lib.parallel.unit import Job
+
+CONNECT_SECONDS = 10.0
+# Executors may join during a run, so a cluster is offered more units than it has cores.
+_LEAST_OFFERED = 256
+
+
+class SparkAdapter:
+    def __init__(self, address: str | None, workers: int | None, session: Any) -> None:
+        self._limit = workers
+        # A process can have only one context, so one that is running is used, and left running.
+        self._owned = session is None and SparkContext._active_spark_context is None
+        self._context = _start(address, workers) if session is None else _context_of(session)
+        if address and self._context.master != address:
+            running = self._context.master
+            raise InputError(f"Spark already runs on {running}. Stop it to use {address}.")
+
+    @property
+    def workers(self) -> int:
+        available = int(self._context.defaultParallelism)
+        return min(self._limit or available, available)
+
+    def run(self, job: Job, units: Units) -> Outcomes:
+        context = self._context
+        parcel, large = pack_job(job)
+        if large:
+            broadcast = context.broadcast(large)
+            parcel = parcel.at(lambda: broadcast.value)
+        least = 0 if context.master.startswith("local") else _LEAST_OFFERED
+        window = self._limit or max(2 * self.workers, least)
+        threads = ThreadPoolExecutor(window, thread_name_prefix="trace-lib-spark")
+
+        def collect(unit: bytes) -> Any:
+            context.setJobGroup(parcel.key, "trace-lib", interruptOnCancel=True)
+            one = context.parallelize([unit], 1)
+            return one.map(lambda packed: run_packed(parcel, packed)).collect()[0]
+
+        def stop(_: object) -> None:
+            # Threads may still be submitting, which PySpark's own cancelJobGroup would miss.
+            context._jsc.sc().cancelJobGroupAndFutureJobs(parcel.key)
+
+        try:
+            yield from as_they_finish(
+                lambda unit: threads.submit(collect, pack(unit)),
+                units,
+                window=window,
+                read=unpack_outcome,
+                stop=stop,
+            )
+        finally:
+            threads.shutdown(cancel_futures=True)
+            if large:
+                broadcast.destroy()
+
+    def close(self) -> None:
+        if self._owned:
+            self._context.stop()
+
+
+def _context_of(session: Any) -> Any:
+    try:
+        return session if isinstance(session, SparkContext) else session.sparkContext
+    except Exception as error:
+        raise InputError(
+            f"The spark engine needs a SparkSession with a SparkContext, not {session!r}. "
+            "Spark Connect has none."
+        ) from error
+
+
+def _start(address: str | None, workers: int | None) -> Any:
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # by spark-submit, which names the master
+    master = address or (None if submitted else f"local[{workers or cores()}]")
+    settings = {
+        "spark.app.name": "trace-lib",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "ERROR",
+    }
+    if master:
+        settings["spark.master"] = master
+    if master and master.startswith("local"):
+        settings["spark.driver.host"] = settings["spark.driver.bindAddress"] = "127.0.0.1"
+        settings["spark.executorEnv.PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    elif master and master.startswith("spark://"):
+        _check_reachable(master)
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    try:
+        return SparkContext.getOrCreate(SparkConf().setAll(list(settings.items())))
+    except Exception as error:
+        cause = " ".join(str(error).splitlines()[:2])
+        raise TraceLibError(
+            f"Spark did not start on {master or 'its master'}: {cause} "
+            "Check the address, and that Java 17 or later is installed."
+        ) from error
+
+
+def _check_reachable(master: str) -> None:
+    """Spark itself retries a missing master for a minute, then fails with a Java trace."""
+    for place in master.removeprefix("spark://").split(","):
+        try:
+            parts = urlsplit(f"//{place}")
+            socket.create_connection((parts.hostname, parts.port or 0), CONNECT_SECONDS).close()
+        except (OSError, ValueError) as error:
+            cause = error
+        else:
+            return
+    raise TraceLibError(
+        f"Cannot reach a Spark master at {master}: {cause}. "
+        "Check that it is running, and that the address is like spark://HOST:7077."
+    )

@@ -1,0 +1,92 @@
+"""Running one unit, on whichever worker it lands."""
+
+from __future__ import annotations
+
+import os
+import platform
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trace_lib.errors import TraceLibError
+
+
+@dataclass
+class Job:
+    """What all the units of one run have in common."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    needs: tuple[Path, ...]
+    releases_gil: bool
+    interrupts: list[Callable[[], object]] = field(default_factory=list)
+
+
+class Span(NamedTuple):
+    """Where and when a unit ran. `start` is on the worker's clock, in seconds since 1970."""
+
+    host: str
+    process: int
+    thread: int
+    start: float
+    seconds: float
+
+
+@dataclass
+class Outcome:
+    """A unit's value and span, or its error."""
+
+    value: Any = None
+    span: Span | None = None
+    error: BaseException | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+running_job: ContextVar[Job | None] = ContextVar("running_job", default=None)
+
+
+def run_unit(job: Job, unit: Any) -> Outcome:
+    """Call the job's function on one unit. Only Ctrl-C is raised: other errors are returned."""
+    start, clock = time.time(), time.perf_counter()
+    token = running_job.set(job)
+    try:
+        _check_visible(job.needs)
+        value = job.function(unit, *job.arguments)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        return Outcome(error=error)
+    finally:
+        running_job.reset(token)
+    seconds = time.perf_counter() - clock
+    return Outcome(value, Span(platform.node(), os.getpid(), threading.get_ident(), start, seconds))
+
+
+@contextmanager
+def interruptible(interrupt: Callable[[], object]) -> Iterator[None]:
+    """Inside a unit, have `interrupt` called if the run stops while the block is running.
+
+    A thread cannot be killed, so a long call that releases the GIL offers its own way out:
+    `with interruptible(connection.interrupt): connection.execute(...)`.
+    """
+    job = running_job.get()
+    interrupts = job.interrupts if job else []
+    interrupts.append(interrupt)
+    try:
+        yield
+    finally:
+        interrupts.remove(interrupt)
+
+
+def _check_visible(paths: tuple[Path, ...]) -> None:
+    for path in paths:
+        if not path.exists():
+            raise TraceLibError(
+                f"{path}: a worker on {platform.node()} cannot see this path. "
+                "Put it on storage that every worker mounts at the same place."
+            )
