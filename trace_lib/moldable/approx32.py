@@ -16,7 +16,7 @@ from trace_lib.moldable.instance import Floats, Instance, Ints
 from trace_lib.moldable.plan import Block, Gpus, Plan
 from trace_lib.moldable.times import fewest_cores, gpu_times
 
-GUARANTEE = 1.5 * GAP
+GUARANTEE = round(1.5 * GAP, 3)
 _LIMIT_REACHED, _INFEASIBLE = 1, 2  # statuses of `milp`
 
 
@@ -39,7 +39,7 @@ def approx32(instance: Instance, time_limit: float) -> Plan:
         plan.guess = None
     elif not search.undecided:
         plan.guarantee = GUARANTEE
-    plan.timed_out = search.timed_out
+    plan.timed_out, plan.undecided = search.timed_out, search.undecided
     return plan
 
 

@@ -88,7 +88,8 @@ def check_row(task: int, times: Any, cores: int) -> None:
     else:
         return
     raise InputError(
-        f"Task t{task} needs a list of {cores} CPU times, one for each core count, but {found}."
+        f"Task t{task} needs a list of {cores} CPU times, one for each core count, but {found}. "
+        "Separate them with commas, and write decimals with a point."
     )
 
 

@@ -122,7 +122,7 @@ def _instance(document: object, name: str) -> Instance:
         check_row(task, row, cores)
         cpu_times.append(row if set(map(type, row)) == {float} else list(map(_number, row)))
     gpu_times = None
-    if gpus or (isinstance(document, dict) and document.get("gpudata")):
+    if gpus or (isinstance(document, dict) and _is_filled(document.get("gpudata"))):
         gpu_times = list(map(_number, _by_task(document, "gpudata", tasks)))
     label = meta.get("origin")
     origin = "synthetic" if isinstance(label, str) and label.lower() == "synthetic" else "real"
@@ -134,6 +134,10 @@ def _section(document: object, name: str) -> dict[str, Any]:
     if not isinstance(section, dict):
         raise InputError(f"No mapping named {name!r} at the top. An instance looks like {_SHAPE}")
     return section
+
+
+def _is_filled(section: object) -> bool:
+    return isinstance(section, dict) and bool(section)
 
 
 def _count(meta: dict[str, Any], key: str) -> Any:

@@ -10,8 +10,8 @@ from trace_lib.moldable.plan import Block, Plan, cpu_blocks
 from trace_lib.moldable.times import cpu_work, gpu_times
 
 _STEP = 0.005
-_RETRIES = 300
-_NOISE = 0.6
+# The deviation of each retry's noise. Few tasks need a hard shake, and many a gentle one.
+_NOISE = (0.6, 0.2, 0.6, 0.06) * 100
 
 # A task, its device, its units in any order, its start and its end.
 _Placement = tuple[int, str, list[int], float, float]
@@ -22,18 +22,19 @@ def pack(instance: Instance, seed: int) -> Plan:
     # The tilt makes fewer cores win where the work differs only by rounding.
     work = cpu_work(instance) * (1 + ROUNDING * np.arange(instance.cores))
     bound = deadline = lower_bound(instance)
-    while (best := _Packer(instance, work, deadline).attempt(1.0)) is None:
+    calm = np.ones(instance.tasks)
+    while (best := _Packer(instance, work, deadline).attempt(calm)) is None:
         deadline *= 1 + _STEP
 
     random = np.random.default_rng(seed)
     packer = None
-    for _ in range(_RETRIES):
+    for sigma in _NOISE:
         if packer is None:
             deadline = (1 - _STEP) * max(end for *_, end in best)
             if deadline < bound:
                 break
             packer = _Packer(instance, work, deadline)
-        if shorter := packer.attempt(random.lognormal(0, _NOISE, instance.tasks)):
+        if shorter := packer.attempt(random.lognormal(0, sigma, instance.tasks)):
             best, packer = shorter, None
 
     blocks: list[Block] = []
@@ -82,7 +83,7 @@ class _Packer:
         self.widest_first = np.lexsort((-on_cpu, -width)).tolist()
         self.width, self.on_cpu, self.on_gpu = width.tolist(), on_cpu.tolist(), on_gpu.tolist()
 
-    def attempt(self, noise: Floats | float) -> list[_Placement] | None:
+    def attempt(self, noise: Floats) -> list[_Placement] | None:
         """Place every task by the deadline, with each one's claim to a GPU scaled by `noise`."""
         instance = self.instance
         gpus = _Units("gpu", min(instance.gpus, instance.tasks), self.deadline)
@@ -104,11 +105,10 @@ class _Packer:
             placed[task] = placement
         return list(placed.values())
 
-    def _gpu_tasks(self, noise: Floats | float) -> list[int]:
-        if not isinstance(noise, float):
-            noise = noise[self.gpu_candidates]
+    def _gpu_tasks(self, noise: Floats) -> list[int]:
+        claim = self.saving * noise[self.gpu_candidates]
         room, chosen = self.instance.gpus * self.deadline, []
-        for task in self.gpu_candidates[np.argsort(-self.saving * noise, kind="stable")].tolist():
+        for task in self.gpu_candidates[np.argsort(-claim, kind="stable")].tolist():
             if self.on_gpu[task] <= room:
                 room -= self.on_gpu[task]
                 chosen.append(task)

@@ -30,6 +30,7 @@ class Plan:
     guess: float | None = None  # the makespan guess, lambda, that was accepted
     guarantee: float | None = None  # proven makespan / optimum, if the times are monotone
     timed_out: bool = False
+    undecided: bool = False  # the solver neither accepted nor refuted some guess
 
     @property
     def makespan(self) -> float:

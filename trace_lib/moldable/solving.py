@@ -137,6 +137,7 @@ def _best(runs: list[_Run]) -> _Run:
         guess=None,
         guarantee=min(plan.guarantee for plan in plans if plan.guarantee),
         timed_out=any(plan.timed_out for plan in plans),
+        undecided=any(plan.undecided for plan in plans),
     )
     return shortest, sum(seconds for _, seconds in runs)
 
@@ -156,20 +157,20 @@ def _schedules(
         for name in promised:
             runs[name][0].guarantee = None
     for name, (plan, _) in runs.items():
-        if plan.timed_out:
-            _warn(f"{where}{_timeout_note(name, plan, time_limit)}", 4)
+        if plan.timed_out or plan.undecided:
+            _warn(f"{where}{_solver_note(name, plan, time_limit)}", 4)
     return {name: _table(instance, name, *run) for name, run in runs.items()}
 
 
-def _timeout_note(name: str, plan: Plan, time_limit: float) -> str:
-    note = f"approx32 hit its time limit of {time_limit:g} s"
+def _solver_note(name: str, plan: Plan, time_limit: float) -> str:
+    cause = f"hit its time limit of {time_limit:g} s" if plan.timed_out else "met a solver failure"
     if name == "approx32" and plan.guess is None:
-        note += " before finding a schedule, so this is the one from approx2"
-    promise = f"is guaranteed within {plan.guarantee:g} of the optimum" if plan.guarantee else ""
-    return (
-        f"{note}. The schedule of {name} is valid and {promise or 'has no guarantee'}. "
-        "A higher time limit may shorten it."
-    )
+        cause += " before finding a schedule, so this is the one from approx2"
+    promise = "has no guarantee"
+    if plan.guarantee:
+        promise = f"at most {plan.guarantee:g} times as long as the optimum"
+    remedy = " A higher time limit may shorten it." if plan.timed_out else ""
+    return f"approx32 {cause}. The schedule of {name} is valid and {promise}.{remedy}"
 
 
 def _warn(message: str, stacklevel: int) -> None:
