@@ -1,0 +1,28 @@
+"""A cluster scheduling simulator: workloads in, schedules and their measures out."""
+
+from trace_lib.sim.bounds import makespan_bound, offered_load
+from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.comparison import compare, paired_differences
+from trace_lib.sim.generator import generate_workload
+from trace_lib.sim.policies import POLICIES, View
+from trace_lib.sim.readers import read_workload
+from trace_lib.sim.results import Run
+from trace_lib.sim.simulation import simulate
+from trace_lib.sim.validation import validate
+from trace_lib.sim.workload import Workload
+
+__all__ = [
+    "POLICIES",
+    "Cluster",
+    "Run",
+    "View",
+    "Workload",
+    "compare",
+    "generate_workload",
+    "makespan_bound",
+    "offered_load",
+    "paired_differences",
+    "read_workload",
+    "simulate",
+    "validate",
+]

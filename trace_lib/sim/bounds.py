@@ -1,0 +1,42 @@
+"""What can be said of a workload on a cluster without scheduling it."""
+
+import numpy as np
+
+from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.precedence import Floats, earliest_starts
+from trace_lib.sim.workload import Workload
+
+
+def offered_load(
+    workload: Workload, *, cluster: Cluster | None = None, overcommit: float = 1.0
+) -> float:
+    """Demanded resource-seconds over those the cluster has from the first submission to the last.
+
+    The largest of CPU, memory and disk. Above 1 the queue must grow. NaN if all arrives at once.
+    """
+    submit = workload._arrays.submit
+    seconds = _cluster_seconds(workload, cluster or workload.cluster).sum(axis=0).max()
+    return float(seconds / overcommit / ((submit[-1] - submit[0]) or np.nan))
+
+
+def makespan_bound(
+    workload: Workload, *, cluster: Cluster | None = None, overcommit: float = 1.0
+) -> float:
+    """Seconds that no policy's makespan can go below.
+
+    No task starts before its submission and its parents allow. From any such instant, the task
+    itself must still run, and all work that cannot start earlier must fit the pooled machines.
+    """
+    arrays = workload._arrays
+    start = earliest_starts(arrays.submit, arrays.duration, arrays.edges) - arrays.submit[0]
+    latest_first = np.argsort(-start)
+    work = _cluster_seconds(workload, cluster or workload.cluster)[latest_first].cumsum(axis=0)
+    by_work = start[latest_first] + work.max(axis=1) / overcommit
+    return float(max(by_work.max(), (start + arrays.duration).max()))
+
+
+def _cluster_seconds(workload: Workload, cluster: Cluster) -> Floats:
+    """For how long each task would fill the cluster's whole amount of each resource."""
+    arrays, total = workload._arrays, cluster._capacity.sum(axis=0)
+    shares: Floats = arrays.demand / np.where(total > 0, total, np.inf)
+    return shares * (arrays.duration * arrays.instances)[:, None]

@@ -1,0 +1,149 @@
+"""Comparing policies on the same workloads."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trace_lib.errors import InputError, check_choice
+from trace_lib.parallel import Engine, map_reduce
+from trace_lib.sim.bounds import makespan_bound, offered_load
+from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.policies import Policy, policy_name
+from trace_lib.sim.simulation import check_policy, simulate_quietly, warn_of_overload
+from trace_lib.sim.workload import Workload
+
+# Threads start at once but cannot be interrupted, so they get only runs that end quickly.
+_MOST_INSTANCES_IN_A_THREAD = 100_000
+
+Unit = tuple[int, Workload, int]
+
+
+def compare(
+    workloads: Workload | Iterable[Workload],
+    policies: Iterable[Policy] | Mapping[str, Policy],
+    *,
+    cluster: Cluster | None = None,
+    seeds: Iterable[int] = (0,),
+    preempt: bool = False,
+    overcommit: float = 1.0,
+    compat: bool = False,
+    engine: Engine | str | None = None,
+) -> pd.DataFrame:
+    """Simulate each workload with each seed under each policy: a row per run, in that order.
+
+    The columns are `workload` (its position), `seed`, those of `Run.metrics`, `makespan_bound`,
+    `offered_load` and `origin`. A mapping gives the policies names of your choice. The other
+    options are those of `simulate`. Summarise the rows with `paired_differences`.
+    """
+    workloads = [workloads] if isinstance(workloads, Workload) else list(workloads)
+    named, seeds = _named(policies), list(seeds)
+    if not (workloads and named and seeds and all(isinstance(w, Workload) for w in workloads)):
+        raise InputError("Give at least one Workload, one policy and one seed.")
+    if len(set(seeds)) < len(seeds):
+        raise InputError(f"The seeds {seeds} repeat. Give each once.")
+    options = {"cluster": cluster, "preempt": preempt, "overcommit": overcommit, "compat": compat}
+    units = [(i, workload, seed) for i, workload in enumerate(workloads) for seed in seeds]
+    quick = max(map(_instances, units)) <= _MOST_INSTANCES_IN_A_THREAD and all(
+        isinstance(policy, str) and policy != "conservative" for policy in named.values()
+    )
+    if len(units) == 1 and not quick:
+        results = [_run_unit(units[0], (named, options))]
+    else:
+        results = map_reduce(
+            _run_unit,
+            units,
+            shared=(named, options),
+            engine=engine,
+            size=_instances,
+            name=lambda unit: f"workload {unit[0]}, seed {unit[2]}",
+            progress="Simulating" if len(units) > 1 else None,
+            releases_gil=quick,
+        )
+    runs = pd.DataFrame([row for rows in results for row in rows])
+    warn_of_overload(runs.groupby("workload")["offered_load"].first().tolist())
+    return runs
+
+
+def paired_differences(
+    runs: pd.DataFrame,
+    metric: str = "makespan",
+    *,
+    baseline: str | None = None,
+    confidence: float = 0.95,
+) -> pd.DataFrame:
+    """How each policy in the rows of `compare` differs from `baseline` (default: the first).
+
+    A pair is a workload, its seeds averaged, or a seed if there is only one workload. A row has
+    `policy, baseline, metric, pairs`, the metric's `mean`, the mean `difference` from the baseline
+    and the ends of its Student's t interval, `difference_low` and `difference_high`. `better`,
+    `equal` and `worse` count pairs; lower is better, except for utilisation. `lower_bound` is the
+    mean makespan bound, and empty for other metrics.
+
+    The interval treats pairs as independent and is not widened for comparing many policies.
+    """
+    from scipy.special import stdtrit
+
+    check_choice("metric", metric, runs.select_dtypes("number").columns)
+    policies = list(runs["policy"].unique())
+    baseline = policies[0] if baseline is None else baseline
+    check_choice("baseline", baseline, policies)
+    if not 0 < confidence < 1:
+        raise InputError(f"The confidence is {confidence!r}. Give a share, such as 0.95.")
+    pair = "workload" if runs["workload"].nunique() > 1 else "seed"
+    values = runs.groupby([pair, "policy"])[metric].mean().unstack().reindex(columns=policies)
+    if values.isna().any(axis=None) or runs.duplicated(["workload", "seed", "policy"]).any():
+        raise InputError(f"Pairing needs exactly one {metric} for each policy, workload and seed.")
+    differences = values.sub(values[baseline], axis=0)
+    margin = stdtrit(len(values) - 1, (1 + confidence) / 2) * differences.sem()
+    changed = ~np.isclose(values, values[[baseline]], rtol=1e-12, atol=0)
+    gains = (differences if metric == "utilisation" else -differences) * changed
+    summary = pd.DataFrame(
+        {
+            "baseline": baseline,
+            "metric": metric,
+            "pairs": len(values),
+            "mean": values.mean(),
+            "difference": differences.mean(),
+            "difference_low": differences.mean() - margin,
+            "difference_high": differences.mean() + margin,
+            "better": (gains > 0).sum(),
+            "equal": (gains == 0).sum(),
+            "worse": (gains < 0).sum(),
+            "lower_bound": runs["makespan_bound"].mean() if metric == "makespan" else np.nan,
+            "origin": "synthetic" if (runs["origin"] == "synthetic").any() else "simulated",
+        }
+    )
+    return summary.rename_axis("policy").reset_index()
+
+
+def _named(policies: Iterable[Policy] | Mapping[str, Policy]) -> dict[str, Policy]:
+    if not isinstance(policies, Mapping):
+        several = isinstance(policies, Iterable) and not isinstance(policies, str)
+        given: list[Any] = list(policies) if several else [policies]
+        policies = {policy_name(policy): policy for policy in given}
+        if len(policies) < len(given):
+            raise InputError("Two policies share a name. Give each once, or a {name: policy} dict.")
+    for policy in policies.values():
+        check_policy(policy)
+    return dict(policies)
+
+
+def _instances(unit: Unit) -> int:
+    return int(unit[1]._arrays.instances.sum())
+
+
+def _run_unit(unit: Unit, shared: tuple[dict[str, Policy], dict[str, Any]]) -> list[dict[str, Any]]:
+    (position, workload, seed), (policies, options) = unit, shared
+    machines = {"cluster": options["cluster"], "overcommit": options["overcommit"]}
+    rows = []
+    for name, policy in policies.items():
+        run = simulate_quietly(workload, policy, seed=seed, **options)
+        rows.append({"workload": position, "seed": seed, **run._measures(), "policy": name})
+    common = {
+        "makespan_bound": makespan_bound(workload, **machines),
+        "offered_load": offered_load(workload, **machines),
+        "origin": run._origin,
+    }
+    return [row | common for row in rows]

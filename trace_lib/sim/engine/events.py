@@ -1,0 +1,202 @@
+"""What changes a run: starts, evictions, completions and arrivals."""
+
+import numpy as np
+
+from trace_lib.sim.engine.heap import pop, push
+from trace_lib.sim.engine.jit import helper
+from trace_lib.sim.engine.queue import dequeue, enqueue, index_task
+from trace_lib.sim.engine.state import (
+    BLOCKED,
+    EVICTED,
+    FINISHED,
+    NONE,
+    NOT_QUEUED,
+    RUNNING,
+    Array,
+    Record,
+    State,
+)
+from trace_lib.sim.engine.trees import ALL_MACHINES, FREED_MACHINES, add_slot, is_empty, set_leaf
+
+
+@helper
+def fits(room: Array, level: int, machine: int, task: Record) -> bool:
+    """Whether an instance fits once all levels below `level` are evicted; at 0, as things are."""
+    return bool(
+        (room[level, machine, 0] >= task.cpu)
+        & (room[level, machine, 1] >= task.memory)
+        & (room[level, machine, 2] >= task.disk)
+    )
+
+
+@helper
+def start(state: State, number: int, machine: int) -> None:
+    """Start one instance. It must fit, and `state.attempts` must have a row to spare."""
+    run, task, attempts = state.run[0], state.tasks[number], state.attempts
+    row = run.placed
+    run.placed += 1
+    run.running += 1
+    attempt = attempts[row]
+    if task.retry == NONE:
+        attempt.instance, attempt.attempt, attempt.submit = task.started, 0, np.nan
+        task.started += 1
+    else:
+        evicted = attempts[task.retry]
+        attempt.instance, attempt.attempt = evicted.instance, evicted.attempt + 1
+        attempt.submit, task.retry = evicted.end, evicted.older
+    attempt.task, attempt.machine, attempt.outcome = number, machine, RUNNING
+    attempt.start, attempt.end = run.now, run.now + task.duration
+    attempt.newer, attempt.older = NONE, state.machines[machine].newest
+    if attempt.older != NONE:
+        attempts[attempt.older].newer = row
+    state.machines[machine].newest = row
+
+    previous = attempts[max(row - 1, 0)]
+    attempt.follows = (row > 0) & (previous.task == number) & (previous.start == run.now)
+    if not attempt.follows or previous.outcome != RUNNING:
+        attempt.follows = False
+        push(state.ends, run.ending, attempt.end, row)
+        run.ending += 1
+    task.waiting -= 1
+    if task.waiting == 0 and task.queue != NOT_QUEUED:
+        dequeue(state, number)
+    _change_room(state, task, machine, -1.0)
+
+
+@helper
+def make_room(state: State, number: int, machine: int) -> None:
+    """Evict until an instance fits, which it must at its own level.
+
+    The lowest priority goes first, and of those the latest to start, passing over any attempt
+    that holds nothing of what is lacking.
+    """
+    task, room = state.tasks[number], state.room
+    while not fits(room, 0, machine, task):
+        victim, lowest = NONE, task.level
+        row = state.machines[machine].newest
+        while row != NONE:
+            other = state.tasks[state.attempts[row].task]
+            helps = (
+                ((other.cpu > 0) & (room[0, machine, 0] < task.cpu))
+                | ((other.memory > 0) & (room[0, machine, 1] < task.memory))
+                | ((other.disk > 0) & (room[0, machine, 2] < task.disk))
+            )
+            if helps and other.level < lowest:
+                victim, lowest = row, other.level
+            row = state.attempts[row].older
+        attempt = state.attempts[victim]
+        _stop(state, attempt)
+        other = state.tasks[attempt.task]
+        attempt.outcome, attempt.end = EVICTED, state.run[0].now
+        attempt.older, other.retry = other.retry, victim
+        other.waiting += 1
+        if other.queue == NOT_QUEUED:
+            enqueue(state, attempt.task)
+
+
+@helper
+def advance(state: State) -> bool:
+    """Move to the next instant and apply its completions, then its arrivals. False if none."""
+    run, tasks = state.run[0], state.tasks
+    instant = _next_end(run, state.ends, state.attempts)
+    if run.arrived < len(tasks):
+        instant = min(instant, tasks[state.arrivals[run.arrived]].visible)
+    if instant == np.inf or run.unfinished == 0:
+        return False
+    run.active_seconds += run.active * (instant - run.now)
+    run.urgency_seconds += run.urgency * (instant - run.now)
+    run.now, run.released = instant, False
+
+    while _next_end(run, state.ends, state.attempts) <= instant:
+        row = pop(state.ends, run.ending)
+        run.ending -= 1
+        number = state.attempts[row].task
+        task = tasks[number]
+        more = True
+        while more:
+            attempt = state.attempts[row]
+            if attempt.outcome == RUNNING:
+                _stop(state, attempt)
+                attempt.outcome, run.released = FINISHED, True
+                task.unfinished -= 1
+                if task.unfinished == 0:
+                    run.unfinished -= 1
+                    run.active -= 1
+                    run.urgency -= 1 / task.duration
+                    for edge in range(task.first_child, task.last_child):
+                        _one_less_to_wait_for(state, state.children[edge])
+            row += 1
+            more = row < run.placed and state.attempts[row].follows
+
+    while run.arrived < len(tasks) and tasks[state.arrivals[run.arrived]].visible <= instant:
+        run.active += 1
+        run.urgency += 1 / tasks[state.arrivals[run.arrived]].duration
+        _one_less_to_wait_for(state, state.arrivals[run.arrived])
+        run.arrived += 1
+    return True
+
+
+@helper
+def _next_end(run: Record, ends: Array, attempts: Array) -> float:
+    if run.ending == 0:
+        return np.inf
+    end: float = ends[0].time
+    if not run.compat:
+        return end
+    return end + 1 if end == attempts[ends[0].attempt].start + 1 else float(np.ceil(end))
+
+
+@helper
+def _one_less_to_wait_for(state: State, number: int) -> None:
+    task = state.tasks[number]
+    task.parents -= 1
+    if task.parents == 0 and task.waiting > 0:
+        enqueue(state, number)
+
+
+@helper
+def _stop(state: State, attempt: Record) -> None:
+    state.run[0].running -= 1
+    if attempt.older != NONE:
+        state.attempts[attempt.older].newer = attempt.newer
+    if attempt.newer != NONE:
+        state.attempts[attempt.newer].older = attempt.older
+    else:
+        state.machines[attempt.machine].newest = attempt.older
+    _change_room(state, state.tasks[attempt.task], attempt.machine, 1.0)
+
+
+@helper
+def _change_room(state: State, task: Record, machine: int, sign: float) -> None:
+    run, room, nodes, trees = state.run[0], state.room, state.nodes, state.trees
+    run.work += 20
+    slot = state.machines[machine].freed_slot
+    listed = slot < trees[FREED_MACHINES].used and state.freed[slot] == machine
+    changed = levels = task.level + 1 if run.preempt else 1
+    if sign > 0 and not listed and not is_empty(nodes, trees[BLOCKED]):
+        listed, levels = True, len(room)
+        for level in range(levels):
+            slot = add_slot(nodes, trees[FREED_MACHINES + 2 * level])
+        state.machines[machine].freed_slot, state.freed[slot] = slot, machine
+    for level in range(levels):
+        if level < changed:
+            room[level, machine, 0] += sign * task.cpu
+            room[level, machine, 1] += sign * task.memory
+            room[level, machine, 2] += sign * task.disk
+        cpu, memory = room[level, machine, 0], room[level, machine, 1]
+        a, b, number = cpu * run.cpu_weight, memory * run.memory_weight, float(machine)
+        leaf = (cpu, memory, room[level, machine, 2], min(a, b), -number, number, -(a + b), 0.0)
+        set_leaf(nodes, trees[ALL_MACHINES + 2 * level], machine, leaf)
+        if listed:
+            set_leaf(nodes, trees[FREED_MACHINES + 2 * level], slot, leaf)
+
+    job = state.jobs[task.job]
+    job.cpu -= sign * task.cpu
+    job.memory -= sign * task.memory
+    job.disk -= sign * task.disk
+    sibling = job.first_task if run.fair else NONE
+    while sibling != NONE:
+        run.work += 20
+        if state.tasks[sibling].queue != NOT_QUEUED:
+            index_task(nodes, trees, run, job, state.tasks[sibling], sibling)
+        sibling = state.tasks[sibling].sibling

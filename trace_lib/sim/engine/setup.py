@@ -1,0 +1,229 @@
+"""From a workload and a cluster to the state in which a run begins."""
+
+import numpy as np
+
+from trace_lib.errors import InputError
+from trace_lib.sim.cluster import RESOURCES, Cluster
+from trace_lib.sim.engine import state as layout
+from trace_lib.sim.engine.builtin import start_pinned
+from trace_lib.sim.engine.search import STACK_SIZE
+from trace_lib.sim.engine.state import BLOCK_BITS, BLOCKED, FIRST, NONE, Array, State
+from trace_lib.sim.engine.trees import ALL_MACHINES, COLUMNS, EMPTY
+from trace_lib.sim.workload import Workload
+
+MOST_LEVELS_TIMES_MACHINES = 10_000_000
+
+
+def initial_state(
+    workload: Workload,
+    cluster: Cluster,
+    *,
+    seed: int = 0,
+    compat: bool = False,
+    preempt: bool = False,
+    overcommit: float = 1.0,
+    key: Array | None = None,
+    machine_rule: int = FIRST,
+    pairwise: bool = False,
+    fair: bool = False,
+) -> State:
+    """The state before the first arrival, with pinned tasks running.
+
+    The queue is ordered by falling priority, then rising `key` (one per task), then row.
+    """
+    arrays = workload._arrays
+    pinned = _pinned_machines(workload, cluster)
+    if compat and (preempt or (pinned != NONE).any()):
+        raise InputError("CloudSimPy has no preemption and no pinned tasks. Leave out compat.")
+    scale = units_per_amount(cluster, compat=compat, overcommit=overcommit)
+    demand, capacity = arrays.demand * scale, cluster._capacity * overcommit * scale
+    if not compat:
+        # Rounding down lets six sixths fit in one. The nudge undoes the product's own error.
+        demand, capacity = np.floor(demand + 1e-3), np.floor(capacity + 1e-3)
+    _check_fit(workload, cluster, demand, capacity, pinned, overcommit)
+
+    priorities, level = np.unique(arrays.priority, return_inverse=True)
+    levels = len(priorities) if preempt else 1
+    if levels * len(capacity) > MOST_LEVELS_TIMES_MACHINES:
+        raise InputError(
+            f"Preemption among {levels:,} priorities on {len(capacity):,} machines passes the "
+            f"limit of {MOST_LEVELS_TIMES_MACHINES:,} for their product. Group the priorities."
+        )
+    order = np.lexsort((-level,) if key is None else (key, -level))
+    tasks = np.zeros(len(order), layout.TASK)
+    tasks["row"], tasks["level"], tasks["pinned"] = order, level[order], pinned[order]
+    tasks["cpu"], tasks["memory"], tasks["disk"] = demand[order].T
+    tasks["job"] = arrays.job[order]
+    tasks["duration"], tasks["estimate"] = arrays.duration[order], arrays.estimate[order]
+    tasks["visible"] = (_visible_ticks(workload) if compat else arrays.submit)[order]
+    instances = arrays.instances[order]
+    tasks["instances"] = tasks["waiting"] = tasks["unfinished"] = instances
+    tasks["first_instance"] = instances.cumsum() - instances
+    tasks["retry"], tasks["queue"] = NONE, layout.NOT_QUEUED
+    tasks["blocked_slot"] = _slots_by_demand(tasks)
+
+    run = np.zeros(1, layout.RUN)
+    largest = capacity.max(axis=0)
+    weights = np.ones(3) if compat else 1 / np.maximum(largest, 1)
+    run["cpu_weight"], run["memory_weight"] = weights[:2]
+    totals = np.where(largest > 0, capacity.sum(axis=0), 1)
+    run["cpu_total"], run["memory_total"], run["disk_total"] = totals
+    run["now"], run["unfinished"], run["head"] = arrays.submit[0], len(tasks), len(tasks)
+    run["compat"], run["preempt"], run["fair"] = compat, preempt, fair
+    run["machine_rule"], run["pairwise"] = machine_rule, pairwise
+    run["random"] = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+
+    machines = np.zeros(len(capacity), layout.MACHINE)
+    machines["newest"] = NONE
+    trees, nodes = _plant_trees(len(tasks), capacity, weights, levels)
+    state = State(
+        run=run,
+        tasks=tasks,
+        jobs=_link_jobs(tasks),
+        machines=machines,
+        attempts=np.zeros(instances.sum(), layout.ATTEMPT),
+        ends=np.zeros(instances.sum(), layout.EVENT),
+        room=np.tile(capacity, (levels, 1, 1)),
+        arrivals=np.argsort(tasks["visible"], kind="stable"),
+        children=_link_children(tasks, arrays.edges),
+        queued_in_block=np.zeros((len(tasks) >> BLOCK_BITS) + 1, np.int64),
+        fresh=np.zeros(len(tasks), np.int64),
+        freed=np.zeros(len(capacity), np.int64),
+        trees=trees,
+        nodes=nodes,
+        stack=np.zeros(STACK_SIZE, np.int64),
+    )
+    if (pinned != NONE).any():
+        start_pinned(state)
+    return state
+
+
+def units_per_amount(cluster: Cluster, *, compat: bool = False, overcommit: float = 1.0) -> Array:
+    """For each resource, the power of ten that gives the largest machine twelve digits."""
+    if compat:
+        return np.ones(3)
+    largest = cluster._capacity.max(axis=0) * overcommit
+    return 10.0 ** (11 - np.floor(np.log10(np.where(largest > 0, largest, 1))))
+
+
+def with_more_attempts(state: State) -> State:
+    """The same run, with room for the attempts that evictions add."""
+    extra = len(state.attempts) // 2 + 16
+    return state._replace(
+        attempts=np.concatenate([state.attempts, np.zeros(extra, layout.ATTEMPT)]),
+        ends=np.concatenate([state.ends, np.zeros(extra, layout.EVENT)]),
+    )
+
+
+def _pinned_machines(workload: Workload, cluster: Cluster) -> Array:
+    pinned = np.full(len(workload._arrays.job), NONE)
+    if "machine" in workload._tasks:
+        names = workload._tasks["machine"].dropna()
+        pinned[names.index] = found = cluster.names.get_indexer(names)
+        for row in names.index[found == NONE]:
+            raise InputError(
+                f"{workload._name(row)} is pinned to machine {names[row]}, which the cluster "
+                "lacks. Add the machine, or leave the task's `machine` empty."
+            )
+    return pinned
+
+
+def _check_fit(
+    workload: Workload,
+    cluster: Cluster,
+    demand: Array,
+    capacity: Array,
+    pinned: Array,
+    overcommit: float,
+) -> None:
+    homeless = np.arange(len(demand))
+    shapes = capacity[np.argsort(-capacity[:, 0], kind="stable")]
+    while len(homeless) and len(shapes):
+        homeless = homeless[(demand[homeless] > shapes[0]).any(axis=1)]
+        shapes = shapes[(shapes > shapes[0]).any(axis=1)]
+    if len(homeless):
+        needs, most = workload._arrays.demand[homeless[0]], cluster._capacity.max(0) * overcommit
+        others = f" Nor do {len(homeless) - 1:,} other tasks." if len(homeless) > 1 else ""
+        raise InputError(
+            f"{workload._name(homeless[0])} fits no machine: it needs {_amounts(needs)}, and the "
+            f"most that any has is {_amounts(most)}.{others} Use larger machines."
+        )
+    rows = np.flatnonzero(pinned != NONE)
+    held = np.zeros_like(capacity)
+    np.add.at(held, pinned[rows], demand[rows] * workload._arrays.instances[rows, None])
+    for row in rows[(held > capacity).any(axis=1)[pinned[rows]]][::-1]:
+        factor = overcommit * (held / np.maximum(capacity, 1)).max()
+        raise InputError(
+            f"{workload._name(row)} is pinned to machine {cluster.names[pinned[row]]}, which "
+            f"cannot hold all its pinned tasks. Raise overcommit above {factor:.6g}."
+        )
+
+
+def _amounts(amounts: Array) -> str:
+    return ", ".join(f"{name} {x:.12g}" for name, x in zip(RESOURCES, amounts, strict=True))
+
+
+def _visible_ticks(workload: Workload) -> Array:
+    """CloudSimPy sees a job in the second of its submission only if it is "early"."""
+    arrays = workload._arrays
+    gap = np.diff(arrays.job_submit, prepend=arrays.job_submit[0])
+    # After a gap of exactly 1 s, a job is as early as the one before it.
+    decided_by = np.maximum.accumulate(np.where(gap == 1, 0, np.arange(len(gap))))
+    return np.ceil(arrays.submit) + (gap[decided_by] < 2)[arrays.job]
+
+
+def _slots_by_demand(tasks: Array) -> Array:
+    """Slots along a Z-order curve, so that a subtree holds one priority and similar demands."""
+    curve = np.zeros(len(tasks), np.int64)
+    for axis, resource in enumerate(("cpu", "memory")):
+        bits = (np.searchsorted(np.sort(tasks[resource]), tasks[resource]) << 16) // len(tasks)
+        for shift, mask in ((8, 0x00FF00FF), (4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555)):
+            bits = (bits | bits << shift) & mask
+        curve |= bits << axis
+    return _inverse(np.lexsort((tasks["disk"], curve, tasks["level"])))
+
+
+def _inverse(order: Array) -> Array:
+    place = np.empty_like(order)
+    place[order] = np.arange(len(order))
+    return place
+
+
+def _link_jobs(tasks: Array) -> Array:
+    by_job = np.argsort(tasks["job"], kind="stable")
+    last = np.diff(tasks["job"][by_job], append=-1) != 0
+    tasks["sibling"][by_job] = np.where(last, NONE, np.roll(by_job, -1))
+    jobs = np.zeros(last.sum(), layout.JOB)
+    jobs["first_task"] = by_job[np.roll(last, 1)]
+    return jobs
+
+
+def _link_children(tasks: Array, edges: Array) -> Array:
+    parent, child = _inverse(tasks["row"].copy())[edges].T
+    tasks["parents"] = 1 + np.bincount(child, minlength=len(tasks))
+    children = np.bincount(parent, minlength=len(tasks))
+    tasks["last_child"] = children.cumsum()
+    tasks["first_child"] = tasks["last_child"] - children
+    return child[np.argsort(parent, kind="stable")]
+
+
+def _plant_trees(tasks: int, capacity: Array, weights: Array, levels: int) -> tuple[Array, Array]:
+    trees = np.zeros(2 + 2 * levels, layout.TREE)
+    leaves = 1 << (len(capacity) - 1).bit_length()
+    trees["leaves"][:2], trees["leaves"][2:] = 1 << (tasks - 1).bit_length(), leaves
+    trees["offset"] = 2 * (trees["leaves"].cumsum() - trees["leaves"])
+    trees["root"] = trees["leaves"]
+    trees["root"][BLOCKED] = trees["root"][ALL_MACHINES::2] = 1
+    nodes = np.full((2 * trees["leaves"].sum(), COLUMNS), EMPTY)
+
+    machines = np.full((2 * leaves, COLUMNS), EMPTY)
+    number, weighted = np.arange(len(capacity)), (capacity * weights)[:, :2]
+    machines[leaves : leaves + len(capacity)] = np.column_stack(
+        [capacity, weighted.min(axis=1), -number, number, -weighted.sum(axis=1), 0 * number]
+    )
+    for first in 1 << np.arange(leaves.bit_length() - 1)[::-1]:
+        below = machines[2 * first : 4 * first]
+        machines[first : 2 * first] = np.maximum(below[::2], below[1::2])
+    for offset in trees["offset"][ALL_MACHINES::2]:
+        nodes[offset : offset + 2 * leaves] = machines
+    return trees, nodes

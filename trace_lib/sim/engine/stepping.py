@@ -1,0 +1,105 @@
+"""Driving the engine one decision at a time, from Python or from compiled code.
+
+    status = step(state, NONE, NONE)
+    while status == DECIDE:
+        count = fitting_pairs(state, pairs)
+        status = step(state, pairs[choice, 0], pairs[choice, 1])
+
+`state.tasks[task]` and `state.room[0, machine]` describe a pair, in the engine's units.
+"""
+
+import numpy as np
+
+from trace_lib.sim.engine.events import advance, fits, make_room, start
+from trace_lib.sim.engine.jit import compiled
+from trace_lib.sim.engine.queue import next_queued
+from trace_lib.sim.engine.search import best_pair
+from trace_lib.sim.engine.state import (
+    DECIDE,
+    DONE,
+    FRESH,
+    FULL,
+    NONE,
+    NOT_QUEUED,
+    REFUSED,
+    STUCK,
+    Array,
+    State,
+)
+from trace_lib.sim.engine.trees import FREED_MACHINES
+
+
+@compiled
+def step(state: State, number: int, machine: int) -> int:
+    """Start an instance of task `number`, or wait if it is NONE, then run until something fits.
+
+    Returns DECIDE, DONE, or STUCK if work is left and no event is. Nothing has changed after
+    REFUSED (the pair is not a fitting one) or FULL (call `setup.with_more_attempts`; only
+    preemption needs it).
+    """
+    run = state.run[0]
+    if number != NONE:
+        if not (0 <= number < len(state.tasks) and 0 <= machine < len(state.machines)):
+            return REFUSED
+        task = state.tasks[number]
+        level = task.level if run.preempt else 0
+        if task.queue == NOT_QUEUED or not fits(state.room, level, machine, task):
+            return REFUSED
+        if run.placed == len(state.attempts):
+            return FULL
+        make_room(state, number, machine)
+        start(state, number, machine)
+    wait = number == NONE
+    while True:
+        if wait and not advance(state):
+            return STUCK if run.unfinished else DONE
+        if best_pair(state)[0] != NONE:
+            return DECIDE
+        wait = True
+
+
+@compiled
+def fitting_pairs(state: State, pairs: Array) -> int:
+    """Write the (task, machine) pairs that fit into the rows of `pairs`, in queue order.
+
+    Returns how many were written: all of them, unless `pairs` is too short.
+    """
+    count = 0
+    number = next_queued(state, NONE)
+    while number != NONE:
+        task = state.tasks[number]
+        level, fresh = task.level if state.run[0].preempt else 0, task.queue == FRESH
+        for slot in range(len(state.machines) if fresh else state.trees[FREED_MACHINES].used):
+            machine = slot if fresh else state.freed[slot]
+            if count < len(pairs) and fits(state.room, level, machine, task):
+                pairs[count, 0], pairs[count, 1] = number, machine
+                count += 1
+        number = next_queued(state, number)
+    return count
+
+
+@compiled
+def observe(state: State) -> tuple[Array, Array, Array, Array]:
+    """The queued tasks, their waiting instances, where they fit, and the running attempts."""
+    queued = 0
+    number = next_queued(state, NONE)
+    while number != NONE:
+        queued, number = queued + 1, next_queued(state, number)
+    machines = len(state.machines)
+    queue, waiting = np.empty(queued, np.int64), np.empty(queued, np.int64)
+    fitting = np.empty((queued, machines), np.bool_)
+    for i in range(queued):
+        number = next_queued(state, number)
+        task = state.tasks[number]
+        queue[i], waiting[i] = number, task.waiting
+        for machine in range(machines):
+            level = task.level if state.run[0].preempt else 0
+            fitting[i, machine] = fits(state.room, level, machine, task)
+    running = np.empty(state.run[0].running, np.int64)
+    count = 0
+    for machine in range(machines):
+        row = state.machines[machine].newest
+        while row != NONE:
+            running[count] = row
+            count, row = count + 1, state.attempts[row].older
+    return queue, waiting, fitting, running
