@@ -82,6 +82,13 @@ def write_text(path: PathLike, text: str) -> None:
         temporary.write_bytes(text.encode())
 
 
+def cache_folder() -> Path:
+    """Where rebuildable files go: TRACE_LIB_CACHE, or the user's cache folder."""
+    from platformdirs import user_cache_dir
+
+    return Path(os.environ.get("TRACE_LIB_CACHE") or user_cache_dir("trace-lib")).absolute()
+
+
 def csv_text(table: pd.DataFrame, *, header: bool = True) -> str:
     """A table as CSV: no index, full precision, empty for missing.
 

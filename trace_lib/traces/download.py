@@ -8,17 +8,16 @@ import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
 
 import click
-import msgspec
 from filelock import FileLock, Timeout
 from tqdm.auto import tqdm
 
-from trace_lib.errors import InputError, TraceLibError, check_choice
+from trace_lib.errors import TraceLibError, check_choice
 from trace_lib.files import PathLike, write_text
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.traces.gcs import PublicBucket, Remote
+from trace_lib.traces.listing import LISTING_NAME, read_listing
 
 ASK_ABOVE_BYTES = 10**9
 _AT_ONCE = 4
@@ -36,13 +35,6 @@ _SHARD_2019 = re.compile(r"-[0-9]{12}\.(json|parquet)\.gz")
 _SHARD_2011 = re.compile(r"/part-[0-9]{5}-of-[0-9]{5}\.(csv)\.gz")
 
 _Forms = dict[str, list[Remote]]
-
-
-class _Record(msgspec.Struct):
-    """`shards.json`: how many shards the bucket lists, by table and form."""
-
-    format_version: Literal[1]
-    shards: dict[str, dict[str, int]]
 
 
 def fetch(
@@ -92,7 +84,7 @@ def fetch(
             for left_by_a_kill in folder.rglob(f".{'[0-9a-f]' * 32}.tmp"):
                 left_by_a_kill.unlink()
             _check_room(folder, _total(missing))
-            _record(folder / "shards.json", listing)
+            _record(folder, listing)
             _download(bucket, missing, folder)
     except Timeout:
         raise TraceLibError(f"{folder}: another fetch is writing here. Let it finish.") from None
@@ -148,19 +140,12 @@ def _ask(size: int) -> None:
         raise TraceLibError("Nothing was downloaded. To go ahead unasked, pass --yes (yes=True).")
 
 
-def _record(path: Path, listing: dict[str, _Forms]) -> None:
-    try:
-        shards = msgspec.json.decode(path.read_bytes(), type=_Record).shards
-    except FileNotFoundError:
-        shards = {}
-    except msgspec.DecodeError as error:
-        raise InputError(
-            f"{path}: damaged, or from a later trace-lib ({error}). Delete it, or upgrade."
-        ) from None
+def _record(folder: Path, listing: dict[str, _Forms]) -> None:
+    shards = dict(read_listing(folder).shards)
     for table, forms in listing.items():
         shards[table] = {form: len(files) for form, files in forms.items()}
-    record = msgspec.to_builtins(_Record(1, shards))
-    write_text(path, json.dumps(record, indent=2, sort_keys=True) + "\n")
+    record = {"format_version": 1, "shards": shards}
+    write_text(folder / LISTING_NAME, json.dumps(record, indent=2, sort_keys=True) + "\n")
 
 
 def _download(bucket: PublicBucket, shards: list[Remote], folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""Borg traces: reading shards, the Parquet store, downloads and the synthetic sample."""
