@@ -1,0 +1,46 @@
+"""`trace-lib sample` and `trace-lib ingest`."""
+
+from pathlib import Path
+
+import click
+
+import trace_lib
+from trace_lib.cli.engine_options import engine_options
+from trace_lib.files import csv_text
+from trace_lib.parallel import Engine
+
+
+@click.command()
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="Folder for the cells.")
+@click.option("--events", type=int, default=300_000, show_default=True, help="Instance events.")
+@click.option("--seed", type=int, default=0, show_default=True)
+def sample(out: Path, events: int, seed: int) -> None:
+    """Write a synthetic trace as 2019 shards."""
+    for folder in trace_lib.write_sample(out, events=events, seed=seed):
+        click.echo(folder)
+    click.echo(f"Wrote about {events:,} synthetic events.", err=True)
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--store", required=True, type=click.Path(path_type=Path), help="New or existing.")
+@click.option("--cell", help="The cell's name. Default: found from the folder.")
+@click.option("--sample", type=float, help="Keep this fraction of all jobs, such as 0.05.")
+@click.option("--buckets", type=int, help="Least buckets per table. Default: by size.")
+@engine_options
+def ingest(
+    sources: tuple[Path, ...],
+    store: Path,
+    cell: str | None,
+    sample: float | None,
+    buckets: int | None,
+    engine: Engine,
+) -> None:
+    """Read Borg shards into a store, and print what it holds.
+
+    SOURCES are files, or folders to search. Run it again to resume, or to add or replace shards.
+    """
+    opened = trace_lib.ingest(
+        sources, store, cell=cell, sample=sample, buckets=buckets, engine=engine
+    )
+    click.echo(csv_text(opened.summary()), nl=False)
