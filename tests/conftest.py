@@ -1,10 +1,13 @@
+import functools
 import os
+import warnings
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+import trace_lib as tl
 from trace_lib.cli import main
 
 os.environ["MPLBACKEND"] = "Agg"
@@ -37,3 +40,28 @@ def cli():
     return lambda *args, **options: CliRunner().invoke(
         main, [str(arg) for arg in args], catch_exceptions=False, **options
     )
+
+
+@pytest.fixture(scope="session")
+def sample_shards(tmp_path_factory):
+    """A small synthetic trace: the folder above sample-a/ and sample-b/. Do not change it."""
+    folder = tmp_path_factory.mktemp("shards")
+    tl.write_sample(folder, events=20_000, seed=1)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sample_store(sample_shards, tmp_path_factory):
+    return tl.ingest(sample_shards, tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture(scope="session")
+def real_store(reference, tmp_path_factory):
+    """The store of a 2011 excerpt: real_store("first-part") or real_store("seven-hours")."""
+
+    @functools.cache
+    def build(name):
+        with warnings.catch_warnings(action="ignore", category=tl.TraceWarning):
+            return tl.ingest(reference / "data/borg2011" / name, tmp_path_factory.mktemp(name))
+
+    return build

@@ -29,9 +29,9 @@ def locality(table: pd.DataFrame, ax: Axes | None = None, *, min_tasks: int = 2)
         values = jobs.loc[jobs["outcome"] == outcome, "locality"]
         if len(values):
             shares = values.value_counts(normalize=True).sort_index().cumsum()
-            steps = [0, *shares.index, max(shares.index[-1], 2)], [0, *shares, 1]
+            steps = [0, *shares.index, shares.index[-1] + 3], [0, *shares, 1]
             ax.step(*steps, where="post", color=color, label=outcome)
-    ax.set(xlim=(0, 2), xlabel="Locality (machines per task)")
+    ax.set(xlim=(-0.02, 2.05), xlabel="Locality (machines per task)")
     ax.set(ylim=(-0.02, 1.02), ylabel="Jobs at or below")
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ax.grid()

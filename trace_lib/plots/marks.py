@@ -19,6 +19,7 @@ __all__ = ["per_cell"]
 
 MARKERS = "osD^vP<X>*hp"
 _PANELS_PER_ROW = 3
+_SHORT_TIERS = {"production": "prod.", "monitoring": "monit."}
 
 
 def per_cell(
@@ -97,6 +98,8 @@ def category_axis(ax: Axes, values: pd.Series) -> list[Any]:
     present = set(values.dropna())
     order = [tier for tier in TIERS if tier in present] or sorted(present)
     labels = [f"{value:g}" if isinstance(value, float) else plain(value) for value in order]
+    if len(order) == len(TIERS):
+        labels = [_SHORT_TIERS.get(label, label) for label in labels]
     ax.set_xticks(range(len(order)), labels, rotation=90 if len(order) > 14 else 0)
     ax.set_xlim(-0.6, len(order) - 0.4)
     ax.set_xlabel(str(values.name).capitalize())

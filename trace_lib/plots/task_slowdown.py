@@ -36,7 +36,7 @@ def slowdown(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         plain_log_labels(ax.yaxis)
     else:
         ax.set_ylim(1 - 0.05 * max(highest - 1, 0.1), 1 + 1.05 * max(highest - 1, 0.1))
-    ax.set_ylabel("Slowdown (total / last response)")
+    ax.set_ylabel("Slowdown (ratio)")
     ax.grid(axis="y")
     cell_legend(ax)
     return ax
