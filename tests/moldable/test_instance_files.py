@@ -109,6 +109,8 @@ def test_a_bad_time_names_the_file_and_the_task(read, text, time):
         ("a: &a [*a]", "recursive"),
         ("? [1]\n: 2", "not a name"),
         ("a: \0", "neither JSON"),
+        ("a: !%ed%a0%80 1", "neither JSON"),
+        ("// mine\n" + JSON.replace("\n", ""), "comment must start with #|title line"),
     ],
     ids=lambda value: "",
 )

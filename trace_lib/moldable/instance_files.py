@@ -79,7 +79,7 @@ def _parse(text: str) -> object:
     try:
         _check_yaml(text)
         return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, UnicodeDecodeError) as error:  # a tag's %-escapes may not be UTF-8
         as_yaml = str(error).splitlines()[0]
         if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
             as_yaml = f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}"
@@ -132,7 +132,11 @@ def _instance(document: object, name: str) -> Instance:
 def _section(document: object, name: str) -> dict[str, Any]:
     section = document.get(name) if isinstance(document, dict) else None
     if not isinstance(section, dict):
-        raise InputError(f"No mapping named {name!r} at the top. An instance looks like {_SHAPE}")
+        found = reprlib.repr(list(document) if isinstance(document, dict) else document)
+        raise InputError(
+            f"No mapping named {name!r} at the top, which holds {found}. A title or comment must "
+            f"start with #, and an instance looks like {_SHAPE}"
+        )
     return section
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from trace_lib.errors import InputError, check_choice
 from trace_lib.plots.style import PALETTE, axes_for, plain
@@ -29,9 +30,16 @@ def moldable_makespans(
     """Makespan over the lower bound: for each algorithm, a dot per instance and a bar at the mean.
 
     With `by` ("tasks", "cores" or "gpus"), a line per algorithm through its mean at each size.
+    The scale is logarithmic if any ratio is above 4.
     """
     ax = _draw(table, ax, "makespan_over_bound", "Makespan / lower bound", by)
     (ax.axhline if by else ax.axvline)(1, color="#777777", linewidth=0.5, zorder=0)
+    if (worst := table["makespan_over_bound"].max()) > 4:
+        (ax.set_yscale if by else ax.set_xscale)("log")
+        axis = ax.yaxis if by else ax.xaxis
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if worst < 300 else (1,)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter(NullFormatter())
     return ax
 
 
