@@ -1,0 +1,97 @@
+"""Digests of what a run depends on: the library's source, and files, folders and trace stores."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trace_lib.workbench.finding import PACKAGE
+
+MAX_FOLDER_ENTRIES = 50_000
+MAX_HASHED_BYTES = 64 << 20
+UNCHECKED = "unchecked"
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+
+
+class Fingerprints:
+    """Remembers each answer, since a sweep's points share their inputs. Ignores `out`."""
+
+    def __init__(self, out: Path) -> None:
+        self._out = out.resolve()
+        self._known: dict[str, str | None] = {}
+        sources = [path for path in sorted(PACKAGE.rglob("*.py")) if path.is_file()]
+        self.library = digest([(str(p.relative_to(PACKAGE)), _content(p)) for p in sources])
+
+    def inputs(self, value: Any) -> dict[str, str]:
+        """The fingerprint of every file or folder that some text inside `value` names."""
+        return {text: found for text in _texts(value) if (found := self.of(text))}
+
+    def of(self, text: str) -> str | None:
+        if text not in self._known:
+            try:
+                self._known[text] = self._measure(Path(text).expanduser()) if text else None
+            except (OSError, ValueError, RuntimeError):  # text that cannot be a path
+                self._known[text] = None
+        return self._known[text]
+
+    def _measure(self, path: Path) -> str | None:
+        if not (path.is_file() or path.is_dir()) or path.resolve() == self._out:
+            return None
+        try:
+            files = [path] if path.is_file() else self._files_under(path)
+            if files is None:
+                return UNCHECKED
+            stats = [file.stat() for file in files]
+            small = sum(stat.st_size for stat in stats) <= MAX_HASHED_BYTES
+            marks = [
+                _content(file) if small else (stat.st_size, stat.st_mtime_ns)
+                for file, stat in zip(files, stats, strict=True)
+            ]
+        except OSError:
+            return UNCHECKED
+        return digest([[str(file.relative_to(path)) for file in files], marks])
+
+    def _files_under(self, top: Path) -> list[Path] | None:
+        files, entries, seen = [], 0, {self._out}
+        for parent, folders, names in os.walk(top, followlinks=True):
+            here = Path(parent)
+            if here.resolve() in seen:
+                folders.clear()
+                continue
+            seen.add(here.resolve())
+            if _is_store(here):
+                folders[:], names = [], ["manifest.json"]
+            folders[:] = sorted(f for f in folders if not f.startswith((".", "__pycache__")))
+            entries += len(folders) + len(names)
+            if entries > MAX_FOLDER_ENTRIES:
+                return None
+            files += [here / name for name in sorted(names) if not name.startswith(".")]
+        return [file for file in files if file.is_file()]
+
+
+def _is_store(folder: Path) -> bool:
+    """A store's manifest changes exactly when its data does. Its other files include caches."""
+    try:
+        return "cells" in json.loads((folder / "manifest.json").read_bytes())
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _content(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple | set):
+        for item in value.values() if isinstance(value, dict) else sorted(value, key=repr):
+            yield from _texts(item)

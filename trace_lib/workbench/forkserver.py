@@ -1,0 +1,56 @@
+"""A process that pays for imports once, then forks a supervisor for each run.
+
+    command or cluster worker -> fork server -> supervisor (papermill) -> kernel
+
+It never runs a notebook's code, so every run starts from the same state. It ends when its socket
+closes, which also happens if the command is killed.
+"""
+
+import gc
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+_RUNNER = ("papermill", "ipykernel.kernelapp", "ipykernel.debugger", "IPython.core.completerlib")
+
+
+def serve(descriptor: int, lease: str, preload: list[str]) -> None:
+    control = socket.socket(fileno=descriptor)
+    # On macOS a process that has loaded the system's frameworks cannot safely be forked.
+    if sys.platform == "linux":
+        _import([*_RUNNER, *preload], Path(lease))
+    from trace_lib.workbench.supervisor import supervise, versions
+
+    versions()
+    gc.freeze()  # or each child's collector would touch, and so copy, every imported object
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        if os.fork() == 0:
+            control.close()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            supervise(Connection(descriptors[0]))
+        os.close(descriptors[0])
+    with suppress(ChildProcessError):
+        os.wait()  # with SIGCHLD ignored, this waits for all children
+    os._exit(0)
+
+
+def _import(modules: list[str], lease: Path) -> None:
+    parent = os.getppid()
+
+    def leave_if_unwanted(*_: object) -> None:
+        if os.getppid() != parent or not lease.exists():
+            os._exit(0)
+
+    signal.signal(signal.SIGALRM, leave_if_unwanted)
+    signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+    for module in modules:
+        with suppress(Exception):  # a notebook that needs it will report the fault
+            import_module(module)
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)

@@ -1,0 +1,153 @@
+"""run.json, the record of a finished run: what went in, what came out, and whether it still holds.
+
+Only this record says that a run succeeded. It is written last, and atomically.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trace_lib.errors import InputError
+from trace_lib.files import write_text
+from trace_lib.workbench.fingerprints import UNCHECKED, Fingerprints, digest
+from trace_lib.workbench.kinds import source_of
+from trace_lib.workbench.notebook import Notebook
+
+FORMAT = 1
+RECORD = "run.json"
+EXECUTED = "notebook.ipynb"
+
+
+@dataclass
+class Record:
+    notebook: str
+    title: str
+    notebook_digest: str
+    library_digest: str
+    parameters: dict[str, str]  # every declared parameter, as Python source
+    inputs: dict[str, str]  # path, as the user gave it: fingerprint
+    modules: dict[str, str] = field(default_factory=dict)  # the user's own, which it imported
+    status: str = "failed"
+    error: str = ""
+    started: str = ""
+    seconds: float = 0.0
+    versions: dict[str, str] = field(default_factory=dict)
+    entries: list[dict[str, Any]] = field(default_factory=list)  # see plots/journal.py
+    files: dict[str, int] = field(default_factory=dict)  # path within the folder: bytes
+
+    @property
+    def key(self) -> str:
+        inputs = sorted(self.inputs.items())
+        return digest([self.notebook_digest, self.library_digest, self.parameters, inputs])
+
+    def texts(self, kind: str) -> list[str]:
+        return list(dict.fromkeys(e["text"] for e in self.entries if e["kind"] == kind))
+
+    def saved(self, *kinds: str) -> list[dict[str, Any]]:
+        return [entry for entry in self.entries if entry["kind"] in kinds]
+
+
+def planned_record(notebook: Notebook, values: dict[str, Any], prints: Fingerprints) -> Record:
+    effective = notebook.defaults | values
+    return Record(
+        notebook=str(notebook.path),
+        title=notebook.title,
+        notebook_digest=notebook.digest,
+        library_digest=prints.library,
+        parameters={name: source_of(value) for name, value in effective.items()},
+        inputs=prints.inputs(effective),
+    )
+
+
+def read_versioned(path: Path) -> dict[str, Any] | None:
+    """One of our JSON files without its version, or None if it is absent or not ours."""
+    try:
+        document = json.loads(path.read_bytes())
+        newer = document.pop("trace_lib_format") > FORMAT
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+    if newer:
+        raise InputError(f"{path}: written by a newer trace-lib. Upgrade, or use another folder.")
+    return dict(document)
+
+
+def write_versioned(path: Path, document: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"trace_lib_format": FORMAT, **document}, indent=1) + "\n")
+
+
+def read_record(folder: Path) -> Record | None:
+    try:
+        return Record(**(read_versioned(folder / RECORD) or {}))
+    except TypeError:
+        return None
+
+
+def damaged_files(record: Record, folder: Path) -> list[str]:
+    """Outputs that are gone or of another size. The executed notebook may be saved again."""
+    return [
+        name
+        for name, size in record.files.items()
+        if not (folder / name).is_file()
+        or (name != EXECUTED and (folder / name).stat().st_size != size)
+    ]
+
+
+def changes(old: Record, new: Record, prints: Fingerprints) -> list[str]:
+    """How what would go into the run now differs from what went into it."""
+
+    def differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
+        return [name for name in before | after if before.get(name) != after.get(name)]
+
+    parameters = [n for n in differing(old.parameters, new.parameters) if n in old.parameters]
+    parameters = [name for name in parameters if name in new.parameters]
+    # A path that only one of the two names is explained by its parameter.
+    data = [
+        path
+        for path in differing(old.inputs, new.inputs)
+        if not parameters or (path in old.inputs and path in new.inputs)
+    ]
+    modules = [Path(path).name for path, mark in old.modules.items() if prints.of(path) != mark]
+    unchecked = [path for path, mark in new.inputs.items() if mark == UNCHECKED]
+    lists = {
+        "parameter changed": parameters,
+        "data changed": data,
+        "imported code changed": modules,
+        "data too large or not readable to check": unchecked,
+    }
+    return [
+        *(["notebook changed"] if old.notebook_digest != new.notebook_digest else []),
+        *(["library code changed"] if old.library_digest != new.library_digest else []),
+        *(f"{what}: {', '.join(names)}" for what, names in lists.items() if names),
+    ]
+
+
+def why_stale(old: Record | None, new: Record, folder: Path, prints: Fingerprints) -> str:
+    """Why the run must be made, or "" if the folder already holds it."""
+    if old is None:
+        return "not run yet"
+    if found := changes(old, new, prints):
+        return "; ".join(found)
+    if old.status != "ok":
+        return "failed last time"
+    damaged = damaged_files(old, folder)
+    return f"output missing or changed: {damaged[0]}" if damaged else ""
+
+
+def publish(record: Record, staging: Path, folder: Path) -> None:
+    """Replace the folder's last run with this one. Files that no run wrote are left alone."""
+    old = read_record(folder)
+    (folder / RECORD).unlink(missing_ok=True)
+    for name in old.files if old else ():
+        if (folder / name).parent.resolve().is_relative_to(folder.resolve()):
+            (folder / name).unlink(missing_ok=True)
+    for path in sorted(staging.rglob("*")):
+        name = path.relative_to(staging).as_posix()
+        if path.is_file() and name != RECORD:
+            record.files[name] = path.stat().st_size
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.replace(folder / name)
+    write_versioned(folder / RECORD, dataclasses.asdict(record))

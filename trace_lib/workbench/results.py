@@ -1,0 +1,219 @@
+"""A sweep's folder: its index of points, runs.csv, and the points' tables joined."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from trace_lib.errors import InputError, MissingDataError, TraceWarning, check_choice
+from trace_lib.files import PathLike, csv_text, write_text
+from trace_lib.workbench import records
+from trace_lib.workbench.kinds import source_of
+from trace_lib.workbench.records import Record
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+INDEX = "sweep.json"
+RUNS = "runs.csv"
+POINTS = "points"
+TABLES = "tables"
+MAX_JOINED_ROWS = 5_000_000
+
+
+@dataclass
+class Point:
+    folder: str
+    parameters: dict[str, Any]
+    key: str
+    record: Record | None  # None until the point has ended
+
+
+def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
+    """One table from all of a sweep's points, with the parameters as its first columns.
+
+    `table` is a name given to `save_table` or `save_figure`, by default the first table saved;
+    "runs" gives runs.csv. Failed and unfinished points are left out, with a warning. A parameter
+    whose name the table uses for other values becomes `parameter_NAME`. `attrs["varied"]` lists the
+    columns of the parameters that were swept, and `attrs["fixed"]` those of the others.
+    """
+    out = Path(folder).expanduser()
+    index = records.read_versioned(out / INDEX)
+    if index is None:
+        raise InputError(f"{folder}: no readable {INDEX} here. Give the --out folder of a sweep.")
+    points = [Point(**entry, record=None) for entry in index["points"]]
+    for point in points:
+        record = records.read_record(out / point.folder)
+        point.record = record if record and record.key == point.key else None
+    good = _succeeded(points)
+    names = _table_names(good)
+    if unfinished := sum(point.record is None for point in points):
+        _warn(f"{folder}: {unfinished} of {len(points)} points have not run, and are left out.")
+    if table == "runs" and table not in names:
+        return _runs_table(points)
+    if failed := len(points) - unfinished - len(good):
+        _warn(f"{folder}: {failed} of {len(points)} points failed, and are left out.")
+    if not names:
+        cause = "no point saved a table with `save_table`" if good else "no point has succeeded"
+        raise MissingDataError(f"{folder}: {cause}.")
+    name = next(iter(names)) if table is None else table
+    check_choice("table", name, [*names, "runs"])
+    for text in dict.fromkeys(text for _, record in good for text in record.texts("warning")):
+        _warn(text)
+    joined = _join(out, good, names[name])
+    for role, swept in (("varied", True), ("fixed", False)):
+        given = [n for n in points[0].parameters if (n in index["varied"]) == swept]
+        joined.attrs[role] = [f"parameter_{n}" if f"parameter_{n}" in joined else n for n in given]
+    return joined
+
+
+def cell_value(value: Any) -> Any:
+    """A parameter as one cell of a table. A flat list becomes its items with commas between."""
+    if isinstance(value, list | tuple) and all(
+        isinstance(item, str | int | float) and item != "" and "," not in str(item)
+        for item in value
+    ):
+        return ",".join(map(str, value))
+    return value if value is None or isinstance(value, str | int | float) else source_of(value)
+
+
+def begin(out: Path, notebook: str, varied: list[str], points: list[Point]) -> None:
+    """Make `points` the folder's sweep. Nothing that they outdate is left to look current."""
+    for old in (out / TABLES).glob("*.csv"):
+        old.unlink()
+    entries = [{"folder": p.folder, "parameters": p.parameters, "key": p.key} for p in points]
+    records.write_versioned(
+        out / INDEX, {"notebook": notebook, "varied": varied, "points": entries}
+    )
+    write_runs(out, points)
+
+
+def write_runs(out: Path, points: list[Point]) -> pd.DataFrame:
+    table = _runs_table(points)
+    write_text(out / RUNS, csv_text(table))
+    return table
+
+
+def write_tables(out: Path, points: list[Point]) -> list[str]:
+    """Join each table that the successful points saved. Returns the files' paths in `out`."""
+    good, written = _succeeded(points), []
+    for name, stem in _table_names(good).items():
+        rows = sum(_entry(record, stem).get("rows", 0) for _, record in good)
+        if rows > MAX_JOINED_ROWS:
+            _warn(f"{name} has {rows:,} rows in all, too many for one CSV. Use `read_sweep`.")
+            continue
+        try:
+            write_text(out / TABLES / f"{stem}.csv", csv_text(_join(out, good, stem)))
+            written.append(f"{TABLES}/{stem}.csv")
+        except InputError as error:
+            _warn(f"{name} was not joined. {error}")
+    return written
+
+
+def beside_parameters(points: list[Point], rows: list[dict[str, Any]]) -> pd.DataFrame:
+    import pandas as pd
+
+    return _prefixed(pd.DataFrame(rows), points, [1] * len(points), merge=False)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, TraceWarning, stacklevel=3)
+
+
+def _succeeded(points: list[Point]) -> list[tuple[Point, Record]]:
+    return [(p, p.record) for p in points if p.record and p.record.status == "ok"]
+
+
+def _runs_table(points: list[Point]) -> pd.DataFrame:
+    import pandas as pd
+
+    rows = [(r.status, r.seconds, r.error, p.folder) for p in points if (r := p.record)]
+    table = pd.DataFrame(rows, columns=["status", "seconds", "error", "folder"])
+    return _prefixed(table, points, [int(p.record is not None) for p in points], merge=False)
+
+
+def _table_names(good: list[tuple[Point, Record]]) -> dict[str, str]:
+    """Name to file stem: saved tables, then figures' tables, then CSVs written by other means."""
+    names: dict[str, str] = {}
+    for kind in ("table", "figure"):
+        for _, record in good:
+            names |= {entry["name"]: entry["stem"] for entry in record.saved(kind)}
+    stems = [file[:-4] for _, r in good for file in r.files if file.endswith(".csv")]
+    return names | {stem: stem for stem in stems if "/" not in stem and stem not in names.values()}
+
+
+def _entry(record: Record, stem: str) -> dict[str, Any]:
+    entries = [entry for entry in record.saved("table", "figure") if entry["stem"] == stem]
+    return entries[-1] if entries else {}
+
+
+def _join(out: Path, good: list[tuple[Point, Record]], stem: str) -> pd.DataFrame:
+    import pandas as pd
+
+    having = [(point, record) for point, record in good if f"{stem}.csv" in record.files]
+    if absent := len(good) - len(having):
+        _warn(f"{absent} of {len(good)} successful points did not save {stem}.")
+    parts = [_read_table(out / point.folder, record, stem) for point, record in having]
+    table = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+    for name, column in table.items():  # plain types where nothing is missing, as seaborn prefers
+        if hasattr(column.dtype, "numpy_dtype") and (
+            column.dtype.kind == "f" or (column.dtype.kind in "iub" and not column.hasnans)
+        ):
+            table[name] = column.astype(column.dtype.numpy_dtype)
+    return _prefixed(table, [point for point, _ in having], list(map(len, parts)), merge=True)
+
+
+def _read_table(folder: Path, record: Record, stem: str) -> pd.DataFrame:
+    import pandas as pd
+
+    path = folder / f"{stem}.csv"
+    if path.name in records.damaged_files(record, folder):
+        raise InputError(f"{path}: missing or changed since its run. Run the sweep again.")
+    types = _entry(record, stem).get("types")
+    if types == {}:
+        return pd.DataFrame()
+    text = [name for name, kind in (types or {}).items() if kind == "text"]
+    floats = [name for name, kind in (types or {}).items() if kind == "float"]
+    try:
+        table = pd.read_csv(
+            path,
+            dtype=dict.fromkeys(text, str) | dict.fromkeys(floats, "float64"),
+            dtype_backend="numpy_nullable",
+            float_precision="round_trip",
+            keep_default_na=types is None,
+            na_values=[""],
+            skip_blank_lines=types is None,
+            low_memory=False,
+        )
+    except ValueError as error:
+        raise InputError(f"{path}: not a CSV table ({error}).") from None
+    for name in text:  # undo the guard against spreadsheet formulas
+        if name in table and table[name].notna().any():
+            table[name] = table[name].str.replace(r"^'([-=+@\t\r])", r"\1", regex=True)
+    return table
+
+
+def _prefixed(
+    table: pd.DataFrame, points: list[Point], rows: list[int], *, merge: bool
+) -> pd.DataFrame:
+    """Put the parameters first. With `merge`, a column that repeats its parameter appears once."""
+    import pandas as pd
+
+    columns = {}
+    for name in points[0].parameters:
+        values = [point.parameters[name] for point in points]
+        # pandas would turn whole numbers beside None into floats, and round the large ones.
+        exact = None in values and int in map(type, values)
+        column = pd.Series(values, dtype=object if exact else None).repeat(rows)
+        column = column.reset_index(drop=True)
+        if name in table and merge and _same(table[name], column):
+            table = table.drop(columns=name)
+        columns[f"parameter_{name}" if name in table else name] = column
+    return pd.concat([pd.DataFrame(columns), table], axis="columns")
+
+
+def _same(left: pd.Series, right: pd.Series) -> bool:
+    a, b = (side.astype(object).where(side.notna(), "") for side in (left, right))
+    return bool((a == b).all())
