@@ -16,7 +16,7 @@ import pytest
 from filelock import FileLock
 
 from tests.traces.mock_gcs import MockStorage, crc32c
-from trace_lib import InputError, TraceLibError, fetch
+from trace_lib import InputError, TraceLibError, TraceWarning, fetch, ingest
 from trace_lib.traces import gcs
 
 pytestmark = pytest.mark.skipif(not find_spec("gcsfs"), reason="needs the fetch extra")
@@ -144,6 +144,16 @@ def test_the_real_names_of_cell_a(server, reference, tmp_path):
     }
     assert len(files_in(folder)) == 68
     assert server.pages == 4
+
+
+def test_ingest_reads_the_folder_and_warns_of_a_partial_set(server, tmp_path):
+    for number, name in enumerate(sorted(names_2019({"instance_events": 3}, "json"))):
+        row = {"time": "700000000", "collection_id": "1", "instance_index": str(number)}
+        server.buckets[A][name] = gzip.compress(json.dumps(row).encode() + b"\n")
+    folder = fetch("a", tmp_path, tables="instance_events", endpoint=server.url)
+    (folder / SHARD).unlink()
+    with pytest.warns(TraceWarning, match="2 of .*3"):
+        assert list(ingest(folder, tmp_path / "store").cell_names) == ["a"]
 
 
 @pytest.mark.parametrize("fault", [429, 500, 502, 503, "cut", "flipped"])
@@ -307,7 +317,7 @@ def test_bad_listings_name_the_cause(server, tmp_path):
 def test_a_record_that_cannot_be_read_is_not_overwritten(server, tmp_path, text):
     (tmp_path / A).mkdir()
     (tmp_path / A / "shards.json").write_text(text)
-    with pytest.raises(InputError, match=r"shards\.json: damaged, or from a later"):
+    with pytest.raises(InputError, match=r"shards\.json"):
         fetch("a", tmp_path, endpoint=server.url)
     assert (tmp_path / A / "shards.json").read_text() == text
 

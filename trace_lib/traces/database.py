@@ -48,6 +48,10 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 def file_list(paths: Iterable[Path]) -> str:
     """Paths as an SQL list. DuckDB would read `[`, `*` and `?` in them as patterns."""
     return "[" + ", ".join(literal(glob.escape(str(path))) for path in paths) + "]"

@@ -20,6 +20,7 @@ from trace_lib.traces.segments import parquet_writer
 
 # Raise this whenever histories.py gives other columns or values.
 _VERSION = 1
+_EVENTS_PER_BATCH = 2**17
 _PRODUCTS = {"task_events": ("attempts", "histories"), "job_events": ("histories",)}
 _JOB_AS_TASK = "0 AS task, NULL::BIGINT AS machine, NULL::DOUBLE AS cpu, NULL::DOUBLE AS memory"
 
@@ -96,7 +97,9 @@ def _derive(unit: Derivation) -> None:
             if product in unit.files
         }
         connection = stack.enter_context(connect())
-        batches = connection.sql(histories.sorted_events_sql(events)).to_arrow_reader(2**18)
+        batches = connection.sql(histories.sorted_events_sql(events)).to_arrow_reader(
+            _EVENTS_PER_BATCH
+        )
         for tables in histories.derive(batches):
             for product, table in zip(products, tables, strict=True):
                 if product in writers:

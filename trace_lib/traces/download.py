@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import sys
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -149,11 +150,11 @@ def _record(folder: Path, listing: dict[str, _Forms]) -> None:
 
 
 def _download(bucket: PublicBucket, shards: list[Remote], folder: Path) -> None:
-    total = _total(shards)
+    total, counting = _total(shards), threading.Lock()
     with tqdm(total=total, unit="B", unit_scale=True, disable=None, leave=False, delay=1) as bar:
 
         def advance(count: int) -> None:
-            with bar.get_lock():
+            with counting:
                 bar.update(count)
 
         map_reduce(

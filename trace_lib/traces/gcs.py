@@ -123,7 +123,7 @@ class PublicBucket:
 
 
 def _meter(advance: Callable[[int], object]) -> Any:
-    from fsspec.callbacks import Callback
+    from fsspec.callbacks import Callback  # type: ignore[import-untyped]
 
     class Meter(Callback):  # type: ignore[misc]
         def set_size(self, size: int | None) -> None:

@@ -27,7 +27,7 @@ class CsvLayout:
 
 
 def csv_layout(path: Path) -> CsvLayout:
-    """The first row of several fields is the header, unless it begins with a number."""
+    """The first row of several fields is the header, unless it holds a number."""
     with open_text(path) as stream:
         lines = [stream.readline(_PEEK_BYTES) for _ in range(_PEEK_LINES)]
     title = None
@@ -41,7 +41,7 @@ def csv_layout(path: Path) -> CsvLayout:
             continue
         # pandas numbers the columns of a file that had no header.
         numbered = fields == [str(position) for position in range(len(fields))]
-        if numbered or not re.match(r"-?\d", fields[0] or fields[1]):
+        if numbered or not any(map(str.isdecimal, fields)):
             return CsvLayout(delimiter, fields, len(fields), number + 1)
         if title:
             raise InputError(f"{path}, line {title}: neither a header nor a row. Remove it.")
@@ -49,9 +49,9 @@ def csv_layout(path: Path) -> CsvLayout:
     raise InputError(f"{path}: no header or row of a trace table in its first {_PEEK_LINES} lines.")
 
 
-def json_fields(path: Path) -> list[str]:
-    """The keys of the first records, as spelt; a nested one as `record.key`."""
-    fields: dict[str, None] = {}
+def json_fields(path: Path) -> dict[str, tuple[str, ...]]:
+    """The fields of the first records as spelt (`record.key` if nested), with the keys to each."""
+    fields: dict[str, tuple[str, ...]] = {}
     for first_line, block in itertools.islice(line_blocks(path, size=_PEEK_BYTES), 1):
         for number, record in numbered_records(path, first_line, block):
             if not isinstance(record, dict):
@@ -59,9 +59,11 @@ def json_fields(path: Path) -> list[str]:
                     f"{path}, line {number}: not a JSON object. A trace has one on each line."
                 )
             for key, value in record.items():
-                inner = [f"{key}.{name}" for name in value] if isinstance(value, dict) else [key]
-                fields.update(dict.fromkeys(inner))
-    return list(fields)
+                if isinstance(value, dict):
+                    fields |= {f"{key}.{name}": (key, name) for name in value}
+                elif value is not None:
+                    fields[key] = (key,)
+    return fields
 
 
 def open_parquet(path: Path) -> pq.ParquetFile:

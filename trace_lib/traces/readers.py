@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from trace_lib.errors import InputError
-from trace_lib.traces.database import connect, file_list, first_line, literal
+from trace_lib.traces.database import connect, file_list, first_line, identifier, literal
 from trace_lib.traces.gzip_json import line_blocks, numbered_records
 from trace_lib.traces.layout import (
     CsvLayout,
@@ -149,15 +149,14 @@ def _record_member(source: Source, field: str, records: pa.ChunkedArray, key: st
 def _read_json(source: Source) -> Iterator[pa.Table]:
     # Absent keys are nulls, so the first lines show how keys are spelt but not which exist.
     seen = json_fields(source.path)
+    outer_keys = {keys[0].lower(): keys[0] for keys in seen.values()}
     members: dict[str, list[str]] = {}
     selected = []
     for column, wanted in FIELDS_2019[source.table].items():
-        field = _spelling(source, wanted, seen) or wanted
-        if "." in wanted and simplified(field) == simplified(wanted.partition(".")[0]):
-            field = wanted  # a record that is null so far
-        key, _, member = (f'"{name}"' if name else "" for name in field.partition("."))
-        members.setdefault(key, []).extend([member] if member else [])
-        selected.append(f'{key}{"." if member else ""}{member} AS "{column}"')
+        outer, *inner = seen.get(_spelling(source, wanted, list(seen)) or "") or wanted.split(".")
+        key, *member = map(identifier, [outer_keys.get(outer.lower(), outer), *inner])
+        members.setdefault(key, []).extend(member)
+        selected.append(f"{'.'.join([key, *member])} AS {identifier(column)}")
     # Integers are read as text, because DuckDB would round a fraction without a word.
     types = ", ".join(
         f"{key}: "

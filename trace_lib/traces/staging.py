@@ -100,15 +100,19 @@ def write_shard(store: Path, shard: Shard, batches: Iterable[pa.Table]) -> list[
 
 def _kept_rows(work: Staging, shard: Shard) -> Iterable[pa.Table]:
     source = work.source
-    usable = 0
+    usable = typed = 0
     for batch in read_batches(source):
         shard.cautions = _cautions(source, batch.columns.column_names)
         rows, dropped = convert(source, batch)
         usable += len(rows)
+        if source.form == "json" and "event" in rows.column_names:
+            typed += len(batch.columns) - batch.columns["event"].null_count
         shard.dropped += dropped
         if work.sampling_fraction < 1 and "job" in rows.column_names:
             rows = rows.filter(in_sample(rows["job"].to_numpy(), work.sampling_fraction))
         yield rows
+    if usable and not typed and source.form == "json" and source.table != "task_usage":
+        shard.cautions.append("no record of a shard has a `type`, so all its events are SUBMIT")
     if shard.dropped and not usable:
         raise InputError(
             f"{source.path}: none of its {shard.dropped:,} rows has both a time and an id. "
