@@ -11,8 +11,10 @@ def listening_beyond_loopback(process):
     for member in (process, *process.children(recursive=True)):
         with suppress(psutil.NoSuchProcess):
             for connection in member.net_connections():
+                if connection.status != psutil.CONN_LISTEN:
+                    continue
                 host = ipaddress.ip_address(connection.laddr.ip.removeprefix("::ffff:"))
-                if connection.status == psutil.CONN_LISTEN and not host.is_loopback:
+                if not host.is_loopback:
                     found.append(tuple(connection.laddr))
     return found
 

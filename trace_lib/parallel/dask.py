@@ -97,17 +97,23 @@ class _Delivery(WorkerPlugin):  # type: ignore[misc]
 
 
 def _local_cluster(workers: int) -> Any:
-    with dask.config.set(_LOCAL_SETTINGS):
-        return LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            # The scheduler opens an HTTP port even with no dashboard: keep it off the usual 8787.
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            memory_limit=0,  # Dask cannot spill a unit's memory, and would pause the worker
-            silence_logs=logging.CRITICAL,
-        )
+    try:
+        with dask.config.set(_LOCAL_SETTINGS):
+            return LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address=None,
+                # The scheduler opens an HTTP port even with no dashboard: keep it off 8787.
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                memory_limit=0,  # Dask cannot spill a unit's memory, and would pause the worker
+                silence_logs=logging.CRITICAL,
+            )
+    except RuntimeError as error:
+        raise TraceLibError(
+            f"Dask did not start: {error} Its workers import your script, "
+            'so put the script\'s work under `if __name__ == "__main__":`.'
+        ) from error
 
 
 def _connect(where: Any) -> Any:

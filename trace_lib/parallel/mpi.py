@@ -37,7 +37,7 @@ class MpiAdapter:
             yield from as_they_finish(
                 lambda unit: self._pool.submit(run_packed, parcel, pack(unit)),
                 units,
-                window=self.workers if self.workers < self._ranks else 2 * self._ranks,
+                window=self.workers,  # a unit that a rank has taken cannot be called back
                 read=unpack_outcome,
                 stop=stop,
             )
@@ -63,7 +63,8 @@ def join_ranks() -> Any:
             "Start the program under mpiexec: mpiexec -n 3 trace-lib ... --engine mpi"
         )
     try:
-        pool = MPICommExecutor().__enter__()  # mpi4py shuts the pool down at exit
+        # mpi4py shuts the pool down at exit. Functions arrive by value, so need no __main__.
+        pool = MPICommExecutor(main=False).__enter__()
     except KeyboardInterrupt:
         MPI.COMM_WORLD.Abort(130)  # a rank that just left would keep the others waiting
         raise

@@ -91,8 +91,8 @@ def run_packed(parcel: Parcel, unit: bytes) -> bytes:
 
 def unpack_outcome(packed: bytes) -> Outcome:
     """In the caller: the outcome that `run_packed` returned."""
-    outcome: Outcome
-    outcome, failure = pickle.loads(packed)
+    unpacked: tuple[Outcome, Any] = pickle.loads(packed)
+    outcome, failure = unpacked
     if failure:
         kind, message, trace = failure
         # Without __init__, whose arguments a subclass may have changed.

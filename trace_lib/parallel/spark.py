@@ -94,12 +94,17 @@ def _start(address: str | None, workers: int | None) -> Any:
     }
     if master:
         settings["spark.master"] = master
-    if master and master.startswith("local"):
+    is_local = bool(master and master.startswith("local"))
+    if is_local:
         settings["spark.driver.host"] = settings["spark.driver.bindAddress"] = "127.0.0.1"
         settings["spark.executorEnv.PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     elif master and master.startswith("spark://"):
         _check_reachable(master)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    # Without this the JVM looks up an outside address for itself, and warns.
+    pinned = is_local and "SPARK_LOCAL_IP" not in os.environ
+    if pinned:
+        os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     try:
         return SparkContext.getOrCreate(SparkConf().setAll(list(settings.items())))
     except Exception as error:
@@ -108,6 +113,9 @@ def _start(address: str | None, workers: int | None) -> Any:
             f"Spark did not start on {master or 'its master'}: {cause} "
             "Check the address, and that Java 17 or later is installed."
         ) from error
+    finally:
+        if pinned:
+            del os.environ["SPARK_LOCAL_IP"]
 
 
 def _check_reachable(master: str) -> None:
