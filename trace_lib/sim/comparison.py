@@ -51,6 +51,8 @@ def compare(
     if len(units) == 1 and not quick:
         results = [_run_unit(units[0], (named, options))]
     else:
+        if not quick:
+            _compile_once(named.values())
         results = map_reduce(
             _run_unit,
             units,
@@ -128,6 +130,14 @@ def _named(policies: Iterable[Policy] | Mapping[str, Policy]) -> dict[str, Polic
     for policy in policies.values():
         check_policy(policy)
     return dict(policies)
+
+
+def _compile_once(policies: Iterable[Policy]) -> None:
+    """Fill the cache of compiled code, or each worker process would compile for itself."""
+    task = pd.DataFrame({"job": [0], "submit": 0, "duration": 1, "cpu": 1})
+    tiny = Workload(task, cluster=Cluster(1))
+    for policy in policies:
+        simulate_quietly(tiny, policy if isinstance(policy, str) else lambda view: (0, 0))
 
 
 def _instances(unit: Unit) -> int:

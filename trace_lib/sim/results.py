@@ -174,4 +174,4 @@ def _mean_level(edges: Floats, start: Floats, end: Floats, height: Floats) -> Fl
         before = (times - edges[step]) / (edges[step + 1] - edges[step])
         level += sign * np.bincount(step, height, steps).cumsum()
         level -= sign * np.bincount(step, height * before, steps)
-    return np.maximum(level, 0)
+    return np.where(level > 1e-12 * height.sum(), level, 0)  # not the sums' rounding errors

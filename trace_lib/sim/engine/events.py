@@ -9,6 +9,7 @@ from trace_lib.sim.engine.state import (
     BLOCKED,
     EVICTED,
     FINISHED,
+    LAST,
     NONE,
     NOT_QUEUED,
     RUNNING,
@@ -16,7 +17,14 @@ from trace_lib.sim.engine.state import (
     Record,
     State,
 )
-from trace_lib.sim.engine.trees import ALL_MACHINES, FREED_MACHINES, add_slot, is_empty, set_leaf
+from trace_lib.sim.engine.trees import (
+    ALL_MACHINES,
+    FREED_MACHINES,
+    SKEW,
+    add_slot,
+    is_empty,
+    set_leaf,
+)
 
 
 @helper
@@ -185,7 +193,8 @@ def _change_room(state: State, task: Record, machine: int, sign: float) -> None:
             room[level, machine, 2] += sign * task.disk
         cpu, memory = room[level, machine, 0], room[level, machine, 1]
         a, b, number = cpu * run.cpu_weight, memory * run.memory_weight, float(machine)
-        leaf = (cpu, memory, room[level, machine, 2], min(a, b), -number, number, -(a + b), 0.0)
+        disk, rank = room[level, machine, 2], number if run.machine_rule == LAST else -(a + b)
+        leaf = (cpu, memory, disk, min(a, b), -number, rank, min(SKEW * a, b), min(a, SKEW * b))
         set_leaf(nodes, trees[ALL_MACHINES + 2 * level], machine, leaf)
         if listed:
             set_leaf(nodes, trees[FREED_MACHINES + 2 * level], slot, leaf)

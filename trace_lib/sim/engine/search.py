@@ -28,14 +28,16 @@ from trace_lib.sim.engine.trees import (
     DISK,
     EMPTY,
     FREED_MACHINES,
+    LEAN_CPU,
+    LEAN_MEMORY,
     LEVEL,
     MEMORY,
     MINUS_NUMBER,
-    MINUS_ROOM,
-    NUMBER,
+    RANK,
     SCARCER,
     SCORE,
     SECOND_SCORE,
+    SKEW,
     clear,
     is_empty,
 )
@@ -144,6 +146,11 @@ def _search_machines(
 ) -> tuple[float, int]:
     """The best score and machine for a node of a task tree. Ties go to the lowest number."""
     best, minus_machine = EMPTY, EMPTY
+    cpu, memory = (
+        -nodes[task_row, CPU] * run.cpu_weight,
+        -nodes[task_row, MEMORY] * run.memory_weight,
+    )
+    lean_cpu, lean_memory = min(SKEW * cpu, memory), min(cpu, SKEW * memory)
     bottom = STACK_SIZE // 2
     stack[bottom], depth = tree.root, bottom + 1
     while depth > bottom:
@@ -151,7 +158,8 @@ def _search_machines(
         node = stack[depth]
         row = tree.offset + node
         run.work += 1
-        if not _holds(nodes, row, task_row):
+        lean = (nodes[row, LEAN_CPU] >= lean_cpu) & (nodes[row, LEAN_MEMORY] >= lean_memory)
+        if not (lean & _holds(nodes, row, task_row)):
             continue
         if rule == RANDOM:
             score = uniform(run) if node >= tree.leaves else 1.0
@@ -189,10 +197,8 @@ def _holds(nodes: Array, machine_row: int, task_row: int) -> bool:
 @helper
 def _score(nodes: Array, run: Record, machine_row: int, task_row: int, rule: int) -> float:
     score = 0.0
-    if rule == LAST:
-        score = nodes[machine_row, NUMBER]
-    elif rule == TIGHTEST:
-        score = nodes[machine_row, MINUS_ROOM]
+    if (rule == LAST) | (rule == TIGHTEST):
+        score = nodes[machine_row, RANK]
     elif rule == ALIGNED:
         score = nodes[machine_row, CPU] * run.cpu_weight * nodes[task_row, SCORE]
         score += nodes[machine_row, MEMORY] * run.memory_weight * nodes[task_row, SECOND_SCORE]

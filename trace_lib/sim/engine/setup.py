@@ -8,7 +8,7 @@ from trace_lib.sim.engine import state as layout
 from trace_lib.sim.engine.builtin import start_pinned
 from trace_lib.sim.engine.search import STACK_SIZE
 from trace_lib.sim.engine.state import BLOCK_BITS, BLOCKED, FIRST, NONE, Array, State
-from trace_lib.sim.engine.trees import ALL_MACHINES, COLUMNS, EMPTY
+from trace_lib.sim.engine.trees import ALL_MACHINES, COLUMNS, EMPTY, SKEW
 from trace_lib.sim.workload import Workload
 
 MOST_LEVELS_TIMES_MACHINES = 10_000_000
@@ -75,7 +75,9 @@ def initial_state(
 
     machines = np.zeros(len(capacity), layout.MACHINE)
     machines["newest"] = NONE
-    trees, nodes = _plant_trees(len(tasks), capacity, weights, levels)
+    trees, nodes = _plant_trees(
+        len(tasks), _machine_leaves(capacity, weights, machine_rule), levels
+    )
     state = State(
         run=run,
         tasks=tasks,
@@ -176,11 +178,12 @@ def _slots_by_demand(tasks: Array) -> Array:
     """Slots along a Z-order curve, so that a subtree holds one priority and similar demands."""
     curve = np.zeros(len(tasks), np.int64)
     for axis, resource in enumerate(("cpu", "memory")):
-        bits = (np.searchsorted(np.sort(tasks[resource]), tasks[resource]) << 16) // len(tasks)
+        _, which, counts = np.unique(tasks[resource], return_inverse=True, return_counts=True)
+        bits = ((counts.cumsum() - counts) << 16) // len(tasks)  # each demand's quantile
         for shift, mask in ((8, 0x00FF00FF), (4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555)):
             bits = (bits | bits << shift) & mask
-        curve |= bits << axis
-    return _inverse(np.lexsort((tasks["disk"], curve, tasks["level"])))
+        curve |= bits[which] << axis
+    return _inverse(np.lexsort((tasks["disk"], curve | tasks["level"] << 32)))
 
 
 def _inverse(order: Array) -> Array:
@@ -207,9 +210,16 @@ def _link_children(tasks: Array, edges: Array) -> Array:
     return child[np.argsort(parent, kind="stable")]
 
 
-def _plant_trees(tasks: int, capacity: Array, weights: Array, levels: int) -> tuple[Array, Array]:
+def _machine_leaves(capacity: Array, weights: Array, machine_rule: int) -> Array:
+    number, (a, b, _) = np.arange(len(capacity)), (capacity * weights).T
+    rank = number if machine_rule == layout.LAST else -(a + b)
+    lean = np.minimum(SKEW * a, b), np.minimum(a, SKEW * b)
+    return np.column_stack([capacity, np.minimum(a, b), -number, rank, *lean])
+
+
+def _plant_trees(tasks: int, machine_leaves: Array, levels: int) -> tuple[Array, Array]:
     trees = np.zeros(2 + 2 * levels, layout.TREE)
-    leaves = 1 << (len(capacity) - 1).bit_length()
+    leaves = 1 << (len(machine_leaves) - 1).bit_length()
     trees["leaves"][:2], trees["leaves"][2:] = 1 << (tasks - 1).bit_length(), leaves
     trees["offset"] = 2 * (trees["leaves"].cumsum() - trees["leaves"])
     trees["root"] = trees["leaves"]
@@ -217,10 +227,7 @@ def _plant_trees(tasks: int, capacity: Array, weights: Array, levels: int) -> tu
     nodes = np.full((2 * trees["leaves"].sum(), COLUMNS), EMPTY)
 
     machines = np.full((2 * leaves, COLUMNS), EMPTY)
-    number, weighted = np.arange(len(capacity)), (capacity * weights)[:, :2]
-    machines[leaves : leaves + len(capacity)] = np.column_stack(
-        [capacity, weighted.min(axis=1), -number, number, -weighted.sum(axis=1), 0 * number]
-    )
+    machines[leaves : leaves + len(machine_leaves)] = machine_leaves
     for first in 1 << np.arange(leaves.bit_length() - 1)[::-1]:
         below = machines[2 * first : 4 * first]
         machines[first : 2 * first] = np.maximum(below[::2], below[1::2])

@@ -1,0 +1,55 @@
+"""Workloads for the tests."""
+
+import numpy as np
+import pandas as pd
+
+from trace_lib import sim
+
+POOL_POLICIES = ("easy", "conservative")
+
+
+def workload(cluster=None, **columns):
+    """A job for each row, submitted at 0, unless the columns say otherwise."""
+    tasks = pd.DataFrame(columns)
+    defaults = {"job": range(len(tasks)), "submit": 0, "duration": 10, "cpu": 1}
+    missing = {name: value for name, value in defaults.items() if name not in tasks}
+    return sim.Workload(tasks.assign(**missing), cluster=cluster)
+
+
+def pool(cpu):
+    return sim.Cluster(1, cpu=cpu)
+
+
+def random_workload(seed, *, one_pool=False, rigid=False):
+    """Small whole numbers, so that ties abound and plain floats are exact."""
+    random = np.random.default_rng(seed)
+    count = random.integers(1, 30 if one_pool else 90)
+    sizes = random.integers(4, 17, (1 if one_pool else random.integers(1, 12), 3))
+    sizes[random.integers(len(sizes))] = 16
+    job = np.arange(count) if rigid else np.sort(random.integers(0, count, count) // 3)
+    tasks = pd.DataFrame(
+        {
+            "job": job,
+            "task": np.arange(count),
+            "submit": random.integers(0, 25, count)[job],
+            "duration": random.integers(1, 15, count),
+            "estimate": random.integers(1, 25, count),
+            "cpu": random.integers(0, 13, count),
+            "memory": random.integers(0, 13, count),
+            "disk": random.integers(0, 7, count),
+        }
+    )
+    if not rigid:
+        tasks["instances"] = random.integers(1, 4, count)
+        tasks["priority"] = random.integers(0, random.integers(1, 5), count)
+        tasks["parents"] = [
+            [p for p in range(task) if job[p] == job[task] and random.random() < 0.3]
+            for task in range(count)
+        ]
+    cpu, memory, disk = sizes.T
+    return sim.Workload(tasks, cluster=sim.Cluster(cpu=cpu, memory=memory, disk=disk))
+
+
+def starts(run):
+    """Each job's first start, in order of submission."""
+    return (run.jobs["submit"] + run.jobs["wait"]).tolist()

@@ -1,0 +1,79 @@
+import io
+
+import pandas as pd
+import pytest
+
+from tests.sim.test_workloads import CLOUDSIMPY, SWF
+from trace_lib import sim
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    (tmp_path / "jobs.csv").write_text(CLOUDSIMPY)
+    return tmp_path / "jobs.csv"
+
+
+def table(result):
+    assert result.exit_code == 0, result.output
+    return pd.read_csv(io.StringIO(result.stdout))
+
+
+def test_a_row_and_a_schedule(cli, jobs, tmp_path):
+    path = tmp_path / "out/schedule.csv"
+    result = cli("simulate", jobs, "--machines", 1, "--cpu", 2, "--schedule", path)
+    assert ",".join(table(result)) == (
+        "policy,jobs,tasks,instances,makespan,mean_wait,mean_completion,mean_slowdown,"
+        "mean_bounded_slowdown,utilisation,mean_task_span,mean_task_stretch"
+    )
+    assert "Offered load: 44.1" in result.stderr
+    schedule = pd.read_csv(path)
+    assert ",".join(schedule) == (
+        "job,task,instance,attempt,priority,machine,submit,start,end,cpu,memory,outcome"
+    )
+    sim.validate(schedule, sim.read_workload(jobs).window(), cluster=sim.Cluster(1, cpu=2))
+
+
+def test_windows_print_what_each_prints_alone(cli, jobs):
+    together = table(cli("simulate", jobs, "--jobs", 1, "--windows", 2))
+    apart = [table(cli("simulate", jobs, "--jobs", 1, "--offset", i)) for i in (0, 1)]
+    pd.testing.assert_frame_equal(together, pd.concat(apart, ignore_index=True))
+
+
+def test_mixed_machines(cli, jobs, tmp_path):
+    types = ["--machine-type", 2, 0.1, 1, "--machine-type", 1, 8, 1]
+    table(cli("simulate", jobs, *types, "--schedule", tmp_path / "schedule.csv"))
+    assert set(pd.read_csv(tmp_path / "schedule.csv")["machine"]) == {2}
+
+
+def test_an_swf_log_runs_on_its_own_pool(cli, tmp_path):
+    (tmp_path / "log.swf").write_text(SWF)
+    for flags, wait in [([], 9), (["--cpu", 12], 0)]:
+        result = cli("simulate", tmp_path / "log.swf", "--policy", "easy", *flags)
+        assert table(result)["mean_wait"][0] == wait
+        assert "left out 1" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--policy", "first-fit"], "Did you mean 'first_fit'"),
+        (["--cpu", 0.75], "Task 1 of job 7 fits no machine"),
+        (["--offset", 2], "only 2"),
+        (["--policy", "easy"], "single pool"),
+        (["--overcommit", "nan"], "overcommit is nan"),
+    ],
+)
+def test_bad_flags(cli, jobs, flags, message):
+    result = cli("simulate", jobs, *flags)
+    assert (bool(result.exit_code), result.stdout) == (True, "")
+    assert message in result.stderr
+
+
+def test_the_workload_is_not_overwritten(cli, jobs):
+    assert cli("simulate", jobs, "--schedule", jobs).exit_code
+    assert jobs.read_text() == CLOUDSIMPY
+
+
+def test_the_help_names_every_policy(cli):
+    text = cli("simulate", "--help").stdout
+    assert [policy for policy in sim.POLICIES if policy not in text] == []

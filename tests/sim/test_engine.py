@@ -1,0 +1,221 @@
+import numpy as np
+import pytest
+
+from tests.sim.cases import pool, random_workload, starts, workload
+from trace_lib import InputError, TraceWarning, sim
+
+
+@pytest.mark.parametrize("count", [3, 6, 7, 20, 1000])
+def test_equal_shares_fill_a_machine_exactly(count):
+    jobs = workload(pool(1), cpu=[1 / count, 1], instances=[count + 1, 1])
+    assert sim.simulate(jobs).schedule["start"].tolist() == [0] * count + [10, 20]
+
+
+def test_a_demand_just_too_large_waits():
+    assert starts(sim.simulate(workload(pool(1), cpu=[0.5, 0.500000001]))) == [0, 10]
+
+
+def test_completions_and_arrivals_precede_the_pass():
+    jobs = workload(pool(1), submit=[0, 1, 10], duration=[10, 5, 1])
+    assert starts(sim.simulate(jobs, "sjf")) == [0, 11, 10]
+
+
+def test_measures_on_paper():
+    jobs = workload(
+        pool(2),
+        job=["a", "a", "b"],
+        task=[1, 2, 1],
+        submit=[100, 100, 105],
+        duration=[10, 20, 4],
+        instances=[3, 1, 1],
+        cpu=[1, 1, 2],
+        parents=[[], [1], []],
+    )
+    run = sim.simulate(jobs)
+    assert run.schedule["start"].tolist() == [100, 100, 110, 120, 140]
+    assert run.metrics.iloc[0].to_dict() == pytest.approx(
+        {
+            **{"policy": "first_fit", "jobs": 2, "tasks": 3, "instances": 5, "makespan": 44},
+            "mean_wait": (0 + 35) / 2,
+            "mean_completion": (40 + 39) / 2,
+            "mean_slowdown": (40 / 30 + 39 / 4) / 2,
+            "mean_bounded_slowdown": (40 / 30 + 39 / 10) / 2,
+            "utilisation": 58 / 88,
+            "mean_task_span": (20 + 20 + 4) / 3,
+            "mean_task_stretch": (2 + 1 + 1) / 3,
+        }
+    )
+    timeline = run.timeline(steps=2)
+    assert timeline["cpu_utilisation"].tolist() == pytest.approx([32 / 44, 26 / 44])
+    assert timeline["queue_length"].tolist() == pytest.approx([(10 + 20 + 17) / 22, 18 / 22])
+    assert sim.makespan_bound(jobs) == 30
+    assert sim.offered_load(jobs) == 58 / (2 * 5)
+
+
+def test_an_evicted_instance_queues_again_and_starts_over():
+    jobs = workload(
+        pool(3), submit=[0, 0, 4], instances=[1, 2, 1], priority=[0, 1, 9], cpu=[1, 1, 2]
+    )
+    run = sim.simulate(jobs, preempt=True)
+    columns = ["job", "instance", "attempt", "submit", "start", "end", "outcome"]
+    assert run.schedule[columns].to_numpy().tolist() == [
+        [1, 0, 0, 0, 0, 10, "FINISH"],
+        [1, 1, 0, 0, 0, 4, "EVICT"],
+        [0, 0, 0, 0, 0, 4, "EVICT"],
+        [2, 0, 0, 4, 4, 14, "FINISH"],
+        [1, 1, 1, 4, 10, 20, "FINISH"],
+        [0, 0, 1, 4, 14, 24, "FINISH"],
+    ]
+    assert run.metrics["utilisation"][0] == pytest.approx(58 / 72)
+    assert starts(sim.simulate(jobs)) == [0, 0, 10]
+
+
+def test_pinned_tasks_start_on_their_machines_and_can_be_evicted():
+    cluster = sim.Cluster(cpu=[1, 2], names=[700, 800])
+    jobs = workload(cluster, machine=[800, 800, None], cpu=[1, 1, 2], priority=[0, 0, 1])
+    schedule = sim.simulate(jobs).schedule
+    assert schedule[["machine", "start"]].to_numpy().tolist() == [[800, 0], [800, 0], [800, 10]]
+    schedule = sim.simulate(jobs, preempt=True).schedule
+    assert schedule["end"].tolist() == [0, 0, 10, 10, 20]
+    sim.validate(schedule, jobs)
+
+
+def test_overcommit_admits_a_crowded_start():
+    jobs = workload(pool(2), machine=[0, 0, 0])
+    with pytest.raises(InputError, match=r"job 2 is pinned.*overcommit above 1\.5"):
+        sim.simulate(jobs)
+    assert sim.simulate(jobs, overcommit=1.5).metrics["utilisation"][0] == 1.5
+    with pytest.raises(InputError, match="machine 3, which the cluster lacks"):
+        sim.simulate(workload(pool(2), machine=[3]))
+
+
+def test_a_task_that_fits_no_one_machine_is_named():
+    jobs = workload(sim.Cluster(cpu=[8, 2], memory=[1, 4]), cpu=[8, 2, 4], memory=[1, 4, 2])
+    with pytest.raises(InputError, match="Task 0 of job 2 fits no machine: it needs cpu 4, mem"):
+        sim.simulate(jobs)
+
+
+def test_compat_names_the_task_that_rounding_strands():
+    jobs = workload(pool(1), cpu=[0.3, 0.1, 1], duration=[2, 3, 2])
+    with pytest.raises(InputError, match=r"job 2 was never placed.*rounding"):
+        sim.simulate(jobs, compat=True)
+
+
+def test_the_compat_clock_on_paper():
+    jobs = workload(submit=[0, 1, 3, 4, 4], duration=[0.5, 2.5, 2, 2, 1])
+    run = sim.simulate(jobs, compat=True)
+    assert starts(run) == [1, 2, 3, 4, 5]
+    assert set(run.schedule["machine"]) == {4}
+    assert run.metrics["makespan"][0] == 7
+
+
+def test_overload_warns():
+    with pytest.warns(TraceWarning, match="offered load is 4:"):
+        sim.simulate(workload(pool(1), submit=[0, 5]))
+
+
+def test_a_long_run_keeps_returning_to_python_where_ctrl_c_is_seen():
+    from trace_lib.sim.engine import builtin, setup, state
+
+    jobs = workload(pool(1), instances=[400_000])
+    run = setup.initial_state(jobs, jobs.cluster)
+    assert builtin.serve(run, False) == state.PAUSED
+    assert 0 < run.run["placed"][0] < 400_000
+
+
+def test_a_long_queue_on_many_machines_costs_little_per_placement():
+    from trace_lib.sim.engine import builtin, setup, state
+
+    random, count = np.random.default_rng(0), 20_000
+    jobs = workload(
+        sim.Cluster(1000, cpu=1),
+        submit=random.random(count) * 10,
+        duration=random.uniform(5, 50, count),
+        cpu=random.uniform(0.05, 0.6, count),
+        memory=random.uniform(0.05, 0.6, count),
+    )
+    run, steps, status = setup.initial_state(jobs, jobs.cluster), 0, state.PAUSED
+    while status == state.PAUSED:
+        status = builtin.serve(run, False)
+        steps += run.run["work"][0]
+    assert status == state.DONE
+    assert steps / count < 500  # a scan of either the machines or the queue would be more
+
+
+def first_pair(view):
+    return divmod(np.argmax(view.fits), len(view.free))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_function_can_do_what_a_named_policy_does(seed):
+    jobs = random_workload(seed)
+    assert sim.simulate(jobs, first_pair).schedule.equals(sim.simulate(jobs).schedule)
+    sim.validate(sim.simulate(jobs, first_pair, preempt=True).schedule, jobs)
+
+
+def test_a_function_may_be_compiled():
+    import numba
+
+    jobs = random_workload(1)
+    assert sim.simulate(jobs, numba.njit(first_pair)).schedule.equals(sim.simulate(jobs).schedule)
+
+
+def test_a_function_sees_the_queue_and_what_runs_and_may_wait():
+    seen = []
+
+    def one_at_a_time(view):
+        seen.append(view)
+        return None if len(view.running_end) else (0, 0)
+
+    jobs = workload(pool(4), submit=[0, 2], cpu=[1, 3], memory=0.25, estimate=15)
+    assert starts(sim.simulate(jobs, one_at_a_time)) == [0, 10]
+    view = seen[1]
+    assert (view.now, view.task.tolist(), view.running_end.tolist()) == (2, [1], [15])
+    assert (view.free.tolist(), view.demand.tolist()) == ([[3, 0.75, 1]], [[3, 0.25, 0]])
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        (None, "Task 0 of job 0 was never placed by policy <lambda>"),
+        ((0, 1), "Task 0 of job 0 does not fit machine 1"),
+        *[(wrong, "Return None, or whole") for wrong in [(1, 0), (-1, 0), (0, 2), (0.0, 0), 0]],
+    ],
+)
+def test_a_faulty_function_is_told_what_it_did(choice, message):
+    with pytest.raises(InputError, match=message):
+        sim.simulate(workload(sim.Cluster(cpu=[2, 1]), cpu=[2]), lambda view: choice)
+
+
+@pytest.mark.parametrize("compat", [False, True])
+def test_compiled_code_can_run_a_whole_episode(compat):
+    from tests.sim.episode import first_task_episode
+    from trace_lib.sim.engine.state import copy_state
+
+    class Stepper:
+        name = "stepper"
+
+        def run_episode(self, state, units):
+            self.final = copy_state(state)
+            first_task_episode(self.final, np.empty((1000, 2), np.int64))
+            return self.final
+
+    jobs, policy = random_workload(3), Stepper()
+    run = sim.simulate(jobs, policy, compat=compat)
+    assert run.schedule.equals(sim.simulate(jobs, first_pair, compat=compat).schedule)
+    if not compat:
+        tasks = jobs.tasks.set_index("task")
+        in_system = run.schedule.groupby("task")["end"].max() - tasks["submit"]
+        totals = policy.final.run[0]
+        assert totals["active_seconds"] == pytest.approx(in_system.sum())
+        assert totals["urgency_seconds"] == pytest.approx((in_system / tasks["duration"]).sum())
+
+
+def test_compiled_code_is_kept_outside_the_package():
+    from pathlib import Path
+
+    from trace_lib.sim.engine.builtin import serve
+
+    sim.simulate(workload(cpu=[1]))
+    assert list(Path(serve.stats.cache_path).glob("*serve*.nbi"))
+    assert not list(Path(sim.__file__).parent.rglob("*.nbi"))

@@ -1,0 +1,214 @@
+import gzip
+import warnings
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.sim.cases import workload
+from trace_lib import InputError, TraceWarning, sim
+
+CLOUDSIMPY = """\
+,submit_time,duration,cpu,memory,job_id,task_id,instances_num,disk
+0,1,116.38162544169612,1.0,0.005404705821447985,7,1,3,0
+1,5,2,0.5,0.25,8,2,1,0
+2,9,3,0.5,0.25,7,3,2,0.5
+"""
+SWF = """\
+; MaxProcs: 8
+1 10 0 20 4 -1 -1 4 60 -1 1 1 1 -1 -1 -1 -1 -1
+2 11 0 0 4 -1 -1 4 60 -1 1 1 1 -1 -1 -1 -1 -1
+3 12 0 30 8 -1 -1 8 -1 -1 1 1 1 -1 -1 -1 -1 -1
+"""
+ALIBABA = """\
+J3_1_2_,2,j_1,1,Terminated,30,40,50,0.5
+M1,1,j_1,1,Terminated,20,20,100,0.25
+M2,1,j_1,1,Terminated,22,30,100,0.25
+task_Nzk=,1,j_2,1,Terminated,5,9,100,0.25
+M1_2,1,j_cycle,1,Terminated,1,2,100,1
+M2_1,1,j_cycle,1,Terminated,1,2,100,1
+M1,1,j_failed,1,Failed,1,2,100,1
+M1,1,j_missing,1,Terminated,1,2,,
+M1,1,j_backwards,1,Terminated,2,1,100,1
+R2_1,1,j_orphan,1,Terminated,1,2,100,1
+"""
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("workloads") / "workload"
+
+    def read(content, **options):
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return sim.read_workload(path, **options)
+
+    return read
+
+
+def test_a_cloudsimpy_job_is_submitted_at_its_last_row(read):
+    tasks = read(CLOUDSIMPY).tasks
+    assert tasks[["job", "task", "submit"]].to_numpy().tolist() == [[8, 2, 5], [7, 1, 9], [7, 3, 9]]
+    assert (tasks["duration"][1], tasks["memory"][1]) == (116.38162544169612, 0.005404705821447985)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "\ufeff" + CLOUDSIMPY.replace("\n", "\r\n"),
+        CLOUDSIMPY.replace(",", ";"),
+        CLOUDSIMPY.replace(",", "\t"),
+        CLOUDSIMPY.replace(",", ", ").upper(),
+        "My jobs,,\n\n" + CLOUDSIMPY.replace("\n", "\n,,,\n"),
+        CLOUDSIMPY.replace(",7,", ',"7.0",'),
+        gzip.compress(CLOUDSIMPY.encode(), mtime=0),
+    ],
+    ids=range(7),
+)
+def test_files_as_people_save_them(read, variant):
+    pd.testing.assert_frame_equal(read(variant).tasks, read(CLOUDSIMPY).tasks)
+
+
+def test_swf(read):
+    with pytest.warns(TraceWarning, match="kept 2 jobs, and left out 1 without"):
+        jobs = read(SWF)
+    columns = ["job", "submit", "duration", "cpu", "estimate"]
+    assert jobs.tasks[columns].to_numpy().tolist() == [[1, 10, 20, 4, 60], [3, 12, 30, 8, 30]]
+    assert jobs.cluster.machines["cpu"].tolist() == [8]
+    with pytest.warns(TraceWarning, match="widest job's 4 processors"):
+        read(SWF.splitlines()[1])
+
+
+ALIBABA_HEADER = (
+    "task_name,instance_num,job_name,task_type,status,start_time,end_time,plan_cpu,plan_mem\n"
+)
+
+
+@pytest.mark.parametrize("header", ["", ALIBABA_HEADER])
+def test_alibaba_2018(read, header):
+    with pytest.warns(TraceWarning, match="kept 2 jobs"):
+        jobs = read(header + ALIBABA)
+    assert jobs.tasks[["submit", "duration", "cpu", "memory", "parents"]].to_numpy().tolist() == [
+        [5, 4, 1, 0.0025, ()],
+        [20, 10, 0.5, 0.005, ("M1", "M2")],
+        [20, 1, 1, 0.0025, ()],
+        [20, 8, 1, 0.0025, ()],
+    ]
+    assert list(jobs.dropped.values()) == [1] * 5
+    assert sim.simulate(jobs.window(1)).jobs["completion"].tolist() == [18]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLOUDSIMPY.replace("cpu", "cores"), "line 1: the header has no column cpu"),
+        (CLOUDSIMPY.replace("5,2,", "5,-2,"), "line 3: duration is '-2'"),
+        (CLOUDSIMPY.replace("5,2,", "5,two,"), "line 3: duration is 'two'"),
+        (CLOUDSIMPY.replace("5,2,", "5,nan,"), "line 3: duration is 'nan'"),
+        (CLOUDSIMPY.replace("5,2,", "5,,"), "line 3: duration is ''"),
+        (CLOUDSIMPY.replace(",", ";").replace(".", ","), "line 2: duration is '116,38"),
+        (CLOUDSIMPY.replace("2,1,0", "2,1.5,0"), "line 3: instances_num is '1.5'"),
+        (CLOUDSIMPY.replace("2,1,0", "2,1e12,0"), "the limit is 100,000,000"),
+        (CLOUDSIMPY.replace("7,3,", "7,1,"), "line 4: task_id is '1', but must be unique"),
+        (CLOUDSIMPY[:-8], "line 4 has 7 fields where 9"),
+        (CLOUDSIMPY.splitlines()[0], "no rows"),
+        (SWF.replace("3 12", "3 -1"), "line 4: submit time is '-1'"),
+        (SWF.replace("0 30", "0 x"), "line 4: run time is 'x'"),
+        (SWF[:-7], "line 4 has 16 fields"),
+        (ALIBABA.replace("30,40", "30,x"), "line 1: end_time is 'x'"),
+        (ALIBABA.replace("Terminated", "Running"), "every job is left out"),
+        ("hello\n", "not a known workload"),
+        ("x" * 200_000, "line 1 is longer"),
+    ],
+    ids=lambda text: text[-20:],
+)
+def test_bad_files_are_refused_with_the_place(read, content, message):
+    with pytest.raises(InputError, match=f"workload: .*{message}"):
+        read(content)
+
+
+PIECES = [
+    "",
+    ",",
+    ";",
+    '"',
+    "\n",
+    " ",
+    "-",
+    "_",
+    "0",
+    "9" * 30,
+    "e",
+    "e-320",
+    "nan",
+    "\0",
+    "²",
+    ".",
+]
+
+
+@given(
+    text=st.sampled_from([CLOUDSIMPY, SWF, ALIBABA]),
+    edits=st.lists(st.tuples(st.floats(0, 1), st.integers(0, 4), st.sampled_from(PIECES))),
+)
+def test_a_damaged_file_is_read_or_refused_but_never_crashes(read, text, edits):
+    for place, length, piece in edits[:3]:
+        at = int(place * len(text))
+        text = text[:at] + piece + text[at + length :]
+    with warnings.catch_warnings(action="ignore", category=TraceWarning):
+        try:
+            assert read(text).jobs > 0
+        except InputError as error:
+            assert "workload: " in str(error)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"cpu": [1, -1]}, "Task 0 of job 1: cpu is -1"),
+        ({"cpu": [1, "x"]}, "Task 0 of job 1: cpu is x"),
+        ({"duration": [0]}, "duration is 0"),
+        ({"submit": pd.to_datetime(["1970-01-01"])}, "a number of seconds"),
+        ({"job": [1, None]}, "Row 1 .* has no job"),
+        ({"job": 1, "task": [2, 2]}, "Task 2 of job 1 appears twice"),
+        ({"parents": [[], [0]], "task": [0, 1]}, "waits for 0, which is not a task of that job"),
+        ({"job": 1, "parents": [[1], [0]]}, "cycle"),
+        ({"submit": [0, 1], "machine": [0, 0]}, "job 1 has a `machine`"),
+        ({"cpu": []}, "no tasks"),
+    ],
+)
+def test_bad_tables_are_refused_with_the_task(columns, message):
+    with pytest.raises(InputError, match=message):
+        workload(**columns)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"machines": 0}, {"cpu": -1}, {"cpu": "x"}, {"machines": 3, "cpu": [1, 2]}, {"names": [1, 1]}],
+)
+def test_bad_clusters_are_refused(options):
+    with pytest.raises(InputError):
+        sim.Cluster(**options)
+
+
+def test_windows_are_consecutive_and_start_at_zero():
+    jobs = workload(submit=[50, 10, 20, 40, 70])
+    windows = jobs.windows(2, 3)
+    assert [w.tasks["job"].tolist() for w in windows] == [[1, 2, 3], [0, 4]]
+    assert [w.tasks["submit"].tolist() for w in windows] == [[0, 10, 30], [0, 20]]
+    assert jobs.tasks["submit"].tolist() == [10, 20, 40, 50, 70]
+    with pytest.raises(InputError, match="only 5"):
+        jobs.windows(3, 3)
+
+
+@pytest.mark.parametrize("kind", ["independent", "dag", "batch"])
+def test_generated_workloads_follow_their_seed_and_load(kind):
+    first, again, other = (
+        sim.generate_workload(30, kind=kind, load=0.6, seed=s) for s in (1, 1, 2)
+    )
+    assert first.tasks.equals(again.tasks)
+    assert not first.tasks.equals(other.tasks)
+    assert sim.offered_load(first) == pytest.approx(0.6)
+    run = sim.simulate(first)
+    sim.validate(run.schedule, first)
+    assert set(run.schedule["origin"]) == {"synthetic"}
