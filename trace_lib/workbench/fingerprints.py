@@ -79,8 +79,9 @@ class Fingerprints:
 def _is_store(folder: Path) -> bool:
     """A store's manifest changes exactly when its data does. Its other files include caches."""
     try:
-        return "cells" in json.loads((folder / "manifest.json").read_bytes())
-    except (OSError, ValueError, TypeError):
+        manifest = json.loads((folder / "manifest.json").read_bytes())
+        return bool(manifest["format"] == "trace-lib store")
+    except (OSError, ValueError, TypeError, KeyError):
         return False
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trace_lib.errors import TraceLibError, TraceWarning
-from trace_lib.plots import journal
+from trace_lib.plots.journal import OUT_VARIABLE, record
 from trace_lib.workbench.finding import PACKAGE
 from trace_lib.workbench.launcher import Job
 
@@ -17,7 +17,7 @@ def run_kernel(job: Job, connection_file: Path, ready: int) -> None:
     """Serve until asked to shut down. Closes the descriptor `ready` once it listens."""
     from ipykernel.kernelapp import IPKernelApp
 
-    os.environ[journal.OUT_VARIABLE] = str(job.staging)
+    os.environ[OUT_VARIABLE] = str(job.staging)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # or all forks would draw the same "random" numbers
     sys.argv[:] = ["ipykernel_launcher"]
@@ -30,6 +30,7 @@ def run_kernel(job: Job, connection_file: Path, ready: int) -> None:
     application.shell.events.register("post_run_cell", _CellReporter())
     os.close(ready)
     application.start()
+    atexit.unregister(application.close)  # it can stall for ten seconds on a flush
     atexit._run_exitfuncs()  # among them IPython's, which closes files that the notebook left open
 
 
@@ -38,7 +39,7 @@ def _report_warnings() -> None:
 
     def report(message: Warning | str, category: type[Warning], *more: Any, **named: Any) -> None:
         if issubclass(category, TraceWarning):
-            journal.record("warning", text=str(message))
+            record("warning", text=str(message))
         show(message, category, *more, **named)
 
     warnings.showwarning = report
@@ -54,12 +55,12 @@ class _CellReporter:
 
     def __call__(self, result: Any) -> None:
         if isinstance(result.error_in_exec, TraceLibError):
-            journal.record("error", text=str(result.error_in_exec))
+            record("error", text=str(result.error_in_exec))
         for name in sorted(set(sys.modules) - self.seen):
             self.seen.add(name)
             file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
             if isinstance(file, str) and self._is_users(Path(file).absolute()):
-                journal.record("module", text=str(Path(file).absolute()))
+                record("module", text=str(Path(file).absolute()))
 
     def _is_users(self, file: Path) -> bool:
         return not (

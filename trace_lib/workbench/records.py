@@ -102,8 +102,8 @@ def changes(old: Record, new: Record, prints: Fingerprints) -> list[str]:
     def differing(before: dict[str, str], after: dict[str, str]) -> list[str]:
         return [name for name in before | after if before.get(name) != after.get(name)]
 
-    parameters = [n for n in differing(old.parameters, new.parameters) if n in old.parameters]
-    parameters = [name for name in parameters if name in new.parameters]
+    shared = old.parameters.keys() & new.parameters.keys()
+    parameters = [name for name in differing(old.parameters, new.parameters) if name in shared]
     # A path that only one of the two names is explained by its parameter.
     data = [
         path

@@ -43,10 +43,7 @@ def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
     index = records.read_versioned(out / INDEX)
     if index is None:
         raise InputError(f"{folder}: no readable {INDEX} here. Give the --out folder of a sweep.")
-    points = [Point(**entry, record=None) for entry in index["points"]]
-    for point in points:
-        record = records.read_record(out / point.folder)
-        point.record = record if record and record.key == point.key else None
+    points = _indexed_points(out, index)
     good = _succeeded(points)
     names = _table_names(good)
     if unfinished := sum(point.record is None for point in points):
@@ -81,8 +78,9 @@ def cell_value(value: Any) -> Any:
 
 def begin(out: Path, notebook: str, varied: list[str], points: list[Point]) -> None:
     """Make `points` the folder's sweep. Nothing that they outdate is left to look current."""
-    for old in (out / TABLES).glob("*.csv"):
-        old.unlink()
+    earlier = _indexed_points(out, records.read_versioned(out / INDEX) or {"points": []})
+    for stem in _table_names(_succeeded(earlier)).values():
+        (out / TABLES / Path(f"{stem}.csv").name).unlink(missing_ok=True)
     entries = [{"folder": p.folder, "parameters": p.parameters, "key": p.key} for p in points]
     records.write_versioned(
         out / INDEX, {"notebook": notebook, "varied": varied, "points": entries}
@@ -120,6 +118,14 @@ def beside_parameters(points: list[Point], rows: list[dict[str, Any]]) -> pd.Dat
 
 def _warn(message: str) -> None:
     warnings.warn(message, TraceWarning, stacklevel=3)
+
+
+def _indexed_points(out: Path, index: dict[str, Any]) -> list[Point]:
+    points = [Point(**entry, record=None) for entry in index["points"]]
+    for point in points:
+        record = records.read_record(out / point.folder)
+        point.record = record if record and record.key == point.key else None
+    return points
 
 
 def _succeeded(points: list[Point]) -> list[tuple[Point, Record]]:

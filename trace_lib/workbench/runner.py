@@ -21,7 +21,7 @@ from typing import Any
 import trace_lib
 from trace_lib.errors import InputError, TraceLibError, TraceWarning
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.plots import journal
+from trace_lib.plots.journal import take_entries
 from trace_lib.workbench import launcher, records
 from trace_lib.workbench.fingerprints import Fingerprints
 from trace_lib.workbench.notebook import Notebook
@@ -150,7 +150,7 @@ def make_stale(
     def finish(job: launcher.Job, outcome: launcher.Outcome | None) -> None:
         if outcome is not None:
             run = stale[int(job.staging.name)]
-            _complete(run.record, outcome, journal.take_entries(job.staging), prints)
+            _complete(run.record, outcome, take_entries(job.staging), prints)
             records.publish(run.record, job.staging, run.folder)
             run.reason = ""
             on_end(run)

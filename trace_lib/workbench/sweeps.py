@@ -123,7 +123,7 @@ def _announce(runs: list[Run], verb: str) -> None:
     stale = reasons.total()
     say(f"{len(runs)} points: {stale} {verb}, {len(runs) - stale} up to date")
     for reason, count in reasons.most_common():
-        say(f"  {count} {reason}" if ":" not in reason else f"  {count} with {reason}")
+        say(f"  {reason} ({count} of them)")
 
 
 def _points(runs: list[Run]) -> list[Point]:
