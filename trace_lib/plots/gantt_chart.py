@@ -60,7 +60,11 @@ def gantt(
         ]
     )
     if len(schedule):
-        ax.set_xlim(0 if moldable else schedule["start"].min(), schedule["end"].max() * 1.005)
+        first, last = 0 if moldable else schedule["start"].min(), schedule["end"].max()
+        for other in ax.get_shared_x_axes().get_siblings(ax):
+            if other.collections or other.images:  # do not cut off a chart on the same time axis
+                first, last = min(first, other.get_xlim()[0]), max(last, other.get_xlim()[1])
+        ax.set_xlim(first, last)
         if moldable:
             _draw_units(ax, schedule, palette[codes], cores or 0, gpus or 0)
         else:

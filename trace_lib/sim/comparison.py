@@ -16,6 +16,7 @@ from trace_lib.sim.workload import Workload
 
 # Threads start at once but cannot be interrupted, so they get only runs that end quickly.
 _MOST_INSTANCES_IN_A_THREAD = 100_000
+_MOST_RESERVATIONS_IN_A_THREAD = 1000
 
 Unit = tuple[int, Workload, int]
 
@@ -45,9 +46,7 @@ def compare(
         raise InputError(f"The seeds {seeds} repeat. Give each once.")
     options = {"cluster": cluster, "preempt": preempt, "overcommit": overcommit, "compat": compat}
     units = [(i, workload, seed) for i, workload in enumerate(workloads) for seed in seeds]
-    quick = max(map(_instances, units)) <= _MOST_INSTANCES_IN_A_THREAD and all(
-        isinstance(policy, str) and policy != "conservative" for policy in named.values()
-    )
+    quick = all(_ends_quickly(policy, max(map(_instances, units))) for policy in named.values())
     if len(units) == 1 and not quick:
         results = [_run_unit(units[0], (named, options))]
     else:
@@ -130,6 +129,12 @@ def _named(policies: Iterable[Policy] | Mapping[str, Policy]) -> dict[str, Polic
     for policy in policies.values():
         check_policy(policy)
     return dict(policies)
+
+
+def _ends_quickly(policy: Policy, instances: int) -> bool:
+    if policy == "conservative":
+        return instances <= _MOST_RESERVATIONS_IN_A_THREAD
+    return isinstance(policy, str) and instances <= _MOST_INSTANCES_IN_A_THREAD
 
 
 def _compile_once(policies: Iterable[Policy]) -> None:

@@ -119,7 +119,7 @@ class Workload:
             f"{self._arrays.instances.sum():,} instances, {self.origin}>"
         )
 
-    def _name(self, row: int) -> str:
+    def _name(self, row: int | np.integer) -> str:
         return _name(self._tasks, row)
 
     def _edges(self) -> Integers:
@@ -170,7 +170,7 @@ class Workload:
                 )
 
 
-def _name(tasks: pd.DataFrame, row: int) -> str:
+def _name(tasks: pd.DataFrame, row: int | np.integer) -> str:
     return f"Task {tasks['task'].iloc[row]} of job {tasks['job'].iloc[row]}"
 
 

@@ -3,15 +3,15 @@
 import functools
 import hashlib
 import inspect
-import os
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from numba.extending import register_jitable
+
+from trace_lib.files import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -48,8 +48,7 @@ def _cache_folder(sources: Path) -> str:
     digest = hashlib.sha256(numba.__version__.encode())
     for path in sorted({*Path(__file__).parent.glob("*.py"), *sources.glob("*.py")}):
         digest.update(path.read_bytes())
-    root = os.environ.get("TRACE_LIB_CACHE") or platformdirs.user_cache_dir("trace-lib")
-    folder = Path(root, "compiled", digest.hexdigest()[:16]).absolute()
+    folder = cache_folder() / "compiled" / digest.hexdigest()[:16]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

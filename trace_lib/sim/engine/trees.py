@@ -25,14 +25,13 @@ SKEW = 3.0
 # the job's dominant share (and 0) when sharing fairly, and otherwise 0.
 LEVEL, SCORE, SECOND_SCORE = 5, 6, 7
 
-Leaf = tuple[float, float, float, float, float, float, float, float]
 VACANT = (EMPTY,) * COLUMNS
 
 ALL_MACHINES, FREED_MACHINES = 2, 3  # plus twice the level
 
 
 @helper
-def set_leaf(nodes: Array, tree: Record, slot: int, values: Leaf) -> None:
+def set_leaf(nodes: Array, tree: Record, slot: int, values: tuple[float, ...]) -> None:
     node, offset = tree.leaves + slot, tree.offset
     for column in range(COLUMNS):
         nodes[offset + node, column] = values[column]
