@@ -1,7 +1,10 @@
-"""Small notebooks written for a test."""
+"""Small notebooks written for a test, and finding the processes that their runs left."""
 
 import json
+import os
 from pathlib import Path
+
+import psutil
 
 # Saves a table without importing pandas, which keeps a run at a fraction of a second.
 SAVE = """
@@ -34,3 +37,12 @@ def write_notebook(path, parameters, *code, tag="parameters", kernel="python3", 
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(document))
     return path
+
+
+def processes_in(folder):
+    """Other live processes whose working folder is `folder`, as a run's all are."""
+    return [
+        process
+        for process in psutil.process_iter(["cwd"])
+        if process.info["cwd"] == str(folder) and process.pid != os.getpid()
+    ]

@@ -28,16 +28,20 @@ def serve(descriptor: int, lease: str, preload: list[str]) -> None:
 
     versions()
     gc.freeze()  # or each child's collector would touch, and so copy, every imported object
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         if os.fork() == 0:
             control.close()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             supervise(Connection(descriptors[0]))
         os.close(descriptors[0])
-    with suppress(ChildProcessError):
-        os.wait()  # with SIGCHLD ignored, this waits for all children
+        _reap(os.WNOHANG)
+    _reap(0)
     os._exit(0)
+
+
+def _reap(options: int) -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, options)[0]:
+            pass
 
 
 def _import(modules: list[str], lease: Path) -> None:

@@ -185,9 +185,8 @@ def _read_table(folder: Path, record: Record, stem: str) -> pd.DataFrame:
     try:
         table = pd.read_csv(
             path,
-            dtype=dict.fromkeys(text, str) | dict.fromkeys(floats, "float64"),
+            dtype=dict.fromkeys([*text, *floats], object),
             dtype_backend="numpy_nullable",
-            float_precision="round_trip",
             keep_default_na=types is None,
             na_values=[""],
             skip_blank_lines=types is None,
@@ -195,9 +194,10 @@ def _read_table(folder: Path, record: Record, stem: str) -> pd.DataFrame:
         )
     except ValueError as error:
         raise InputError(f"{path}: not a CSV table ({error}).") from None
-    for name in text:  # undo the guard against spreadsheet formulas
-        if name in table and table[name].notna().any():
-            table[name] = table[name].str.replace(r"^'([-=+@\t\r])", r"\1", regex=True)
+    for name in table.columns.intersection(floats):  # exact, unlike the parser of older pandas
+        table[name] = table[name].fillna("nan").astype(float)
+    for name in table.columns.intersection(text):  # undo the guard against spreadsheet formulas
+        table[name] = table[name].replace(r"^'([-=+@\t\r])", r"\1", regex=True).infer_objects()
     return table
 
 
