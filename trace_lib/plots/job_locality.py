@@ -46,8 +46,9 @@ def machines_per_job(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for outcome, color in _COLORS.items():
         dots = jobs[jobs["outcome"] == outcome]
         if len(dots):
-            look = {"color": color, "alpha": 0.7, "linewidths": 0, "rasterized": len(jobs) > 20_000}
-            ax.scatter(dots["tasks"], dots["machines"], s=7, label=outcome, **look)
+            look = {"color": color, "markersize": 2.8, "markeredgewidth": 0, "label": outcome}
+            marks = ax.plot(dots["tasks"], dots["machines"], "o", alpha=0.7)[0]
+            marks.set(rasterized=len(jobs) > 20_000, **look)
     ax.set(xscale="log", xlabel="Tasks in the job", yscale="log", ylabel="Distinct machines")
     ax.set_xlim(0.8, 1.4 * max(jobs["tasks"].max(), 5))
     ax.set_ylim(0.8, 1.4 * max(jobs["machines"].max(), 5))

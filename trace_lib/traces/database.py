@@ -10,6 +10,7 @@ from pathlib import Path
 import duckdb
 
 from trace_lib.errors import TraceLibError
+from trace_lib.parallel import interruptible
 
 Connection = duckdb.DuckDBPyConnection
 _UNIT_MEMORY = "400MB"
@@ -35,7 +36,8 @@ def connect(*, threads: int | None = 1, whole_store: bool = False) -> Iterator[C
         with duckdb.connect(config=config) as connection:
             connection.execute("SET enable_progress_bar = false")
             try:
-                yield connection
+                with interruptible(connection.interrupt):
+                    yield connection
             except duckdb.OutOfMemoryException as error:
                 raise TraceLibError(
                     f"{first_line(error)} Give each worker more, as in TRACE_LIB_MEMORY=2GB, "

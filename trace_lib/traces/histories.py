@@ -28,9 +28,12 @@ def sorted_events_sql(events: str) -> str:
     """SQL for the input of `derive`, from a relation with the columns of task_events."""
     steps = " ".join(f"WHEN '{name}' THEN {step}" for name, step in _STEP.items())
     values = ", ".join(f"coalesce({name}, {_NONE}) AS {name}" for name in _VALUES)
+    # The sort takes twice as long with a wider key. So an alloc instance is told by a negative
+    # index, and the few events of one instant are put in order afterwards.
     return f"""
-        SELECT job, task, alloc_set, time, (CASE event {steps} END)::TINYINT AS step, {values}
-        FROM {events} ORDER BY job, task, alloc_set, time, step"""
+        SELECT job, CASE WHEN alloc_set THEN ~task ELSE task END AS signed_task, time,
+            (CASE event {steps} END)::TINYINT AS step, {values}
+        FROM {events} ORDER BY job, signed_task, time"""
 
 
 def derive(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.Table, pa.Table]]:
@@ -51,9 +54,8 @@ def derive(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.Table, pa.Tab
 
 def schemas() -> tuple[pa.Schema, pa.Schema]:
     """The schemas of the two tables that `derive` yields."""
-    types = {"task": "i4", "alloc_set": "?", "step": "i1", "priority": "i4", "cpu": "f8"}
-    types["memory"] = "f8"
-    names = ("job", "task", "alloc_set", "time", "step", *_VALUES)
+    types = {"signed_task": "i4", "step": "i1", "priority": "i4", "cpu": "f8", "memory": "f8"}
+    names = ("job", "signed_task", "time", "step", *_VALUES)
     attempts, histories = _summarise({name: np.zeros(1, types.get(name, "i8")) for name in names})
     return attempts.schema, histories.schema
 
@@ -71,26 +73,22 @@ def _changes(values: NDArray[Any]) -> Mask:
 
 
 def _opens_task(events: Events) -> Mask:
-    return _changes(events["job"]) | _changes(events["task"]) | _changes(events["alloc_set"])
+    return _changes(events["job"]) | _changes(events["signed_task"])
 
 
 def _in_history_order(events: Events) -> Events:
-    """Count equal events once, and let terminations close the attempt before a resubmission."""
-    distinct = _opens_task(events) | _changes(events["time"]) | _changes(events["step"])
-    if not distinct.all():
-        firsts = np.flatnonzero(distinct)
-        events = {
-            name: np.maximum.reduceat(values, firsts) if name in _VALUES else values[firsts]
-            for name, values in events.items()
-        }
-    opens_task = _opens_task(events)
-    opens_instant = opens_task | _changes(events["time"])
-    instant = np.cumsum(opens_instant) - 1
-    resubmits = ((events["step"] == _STEP["SUBMIT"]) & ~opens_task)[opens_instant]
-    goes_first = resubmits[instant] & (events["step"] >= _FIRST_TERMINATION)
-    if goes_first.any():
-        events = _rows(events, np.argsort(2 * instant - goes_first, kind="stable"))
-    return events
+    """Order each instant, with terminations before a resubmission, and count equal events once."""
+    step, opens_task = events["step"], _opens_task(events)
+    instants = _Runs(opens_task | _changes(events["time"]))
+    submits = np.minimum.reduceat(step, instants.first) == _STEP["SUBMIT"]
+    resubmits = submits & ~opens_task[instants.first]
+    goes_first = resubmits[instants.of_row] & (step >= _FIRST_TERMINATION)
+    place = (2 * instants.of_row - goes_first) * len(_STEP) + step
+    order = np.argsort(place, kind="stable")
+    events, firsts = _rows(events, order), np.flatnonzero(_changes(place[order]))
+    if len(firsts) == len(order):
+        return events
+    return {name: np.maximum.reduceat(values, firsts) for name, values in events.items()}
 
 
 class _Runs:
@@ -124,6 +122,15 @@ def _event_at(steps: NDArray[Any], rows: Positions) -> pa.Array:
     return pa.DictionaryArray.from_arrays(pa.array(steps[rows], mask=rows < 0), list(EVENT_ORDER))
 
 
+def _identity(events: Events, rows: Positions) -> Events:
+    signed = events["signed_task"][rows]
+    return {
+        "job": events["job"][rows],
+        "task": np.maximum(signed, ~signed),
+        "alloc_set": signed < 0,
+    }
+
+
 def _summarise(events: Events) -> tuple[pa.Table, pa.Table]:
     events = _in_history_order(events)
     time, step = events["time"], events["step"]
@@ -153,7 +160,7 @@ def _summarise(events: Events) -> tuple[pa.Table, pa.Table]:
         return _at(events[name], latest)
 
     attempt_table = {
-        **{name: events[name][attempts.first] for name in ("job", "task", "alloc_set")},
+        **_identity(events, attempts.first),
         "attempt": (np.arange(len(start)) - attempts_of_task.first[task_of]).astype(np.int32),
         "priority": _at(events["priority"], priority[task_of]),
         "first_event": _event_at(step, attempts.first),
@@ -170,7 +177,7 @@ def _summarise(events: Events) -> tuple[pa.Table, pa.Table]:
         "alloc_job": _at(events["alloc_job"], attempts.last_where(events["alloc_job"] != _NONE)),
     }
     history_table = {
-        **{name: events[name][tasks.first] for name in ("job", "task", "alloc_set")},
+        **_identity(events, tasks.first),
         "priority": _at(events["priority"], priority),
         "first_event": _event_at(step, tasks.first),
         "outcome": _event_at(step, last_end),

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from trace_lib.errors import InputError, TraceLibError, TraceWarning
 from trace_lib.files import PathLike
-from trace_lib.parallel import Engine, map_reduce
+from trace_lib.parallel import Engine, map_reduce, resolve_engine
 from trace_lib.traces.discovery import find_sources
 from trace_lib.traces.manifest import Manifest, Pending, Shard, Table
 from trace_lib.traces.readers import Source
@@ -44,6 +44,7 @@ def ingest(
     fraction of all jobs, whole; a cell remembers its fraction. `buckets`, a power of two, is the
     least number of buckets per table; it changes no result.
     """
+    engine = resolve_engine(engine)  # under mpiexec, only one rank may go on to take the lock
     if sample is not None and not 0 < sample <= 1:
         raise InputError(f"sample is a fraction of jobs above 0 and up to 1, not {sample}.")
     if buckets is not None and buckets not in [2**depth for depth in range(MAX_DEPTH + 1)]:

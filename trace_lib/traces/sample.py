@@ -4,7 +4,7 @@ import json
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +50,7 @@ def write_sample(out: PathLike, *, events: int = DEFAULT_EVENTS, seed: int = 0) 
     ):
         for number, cell in enumerate(CELLS):
             rng = np.random.default_rng([seed, number])
-            _write_cell(Path(scratch, cell), rng, -(-events // len(CELLS)), bar)
+            _write_cell(Path(scratch, cell), rng, -(-events // len(CELLS)), bar.update)
         for folder in folders:
             if folder.exists():
                 shutil.rmtree(folder)
@@ -73,7 +73,9 @@ def _shard_name(table: str, number: int) -> str:
     return f"{table}-{number:012}.json.gz"
 
 
-def _write_cell(folder: Path, rng: np.random.Generator, events: int, bar: "tqdm") -> None:  # type: ignore[type-arg]
+def _write_cell(
+    folder: Path, rng: np.random.Generator, events: int, advance: Callable[[int], object]
+) -> None:
     folder.mkdir()
     many = min(max(2, events // _EVENTS_PER_SHARD), 64)
     shards = {"task_events": many, "task_usage": many // 2, "job_events": 1, "machine_events": 1}
@@ -88,7 +90,7 @@ def _write_cell(folder: Path, rng: np.random.Generator, events: int, bar: "tqdm"
             with (folder / _shard_name(names[table], number)).open("ab") as shard:
                 shard.write(igzip.compress(text.as_buffer(), compresslevel=2, mtime=0))
         if table == "task_events":
-            bar.update(min(len(rows), bar.total - bar.n))
+            advance(len(rows))
     counts = {names[table]: {"json": count} for table, count in shards.items()}
     listing = {"format_version": 1, "origin": "synthetic", "shards": counts}
     (folder / LISTING_NAME).write_text(json.dumps(listing, indent=2) + "\n")

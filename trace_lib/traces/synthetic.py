@@ -66,7 +66,7 @@ def _busyness(time: NDArray[np.int64]) -> NDArray[np.float64]:
 
 
 def _span(rng: np.random.Generator, median_s: object, sigma: float, n: int) -> NDArray[np.int64]:
-    return (np.asarray(median_s) * rng.lognormal(0, sigma, n) * SECOND).astype(np.int64) + 1
+    return np.asarray(np.asarray(median_s) * rng.lognormal(0, sigma, n) * SECOND + 1, np.int64)
 
 
 def _resource(amount: object) -> NDArray[np.float64]:

@@ -116,8 +116,8 @@ class _Column:
             codes = codes.fill_null(0)
         lowest = min(names)
         self._require_range(codes, lowest, max(names), f"is no {self.source.year} event code")
-        indices = pa.chunked_array([pc.subtract(codes, lowest).cast(pa.int8())]).combine_chunks()
-        return pa.DictionaryArray.from_arrays(indices, list(names.values()))
+        indices = pc.subtract(codes, lowest).cast(pa.int8())
+        return pc.take(pa.array(names.values()).dictionary_encode().cast(self.field.type), indices)
 
     def _integers(self, named: dict[str, int]) -> Any:
         try:
