@@ -86,7 +86,7 @@ def test_figures_notes_warnings_and_errors_reach_the_terminal_and_the_gallery(cl
         assert result.exit_code == 1
         assert "Warning: a #1: 3 shards are missing" in result.stderr
         assert "a #1: Skipped usage: no usage table" in result.stderr
-        assert "b: cell 4 (In [3]): Bad.\n" in result.stderr
+        assert "b: cell 4 (In [4]): Bad.\n" in result.stderr
     page = Path("figures/index.html").read_text()
     for text in ("3 shards", "no usage table", "Bad.", "Synthetic data", "&lt;script&gt;"):
         assert text in page
@@ -107,7 +107,9 @@ def test_stores_are_passed_as_each_notebook_declares_them(cli, monkeypatch, tmp_
     write_notebook("notebooks/one.ipynb", "store = ''", code)
     assert "synthetic sample" in cli("figures", "--dry-run").stderr
     assert "takes one store" in cli("figures", "--store", "a", "--store", "b").stderr
-    assert "synthetic" not in cli("figures", "--store", "a").stderr
+    result = cli("figures", "--store", "a")
+    assert result.exit_code == 0, result.stderr
+    assert "synthetic" not in result.stderr
     assert set(opened) == {(str(tmp_path / "a"),)}
     assert Path("figures/many/result.csv").read_text() == f"store\n['{tmp_path}/a']\n"
     assert Path("figures/one/result.csv").read_text() == f"store\n{tmp_path}/a\n"

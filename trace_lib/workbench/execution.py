@@ -83,6 +83,9 @@ def _parameterized(job: Job, formats: Any) -> Any:
     injected = formats.v4.new_code_cell("\n".join(["# Parameters", *lines]), id=INJECTED_TAG)
     injected.metadata.tags = [INJECTED_TAG]
     position = next(i for i, cell in enumerate(notebook.cells) if TAG in cell.metadata.tags)
+    defaults = notebook.cells[position]
+    if "\n" not in defaults.source.strip():  # alone, `store: list = []` is taken for %store
+        defaults.source = f"# Defaults\n{defaults.source}"
     notebook.cells.insert(position + 1, injected)
     return notebook
 
@@ -116,7 +119,8 @@ def _judge(notebook: Any, interruption: str) -> str:
             if errors[0].ename == "SystemExit":
                 cause = f"sys.exit({errors[0].evalue}) stopped the notebook early"
         elif cell.metadata.papermill["exception"]:
-            cause = "the cell failed"
+            printed = "".join(output.get("text", "") for output in cell.outputs)
+            cause = printed.strip().rpartition("\n")[2][:2000] or "the cell failed"
         elif interruption and cell is begun[-1]:
             cause = interruption
         else:

@@ -11,19 +11,23 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 _RUNNER = ("papermill", "ipykernel.kernelapp", "ipykernel.debugger", "IPython.core.completerlib")
+# Optional to papermill and nbformat, of no use to us, and most of the time their import takes.
+_UNWANTED = ("boto3", "gcsfs", "pyarrow", "rfc3987_syntax")
 
 
 def serve(descriptor: int, lease: str, preload: list[str]) -> None:
     control = socket.socket(fileno=descriptor)
     # On macOS a process that has loaded the system's frameworks cannot safely be forked.
     if sys.platform == "linux":
-        _import([*_RUNNER, *preload], Path(lease))
+        _preload(preload, Path(lease))
     from trace_lib.workbench.supervisor import supervise, versions
 
     versions()
@@ -44,7 +48,7 @@ def _reap(options: int) -> None:
             pass
 
 
-def _import(modules: list[str], lease: Path) -> None:
+def _preload(modules: list[str], lease: Path) -> None:
     parent = os.getppid()
 
     def leave_if_unwanted(*_: object) -> None:
@@ -53,8 +57,17 @@ def _import(modules: list[str], lease: Path) -> None:
 
     signal.signal(signal.SIGALRM, leave_if_unwanted)
     signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
-    for module in modules:
-        with suppress(Exception):  # a notebook that needs it will report the fault
-            import_module(module)
+    hidden: dict[str, Any] = dict.fromkeys(set(_UNWANTED) - set(sys.modules))
+    sys.modules.update(hidden)
+    _import(_RUNNER)
+    for name in hidden:
+        del sys.modules[name]
+    _import(modules)
     signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+
+
+def _import(modules: Iterable[str]) -> None:
+    for module in modules:
+        with suppress(Exception):  # the run that needs it will report the fault
+            import_module(module)

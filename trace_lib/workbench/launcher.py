@@ -19,6 +19,8 @@ from trace_lib.workbench.finding import PACKAGE
 
 # A cluster's worker is not told when a batch ends, so its server goes after this long unused.
 IDLE_SECONDS = 5.0
+# A fixed hash seed makes the order of sets, and so the output, repeat.
+_DEFAULTS = {"PYTHONHASHSEED": "0", "PYDEVD_DISABLE_FILE_VALIDATION": "1"}
 _START = """import sys
 if sys.argv[1] not in sys.path: sys.path.insert(0, sys.argv[1])
 from trace_lib.workbench.forkserver import serve
@@ -64,7 +66,7 @@ class _Server:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, *map(str, arguments)],
                 cwd=batch.cwd,
-                env={"PYTHONHASHSEED": "0", **os.environ, **inline},
+                env={**_DEFAULTS, **os.environ, **inline},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self.log,

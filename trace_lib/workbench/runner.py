@@ -30,7 +30,7 @@ from trace_lib.workbench.records import Record
 STORE = "store"
 _STAGING = ".running"
 _MAX_LISTED = 10
-# Imported once for all runs, if a notebook's code mentions the word. None starts a thread pool.
+# Imported once for all runs, if a notebook's code has the word. All survive a fork.
 _PRELOAD = {
     "numpy": ["numpy", "numpy.random"],
     "pandas": ["pandas"],
