@@ -1,8 +1,10 @@
 """How every table is computed: SQL on each bucket, then a final query over the partial results."""
 
+import copy
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -11,17 +13,21 @@ import duckdb
 import pandas as pd
 import pyarrow as pa
 
+from trace_lib.borg.periods import window_of
 from trace_lib.errors import InputError, MissingDataError, TraceWarning
-from trace_lib.parallel import Engine, map_reduce
+from trace_lib.parallel import Engine, interruptible, map_reduce
 from trace_lib.traces import derived
 from trace_lib.traces.database import Connection, connect, first_line, literal
 from trace_lib.traces.opening import StoreLike, open_store
-from trace_lib.traces.schema import AFTER_WINDOW, TIERS, WINDOW_OPENS
+from trace_lib.traces.schema import AFTER_WINDOW, HOUR, TIERS, WINDOW_OPENS
 from trace_lib.traces.store import StoredCell, missing_table
 from trace_lib.traces.views import SOURCE_OF_VIEW, views_named_in
 
 Cells = str | Iterable[str] | None
 Pool = bool | Literal["year"]
+
+# Amounts of CPU and memory are summed as whole multiples of 1 / FIXED_ONE.
+FIXED_ONE = 10**12
 
 _MACROS = f"""
     CREATE MACRO window_opens() AS {WINDOW_OPENS};
@@ -29,6 +35,9 @@ _MACROS = f"""
     CREATE MACRO tier_rank(tier) AS list_position({list(TIERS)}, tier);
     -- Floating-point sums depend on the order of rows, so sums are taken of integers.
     CREATE MACRO exact_sum(integers) AS sum(integers)::DECIMAL(38, 0);
+    CREATE MACRO fixed(amount) AS (amount * {FIXED_ONE})::BIGINT;
+    CREATE MACRO amount_time(amount, us) AS exact_sum(fixed(amount)::HUGEINT * us);
+    CREATE MACRO resource_hours(total) AS total::HUGEINT::DOUBLE / {FIXED_ONE} / {HOUR};
 """
 
 
@@ -41,6 +50,7 @@ class Bucket:
     store: Path
     index: int
     views: dict[str, str]
+    window: tuple[int, int]
 
     def __str__(self) -> str:
         return f"bucket {self.index} of cell {self.cell}"
@@ -80,19 +90,42 @@ class Scope:
             warnings.warn(f"{gap} It is left out.", TraceWarning, stacklevel=3)
         self.labels = _labels(self.cells, pool)
 
+    def also(self, table: str, otherwise: str) -> "Scope | None":
+        """The scope of those cells that have `table` too. The rest are warned of `otherwise`."""
+        narrower = copy.copy(self)
+        narrower.needs = [*self.needs, table]
+        narrower.cells = [cell for cell in self.cells if cell.record.has(table)]
+        for cell in self.cells:
+            if cell.record.has(table):
+                cell.check_files([table])
+                cell.warn_of_limits([table])
+            else:
+                warn(f"{missing_table(cell, table)} Without it, {otherwise}.")
+        return narrower if narrower.cells else None
+
+    def warn_of_missing_start(self) -> None:
+        for cell in self.cells:
+            if not cell.has_start:
+                warn(
+                    f"Cell {cell.name} lacks the start of its trace. Tasks that were already "
+                    "running are invisible, so machines look emptier than they were."
+                )
+
     def buckets(self, views: list[str]) -> list[Bucket]:
-        """Every bucket of every cell, with those of `views` that the cell has."""
+        """Every bucket of every cell, with those of `views` that come from the needed tables.
+
+        Machine events are not bucketed by job, so they must be asked for apart.
+        """
+        views = [view for view in views if SOURCE_OF_VIEW[view] in self.needs]
         units = [unit for cell in self.cells for unit in cell.views.derivations(views)]
         derived.build(units, self.engine)
         buckets = []
         for cell in self.cells:
-            available = [view for view in views if cell.record.has(SOURCE_OF_VIEW[view])]
-            depth = max(cell.record.tables[table].depth for table in self.needs)
+            depth = max(cell.record.tables[SOURCE_OF_VIEW[view]].depth for view in views)
+            place = cell.name, self.labels[cell.name], cell.store
             for index in range(2**depth):
-                queries = {view: cell.views.sql(view, depth, index) for view in available}
-                buckets.append(
-                    Bucket(cell.name, self.labels[cell.name], cell.store, index, queries)
-                )
+                queries = {view: cell.views.sql(view, depth, index) for view in views}
+                buckets.append(Bucket(*place, index, queries, window_of(cell)))
         return buckets
 
     def per_bucket(self, **queries: str) -> dict[str, pa.Table]:
@@ -116,8 +149,15 @@ class Scope:
 
     def table(self, query: str, parts: Mapping[str, pa.Table]) -> pd.DataFrame:
         """The final stage: `query` over the partial results, with each cell's origin added."""
+        return self.framed(final_stage(query, parts))
+
+    def framed(self, table: pd.DataFrame) -> pd.DataFrame:
         origins = {self.labels[cell.name]: cell.record.origin for cell in self.cells}
-        return with_origins(final_stage(query, parts), origins)
+        return with_origins(table, origins)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, TraceWarning, stacklevel=4)
 
 
 def final_stage(query: str, parts: Mapping[str, pa.Table]) -> pd.DataFrame:
@@ -135,27 +175,33 @@ def with_origins(table: pd.DataFrame, origins: Mapping[str, str | None]) -> pd.D
     return table.assign(origin=table["cell"].map(origins)).reset_index(drop=True)
 
 
-def open_bucket(connection: Connection, bucket: Bucket) -> None:
-    connection.execute(_MACROS)
-    for view, query in bucket.views.items():
-        connection.execute(f"CREATE VIEW {view} AS {query}")
-
-
-def _query_bucket(bucket: Bucket, shared: tuple[dict[str, str], int]) -> dict[str, pa.Table]:
-    queries, threads = shared
-    labelled = f"SELECT {literal(bucket.label)} AS cell, * FROM"
-    with connect(threads=threads) as connection:
+@contextmanager
+def open_bucket(bucket: Bucket, threads: int = 1) -> Iterator[Connection]:
+    """A database of the bucket's views. `clipped(time)` holds a time inside the cell's window."""
+    opens, closes = bucket.window
+    with connect(threads=threads) as connection, interruptible(connection.interrupt):
         try:
-            open_bucket(connection, bucket)
-            return {
-                name: connection.sql(f"{labelled} ({query})").to_arrow_table()
-                for name, query in queries.items()
-            }
+            connection.execute(f"""{_MACROS}
+                CREATE MACRO cell_name() AS {literal(bucket.cell)};
+                CREATE MACRO clipped(t) AS greatest({opens}, least({closes}, t));""")
+            for view, query in bucket.views.items():
+                connection.execute(f"CREATE VIEW {view} AS {query}")
+            yield connection
         except (duckdb.IOException, duckdb.InvalidInputException) as error:
             raise InputError(
                 f"{bucket.store}: {first_line(error)}. If no ingest is running, the store is "
                 "damaged: delete its derived/ folder or, failing that, ingest into a new store."
             ) from None
+
+
+def _query_bucket(bucket: Bucket, shared: tuple[dict[str, str], int]) -> dict[str, pa.Table]:
+    queries, threads = shared
+    labelled = f"SELECT {literal(bucket.label)} AS cell, * FROM"
+    with open_bucket(bucket, threads) as connection:
+        return {
+            name: connection.sql(f"{labelled} ({query})").to_arrow_table()
+            for name, query in queries.items()
+        }
 
 
 def nearest_rank_sql(values: str, keys: str, **percents: int) -> str:
