@@ -50,10 +50,10 @@ def compilation():
 def real_workload(reference):
     path = reference / "data/workloads/alibaba2017-jobs.csv.gz"
     workload = sim.read_workload(path)
-    for offset in (0, 1000, 2000):
+    for offset in (0, 1000):
         window = workload.window(offset, 200)
         engine = seconds(window, repeats=5)
-        plain = min(timed(Plain(window, "first_fit").run, 1)[0] for _ in range(2))
+        plain, _ = timed(Plain(window, "first_fit").run, 1)
         yield Row(
             f"First-fit on 200 Alibaba jobs from {offset}, against plain Python",
             f"{plain / engine:.0f}x ({engine * 1e3:.0f} ms against {plain:.2f} s)",
