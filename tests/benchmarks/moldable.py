@@ -1,11 +1,12 @@
 """Moldable scheduling: distance from the optimum and from the lower bound, and solve time."""
 
 import os
+import time
 from pathlib import Path
 
 import pandas as pd
 
-from tests.benchmarks.harness import Row, timed
+from tests.benchmarks.harness import Row
 from trace_lib.moldable import compare, generate_instance, read_instance, solve
 
 
@@ -59,11 +60,16 @@ def _heft_scaling():
     small, large = (generate_instance(tasks, 64, 4, seed=0) for tasks in (10_000, 100_000))
     rows = []
     for mode, sequential in (("parallel", False), ("sequential", True)):
-        short, long = (
-            timed(lambda i=instance, s=sequential: solve(i, sequential=s), repeats=7)[0]
-            for instance in (small, large)
-        )
-        measure = f"HEFT ({mode}, m=64 k=4, synthetic), time at 100,000 tasks over 10,000"
+        pairs = [[_cpu_seconds(each, sequential) for each in (small, large)] for _ in range(7)]
+        short, long = map(min, zip(*pairs, strict=True))
+        measure = f"HEFT ({mode}, m=64 k=4, synthetic), CPU time at 100,000 tasks over 10,000"
         value = f"{long / short:.1f}x ({long:.2f} s and {short:.3f} s)"
         rows.append(Row(measure, value, "at most 13x", long <= 13 * short))
     return rows
+
+
+def _cpu_seconds(instance, sequential):
+    # On a busy machine a short run escapes preemption and a long one cannot, which skews wall time.
+    start = time.process_time()
+    solve(instance, sequential=sequential)
+    return time.process_time() - start

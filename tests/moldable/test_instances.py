@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from trace_lib import InputError
@@ -32,6 +33,12 @@ def test_a_bad_time_names_its_task(bad):
 def test_a_bad_shape(cpu_times, gpu_times, gpus, message):
     with pytest.raises(InputError, match=message):
         Instance(cpu_times, gpu_times, gpus=gpus)
+
+
+def test_times_from_pandas():
+    table = pd.DataFrame({"one": [8, 6], "two": [5, 4], "gpu": [3, 7]}, index=["b", "a"])
+    instance = Instance(table[["one", "two"]], table["gpu"], gpus=1)
+    assert (instance.cpu_times.tolist(), instance.gpu_times.tolist()) == ([[8, 5], [6, 4]], [3, 7])
 
 
 def test_an_instance_cannot_change_after_its_check():

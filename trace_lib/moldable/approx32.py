@@ -18,6 +18,8 @@ from trace_lib.moldable.times import fewest_cores, gpu_times
 
 GUARANTEE = round(1.5 * GAP, 3)
 _LIMIT_REACHED, _INFEASIBLE = 1, 2  # statuses of `milp`
+# Presolve halves the time for 1,000 tasks, but for 10,000 it runs far past the time limit.
+_MOST_TASKS_TO_PRESOLVE = 2_000
 
 
 class Set(IntEnum):
@@ -124,7 +126,7 @@ def _choose_sets(
             LinearConstraint(one_set_each, 1, 1),
             LinearConstraint(np.hstack([weights, paired]), least, most),
         ],
-        options={"time_limit": seconds},
+        options={"time_limit": seconds, "presolve": instance.tasks <= _MOST_TASKS_TO_PRESOLVE},
     )
     return result.status, None if result.x is None else sets[result.x[:binaries] > 0.5]
 

@@ -41,6 +41,8 @@ class Instance:
         origin: str = "real",
     ) -> None:
         check_choice("origin", origin, ("real", "synthetic"))
+        if hasattr(cpu_times, "columns"):  # a DataFrame iterates over its labels
+            cpu_times = np.asarray(cpu_times)
         try:
             self.tasks, self.cores = len(cpu_times), len(next(iter(cpu_times), ()))
         except TypeError:
