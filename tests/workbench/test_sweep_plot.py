@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import trace_lib as tl
-from trace_lib.plots.sweeps import sweep_columns, sweep_response
+from trace_lib.plots.sweeps import sweep_panels, sweep_response
 
 
 @pytest.fixture
@@ -22,11 +22,13 @@ def results():
     plt.close("all")
 
 
-def test_columns_are_chosen_from_the_swept_parameters(results):
-    assert sweep_columns(results) == ("load", ["wait_s"], "policy")
-    assert sweep_columns(results, x="policy") == ("policy", ["wait_s"], "load")
+def test_only_seeds_share_a_marker(results):
+    results["metric"] = ["wait", "wait", "wait", "makespan"]
+    panels = list(sweep_panels(results))
+    assert [list(rows["wait_s"]) for rows, _ in panels] == [[1, 4, 6], [7]]
+    assert panels[1][1] == {"x": "load", "y": "wait_s", "hue": "metric", "title": "policy = b"}
     with pytest.raises(tl.InputError, match="Did you mean 'wait_s'"):
-        sweep_columns(results, y=["wait"])
+        next(sweep_panels(results, y=["wait"]))
 
 
 def test_markers_are_means_and_bars_are_ranges(results):

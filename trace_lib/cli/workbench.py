@@ -94,6 +94,6 @@ def init(folder: Path) -> None:
         click.echo(path)
     click.echo(
         f"Copied {len(written)} files; any that were already there are unchanged. "
-        f"Run `trace-lib figures` or `jupyter lab` in {folder}.",
+        f"Run `trace-lib figures` or `jupyter lab` in {folder.resolve()}",
         err=True,
     )

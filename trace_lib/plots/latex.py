@@ -84,7 +84,7 @@ def _character(character: str) -> str:
         return _ESCAPES[character]
     if " " <= character <= "~":
         return character
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return f"$<$U+{ord(character):04X}$>$"
@@ -116,7 +116,7 @@ def _cell(value: Any, *, whole: bool, is_id: bool) -> str:
     if whole or isinstance(value, Integral):
         count = int(size)  # type: ignore[call-overload]
         return sign + (f"{count}" if is_id or count < 10_000 else f"{count:,}")
-    return sign + _four_digits(float(size))  # type: ignore[arg-type]
+    return sign + _four_digits(float(size))
 
 
 def _four_digits(size: float) -> str:

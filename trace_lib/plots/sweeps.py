@@ -1,49 +1,65 @@
 """How a sweep's results move with its parameters."""
 
+import itertools
+import textwrap
+import warnings
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from trace_lib.errors import InputError, MissingDataError, check_choice
+from trace_lib.errors import InputError, MissingDataError, TraceWarning, check_choice
 from trace_lib.plots.style import PALETTE, axes_for, legend_above, plain
 
-__all__ = ["sweep_columns", "sweep_response"]
+__all__ = ["sweep_panels", "sweep_response"]
 
-_MAX_RESULTS = 6
+_MAX_RESULTS = 3
+_MAX_PANELS = 12
 _MARKERS = "os^Dv<>P"
 _LOG_RATIO = 50
 
 
-def sweep_columns(
+def sweep_panels(
     table: pd.DataFrame, *, x: str = "", y: list[str] | None = None, hue: str = ""
-) -> tuple[str, list[str], str]:
-    """Fill in whichever of `x`, `y` and `hue` is empty, for a table from `read_sweep`.
+) -> Iterator[tuple[pd.DataFrame, dict[str, str]]]:
+    """Split a table from `read_sweep` into panels: rows, and `sweep_response`'s options for them.
 
-    `x` is a swept parameter, a numeric one if any. `hue` is another, else a column of names. `y`
-    is up to six numeric results. Seeds come last, since their spread is what the bars show.
+    By default `x` is a swept parameter, `hue` a column of names or another parameter, and `y` the
+    first three numeric results. Each value of the remaining parameters and columns of names gets
+    its own panel, so that different things are not averaged; seeds are. At most 12 are given.
     """
     for name in filter(None, (x, hue, *(y or ()))):
         check_choice("column", name, table.columns)
-    varied = table.attrs.get("varied", [])
-    free = [name for name in table if name not in (x, hue, "origin", *(y or ()))]
-    numeric = [name for name in free if table[name].dtype.kind in "iuf"]
-    differing = [name for name in free if table[name].nunique() > 1]
-    swept = [name for name in varied if name in differing and "seed" not in name.lower()]
+    varied, fixed = table.attrs.get("varied", []), table.attrs.get("fixed", [])
+    free = [name for name in table if name not in (x, hue, *(y or ()))]
+    numeric = [name for name in free if table[name].dtype.kind in "iufb"]
+    differing = [n for n in free if table[n].nunique(dropna=False) > 1 and "seed" not in n.lower()]
+    swept = [name for name in varied if name in differing]
     x = x or next(iter(sorted(swept, key=lambda name: name not in numeric) or varied), "")
     if not x:
         raise InputError("Name the column for the horizontal axis with `x`.")
-    groups = [*swept, *(name for name in differing if name not in (*numeric, *varied))]
-    hue = hue or next((n for n in groups if n != x and table[n].nunique() <= len(PALETTE)), "")
-    results = [name for name in numeric if name not in (*varied, *table.attrs.get("fixed", []))]
+    keys = [name for name in differing if name not in (*numeric, *varied)] + swept
+    few = [name for name in keys if name != x and table[name].nunique() <= len(PALETTE)]
+    hue = hue or next(iter(few), "")
+    keys = [name for name in keys if name not in (x, hue)]
+    results = [name for name in numeric if name not in (x, *varied, *fixed)]
     y = y or ([name for name in results if name in differing] or results)[:_MAX_RESULTS]
-    if not y:
-        raise MissingDataError("the sweep's table has no numeric column to plot.")
-    return x, y, hue
+    if not y or table.empty:
+        raise MissingDataError("the sweep's table has no numbers to plot.")
+    groups = table.groupby(keys, sort=False, dropna=False) if keys else [((), table)]
+    if (count := len(y) * len(groups)) > _MAX_PANELS:
+        message = f"Drawing {_MAX_PANELS} of {count} panels. Choose `y`, or filter the table."
+        warnings.warn(message, TraceWarning, stacklevel=2)
+    panels = ((measure, *group) for measure in y for group in groups)
+    for measure, values, rows in itertools.islice(panels, _MAX_PANELS):
+        title = ", ".join(f"{name} = {value}" for name, value in zip(keys, values, strict=True))
+        yield rows, {"x": x, "y": measure, "hue": hue, "title": title}
 
 
 def sweep_response(
-    table: pd.DataFrame, ax: Axes | None = None, *, x: str, y: str, hue: str = ""
+    table: pd.DataFrame, ax: Axes | None = None, *, x: str, y: str, hue: str = "", title: str = ""
 ) -> Axes:
     """The mean of `y` at each `x`, for each `hue`. Bars span the rows' least and greatest.
 
@@ -88,7 +104,10 @@ def sweep_response(
     ax.set(xlabel=plain(x.replace("_", " ")), ylabel=plain(y.replace("_", " ")))
     ax.grid(axis="y")
     if hue:
-        legend_above(ax, ncols=4, title=plain(hue.replace("_", " ")), alignment="left")
+        heading = f"{title}; by {hue}" if title else hue
+        legend_above(ax, title=plain(textwrap.fill(heading, 55)), alignment="left")
+    else:
+        ax.set_title(plain(textwrap.fill(title, 50)), loc="left")
     return ax
 
 

@@ -71,7 +71,7 @@ def _fields(text: str) -> dict[str, Any]:
             f"not valid YAML: {error}. Write `key: value`, indent with spaces, and start a title "
             "or comment with #."
         ) from None
-    fields = {}
+    fields: dict[str, Any] = {}
     for written, value in document.items() if isinstance(document, dict) else ():
         key = written.lower()
         check_choice("key", key, _SHAPES)

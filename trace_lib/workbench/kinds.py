@@ -152,7 +152,7 @@ def _to_scalar(value: Any, name: str) -> Any:
         if name == ("None" if value is None else "bool"):
             return value
     elif isinstance(value, Real):
-        if name == "float" and (isinstance(value, float) or abs(value) < 1e308):
+        if name == "float" and (isinstance(value, float) or abs(math.trunc(value)) < 1e308):
             return float(value)
         if name == "int" and value % 1 == 0:
             return math.trunc(value)

@@ -56,7 +56,7 @@ def figures(
     runs, _ = plan()
     for path in stores if any(run.reason for run in runs) else ():
         trace_lib.open_store(path)
-    if any(runner.stores_of(run.notebook, run.values) == [] for run in runs):
+    if any(map(runner.uses_sample, runs)):
         say("No store given: using the built-in synthetic sample. For real data, add --store DIR.")
     runner.open_stores(runs, build_sample=not dry_run)
     if dry_run:

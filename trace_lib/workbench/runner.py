@@ -81,7 +81,7 @@ def check_timeout(timeout: float | None) -> None:
         raise InputError(f"The timeout must be a number of seconds above 0, not {timeout!r}.")
 
 
-def stores_of(notebook: Notebook, values: dict[str, Any]) -> list[str] | None:
+def _stores_of(notebook: Notebook, values: dict[str, Any]) -> list[str] | None:
     """The stores that a trace notebook will open (none: the sample). None for other notebooks."""
     value = (notebook.defaults | values).get(STORE, 0)
     if "open_store" not in notebook.code and "trace_lib" not in notebook.code:
@@ -91,13 +91,19 @@ def stores_of(notebook: Notebook, values: dict[str, Any]) -> list[str] | None:
     return [str(path) for path in value] if isinstance(value, list | tuple) else None
 
 
+def uses_sample(run: Run) -> bool:
+    """A trace notebook that was given neither a store nor a file to read in its place."""
+    return _stores_of(run.notebook, run.values) == [] and not run.record.inputs
+
+
 def open_stores(runs: list[Run], *, build_sample: bool) -> None:
     """Refuse a bad store before any kernel starts, and build the sample once for all of them."""
-    needs = [stores_of(run.notebook, run.values) for run in runs if run.reason]
+    stale = [run for run in runs if run.reason]
+    needs = [_stores_of(run.notebook, run.values) for run in stale]
     with warnings.catch_warnings(action="ignore", category=TraceWarning):  # the notebooks warn
         for path in dict.fromkeys(path for paths in needs for path in paths or ()):
             trace_lib.open_store(path)
-        if build_sample and [] in needs:
+        if build_sample and any(map(uses_sample, stale)):
             trace_lib.open_store()
 
 

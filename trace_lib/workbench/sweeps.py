@@ -59,7 +59,7 @@ def sweep(
 
     runs, _ = _plan(source, varied, values, folder, force)
     say(f"Using the notebook {source.path}")
-    if any(runner.stores_of(source, point) == [] for point in values):
+    if any(map(runner.uses_sample, runs)):
         say("No store given: using the built-in synthetic sample. For real data, add -p store=DIR.")
     runner.open_stores(runs, build_sample=not dry_run)
     if dry_run:
