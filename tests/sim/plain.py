@@ -1,5 +1,6 @@
 """A small event simulator in plain Python, to hold the engine against."""
 
+import bisect
 import heapq
 from types import SimpleNamespace
 
@@ -27,7 +28,7 @@ class Plain:
         for task in self.tasks:
             task.demand = (task.cpu, task.memory, task.disk)
             task.waiting = task.unfinished = task.instances
-            task.started, task.unmet = 0, 1 + len(task.parents)
+            task.started, task.unmet, task.tried = 0, 1 + len(task.parents), False
             for parent in task.parents:
                 named[task.job, parent].children.append(task)
         self.now, self.queue, self.running, self.rows = 0, [], [], []
@@ -38,12 +39,12 @@ class Plain:
         while arrivals or self.running:
             ends = [self.running[0][0]] if self.running else []
             self.now = min(ends + [task.submit for task in arrivals[-1:]])
-            self.released = False
+            self.released = set()
             while self.running and self.running[0][0] == self.now:
                 _, _, task, machine = heapq.heappop(self.running)
                 self.free[machine] = plus(self.free[machine], task.demand)
                 task.unfinished -= 1
-                self.released = True
+                self.released.add(machine)
                 for child in () if task.unfinished else task.children:
                     self.meet(child)
             while arrivals and arrivals[-1].submit == self.now:
@@ -58,8 +59,7 @@ class Plain:
             self.enqueue(task)
 
     def enqueue(self, task):
-        self.queue.append(task)
-        self.queue.sort(key=self.order)
+        bisect.insort(self.queue, task, key=self.order)
 
     def order(self, task):
         key = {"sjf": task.estimate, "longest_first": -task.estimate}.get(self.policy, 0)
@@ -94,10 +94,12 @@ class Plain:
             while any(task.waiting and self.start_or_evict(task) for task in self.queue):
                 self.queue = [task for task in self.queue if task.waiting]
             return
+        freed = sorted(self.released)
         for task in self.queue:
-            for machine in range(len(self.free)):
+            for machine in freed if task.tried else range(len(self.free)):
                 while task.waiting and fits(task.demand, self.free[machine]):
                     self.start(task, machine)
+            task.tried = True
 
     def start_or_evict(self, task):
         for limit in sorted({t.priority for t in self.tasks if t.priority <= task.priority}):
