@@ -32,13 +32,13 @@ def time_waste(
                     exact_sum(if(unseen, 0, waited)) AS queued,
                     exact_sum(if(unseen, waited, 0)) AS unknown,
                     exact_sum(ended - started) AS running,
-                    exact_sum(if(attempt = 0, 0, began - greatest(previous_end_time, window_opens())))
-                        AS resubmitting
+                    exact_sum(if(attempt = 0, 0, paused)) AS resubmitting
                 FROM (
                     SELECT *, greatest(begin_time, window_opens()) AS began,
                         greatest(end_time, window_opens()) AS ended,
                         greatest(coalesce(start_time, end_time), window_opens()) AS started,
                         started - began AS waited,
+                        began - greatest(previous_end_time, window_opens()) AS paused,
                         start_time IS NULL AND first_event = 'UPDATE_RUNNING' AS unseen
                     FROM attempts WHERE end_time < after_window()
                 )
