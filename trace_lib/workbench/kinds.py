@@ -152,8 +152,9 @@ def _to_scalar(value: Any, name: str) -> Any:
         if name == ("None" if value is None else "bool"):
             return value
     elif isinstance(value, Real):
-        if name == "float" and (isinstance(value, float) or abs(math.trunc(value)) < 1e308):
-            return float(value)
+        if name == "float":
+            with contextlib.suppress(OverflowError):
+                return float(value)
         if name == "int" and value % 1 == 0:
             return math.trunc(value)
     raise ValueError

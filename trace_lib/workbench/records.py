@@ -110,7 +110,8 @@ def changes(old: Record, new: Record, prints: Fingerprints) -> list[str]:
         for path in differing(old.inputs, new.inputs)
         if not parameters or (path in old.inputs and path in new.inputs)
     ]
-    modules = [Path(path).name for path, mark in old.modules.items() if prints.of(path) != mark]
+    moved = old.notebook != new.notebook  # and so it may import other modules of the same names
+    modules = [Path(p).name for p, mark in old.modules.items() if moved or prints.of(p) != mark]
     unchecked = [path for path, mark in new.inputs.items() if mark == UNCHECKED]
     lists = {
         "parameter changed": parameters,

@@ -174,6 +174,9 @@ def make_stale(
                 needs=[batch.lease, batch.cwd],
                 releases_gil=True,
             )
+    except KeyboardInterrupt:
+        say("Interrupted. Finished runs are kept: run it again to resume.")
+        raise
     finally:
         batch.lease.unlink(missing_ok=True)
         launcher.release(batch)
