@@ -1,5 +1,6 @@
 import functools
 import os
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -16,14 +17,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Keep the built-in sample out of the user's cache, and share it between xdist workers."""
-    base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TRACE_LIB_CACHE", str(shared / "cache"))
-        yield
+def pytest_configure(config):
+    """Keep the sample and compiled code out of the user's cache. xdist workers inherit this."""
+    if "PYTEST_XDIST_WORKER" not in os.environ and "TRACE_LIB_CACHE" not in os.environ:
+        cache = tempfile.TemporaryDirectory(prefix="trace-lib-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["TRACE_LIB_CACHE"] = cache.name
 
 
 @pytest.fixture(scope="session")

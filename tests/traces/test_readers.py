@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 
 import pandas as pd
@@ -63,6 +64,7 @@ SAME = {
     "2011 titled": (PART, "Task events,,\n\n" + HEADER_2011 + CSV_2011 + "," * 12 + "\n"),
     "2011 with semicolons": (PART, CSV_2011.replace(",", ";")),
     "2011 with float ids": (PART, CSV_2011.replace(",7,", ",7.0,").replace(",12,", ", 12 ,")),
+    "2011 all as floats": (PART, re.sub(r"(?<![\d.])(\d+)(?![\d.])", r"\1.0", CSV_2011)),
     "flattened": ("mine.csv", FLAT),
     "flattened in capitals": ("MINE.CSV", "My export\n" + FLAT.upper().replace(",", ";")),
     "flattened from Windows": ("mine.csv", as_saved(FLAT.replace("resource_request.", ""))),
@@ -70,6 +72,7 @@ SAME = {
     "json": (JSON + ".gz", lines()),
     "json from Windows": (JSON, as_saved(lines())),
     "json in capitals": (JSON, lines().upper()),
+    "json with empty keys": (JSON, lines(lambda record: {"": {"time": 1}, **record})),
     "BigQuery numbers": ("bq.json", lines().replace('"6"', "6").replace('"12"', "12")),
     "BigQuery names": (JSON, lines().replace('"6"', '"FINISH"')),
     "BigQuery selection": (JSON, lines().replace('"resource_request": {', "").replace("}}", "}")),
@@ -125,6 +128,12 @@ def test_is_refused_with_the_file_and_the_cause(tmp_path, case):
 def test_every_spelling_of_after_the_window(tmp_path, time):
     store = ingested(tmp_path, JSON, lines().replace('"602000000"', str(time)))
     assert store.sql("SELECT max(time) FROM task_events").iloc[0, 0] == AFTER_WINDOW
+
+
+def test_parquet_with_a_damaged_column_name(tmp_path):
+    content = pd.DataFrame({"time": [1]}).to_parquet().replace(b"time", b"t\xffme")
+    with pytest.raises(tl.InputError, match="corrupt"):
+        ingested(tmp_path, "instance_events-0.parquet", content)
 
 
 def test_json_without_any_type_is_warned_of(tmp_path):

@@ -14,8 +14,10 @@ from trace_lib.errors import InputError
 from trace_lib.files import open_text
 from trace_lib.traces.gzip_json import line_blocks, numbered_records
 
+PARQUET_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 _PEEK_BYTES = 2**16
 _PEEK_LINES = 20
+_NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ def csv_layout(path: Path) -> CsvLayout:
             continue
         # pandas numbers the columns of a file that had no header.
         numbered = fields == [str(position) for position in range(len(fields))]
-        if numbered or not any(map(str.isdecimal, fields)):
+        if numbered or not any(map(_NUMBER.fullmatch, fields)):
             return CsvLayout(delimiter, fields, len(fields), number + 1)
         if title:
             raise InputError(f"{path}, line {title}: neither a header nor a row. Remove it.")
@@ -59,9 +61,9 @@ def json_fields(path: Path) -> dict[str, tuple[str, ...]]:
                     f"{path}, line {number}: not a JSON object. A trace has one on each line."
                 )
             for key, value in record.items():
-                if isinstance(value, dict):
-                    fields |= {f"{key}.{name}": (key, name) for name in value}
-                elif value is not None:
+                if key and isinstance(value, dict):
+                    fields |= {f"{key}.{name}": (key, name) for name in value if name}
+                elif key and value is not None:
                     fields[key] = (key,)
     return fields
 
@@ -69,7 +71,7 @@ def json_fields(path: Path) -> dict[str, tuple[str, ...]]:
 def open_parquet(path: Path) -> pq.ParquetFile:
     try:
         return pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False)
-    except (pa.ArrowException, OSError) as error:
+    except PARQUET_ERRORS as error:
         raise parquet_error(path, error) from None
 
 

@@ -15,6 +15,7 @@ from trace_lib.errors import InputError
 from trace_lib.traces.database import connect, file_list, first_line, identifier, literal
 from trace_lib.traces.gzip_json import line_blocks, numbered_records
 from trace_lib.traces.layout import (
+    PARQUET_ERRORS,
     CsvLayout,
     csv_layout,
     json_fields,
@@ -194,7 +195,7 @@ def _read_parquet(source: Source) -> Iterator[pa.Table]:
         try:
             for batch in file.iter_batches(2**17, columns=fields, use_threads=False):
                 yield _named(source, pa.table(batch), spellings)
-        except (pa.ArrowException, OSError) as error:
+        except PARQUET_ERRORS as error:
             raise parquet_error(source.path, error) from None
 
 

@@ -1,0 +1,38 @@
+# From the repository's root: conda env create -f environment.yml && conda activate trace-lib
+name: trace-lib
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - click>=8.2
+  - cloudpickle>=3.0
+  - filelock>=3.15
+  - ipykernel>=6.29
+  - ipywidgets>=8.1
+  - jinja2>=3.1
+  - jupyterlab>=4.2
+  - loky>=3.5
+  - matplotlib-base>=3.10
+  - msgspec>=0.19
+  - numba>=0.61
+  - numpy>=2.0
+  - pandas>=2.2
+  - papermill>=2.6
+  - platformdirs>=4.2
+  - pyarrow>=18
+  - python-duckdb>=1.5
+  - python-isal>=1.7
+  - pyyaml>=6
+  - scipy>=1.14
+  - seaborn-base>=0.13
+  - tqdm>=4.66
+  - xopen>=2.0
+  # For the tests
+  - hypothesis
+  - psutil
+  - pytest
+  - pytest-xdist
+  - pip
+  - pip:
+      - -e .
