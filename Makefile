@@ -10,7 +10,7 @@ figures: $(VENV)/.installed
 	$(BIN)/trace-lib figures $(ARGS)
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -11,15 +11,18 @@ dependencies:
   - ipykernel>=6.29
   - ipywidgets>=8.1
   - jinja2>=3.1
+  - jupyter_client>=8.6
   - jupyterlab>=4.2
   - loky>=3.5
   - matplotlib-base>=3.10
   - msgspec>=0.19
+  - nbformat>=5.10
   - numba>=0.61
   - numpy>=2.0
   - pandas>=2.2
   - papermill>=2.6
   - platformdirs>=4.2
+  - psutil>=5.9
   - pyarrow>=18
   - python-duckdb>=1.5
   - python-isal>=1.7
@@ -29,8 +32,8 @@ dependencies:
   - tqdm>=4.66
   - xopen>=2.0
   # For the tests
+  - hatchling>=1.25
   - hypothesis
-  - psutil
   - pytest
   - pytest-xdist
   - pip

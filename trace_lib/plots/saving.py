@@ -57,6 +57,8 @@ def save_figure(
         for extension, metadata in _METADATA.items():
             with replacing(folder / f"{stem}.{extension}") as temporary:
                 root.savefig(temporary, format=extension, metadata=metadata, dpi=_DOTS_PER_INCH)
+                if extension == "svg":
+                    _renumber_clip_paths(temporary)
     width = round(root.get_figwidth() * _SCREEN_PIXELS_PER_INCH)
     _save_csv("figure", tidy, folder, stem, name=name, caption=caption, width=width)
     if _in_notebook():
@@ -100,6 +102,18 @@ def skip_if_missing(name: str) -> Iterator[None]:
             print(note)
         else:
             warnings.warn(note, TraceWarning, stacklevel=3)
+
+
+def _renumber_clip_paths(svg: Path) -> None:
+    """matplotlib names a clip path by a hash of its corners, whose last bits vary between runs."""
+    numbers: dict[bytes, int] = {}
+
+    def renumbered(match: re.Match[bytes]) -> bytes:
+        return b"%bclip%d" % (match[1], numbers.setdefault(match[2], len(numbers)))
+
+    svg.write_bytes(
+        re.sub(rb'(url\(#|<clipPath id=")(p[0-9a-f]{10})', renumbered, svg.read_bytes())
+    )
 
 
 def _in_notebook() -> bool:
