@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import trace_lib as tl
 from tests.shards import at, history, store_of
 from trace_lib import borg
-from trace_lib.borg import crowding
+from trace_lib.borg import crowding, scope
 from trace_lib.borg.machine_sweep import Moments
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
@@ -40,6 +40,7 @@ def test_buckets_and_machine_groups_change_no_bit(
     whole = borg.TABLES[name](sample_store, cells="sample-a", **options)
     monkeypatch.setattr(crowding, "EVENTS_PER_GROUP", 3000)
     monkeypatch.setattr(crowding, "_ROWS_PER_BATCH", 500)
+    monkeypatch.setattr(scope, "_ROWS_BEFORE_ADDING", 10)
     pd.testing.assert_frame_equal(borg.TABLES[name](bucketed, **options), whole, check_exact=True)
     assert not list(bucketed.paths[0].glob(".scratch*"))
 

@@ -64,13 +64,14 @@ def arrivals(
 
 
 def _submissions(scope: Scope, view: str, kind: str) -> pa.Table:
-    return scope.per_bucket(
-        parts=f"""
+    return scope.summed(
+        f"""
             SELECT cell_name() AS name, {hour_sql("begin_time")} AS hour, {kind} AS kind,
                 count(*) AS n
             FROM {view} WHERE first_event = 'SUBMIT' AND begin_time = clipped(begin_time)
-            GROUP BY ALL"""
-    )["parts"]
+            GROUP BY ALL""",
+        keys=["name", "hour", "kind"],
+    )
 
 
 def _hours(scope: Scope) -> pa.Table:

@@ -1,16 +1,18 @@
 """How long attempts that were ready to run waited for a machine."""
 
 import pandas as pd
+import pyarrow as pa
 
 from trace_lib.borg.binning import JOB_COLUMNS, JOB_COUNTS, Bins, Grouping
 from trace_lib.borg.scope import Cells, Pool, Scope, final_stage, nearest_rank_sql
 from trace_lib.errors import check_choice
 from trace_lib.parallel import Engine
+from trace_lib.traces.database import literal
 from trace_lib.traces.opening import StoreLike
 
 _EDGES = [float(f"{digit}e{power}") for power in range(-2, 5) for digit in (1, 1.5, 2, 3, 5, 7)]
 _DELAY = Grouping("delay_s", "us / 1e6", [*_EDGES, 1e5])
-_PERCENTS = (50, 95)
+_PERCENTS = {"p50": 50, "p95": 95}
 # `band` sorts delays into ranges about 1% wide. Square roots round alike on every machine.
 _DELAYS = """(
     SELECT job, priority, tier, start_time - ready_time AS us,
@@ -49,19 +51,8 @@ def scheduling_delay(
                 FROM {_DELAYS} GROUP BY ALL
             )
             GROUP BY ALL""",
-        bands=f"SELECT {by}, band, count(*) AS n FROM {_DELAYS} GROUP BY ALL",
     )
-    # Counting every distinct delay would grow with the events. A second pass resolves only the
-    # bands that hold a percentile; every other delay is ranked by its band alone.
-    percents = {f"p{percent}": percent for percent in _PERCENTS}
-    bands = "(SELECT *, band AS value FROM bands)"
-    found = final_stage(nearest_rank_sql(bands, f"cell, {by}", **percents), parts)
-    wanted = ", ".join(map(str, sorted({-1, *found[list(percents)].to_numpy().flat})))
-    parts |= scope.per_bucket(
-        ranked=f"""
-            SELECT {by}, band, if(band IN ({wanted}), us, 0) AS us, count(*) AS n
-            FROM {_DELAYS} GROUP BY ALL"""
-    )
+    parts["ranked"] = _ranked(scope, by)
     ranked = "(SELECT *, {'band': band, 'us': us} AS value FROM ranked)"
     return scope.table(
         f"""
@@ -75,9 +66,31 @@ def scheduling_delay(
                 sum(total_us::HUGEINT) AS total_us
             FROM binned GROUP BY ALL
         ) AS rows
-        JOIN ({nearest_rank_sql(ranked, f"cell, {by}", **percents)}) AS ranks
+        JOIN ({nearest_rank_sql(ranked, f"cell, {by}", **_PERCENTS)}) AS ranks
             ON rows.cell = ranks.cell AND rows.{by} IS NOT DISTINCT FROM ranks.{by}
         WINDOW whole AS (PARTITION BY rows.cell, rows.{by})
         ORDER BY {"tier_rank(rows.tier)" if by == "tier" else "rows.priority"} NULLS LAST, bin""",
         parts,
+    )
+
+
+def _ranked(scope: Scope, by: str) -> pa.Table:
+    """Delays counted per `band`, and also per value (`us`) in the bands that hold a percentile.
+
+    Counting every distinct value would grow with the events. So a first pass finds those bands.
+    """
+    bands = scope.summed(
+        f"SELECT {by}, band AS value, count(*) AS n FROM {_DELAYS} GROUP BY ALL", [by, "value"]
+    )
+    found = final_stage(
+        f"""SELECT concat_ws('/', cell, {by}, unnest([{", ".join(_PERCENTS)}])) AS place
+            FROM ({nearest_rank_sql("bands", f"cell, {by}", **_PERCENTS)})""",
+        {"bands": bands},
+    )
+    wanted = ", ".join(map(literal, ["", *found["place"]]))
+    return scope.summed(
+        f"""SELECT {by}, band, count(*) AS n,
+                if(concat_ws('/', cell_label(), {by}, band) IN ({wanted}), us, 0) AS us
+            FROM {_DELAYS} GROUP BY ALL""",
+        keys=[by, "band", "us"],
     )

@@ -64,7 +64,7 @@ def load(
         measured = usage_spans(with_usage, "the used columns of the other hours are empty")
         _add_levels(levels, with_usage, "used")
 
-    tiers = defaultdict(set)
+    tiers: dict[str, set[str | None]] = defaultdict(set)
     for name, label in scope.labels.items():
         tiers[label] |= {tier for column in _DEMANDS for tier in levels[name][column]}
     rows = [
@@ -87,8 +87,8 @@ def _add_levels(levels: Levels, scope: Scope, measure: str) -> None:
             exact_sum(if(sign = 1, {r}_since, -{r}_until)) AS {r}_moment"""
         for r in _RESOURCES
     )
-    parts = scope.per_bucket(
-        parts=f"""
+    parts = scope.summed(
+        f"""
             SELECT cell_name() AS name, tier, if(sign = 1, first_hour, last_hour) AS hour, {steps}
             FROM (
                 SELECT tier, {hour_sql("since")} AS first_hour, {hour_sql("until")} AS last_hour,
@@ -100,12 +100,12 @@ def _add_levels(levels: Levels, scope: Scope, measure: str) -> None:
                 )
                 WHERE since < until GROUP BY ALL
             ), (VALUES (1), (-1)) AS signs(sign)
-            GROUP BY ALL"""
-    )["parts"]
-    totals = [(f"{r}_{kind}", "sum") for r in _RESOURCES for kind in ("change", "moment")]
-    for row in parts.group_by(["name", "tier", "hour"]).aggregate(totals).to_pylist():
+            GROUP BY ALL""",
+        keys=["name", "tier", "hour"],
+    )
+    for row in parts.to_pylist():
         for resource in _RESOURCES:
-            change, moment = row[f"{resource}_change_sum"], row[f"{resource}_moment_sum"]
+            change, moment = row[f"{resource}_change"], row[f"{resource}_moment"]
             if change is not None:
                 level = levels[row["name"]][f"{measure}_{resource}"][row["tier"]]
                 level[row["hour"]] = int(change), int(moment)

@@ -28,6 +28,7 @@ Pool = bool | Literal["year"]
 
 # Amounts of CPU and memory are summed as whole multiples of 1 / FIXED_ONE.
 FIXED_ONE = 10**12
+_ROWS_BEFORE_ADDING = 2**20
 
 _MACROS = f"""
     CREATE MACRO window_opens() AS {WINDOW_OPENS};
@@ -131,15 +132,33 @@ class Scope:
     def per_bucket(self, **queries: str) -> dict[str, pa.Table]:
         """Run each query on every bucket. Each result gains `cell`, the label of its bucket."""
         buckets = self.buckets(views_named_in(" ".join(queries.values())))
-        threads = max(1, min(4, (os.cpu_count() or 1) // len(buckets)))
-        results = self.map(_query_bucket, buckets, shared=(queries, threads))
+        results = self.map(_query_bucket, buckets, shared=(queries, _threads(buckets)))
         return {name: pa.concat_tables(result[name] for result in results) for name in queries}
 
-    def map(self, function: Any, units: Sequence[Any], shared: Any = None) -> Any:
+    def summed(self, query: str, keys: Sequence[str]) -> pa.Table:
+        """As `per_bucket`, for results that are large in every bucket and alike in all.
+
+        The columns other than `keys` are added up per cell as the results arrive.
+        """
+        buckets = self.buckets(views_named_in(query))
+
+        def add(*results: dict[str, pa.Table]) -> dict[str, pa.Table]:
+            rows = pa.concat_tables(result["sums"] for result in results)
+            if len(rows) < _ROWS_BEFORE_ADDING:
+                return {"sums": rows}
+            return {"sums": _added(rows, ["cell", *keys])}
+
+        shared = {"sums": query}, _threads(buckets)
+        return _added(self.map(_query_bucket, buckets, shared, add)["sums"], ["cell", *keys])
+
+    def map(
+        self, function: Any, units: Sequence[Any], shared: Any = None, combine: Any = None
+    ) -> Any:
         """`map_reduce` on this scope's engine."""
         return map_reduce(
             function,
             units,
+            combine,
             shared=shared,
             engine=self.engine,
             progress="Buckets" if len(units) > 8 else None,
@@ -154,6 +173,17 @@ class Scope:
     def framed(self, table: pd.DataFrame) -> pd.DataFrame:
         origins = {self.labels[cell.name]: cell.record.origin for cell in self.cells}
         return with_origins(table, origins)
+
+
+def _threads(buckets: list[Bucket]) -> int:
+    return max(1, min(4, (os.cpu_count() or 1) // len(buckets)))
+
+
+def _added(rows: pa.Table, keys: list[str]) -> pa.Table:
+    values = [name for name in rows.column_names if name not in keys]
+    sums = rows.group_by(keys).aggregate([(name, "sum") for name in values])
+    columns = [sums[name if name in keys else f"{name}_sum"] for name in rows.column_names]
+    return pa.table(columns, schema=rows.schema)
 
 
 def warn(message: str) -> None:
@@ -183,6 +213,7 @@ def open_bucket(bucket: Bucket, threads: int = 1) -> Iterator[Connection]:
         try:
             connection.execute(f"""{_MACROS}
                 CREATE MACRO cell_name() AS {literal(bucket.cell)};
+                CREATE MACRO cell_label() AS {literal(bucket.label)};
                 CREATE MACRO clipped(t) AS greatest({opens}, least({closes}, t));""")
             for view, query in bucket.views.items():
                 connection.execute(f"CREATE VIEW {view} AS {query}")

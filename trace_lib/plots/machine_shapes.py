@@ -23,7 +23,7 @@ def machines(
     rows = rows[rows[share] > 0].sort_values(share, ascending=False, kind="stable")
     shown, rest = rows.iloc[:top], rows.iloc[top:]
     labels = [
-        "unknown" if pd.isna(cpu) else f"{cpu:.3g}, {memory:.3g}"
+        "unknown" if pd.isna(cpu) else f"{cpu:.4g}, {memory:.4g}"
         for cpu, memory in zip(shown["cpu"], shown["memory"], strict=True)
     ]
     colors = [MISSING_COLOR if label == "unknown" else PALETTE[0] for label in labels]

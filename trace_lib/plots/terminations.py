@@ -1,5 +1,7 @@
 """Figures of the `task_terminations`, `job_terminations` and `success_probability` tables."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -35,8 +37,8 @@ def task_terminations(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
             ax.bar(places, means, 0.7, bottom=below, color=color, label=kind)
             below = below + means
     for place, total in zip(places, below, strict=True):
-        look = {"ha": "center", "size": 6, "textcoords": "offset points"}
-        ax.annotate(f"{total:.2f}", (place, total), (0, 2), **look)  # type: ignore[arg-type]
+        look: dict[str, Any] = {"ha": "center", "size": 6, "textcoords": "offset points"}
+        ax.annotate(f"{total:.2f}", (place, total), (0, 2), **look)
     ax.set(ylim=(0, 1.12 * below.max()), ylabel="Terminations per task")
     ax.grid(axis="y")
     cell_legend(ax)
@@ -56,7 +58,7 @@ def job_terminations(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         means = rows[f"mean_{kind.lower()}"]
         if means.any():
             places = np.arange(len(rows)) + 0.12 * (number - 2)
-            look = {"color": color, "label": kind, "markersize": 4.5}
+            look: dict[str, Any] = {"color": color, "label": kind, "markersize": 4.5}
             ax.plot(places, means.where(means > 0), MARKERS[number], **look)
     ax.set(yscale="log", ylabel="Task terminations per job")
     plain_log_labels(ax.yaxis)
@@ -105,7 +107,7 @@ def success_probability(
         ax.plot(shares.reindex(range(shares.index.max() + 1)), clip_on=False, **looks[cell])
         few = own[own["tasks"] < few_tasks] if "tasks" in own else own[:0]
         if len(few):
-            hollow = {**looks[cell], "label": None, "markerfacecolor": "white", "linestyle": ""}
+            hollow = looks[cell] | {"label": "", "markerfacecolor": "white", "linestyle": ""}
             ax.plot(few["count"], few["success_share"], clip_on=False, **hollow)
     ax.set(xlim=(-0.4, max_count + 0.4), xlabel=f"{_EVENT_NAMES[event]} of the task")
     ax.set(ylim=(-0.03, 1.03), ylabel="Tasks that finish")

@@ -45,8 +45,8 @@ def time_waste(table: pd.DataFrame, ax: Axes | None = None, *, relative: bool = 
             ax.bar(places, shares, 0.7, bottom=below, color=color, label=phase)
             below = below + shares
         elif phase in hours:
-            look = {"color": color, "label": phase, "markersize": 4.5}
-            ax.plot(places + 0.14 * (number - 1), hours[phase], MARKERS[number], **look)
+            dodged = places + 0.14 * (number - 1)
+            ax.plot(dodged, hours[phase], MARKERS[number], color=color, label=phase, markersize=4.5)
     if relative:
         ax.set(ylim=(0, 1), ylabel="Share of the tasks' time")
         ax.yaxis.set_major_formatter(PercentFormatter(1))
@@ -89,7 +89,7 @@ def resource_waste(
             ink = "white" if outcome in ("FAIL", "FINISH", "KILL") else "black"
             ax.bar_label(bars, texts, label_type="center", size=6, color=ink)
             before = before + shares
-    for place, total in zip(places, totals, strict=True):
+    for place, total in enumerate(totals):
         if pd.isna(total):
             ax.text(0.5, place, "No data", ha="center", va="center")
         else:
