@@ -10,8 +10,8 @@ import pytest
 
 import trace_lib as tl
 from tests.shards import AFTER_WINDOW
+from trace_lib.traces.blocks import MAX_LINE_BYTES
 from trace_lib.traces.discovery import find_sources
-from trace_lib.traces.gzip_json import MAX_LINE_BYTES
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.errors.TraceWarning")
 

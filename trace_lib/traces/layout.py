@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from trace_lib.errors import InputError
 from trace_lib.files import open_text
-from trace_lib.traces.gzip_json import line_blocks, numbered_records
+from trace_lib.traces.blocks import line_blocks
 
 PARQUET_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 _PEEK_BYTES = 2**16
@@ -54,11 +54,11 @@ def csv_layout(path: Path) -> CsvLayout:
 def json_fields(path: Path) -> dict[str, tuple[str, ...]]:
     """The fields of the first records as spelt (`record.key` if nested), with the keys to each."""
     fields: dict[str, tuple[str, ...]] = {}
-    for first_line, block in itertools.islice(line_blocks(path, size=_PEEK_BYTES), 1):
-        for number, record in numbered_records(path, first_line, block):
+    for block in itertools.islice(line_blocks(path, size=_PEEK_BYTES), 1):
+        for lines_in, record in block.records():
             if not isinstance(record, dict):
                 raise InputError(
-                    f"{path}, line {number}: not a JSON object. A trace has one on each line."
+                    f"{block.place(lines_in)}: not a JSON object. A trace has one on each line."
                 )
             for key, value in record.items():
                 if key and isinstance(value, dict):

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from trace_lib.errors import InputError
+from trace_lib.traces.blocks import Block, line_blocks
 from trace_lib.traces.database import connect, file_list, first_line, identifier, literal
-from trace_lib.traces.gzip_json import line_blocks, numbered_records
 from trace_lib.traces.layout import (
     PARQUET_ERRORS,
     CsvLayout,
@@ -171,21 +171,21 @@ def _read_json(source: Source) -> Iterator[pa.Table]:
             f"SELECT {', '.join(selected)} FROM read_json({file_list([plain])}, "
             f"format = 'newline_delimited', columns = {{{types}}}, hive_partitioning = false)"
         )
-        for line, block in line_blocks(source.path):
-            plain.write_bytes(block)
+        for block in line_blocks(source.path):
+            plain.write_bytes(block.text)
             try:
                 columns = connection.sql(query).to_arrow_table()
             except duckdb.InvalidInputException as error:
-                raise _json_error(source.path, line, block, error) from None
+                raise _json_error(block, error) from None
             yield columns
 
 
-def _json_error(path: Path, line: int, block: bytes, error: Exception) -> InputError:
-    numbers = [number for number, _ in numbered_records(path, line, block)]
-    place = re.search(r"in line (\d+): (.*)", first_line(error))
-    if place and 0 < int(place[1]) <= len(numbers):
-        return InputError(f"{path}, line {numbers[int(place[1]) - 1]}: {place[2][:200]}")
-    return InputError(f"{path}, after line {line}: {first_line(error)[:300]}")
+def _json_error(block: Block, error: Exception) -> InputError:
+    lines = [lines_in for lines_in, _ in block.records()]  # DuckDB does not count blank ones
+    found = re.search(r"in line (\d+): (.*)", first_line(error))
+    if found and 0 < int(found[1]) <= len(lines):
+        return InputError(f"{block.place(lines[int(found[1]) - 1])}: {found[2][:200]}")
+    return InputError(f"{block.place(0)} or later: {first_line(error)[:300]}")
 
 
 def _read_parquet(source: Source) -> Iterator[pa.Table]:
@@ -252,21 +252,21 @@ def _csv_blocks(path: Path, layout: CsvLayout, positions: set[int]) -> Iterator[
     parse = pyarrow.csv.ParseOptions(
         delimiter=layout.delimiter, newlines_in_values=True, invalid_row_handler=skip_only_blanks
     )
-    for line, block in line_blocks(path, quoted=True):
-        skipped = layout.lines_before_rows if line == 1 else 0
+    for block in line_blocks(path, quoted=True):
+        skipped = layout.lines_before_rows if block.offset == 0 else 0
         read = pyarrow.csv.ReadOptions(
-            column_names=names, skip_rows=skipped, use_threads=False, block_size=len(block) + 1
+            column_names=names, skip_rows=skipped, use_threads=False, block_size=len(block.text) + 1
         )
         try:
-            table = pyarrow.csv.read_csv(pa.BufferReader(block), read, parse, convert)
+            table = pyarrow.csv.read_csv(pa.BufferReader(block.text), read, parse, convert)
         except pa.ArrowInvalid as error:
             if not bad_rows:
                 raise InputError(f"{path}: {first_line(error)[:200]}") from None
             row = bad_rows[0]
-            found = re.search(rb"(?m)^%b\r?$" % re.escape(row.text.encode()), block)
-            line += block.count(b"\n", 0, found.start()) if found else row.number - 1
+            found = re.search(rb"(?m)^%b\r?$" % re.escape(row.text.encode()), block.text)
+            lines_in = block.text.count(b"\n", 0, found.start()) if found else row.number - 1
             raise InputError(
-                f"{path}, line {line}: {row.actual_columns} fields, where {layout.width} are "
+                f"{block.place(lines_in)}: {row.actual_columns} fields, where {layout.width} are "
                 f"expected: {row.text[:80]!r}"
             ) from None
         yield table

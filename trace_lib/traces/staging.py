@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
-from trace_lib.traces.gzip_json import verify_checksum
+from trace_lib.traces.blocks import verify_checksum
 from trace_lib.traces.manifest import Segment, Shard
 from trace_lib.traces.readers import Source, read_batches
 from trace_lib.traces.schema import AFTER_WINDOW, FIELDS_2019
