@@ -63,7 +63,7 @@ def test_several_files_after_one_flag_can_be_pooled(cli, tmp_path):
         ({"val": {}}, "non"),
         ({"val": {}, "non": {}}, "no task"),
         ({"val": {"high": []}, "non": {}}, "unexpected content"),
-        ({"val": {"1": [[[5, [11]]]]}, "non": {}}, "priority 1.*11"),
+        ({"val": {"1": [[[5, [11]]]]}, "non": {}}, "priority 1.*<= 10"),
         ({"val": {"1": [[5, FINISH]]}, "non": {}}, "A task is a list"),
         ({"val": {"1": [[[-5, FINISH]]]}, "non": {}}, "negative"),
         ({"val": {"1": [[[2**63 - 1, EVICT], [5, FINISH]]]}, "non": {}}, "priority 1"),

@@ -7,7 +7,7 @@ from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -29,7 +29,7 @@ _COMPAT_COLUMNS = (
 )
 _Priority = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 _Microseconds = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-_Code = Literal[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
+_Code = Annotated[int, msgspec.Meta(ge=0, le=10)]
 _decode_task = msgspec.json.Decoder(list[tuple[_Microseconds, list[_Code]]]).decode
 _decode_tasks = msgspec.json.Decoder(list[msgspec.Raw]).decode
 

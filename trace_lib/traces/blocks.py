@@ -64,7 +64,7 @@ def line_blocks(
                 place = block.place(head.count(b"\n"))
                 raise InputError(
                     f"{place}: longer than the limit of {MAX_LINE_BYTES // 2**20} MiB. Each record "
-                    f"must stand on a line of its own{', with its quotes closed' if quoted else ''}."
+                    f"needs a line of its own{', with its quotes closed' if quoted else ''}."
                 )
             offset += len(text)
             yield block
