@@ -73,6 +73,15 @@ def test_pooled_quantiles_are_of_all_tasks(tmp_path):
     assert borg.slowdown(store, cells="b").mean_slowdown.tolist() == [9]
 
 
+def test_quantiles_are_by_nearest_rank_for_any_count(tmp_path):
+    counts = [*range(1, 42), 60, 100, 140]
+    texts = [f"SUBMIT@0 FAIL@{k} SUBMIT@{k} FINISH@{k + 1}" for k in range(1, 141)]
+    events = [row for count in counts for row in tasks(*texts[:count], priority=count)]
+    table = borg.slowdown(store_of(tmp_path, task_events=events))
+    assert table.median_slowdown.tolist() == [1 + -(-count // 2) for count in counts]
+    assert table.p95_slowdown.tolist() == [1 + -(-count * 19 // 20) for count in counts]
+
+
 def test_pooling_across_origins_is_refused_but_can_be_done_apart(tmp_path, sample_store):
     stores = [store_of(tmp_path, task_events=tasks("SUBMIT@0")), sample_store]
     with pytest.raises(tl.InputError, match="Cannot pool 2019 real with 2019 synthetic"):

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from trace_lib.borg.scope import Cells, Pool, Scope, nearest_rank_sql
+from trace_lib.borg.scope import Cells, Pool, Scope
 from trace_lib.errors import check_choice
 from trace_lib.parallel import Engine
 from trace_lib.traces.opening import StoreLike
@@ -53,7 +53,11 @@ def partial_sql(tasks: str, by: str) -> str:
 
 
 def final_sql(by: str) -> str:
-    percentiles = nearest_rank_sql("parts", f"cell, {by}", median_slowdown=50, p95_slowdown=95)
+    # Ratios seldom repeat, and selecting among them all is faster than ranking the distinct ones.
+    percentiles = f"""
+        SELECT cell, {by}, quantile_disc(value, [0.5, 0.95]) AS picks
+        FROM (SELECT cell, {by}, value, unnest(range(n)) FROM parts WHERE kind = 'measured')
+        GROUP BY ALL"""
 
     def count(condition: str) -> str:
         return f"coalesce(sum(n) FILTER ({condition}), 0)::BIGINT"
@@ -73,7 +77,7 @@ def final_sql(by: str) -> str:
                     AS mean_slowdown
             FROM parts GROUP BY cell, {by}
         )
-        SELECT sums.*, median_slowdown, p95_slowdown
+        SELECT sums.*, picks[1] AS median_slowdown, picks[2] AS p95_slowdown
         FROM sums LEFT JOIN ({percentiles}) AS ranks
             ON sums.cell = ranks.cell AND sums.{by} IS NOT DISTINCT FROM ranks.{by}
         ORDER BY {"tier_rank(sums.tier)" if by == "tier" else "sums.priority"} NULLS LAST"""
