@@ -17,11 +17,11 @@ import pyarrow.parquet as pq
 
 from trace_lib.borg.binning import JOB_COUNTS, OUTCOME_COUNTS, OUTCOME_SUMS, Grouping
 from trace_lib.borg.machine_shapes import MACHINE_STATES
-from trace_lib.borg.machine_sweep import Moments, gather, scatter
+from trace_lib.borg.machine_sweep import Moments, gather, scatter, scratch_file
 from trace_lib.borg.periods import Span
 from trace_lib.borg.scope import Bucket, Scope, open_bucket
 from trace_lib.borg.usage_rows import TASK_USAGE, usage_spans
-from trace_lib.files import cache_folder, replacing
+from trace_lib.files import cache_folder
 from trace_lib.traces.database import connect, literal
 from trace_lib.traces.relations import parquet_sql
 from trace_lib.traces.schema import TERMINATIONS
@@ -188,7 +188,7 @@ def _scatter(unit: _Scatter) -> None:
 
 def _sweep(unit: _Sweep, grouping: Grouping) -> None:
     pieces = list(gather(unit.files["starts"], unit.depth, unit.group))
-    with connect() as connection, replacing(unit.path) as temporary:
+    with connect() as connection, scratch_file(unit.path) as temporary:
         connection.register("levels", _levels(unit, pieces))
         counts = connection.sql(f"""
             SELECT {grouping.key_sql} AS bin, job, count(*) AS n, {OUTCOME_COUNTS}

@@ -1,6 +1,8 @@
 """Regrouping rows by machine through scratch files, and sweeping each machine's timeline."""
 
+import uuid
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +10,19 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
-from trace_lib.files import replacing
 from trace_lib.traces.segments import bucket_of
 
 Integers = NDArray[np.int64]
 
 _ROWS_PER_SWEEP = 2**19
+
+
+@contextmanager
+def scratch_file(path: Path) -> Iterator[Path]:
+    """A name to write under, since an engine may run a unit twice. Nothing waits for the disk."""
+    temporary = path.with_name(uuid.uuid4().hex)
+    yield temporary
+    temporary.replace(path)
 
 
 def scatter(batches: pa.RecordBatchReader, path: Path, depth: int) -> None:
@@ -23,7 +32,7 @@ def scatter(batches: pa.RecordBatchReader, path: Path, depth: int) -> None:
     """
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with (
-        replacing(path) as temporary,
+        scratch_file(path) as temporary,
         pa.ipc.new_file(str(temporary), batches.schema, options=options) as writer,
     ):
         for batch in batches:

@@ -1,8 +1,9 @@
 """Figures of the `scheduling_delay` and `job_usage` tables."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
@@ -16,11 +17,11 @@ from trace_lib.plots.marks import (
     require_rows,
     tier_groups,
 )
-from trace_lib.plots.style import axes_for
+from trace_lib.plots.style import PALETTE, axes_for
 
 __all__ = ["job_usage", "scheduling_delay"]
 
-_HIGHEST_PRIORITIES = (11, 450)
+_LINE_STYLES = ("-", "--", ":", "-.")
 
 
 def scheduling_delay(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -37,12 +38,7 @@ def scheduling_delay(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     if "tier" in bins:
         groups = list(tier_groups(bins))
     else:
-        # The colour follows the priority itself, so that panels agree.
-        top = _HIGHEST_PRIORITIES[bool(bins["priority"].max() > _HIGHEST_PRIORITIES[0])]
-        groups = [
-            (rows, {"color": colormaps["viridis_r"](0.05 + level / top), "label": f"{level:g}"})
-            for level, rows in bins.groupby("priority")
-        ]
+        groups = [(rows, _priority_look(int(level))) for level, rows in bins.groupby("priority")]
     for rows, look in groups:
         bins_below = np.searchsorted(rows["delay_s_to"], edges, side="right")
         shares = np.array([0, *rows["cumulative_share"]])[bins_below]
@@ -54,6 +50,13 @@ def scheduling_delay(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.grid()
     cell_legend(ax)
     return ax
+
+
+def _priority_look(level: int) -> dict[str, Any]:
+    """The look follows the priority itself, so that panels agree and neighbours differ."""
+    turn, color = divmod(level, len(PALETTE) - 1)
+    style = _LINE_STYLES[turn % len(_LINE_STYLES)]
+    return {"color": PALETTE[color], "linestyle": style, "label": str(level)}
 
 
 def job_usage(table: pd.DataFrame, ax: Axes | None = None, *, resource: str = "cpu") -> Axes:

@@ -104,11 +104,7 @@ def _panels(
     for ax in grid.flat[len(panels) :]:
         ax.remove()
     _equalise_scales(drawn)
-    for row in grid:
-        for left, right in pairwise(row):
-            if left in drawn and right in drawn and _y_axis(left) == _y_axis(right):
-                right.tick_params(labelleft=False)
-                right.yaxis.label.set_visible(False)
+    _hide_repeated_labels(grid, drawn)
     if entries.keys() - unlisted:
         figure.legend(
             entries.values(),
@@ -121,6 +117,18 @@ def _panels(
             handletextpad=0.4,
         )
     return figure
+
+
+def _hide_repeated_labels(grid: Any, drawn: list[Axes]) -> None:
+    for row in grid:
+        for left, right in pairwise(row):
+            if left in drawn and right in drawn and _y_axis(left) == _y_axis(right):
+                right.tick_params(labelleft=False)
+                right.yaxis.label.set_visible(False)
+    for column in grid.T:
+        for upper, lower in pairwise(column):
+            if lower in drawn and upper.get_xlabel() == lower.get_xlabel():
+                upper.xaxis.label.set_visible(False)
 
 
 def _y_axis(ax: Axes) -> tuple[Any, ...]:
@@ -168,6 +176,8 @@ def require_rows(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
     """The rows that have all of `columns`. None at all is a `MissingDataError`, never a zero."""
     if absent := [column for column in columns if column not in table]:
         raise InputError(f"This plot needs a `{absent[0]}` column: is it given the right table?")
+    if table.empty:
+        raise MissingDataError("The table has no rows: nothing in the trace meets its definition.")
     rows = table.dropna(subset=list(columns))
     if rows.empty:
         raise MissingDataError(f"No row has a value for {' and '.join(columns)}.")

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, MissingDataError
 from trace_lib.plots.marks import cell_legend, fit_across, one_cell, require_rows, short_count
 from trace_lib.plots.style import OUTCOME_COLORS, axes_for
 
@@ -56,9 +56,11 @@ def outcomes(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     trait = next((column for column in _TRAITS if column in table), None)
     if trait is None or "finish_share" not in table:
         raise InputError("This plot needs a table from task_outcomes or job_outcomes.")
-    rows = require_rows(one_cell(table), trait)
-    ax = axes_for(table, ax)
     axis_label, write = _TRAITS[trait]
+    rows = require_rows(one_cell(table), "finish_share").dropna(subset=trait)
+    if rows.empty:
+        raise MissingDataError(f'"{axis_label}" is unknown for everything that ended.')
+    ax = axes_for(table, ax)
     if trait.endswith("_from"):
         upper = rows[trait.removesuffix("from") + "to"]
         edges = sorted({*rows[trait], *upper})
@@ -80,11 +82,10 @@ def outcomes(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     stars = rows.get("largest_job_share", rows[unit] * 0) > 0.5
     sizes = [short_count(n) + "*" * star for n, star in zip(rows[unit], stars, strict=True)]
     slots = len(ticks) - trait.endswith("_from")
-    ax.set_xticks(
-        range(len(ticks)), ticks, rotation=0 if fit_across(ax, ticks, places=slots) else 90
-    )
-    if ticks[-1] == "∞":
-        ax.get_xticklabels()[-1].set_rotation(0)  # on its side it is an 8
+    if fit_across(ax, ticks, places=slots):
+        ax.set_xticks(range(len(ticks)), ticks)
+    else:  # on its side, ∞ reads as 8
+        ax.set_xticks(range(len(ticks)), [tick.replace("∞", "inf") for tick in ticks], rotation=90)
     upright = not fit_across(ax, sizes, points=5.5, places=slots)
     for place, size in zip(places, sizes, strict=True):
         ax.text(place, 1.015, size, ha="center", va="bottom", size=5.5, rotation=90 * upright)
