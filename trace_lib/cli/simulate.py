@@ -69,9 +69,9 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
     "--policy",
     default="first_fit",
     show_default=True,
-    metavar="NAME",
+    metavar="NAME|FILE",
     help="first_fit, best_fit, tetris, drf, sjf, longest_first, critical_path, random, fcfs, easy "
-    "or conservative.",
+    "or conservative; or a file from `trace-lib train`.",
 )
 @click.option("--offset", type=click.IntRange(min=0), default=0, help="Jobs to skip.")
 @click.option("--jobs", type=_COUNT, help="Jobs in a window. Default: the rest, shared evenly.")
@@ -104,6 +104,8 @@ def simulate(
     source = click.get_current_context().params["path"]
     if schedule and schedule.exists() and schedule.samefile(source):
         raise click.UsageError("--schedule would overwrite the workload. Name another file.")
+    if schedule and schedule.exists() and Path(policy).exists() and schedule.samefile(policy):
+        raise click.UsageError("--schedule would overwrite the policy. Name another file.")
     if schedule and windows > 1:
         raise click.UsageError("--schedule holds one window. Choose it with --offset and --jobs.")
     parts = workload.windows(windows, jobs, offset=offset)

@@ -1,9 +1,63 @@
 """`trace-lib train`."""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
+
+from trace_lib.cli.engine_options import engine_options
+from trace_lib.cli.simulate import workload_options
+from trace_lib.files import csv_text
+
+if TYPE_CHECKING:
+    from trace_lib.sim import Workload
+
+_COUNT = click.IntRange(min=1)
 
 
 @click.command()
-def train() -> None:
-    """Learn a scheduling policy from windows of a workload."""
-    raise click.ClickException("Training is not available yet.")
+@workload_options
+@click.option(
+    "--objective",
+    type=click.Choice(["makespan", "completion", "slowdown"], case_sensitive=False),
+    default="makespan",
+    show_default=True,
+)
+@click.option(
+    "--method",
+    type=click.Choice(["evolution", "deepjs"], case_sensitive=False),
+    default="evolution",
+    show_default=True,
+)
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The policy file. It is replaced as training goes on.",
+)
+@click.option("--resume", is_flag=True, help="Go on from --out, if it exists.")
+@click.option("--iterations", type=_COUNT, help="In all, resumed ones included. Default: 100.")
+@click.option("--offset", type=click.IntRange(min=0), default=0, help="Jobs to skip.")
+@click.option("--jobs", type=_COUNT, default=10, show_default=True, help="Jobs in a window.")
+@click.option("--windows", type=_COUNT, help="Consecutive windows to learn from. Default: all.")
+@click.option("--overcommit", type=float, default=1.0, help="A factor on every capacity.")
+@click.option("--compat", is_flag=True, help="Use CloudSimPy's clock and arithmetic.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="For all that is drawn by lot.")
+@engine_options
+def train(workload: Workload, offset: int, jobs: int, windows: int | None, **options: Any) -> None:
+    """Learn a policy for `simulate --policy FILE`, and print its learning curve as CSV."""
+    from trace_lib.sim import learning
+
+    out = options["out"]
+    if out.exists() and out.samefile(click.get_current_context().params["path"]):
+        raise click.UsageError("--out would overwrite the workload. Name another file.")
+    count = windows or max(1, (workload.jobs - offset) // jobs)
+    parts = workload.windows(count, jobs, offset=offset)
+    try:
+        policy = learning.train(parts, **options)
+    except KeyboardInterrupt:
+        click.echo("\nStopped. Add --resume to go on from the last finished iteration.", err=True)
+        raise
+    click.echo(csv_text(policy.history.drop(columns="origin")), nl=False)

@@ -10,8 +10,8 @@ from trace_lib.errors import InputError, check_choice
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.sim.bounds import makespan_bound, offered_load
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.policies import Policy, policy_name
-from trace_lib.sim.simulation import check_policy, simulate_quietly, warn_of_overload
+from trace_lib.sim.policies import EpisodePolicy, Policy, PolicyOrPath, policy_name
+from trace_lib.sim.simulation import resolve_policy, simulate_quietly, warn_of_overload
 from trace_lib.sim.workload import Workload
 
 # Threads start at once but cannot be interrupted, so they get only runs that end quickly.
@@ -23,7 +23,7 @@ Unit = tuple[int, Workload, int]
 
 def compare(
     workloads: Workload | Iterable[Workload],
-    policies: Iterable[Policy] | Mapping[str, Policy],
+    policies: Iterable[PolicyOrPath] | Mapping[str, PolicyOrPath],
     *,
     cluster: Cluster | None = None,
     seeds: Iterable[int] = (0,),
@@ -119,16 +119,14 @@ def paired_differences(
     return summary.rename_axis("policy").reset_index()
 
 
-def _named(policies: Iterable[Policy] | Mapping[str, Policy]) -> dict[str, Policy]:
+def _named(policies: Iterable[PolicyOrPath] | Mapping[str, PolicyOrPath]) -> dict[str, Policy]:
     if not isinstance(policies, Mapping):
         several = isinstance(policies, Iterable) and not isinstance(policies, str)
         given: list[Any] = list(policies) if several else [policies]
         policies = {policy_name(policy): policy for policy in given}
         if len(policies) < len(given):
             raise InputError("Two policies share a name. Give each once, or a {name: policy} dict.")
-    for policy in policies.values():
-        check_policy(policy)
-    return dict(policies)
+    return {name: resolve_policy(policy) for name, policy in policies.items()}
 
 
 def _ends_quickly(policy: Policy, instances: int) -> bool:
@@ -142,7 +140,8 @@ def _compile_once(policies: Iterable[Policy]) -> None:
     task = pd.DataFrame({"job": [0], "submit": 0, "duration": 1, "cpu": 1})
     tiny = Workload(task, cluster=Cluster(1))
     for policy in policies:
-        simulate_quietly(tiny, policy if isinstance(policy, str) else lambda view: (0, 0))
+        compiled = isinstance(policy, str | EpisodePolicy)
+        simulate_quietly(tiny, policy if compiled else lambda view: (0, 0))
 
 
 def _instances(unit: Unit) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
@@ -75,11 +76,12 @@ class EpisodePolicy(Protocol):
 
 
 Policy = str | Callable[[View], tuple[int, int] | None] | EpisodePolicy
+PolicyOrPath = Policy | os.PathLike[str]
 
 
-def policy_name(policy: Policy) -> str:
-    if isinstance(policy, str):
-        return policy
+def policy_name(policy: PolicyOrPath) -> str:
+    if isinstance(policy, str | os.PathLike):
+        return os.fspath(policy)
     if isinstance(policy, EpisodePolicy):
         return policy.name
     return str(getattr(policy, "__name__", type(policy).__name__))

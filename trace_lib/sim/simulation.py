@@ -1,19 +1,20 @@
 """Running one policy on one workload."""
 
+import os
 import warnings
 from numbers import Real
 
 from trace_lib.errors import InputError, TraceWarning, check_choice
 from trace_lib.sim.bounds import offered_load
 from trace_lib.sim.cluster import Cluster, check_whole
-from trace_lib.sim.policies import POLICIES, EpisodePolicy, Policy, policy_name
+from trace_lib.sim.policies import POLICIES, EpisodePolicy, Policy, PolicyOrPath, policy_name
 from trace_lib.sim.results import Run
 from trace_lib.sim.workload import Workload
 
 
 def simulate(
     workload: Workload,
-    policy: Policy = "first_fit",
+    policy: PolicyOrPath = "first_fit",
     *,
     cluster: Cluster | None = None,
     seed: int = 0,
@@ -23,9 +24,10 @@ def simulate(
 ) -> Run:
     """Schedule all of `workload` on `cluster` (default: the workload's own).
 
-    `policy` is a name in `POLICIES`, or a function that takes a `View`. At each instant come the
-    completions, then the arrivals, then the policy's decisions. Named policies serve higher
-    priorities first, and otherwise break ties by order of submission.
+    `policy` is a name in `POLICIES`, a function that takes a `View`, or a learned policy or the
+    path of its file. At each instant come the completions, then the arrivals, then the policy's
+    decisions. Named policies serve higher priorities first, and otherwise break ties by order of
+    submission.
 
     With `preempt`, a task that fits nowhere may evict lower priorities, which queue again and
     start over. `overcommit` multiplies every machine's capacity. `compat` uses CloudSimPy's clock
@@ -48,7 +50,7 @@ def simulate(
 
 def simulate_quietly(
     workload: Workload,
-    policy: Policy,
+    policy: PolicyOrPath,
     *,
     cluster: Cluster | None = None,
     seed: int = 0,
@@ -64,9 +66,8 @@ def simulate_quietly(
         )
     cluster = cluster or workload.cluster
     check_whole("The seed", seed, 0)
-    if not isinstance(overcommit, Real) or not 1e-6 <= overcommit <= 1e6:
-        raise InputError(f"overcommit is {overcommit!r}. Give a factor above 0, such as 1.2.")
-    check_policy(policy)
+    check_factor("overcommit", overcommit)
+    policy = resolve_policy(policy)
     if policy in ("easy", "conservative"):
         if len(cluster) > 1:
             raise InputError(
@@ -86,9 +87,25 @@ def simulate_quietly(
     return Run(workload, cluster, policy_name(policy), overcommit, state)
 
 
-def check_policy(policy: Policy) -> None:
-    if not callable(policy) and not isinstance(policy, EpisodePolicy):
-        check_choice("policy", policy, POLICIES)
+def check_factor(name: str, factor: float) -> None:
+    if not isinstance(factor, Real) or not 1e-6 <= factor <= 1e6:
+        raise InputError(f"{name} is {factor!r}. Give a factor above 0, such as 1.2.")
+
+
+def resolve_policy(policy: PolicyOrPath) -> Policy:
+    """The policy, checked, and read if it is a path. A policy's name outranks a file's."""
+    if callable(policy) or isinstance(policy, EpisodePolicy):
+        return policy
+    if isinstance(policy, os.PathLike) or (
+        isinstance(policy, str)
+        and policy not in POLICIES
+        and ("." in policy or os.sep in policy or os.access(policy, os.F_OK))
+    ):
+        from trace_lib.sim.learning import load_policy
+
+        return load_policy(policy)
+    check_choice("policy", policy, POLICIES)
+    return policy
 
 
 def warn_of_overload(loads: list[float]) -> None:

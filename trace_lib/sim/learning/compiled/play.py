@@ -1,0 +1,60 @@
+"""Describing the candidates, choosing one and stepping the engine."""
+
+from trace_lib.sim.engine.jit import compiled, helper
+from trace_lib.sim.engine.state import DECIDE, FULL, Array, State
+from trace_lib.sim.engine.stepping import step
+from trace_lib.sim.learning.compiled import deepjs, relative
+from trace_lib.sim.learning.compiled.candidates import list_candidates
+from trace_lib.sim.learning.compiled.desk import MACHINE, TASK, Desk, Scorer
+
+
+@compiled
+def play(
+    state: State, desk: Desk, scorer: Scorer, features: Array, log: Array, keep: bool
+) -> tuple[int, int, int]:
+    """From a state at DECIDE, make up to `len(log)` decisions and note them in `log`.
+
+    With `keep`, each decision's rows follow the last's in `features` for as long as there is room.
+    Returns the engine's status, the number of decisions and the number of rows kept.
+    """
+    run, status, made, kept = state.run[0], DECIDE, 0, 0
+    while status == DECIDE and made < len(log) and kept + len(desk.pairs) <= len(features):
+        if run.placed == len(state.attempts):
+            return FULL, made, kept
+        count, action = _decide(state, desk, scorer, features[kept:], keep)
+        entry = log[made]
+        entry.now, entry.candidates, entry.action = run.now, count, action
+        entry.active_seconds, entry.urgency_seconds = run.active_seconds, run.urgency_seconds
+        made, kept = made + 1, kept + count * keep
+        number = desk.pairs[action, TASK]
+        desk.last_end[0] = max(desk.last_end[0], run.now + state.tasks[number].estimate)
+        status = step(state, number, desk.pairs[action, MACHINE])
+    return status, made, kept
+
+
+@compiled
+def describe(state: State, desk: Desk, for_deepjs: bool, features: Array) -> int:
+    """List the candidates in `desk.pairs`, write a row of `features` for each, and count them."""
+    return _describe(state, desk, for_deepjs, features, True)
+
+
+@helper
+def _describe(state: State, desk: Desk, for_deepjs: bool, features: Array, keep: bool) -> int:
+    queued, count = list_candidates(state, desk.queue, desk.pairs)
+    if for_deepjs:
+        deepjs.write_features(state, desk, count, features)
+    else:
+        relative.write_factors(state, desk, queued, count)
+        if keep:
+            relative.write_features(desk, count, features)
+    return count
+
+
+@helper
+def _decide(
+    state: State, desk: Desk, scorer: Scorer, features: Array, keep: bool
+) -> tuple[int, int]:
+    count = _describe(state, desk, scorer.deepjs, features, keep)
+    if scorer.deepjs:
+        return count, deepjs.draw(state, desk, scorer, features[:count])
+    return count, relative.highest_sum(desk, scorer.weights, count)

@@ -1,0 +1,90 @@
+"""Episodes with their trajectories."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trace_lib.files import PathLike
+from trace_lib.parallel import Engine, map_reduce
+from trace_lib.sim.cluster import Cluster, check_whole
+from trace_lib.sim.learning.playing import Played, play_through
+from trace_lib.sim.learning.policy import LearnedPolicy, load_policy
+from trace_lib.sim.learning.problem import Problem, pose
+from trace_lib.sim.precedence import Floats, Integers
+from trace_lib.sim.results import Run
+from trace_lib.sim.workload import Workload
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Episode:
+    """One run of a learned policy, with an entry in each sequence for each placed instance.
+
+    `features[i]` has a row per candidate of decision i, in the order of `policy.features`, and
+    `action[i]` is the row chosen at `clock[i]` seconds. `reward[i]` accrues until the next
+    decision or the end, and the rewards sum to minus the objective's cost. `run.metrics` holds the
+    makespan, completion and slowdown. `simulate` repeats the episode if given its `seed`.
+    """
+
+    features: list[Floats]
+    action: Integers
+    reward: Floats
+    clock: Floats
+    run: Run
+    seed: int
+
+    def __repr__(self) -> str:
+        return f"<Episode: {len(self.action):,} decisions, reward {self.reward.sum():,.6g}>"
+
+
+def play_episodes(
+    workloads: Workload | Iterable[Workload],
+    policy: LearnedPolicy | PathLike,
+    *,
+    episodes: int = 1,
+    objective: str | None = None,
+    cluster: Cluster | None = None,
+    seed: int = 0,
+    overcommit: float = 1.0,
+    compat: bool = False,
+    engine: Engine | str | None = None,
+) -> list[Episode]:
+    """Play `episodes` episodes of each workload in turn, rewarded by `objective`.
+
+    The objective is by default the one that the policy was trained for. Each episode has its own
+    seed, derived from `seed`, so the result is the same for any engine and number of workers.
+    Only DeepJS policies draw lots. The other options are those of `simulate`.
+    """
+    check_whole("The number of episodes", episodes, 1)
+    check_whole("The seed", seed, 0)
+    learned = policy if isinstance(policy, LearnedPolicy) else load_policy(policy)
+    problems = pose(workloads, cluster, objective or learned.objective, overcommit, compat)
+    units = [
+        (problem, int(np.random.default_rng([seed, i, episode]).integers(2**63)))
+        for i, problem in enumerate(problems)
+        for episode in range(episodes)
+    ]
+    played: list[Episode] = map_reduce(
+        _episode, units, shared=learned, engine=engine, progress="Playing", releases_gil=True
+    )
+    return played
+
+
+def rewards(problem: Problem, played: Played) -> Floats:
+    """For each decision. The first also bears whatever accrued before it."""
+    costs = np.append(problem.cost(played.decisions), problem.cost(played.state.run[0]))
+    costs[0] = 0
+    return -np.diff(costs)
+
+
+def _episode(unit: tuple[Problem, int], policy: LearnedPolicy) -> Episode:
+    problem, seed = unit
+    played = play_through(problem.start(), policy._scorer, seed=seed, keep=True)
+    return Episode(
+        features=np.split(played.features, played.decisions["candidates"].cumsum())[:-1],
+        action=played.decisions["action"].copy(),
+        reward=rewards(problem, played),
+        clock=played.decisions["now"].copy(),
+        run=problem.run(policy.name, played.state),
+        seed=seed,
+    )

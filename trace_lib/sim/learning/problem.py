@@ -1,0 +1,61 @@
+"""What is to be learned: a workload, the machines and clock that it runs on, and its cost."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from trace_lib.errors import InputError, check_choice
+from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.engine.driver import run_to_end
+from trace_lib.sim.engine.setup import initial_state, units_per_amount
+from trace_lib.sim.engine.state import State
+from trace_lib.sim.learning.playing import Start
+from trace_lib.sim.results import Run
+from trace_lib.sim.simulation import check_factor
+from trace_lib.sim.workload import Workload
+
+# The field of the engine's run that grows as each objective's reward falls.
+OBJECTIVES = {"makespan": "now", "completion": "active_seconds", "slowdown": "urgency_seconds"}
+
+
+@dataclass(frozen=True)
+class Problem:
+    workload: Workload
+    cluster: Cluster
+    objective: str
+    overcommit: float
+    compat: bool
+
+    def start(self) -> Start:
+        options: dict[str, Any] = {"compat": self.compat, "overcommit": self.overcommit}
+        state = initial_state(self.workload, self.cluster, **options)
+        return Start.at(state, units_per_amount(self.cluster, **options))
+
+    def cost(self, record: Any) -> Any:
+        """Minus the reward so far, at the engine's `run` or at each of several decisions."""
+        zero = self.workload._arrays.submit[0] if self.objective == "makespan" else 0.0
+        return record[OBJECTIVES[self.objective]] - zero
+
+    def first_fit_cost(self) -> float:
+        options = {"compat": self.compat, "overcommit": self.overcommit}
+        state = run_to_end(self.workload, self.cluster, "first_fit", **options)
+        return float(self.cost(state.run[0]))
+
+    def run(self, policy: str, state: State) -> Run:
+        return Run(self.workload, self.cluster, policy, self.overcommit, state)
+
+
+def pose(
+    workloads: Workload | Iterable[Workload],
+    cluster: Cluster | None,
+    objective: str,
+    overcommit: float,
+    compat: bool,
+) -> list[Problem]:
+    """A problem for each workload, from a public function's unchecked arguments."""
+    check_choice("objective", objective, OBJECTIVES)
+    check_factor("overcommit", overcommit)
+    given = list(workloads) if isinstance(workloads, Iterable) else [workloads]
+    if not given or not all(isinstance(workload, Workload) for workload in given):
+        raise InputError("Give a Workload or several, such as read_workload(path).windows(20, 10).")
+    return [Problem(w, cluster or w.cluster, objective, overcommit, compat) for w in given]
