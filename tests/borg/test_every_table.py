@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import trace_lib as tl
 from tests.shards import at, history, store_of
-from trace_lib import borg
+from trace_lib import borg, sim
 from trace_lib.borg import crowding, scope
 from trace_lib.borg.machine_sweep import Moments
 
@@ -133,6 +133,28 @@ def test_hours_between_2011_parts_are_left_out(tmp_path, rows):
         (folder / f"part-{part:05}-of-00500.csv.gz").write_bytes(gzip.compress(text.encode()))
     table = borg.arrivals(tl.ingest(folder.parent, tmp_path / "store"))
     assert rows(table, "hour observed_s new_tasks") == [(0, 3600, 3), (3, 3600, 0), (4, 600, 1)]
+
+
+def simulated(folder, memory):
+    tasks = pd.DataFrame(
+        {"job": [1, 2, 3], "submit": 0, "duration": 1800, "cpu": 2, "memory": memory / 4}
+    )
+    cluster = sim.Cluster(1, cpu=4, memory=memory)
+    return sim.write_store(sim.simulate(sim.Workload(tasks), cluster=cluster), folder)
+
+
+def test_a_simulated_run_has_tables_in_its_own_units(tmp_path, rows):
+    store = simulated(tmp_path, memory=1e6)
+    assert rows(borg.load(store), "requested_cpu_share requested_memory") == [(0.75, 375_000)]
+    reserved = borg.task_outcomes(store, by="reserved_memory", bins=[0.25])
+    assert rows(reserved, "reserved_memory_from attempts") == [(0, 1), (0.25, 2)]
+
+
+def test_amounts_too_large_to_sum_are_refused(tmp_path):
+    store = simulated(tmp_path, memory=64e9)
+    for name, options in [("load", {}), ("task_outcomes", {"by": "reserved_memory"})]:
+        with pytest.raises(tl.InputError, match="above 1,000,000"):
+            borg.TABLES[name](store, **options)
 
 
 def test_2011_has_no_parents(real_store, sample_store):

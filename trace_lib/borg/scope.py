@@ -36,7 +36,8 @@ _MACROS = f"""
     CREATE MACRO tier_rank(tier) AS list_position({list(TIERS)}, tier);
     -- Floating-point sums depend on the order of rows, so sums are taken of integers.
     CREATE MACRO exact_sum(integers) AS sum(integers)::DECIMAL(38, 0);
-    CREATE MACRO fixed(amount) AS (amount * {FIXED_ONE})::BIGINT;
+    -- Past a million, a machine's sum could overflow in silence. So the cast is made to fail.
+    CREATE MACRO fixed(amount) AS (if(amount > 1e6, 1e99, amount) * {FIXED_ONE})::BIGINT;
     CREATE MACRO amount_time(amount, us) AS exact_sum(fixed(amount)::HUGEINT * us);
     CREATE MACRO resource_hours(total) AS total::HUGEINT::DOUBLE / {FIXED_ONE} / {HOUR};
 """
@@ -218,7 +219,14 @@ def open_bucket(bucket: Bucket, threads: int = 1) -> Iterator[Connection]:
             for view, query in bucket.views.items():
                 connection.execute(f"CREATE VIEW {view} AS {query}")
             yield connection
-        except (duckdb.IOException, duckdb.InvalidInputException) as error:
+        except (duckdb.Error, OSError) as error:
+            if "out of range for the destination type" in str(error):
+                raise InputError(
+                    f"Cell {bucket.cell}: an amount of CPU or memory is above 1,000,000, too much "
+                    "to sum exactly. Simulate in larger units, such as gigabytes."
+                ) from None
+            if not isinstance(error, duckdb.IOException | duckdb.InvalidInputException):
+                raise
             raise InputError(
                 f"{bucket.store}: {first_line(error)}. If no ingest is running, the store is "
                 "damaged: delete its derived/ folder or, failing that, ingest into a new store."

@@ -9,7 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogFormatterSciNotation, LogLocator, NullFormatter
 
@@ -265,7 +265,8 @@ def plain_log_labels(axis: Axis) -> None:
     """Write 1, 2, 5, 10 on a log axis, not powers of ten, unless the numbers would be long."""
     low, high = sorted(axis.get_view_interval())
     axis.set_minor_formatter(NullFormatter())
-    if (low < 1e-4 or high > 1e6) and high / low > 20:
+    longest = 2e4 if isinstance(axis, XAxis) else 1e6
+    if (low < 1e-4 or high > longest) and high / low > 20:
         axis.set_major_locator(LogLocator())
         axis.set_major_formatter(LogFormatterSciNotation())
         return

@@ -107,7 +107,7 @@ def success_probability(
         ax.plot(shares.reindex(range(shares.index.max() + 1)), clip_on=False, **looks[cell])
         few = own[own["tasks"] < few_tasks] if "tasks" in own else own[:0]
         if len(few):
-            hollow = looks[cell] | {"label": "", "markerfacecolor": "white", "linestyle": ""}
+            hollow: dict[str, Any] = {**looks[cell], "label": "", "linestyle": "", "mfc": "white"}
             ax.plot(few["count"], few["success_share"], clip_on=False, **hollow)
     ax.set(xlim=(-0.4, max_count + 0.4), xlabel=f"{_EVENT_NAMES[event]} of the task")
     ax.set(ylim=(-0.03, 1.03), ylabel="Tasks that finish")
