@@ -6,14 +6,18 @@ from trace_lib.sim.comparison import compare, paired_differences
 from trace_lib.sim.generator import generate_workload
 from trace_lib.sim.policies import POLICIES, View
 from trace_lib.sim.readers import read_workload
+from trace_lib.sim.replay_tables import replay_summary, replay_timeline
+from trace_lib.sim.replaying import Replay, replay
 from trace_lib.sim.results import Run
 from trace_lib.sim.simulation import simulate
+from trace_lib.sim.store_writing import write_store
 from trace_lib.sim.validation import validate
 from trace_lib.sim.workload import Workload
 
 __all__ = [
     "POLICIES",
     "Cluster",
+    "Replay",
     "Run",
     "View",
     "Workload",
@@ -23,6 +27,10 @@ __all__ = [
     "offered_load",
     "paired_differences",
     "read_workload",
+    "replay",
+    "replay_summary",
+    "replay_timeline",
     "simulate",
     "validate",
+    "write_store",
 ]

@@ -15,8 +15,8 @@ def offered_load(
     The largest of CPU, memory and disk. Above 1 the queue must grow. NaN if all arrives at once.
     """
     submit = workload._arrays.submit
-    seconds = _cluster_seconds(workload, cluster or workload.cluster).sum(axis=0).max()
-    return float(seconds / overcommit / ((submit[-1] - submit[0]) or np.nan))
+    seconds = _cluster_seconds(workload, cluster or workload.cluster, overcommit).sum(axis=0).max()
+    return float(seconds / ((submit[-1] - submit[0]) or np.nan))
 
 
 def makespan_bound(
@@ -30,13 +30,13 @@ def makespan_bound(
     arrays = workload._arrays
     start = earliest_starts(arrays.submit, arrays.duration, arrays.edges) - arrays.submit[0]
     latest_first = np.argsort(-start)
-    work = _cluster_seconds(workload, cluster or workload.cluster)[latest_first].cumsum(axis=0)
-    by_work = start[latest_first] + work.max(axis=1) / overcommit
+    work = _cluster_seconds(workload, cluster or workload.cluster, overcommit)
+    by_work = start[latest_first] + work[latest_first].cumsum(axis=0).max(axis=1)
     return float(max(by_work.max(), (start + arrays.duration).max()))
 
 
-def _cluster_seconds(workload: Workload, cluster: Cluster) -> Floats:
+def _cluster_seconds(workload: Workload, cluster: Cluster, overcommit: float) -> Floats:
     """For how long each task would fill the cluster's whole amount of each resource."""
-    arrays, total = workload._arrays, cluster._capacity.sum(axis=0)
+    arrays, total = workload._arrays, cluster._limits(overcommit).sum(axis=0)
     shares: Floats = arrays.demand / np.where(total > 0, total, np.inf)
     return shares * (arrays.duration * arrays.instances)[:, None]

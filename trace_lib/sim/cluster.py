@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from trace_lib.errors import InputError
+from trace_lib.sim.precedence import Floats
 
 RESOURCES = ("cpu", "memory", "disk")
 MOST_MACHINES = 1_000_000
@@ -48,12 +49,18 @@ class Cluster:
         if not self.names.is_unique or self.names.hasnans:
             raise InputError("Each machine needs a name of its own.")
         self._capacity = np.column_stack([np.broadcast_to(x, count) for x in amounts])
+        # A replay lets each machine hold what was observed on it, whatever the overcommit.
+        self._admitted: Floats | float = 0.0
 
     @property
     def machines(self) -> pd.DataFrame:
         """A row per machine: `machine, cpu, memory, disk`."""
         table = pd.DataFrame(self._capacity, self.names.rename("machine"), RESOURCES)
         return table.reset_index()
+
+    def _limits(self, overcommit: float) -> Floats:
+        """[machine, resource]: the most that may be placed."""
+        return np.maximum(self._capacity * overcommit, self._admitted)
 
     def __len__(self) -> int:
         return len(self._capacity)

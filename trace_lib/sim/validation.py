@@ -28,7 +28,8 @@ def validate(
     """
     if missing := [column for column in _COLUMNS if column not in schedule]:
         raise InputError(f"The schedule has no column {', '.join(missing)}.")
-    tasks, machines = workload.tasks, (cluster or workload.cluster).machines.set_index("machine")
+    cluster = cluster or workload.cluster
+    tasks, machines = workload.tasks, cluster.machines.set_index("machine")
     rows = schedule[_COLUMNS].reset_index(drop=True)
     _refuse(rows, rows.isna().any(axis=1), "has an empty field")
     position = _positions(tasks, rows["job"], rows["task"])
@@ -41,7 +42,8 @@ def validate(
     _refuse(tasks[_TASK], finished < tasks["instances"], "has an instance that never finishes")
     if "parents" in tasks:
         _check_precedence(rows, tasks, position)
-    _check_capacity(rows.assign(disk=asked["disk"]), machines * overcommit)
+    limits = (machines * overcommit).clip(lower=cluster._admitted)
+    _check_capacity(rows.assign(disk=asked["disk"]), limits)
 
 
 def _positions(tasks: pd.DataFrame, job: pd.Series, task: pd.Series) -> np.ndarray:

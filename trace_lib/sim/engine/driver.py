@@ -43,7 +43,7 @@ def run_to_end(workload: Workload, cluster: Cluster, policy: Policy, **options: 
         if isinstance(policy, EpisodePolicy):
             state = policy.run_episode(state, units)
         else:
-            view = viewer(state, workload, units, cluster._capacity * overcommit)
+            view = viewer(state, workload, units, cluster._limits(overcommit))
             state = _run_function(state, workload, policy, view)
     if left := state.run["unfinished"][0]:
         row = state.tasks["row"][np.argmax(state.tasks["queue"] != NOT_QUEUED)]

@@ -44,6 +44,7 @@ from trace_lib.sim.engine.trees import (
 
 STACK_SIZE = 256  # the lower half for tasks, the upper for machines
 _RANDOM_TRIES = 16
+_FEW_MACHINES = 64
 
 Merit = tuple[float, float, float, float]  # level, score, minus machine, minus task
 
@@ -89,7 +90,7 @@ def best_machine(state: State, number: int) -> int:
             return machine
     own = state.trees[task.queue]
     row = own.offset + own.leaves + (task.fresh_slot if task.queue == FRESH else task.blocked_slot)
-    among = ALL_MACHINES if task.queue == FRESH else FREED_MACHINES
+    among = _candidates(state, task.queue)
     for level in range(task.level + 1 if run.preempt else 1):
         tree, rule = state.trees[among + 2 * level], FIRST if level else run.machine_rule
         machine = _search_machines(state.nodes, state.stack, run, tree, row, rule)[1]
@@ -99,11 +100,21 @@ def best_machine(state: State, number: int) -> int:
 
 
 @helper
+def _candidates(state: State, queue: int) -> int:
+    """The tree of machines in which to search for a task of this queue.
+
+    Freed machines are in no order, so among many of them the ordered tree of all prunes better.
+    """
+    few = state.trees[FREED_MACHINES].used <= _FEW_MACHINES
+    return FREED_MACHINES if queue == BLOCKED and few else ALL_MACHINES
+
+
+@helper
 def _search_tasks(state: State, queue: int, best: Merit, chosen: int) -> tuple[Merit, int]:
     run, nodes, stack, tree = state.run[0], state.nodes, state.stack, state.trees[queue]
     if is_empty(nodes, tree):
         return best, chosen
-    among = ALL_MACHINES if queue == FRESH else FREED_MACHINES
+    among = _candidates(state, queue)
     rule = run.machine_rule if run.pairwise else FIRST
     stack[0], depth = tree.root, 1
     while depth:

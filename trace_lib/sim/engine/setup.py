@@ -36,7 +36,7 @@ def initial_state(
     if compat and (preempt or (pinned != NONE).any()):
         raise InputError("CloudSimPy has no preemption and no pinned tasks. Leave out compat.")
     scale = units_per_amount(cluster, compat=compat, overcommit=overcommit)
-    demand, capacity = arrays.demand * scale, cluster._capacity * overcommit * scale
+    demand, capacity = arrays.demand * scale, cluster._limits(overcommit) * scale
     if not compat:
         # Rounding down lets six sixths fit in one. The nudge undoes the product's own error.
         demand, capacity = np.floor(demand + 1e-3), np.floor(capacity + 1e-3)
@@ -104,7 +104,7 @@ def units_per_amount(cluster: Cluster, *, compat: bool = False, overcommit: floa
     """For each resource, the power of ten that gives the largest machine twelve digits."""
     if compat:
         return np.ones(3)
-    largest = cluster._capacity.max(axis=0) * overcommit
+    largest = cluster._limits(overcommit).max(axis=0)
     return 10.0 ** (11 - np.floor(np.log10(np.where(largest > 0, largest, 1))))
 
 
@@ -144,7 +144,7 @@ def _check_fit(
         homeless = homeless[(demand[homeless] > shapes[0]).any(axis=1)]
         shapes = shapes[(shapes > shapes[0]).any(axis=1)]
     if len(homeless):
-        needs, most = workload._arrays.demand[homeless[0]], cluster._capacity.max(0) * overcommit
+        needs, most = workload._arrays.demand[homeless[0]], cluster._limits(overcommit).max(0)
         others = f" Nor do {len(homeless) - 1:,} other tasks." if len(homeless) > 1 else ""
         raise InputError(
             f"{workload._name(homeless[0])} fits no machine: it needs {_amounts(needs)}, and the "

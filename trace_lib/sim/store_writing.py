@@ -1,0 +1,137 @@
+"""Writing a simulation as a trace store."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from trace_lib.errors import InputError, check_choice
+from trace_lib.files import PathLike
+from trace_lib.sim.replaying import Replay
+from trace_lib.sim.results import Run
+from trace_lib.traces.schema import (
+    BEFORE_WINDOW,
+    LOWEST_PRIORITY,
+    SECOND,
+    TERMINATIONS,
+    WINDOW_OPENS,
+)
+
+if TYPE_CHECKING:
+    from trace_lib.traces.store import Store
+
+_EVENTS = ["SUBMIT", "SCHEDULE", *TERMINATIONS]
+_LONGEST_SECONDS = 9e9  # float64 still counts single microseconds here
+
+
+def write_store(
+    run: Run | Replay, store: PathLike, *, cell: str = "simulated", year: int | None = None
+) -> Store:
+    """Write a run or a replay as one cell of origin "simulated", and open the store.
+
+    It gets task, job and machine events, and no usage. An earlier simulation of that name is
+    replaced; other cells stay. `year`, 2011 or 2019, decides the tier of each priority: a replay
+    keeps its trace's, and a run's default is 2019.
+
+    The run begins as the trace's window opens, and amounts keep their units. Each instance becomes
+    a task. Jobs and machines keep their names if all are positive whole numbers, and otherwise
+    count from 1 in the order of `run.jobs` and of the cluster. A job ends with its last task, and
+    with that one's outcome. Time spent waiting for parents counts as queued.
+    """
+    from trace_lib.traces.ingestion import write_cell  # a simulation alone needs no DuckDB
+
+    if isinstance(run, Replay):
+        attempts, year = run.simulated, year or run.year
+    elif isinstance(run, Run):
+        attempts, year = _attempts_of(run), year or 2019
+    else:
+        raise InputError(f"Expected the result of simulate or replay, not a {type(run).__name__}.")
+    check_choice("year", year, LOWEST_PRIORITY)
+    if attempts["end"].max() > _LONGEST_SECONDS or attempts["priority"].abs().max() >= 2**31:
+        raise InputError(
+            f"A store holds runs of up to {_LONGEST_SECONDS:g} s, with priorities within ±2^31. "
+            "Scale the workload's times or priorities down."
+        )
+    machines = run.cluster.machines.assign(machine=_ids(run.cluster.names))
+    place = run.cluster.names.get_indexer(attempts["machine"].dropna())
+    machine = np.zeros(len(attempts), np.int64)
+    machine[attempts["machine"].notna()] = machines["machine"].to_numpy()[place]
+    attempts = attempts.assign(machine=machine, **_trace_times(attempts))
+    added = machines.drop(columns="disk").assign(time=BEFORE_WINDOW, event="ADD")
+    tables = {
+        "task_events": _events(attempts, ["job", "task", "priority", "alloc_set", "cpu", "memory"]),
+        "job_events": _events(_jobs(attempts), ["job", "priority", "alloc_set"]),
+        "machine_events": pa.Table.from_pandas(added),
+    }
+    return write_cell(store, str(cell), tables, year=year, origin="simulated")
+
+
+def _ids(names: pd.Index) -> np.ndarray:
+    keep = pd.api.types.is_integer_dtype(names) and names.min() > 0 and names.max() < 2**63
+    return names.to_numpy(np.int64) if keep else np.arange(1, len(names) + 1)
+
+
+def _attempts_of(run: Run) -> pd.DataFrame:
+    """The schedule in the form of `Replay.simulated`: by job and task, from time 0."""
+    arrays, schedule = run.workload._arrays, run.schedule
+    instances = pd.Series(arrays.instances)
+    first_index = (instances.groupby(arrays.job).cumsum() - instances).to_numpy()
+    job = _ids(pd.Index(run.workload._tasks["job"].unique()))[arrays.job[run._rows]]
+    task = first_index[run._rows] + schedule["instance"].to_numpy()
+    attempts = schedule.assign(
+        job=job,
+        task=task,
+        carried_over=False,
+        alloc_set=False,
+        **{time: schedule[time] - arrays.submit[0] for time in ("submit", "start", "end")},
+    )
+    return attempts.take(np.lexsort((task, job)))
+
+
+def _trace_times(attempts: pd.DataFrame) -> dict[str, np.ndarray]:
+    """Microseconds, or -1 for what has not happened.
+
+    A store counts a task's equal events of one instant once. So every attempt runs for at least a
+    microsecond, and what follows it moves if it must.
+    """
+    seconds = attempts[["submit", "start", "end"]].to_numpy()
+    times = WINDOW_OPENS + np.rint(np.nan_to_num(seconds) * SECOND).astype(np.int64)
+    ends_so_far = attempts["attempt"].to_numpy()[:, None] + [0, 0, 1]
+    task = np.repeat(np.cumsum(attempts["attempt"].to_numpy() == 0), 3)
+    latest = pd.Series((times - ends_so_far).ravel()).groupby(task).cummax()
+    times = latest.to_numpy().reshape(-1, 3) + ends_so_far
+    times[attempts["carried_over"].to_numpy()[:, None] & (seconds == 0) & [True, True, False]] = (
+        BEFORE_WINDOW
+    )
+    times[np.isnan(seconds)] = -1
+    return dict(zip(("submit", "start", "end"), times.T, strict=True))
+
+
+def _jobs(attempts: pd.DataFrame) -> pd.DataFrame:
+    by_job = attempts.groupby("job")
+    last = attempts.sort_values("end", kind="stable").drop_duplicates("job", keep="last")
+    jobs = last.set_index("job").sort_index()
+    starts = attempts[attempts["start"] >= 0].groupby("job")["start"].min()
+    return jobs.assign(
+        priority=by_job["priority"].first(),
+        submit=by_job["submit"].min(),
+        start=starts.reindex(jobs.index, fill_value=-1),
+        end=jobs["end"].where(by_job["end"].min() >= 0, -1),
+    ).reset_index()
+
+
+def _events(attempts: pd.DataFrame, columns: list[str]) -> pa.Table:
+    times = attempts[["submit", "start", "end"]].to_numpy()
+    row, step = np.nonzero(times >= 0)
+    ending = attempts["outcome"].cat.set_categories(_EVENTS).cat.codes.to_numpy()[row]
+    code = np.where(step == 2, ending, step).astype(np.int8)
+    events = {
+        "time": times[row, step],
+        "event": pa.DictionaryArray.from_arrays(code, _EVENTS),
+        "machine": pa.array(attempts["machine"].to_numpy()[row], mask=step == 0),
+        **{name: attempts[name].to_numpy()[row] for name in columns},
+    }
+    return pa.table(events)
