@@ -200,14 +200,16 @@ def write_cell(
     """
     folder = Path(store).expanduser().absolute()
     with writing(folder) as transaction:
-        old = transaction.cell(cell, year, origin, None)
-        if any(table.form != "memory" for table in old.tables.values()):
+        old = transaction.manifest.cells.get(cell)
+        if old and any(table.form != "memory" for table in old.tables.values()):
             raise InputError(f"Cell {cell} in {folder} holds ingested shards. Choose another name.")
-        old.tables = {name: Table("memory") for name in tables}
+        transaction.manifest.cells.pop(cell, None)
+        new = transaction.cell(cell, year, origin, None)
+        new.tables = {name: Table("memory") for name in tables}
         for name, rows in tables.items():
             shard = Shard(transaction.new_shard_id(), None, "", "", 0, 0, None, None)
             segments = write_shard(folder, shard, [_conformed(rows, COLUMNS[name])])
-            transaction.put(old, name, name, shard, segments)
+            transaction.put(new, name, name, shard, segments)
         transaction.settle("local")
     return Store([folder])
 

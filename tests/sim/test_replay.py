@@ -1,0 +1,243 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import trace_lib as tl
+from tests.shards import at, history, store_of
+from trace_lib import borg, plots, sim
+
+pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
+
+FREE, PRODUCTION = 0, 200
+
+
+def task(job, text, *, cpu=0.5, priority=FREE, machine=1, index=0, **columns):
+    request = {"cpu": cpu, "memory": 0.1, "priority": priority, "machine": machine}
+    return history(text, job=job, task=index, **request, **columns)
+
+
+def machines(*ids, cpu=1.0):
+    return [{"time": 0, "event": "ADD", "machine": m, "cpu": cpu, "memory": 1.0} for m in ids]
+
+
+def rows(attempts, job):
+    """Each attempt's submit, start, end and outcome."""
+    mine = attempts[attempts["job"] == job][["submit", "start", "end", "outcome"]].astype(object)
+    return [tuple(row) for row in mine.where(mine.notna(), None).to_numpy()]
+
+
+@pytest.fixture(scope="module")
+def paper(tmp_path_factory):
+    """100 s on two machines. Job 1 fills machine 1 throughout; jobs 2 and 3 share machine 2."""
+    events = [
+        *task(1, "SUBMIT@before SCHEDULE@before", cpu=1, priority=PRODUCTION),
+        *task(2, "SUBMIT@before SCHEDULE@before EVICT@12", cpu=1, machine=2),
+        *task(2, "SUBMIT@12 SCHEDULE@60 FINISH@100", cpu=1, machine=2),
+        *task(3, "SUBMIT@10 SCHEDULE@12 FAIL@22", priority=PRODUCTION, machine=2),
+        *task(3, "SUBMIT@23 SCHEDULE@25 FINISH@55", priority=PRODUCTION, machine=2),
+        *task(4, "SUBMIT@5"),
+    ]
+    folder = tmp_path_factory.mktemp("paper")
+    return store_of(folder, task_events=events, machine_events=machines(1, 2))
+
+
+def test_a_replay_on_paper(paper):
+    with pytest.warns(tl.TraceWarning, match="1 attempts left out: never seen to start"):
+        replay = sim.replay(paper)
+    replay.validate()
+    assert (replay.seconds, replay.overcommit) == (100, 1)
+    assert rows(replay.simulated, 1) == [(0, 0, None, None)]
+    assert rows(replay.simulated, 3) == [(10, 10, 20, "FAIL"), (23, 23, 53, "FINISH")]
+    assert rows(replay.simulated, 2) == [
+        (0, 0, 10, "EVICT"),
+        (10, 20, 23, "EVICT"),
+        (23, 53, 93, "FINISH"),
+    ]
+    assert rows(replay.observed, 2) == [(0, 0, 12, "EVICT"), (12, 60, 100, "FINISH")]
+    assert rows(replay.observed, 4) == []
+    assert list(replay.simulated["machine"]) == [1, 2, 2, 2, 2, 2]
+    assert list(replay.simulated["attempt"]) == [0, 0, 1, 2, 0, 1]
+    expected = {
+        "tasks": 3,
+        "evicted attempts joined to their retries": 1,
+        "failed, killed or lost attempts": 1,
+        "cut off: never seen to end": 1,
+        "running at the start": 2,
+        "running at the start, but displaced": 0,
+    }
+    assert expected.items() <= replay.counts.items()
+
+
+def test_without_preemption_a_resubmission_waits_for_its_failure(paper):
+    simulated = sim.replay(paper, preempt=False).simulated
+    assert rows(simulated, 2) == [(0, 0, 40, "FINISH")]
+    assert rows(simulated, 3) == [(10, 40, 50, "FAIL"), (50, 50, 80, "FINISH")]
+
+
+def test_a_task_that_never_ends_starves_the_others_and_none_is_shown_finished(paper, tmp_path):
+    replay = sim.replay(paper, machine_share=0.5)
+    replay.validate()
+    assert replay.counts["running at the start, but displaced"] == 1
+    assert rows(replay.simulated, 1) == [(0, 0, None, None)]
+    assert rows(replay.simulated, 3) == [(10, None, None, None)]
+    assert replay.simulated["outcome"].isna().all()
+    assert borg.slowdown(sim.write_store(replay, tmp_path))["finished"].sum() == 0
+
+
+def test_summary_and_timeline(paper):
+    replays = {"same": sim.replay(paper), "half": sim.replay(paper, machine_share=0.5)}
+    summary = sim.replay_summary(replays).set_index(["scenario", "tier"])
+    columns = ["tasks", "finished", "evictions", "waiting_at_end", "mean_wait_s", "running_cpu"]
+    assert summary.loc[("observed", "free"), columns].tolist() == [1, 1, 1, 0, 48, 0.52]
+    assert summary.loc[("observed", "production"), columns].tolist() == [2, 1, 0, 0, 2, 1.2]
+    assert summary.loc[("same", "free"), columns].tolist() == [1, 1, 2, 0, 40, 0.53]
+    assert summary.loc[("half", "production"), columns].tolist() == [2, 0, 0, 1, 45, 1]
+    assert summary.loc[("half", "production"), "p95_wait_s"] == 90
+    assert list(summary["origin"].unique()) == ["real", "simulated"]
+    timeline = sim.replay_timeline(replays, steps=2)
+    free = timeline[(timeline["scenario"] == "same") & (timeline["tier"] == "free")]
+    assert free["running_cpu"].tolist() == pytest.approx([13 / 50, 40 / 50])
+    assert free["waiting"].tolist() == pytest.approx([37 / 50, 3 / 50])
+
+    bars = plots.replay_summary(summary.reset_index())
+    assert [bar.get_height() for bar in bars.patches[:4]] == [48, 2, 40, 0]
+    stack = plots.replay_timeline(timeline, scenario="half")
+    assert [text.get_text() for text in stack.figure.texts] == ["Includes simulated data"]
+    plt.close("all")
+    with pytest.raises(tl.InputError, match="one cell, window and sample"):
+        sim.replay_summary({**replays, "short": sim.replay(paper, hours=0.01)})
+
+
+def test_a_later_window_pins_what_runs_then_and_keeps_known_running_times(paper):
+    replay = sim.replay(paper, start_h=30 / 3600, hours=40 / 3600)
+    assert rows(replay.observed, 2) == [(0, 30, None, None)]
+    assert rows(replay.simulated, 3) == [(0, 0, 25, "FINISH")]
+    assert rows(replay.simulated, 2) == [(0, 25, None, None)]
+    assert replay.workload.tasks.set_index("job")["duration"].to_dict() == {1: 41, 2: 40, 3: 25}
+
+
+def test_the_default_overcommit_is_the_cells_and_admits_each_machine(tmp_path):
+    running = "SUBMIT@before SCHEDULE@before"
+    events = [
+        *task(1, running, cpu=0.9, priority=PRODUCTION),
+        *task(2, running, cpu=0.9),
+        *task(3, running, cpu=0.6, machine=2),
+        *task(4, "SUBMIT@1 SCHEDULE@1 FINISH@9", cpu=0.6, machine=2),
+        *task(5, "SUBMIT@2 SCHEDULE@2 FINISH@20", cpu=0.1, machine=2),
+    ]
+    store = store_of(tmp_path, task_events=events, machine_events=machines(1, 2))
+    replay = sim.replay(store)
+    replay.validate()
+    assert replay.overcommit == 1.2
+    assert replay.counts["machines allowed more than the overcommit"] == 1
+    assert list(replay.cluster.machines["cpu"]) == [1, 1]
+    assert replay.simulated["start"].tolist() == [0, 0, 0, 1, 9]
+    strict = sim.replay(store, overcommit=1)
+    strict.validate()
+    assert strict.counts["running at the start, but displaced"] == 1
+    assert rows(strict.simulated, 2) == [(0, None, None, None)]
+
+
+def test_what_cannot_be_replayed_is_counted(tmp_path):
+    ran = "SUBMIT@1 SCHEDULE@2 FINISH@9"
+    events = [
+        *task(1, ran, alloc_set=True),
+        *task(2, ran, alloc_job=1),
+        *task(3, ran, machine=-1),
+        *task(4, ran, cpu=None),
+        *task(5, "SUBMIT@1 QUEUE@1 ENABLE@3 SCHEDULE@4 KILL@4", priority=None),
+        *task(6, "SUBMIT@1 SCHEDULE@1 FINISH@after"),
+    ]
+    replay = sim.replay(store_of(tmp_path, task_events=events), cluster=sim.Cluster(2, cpu=1))
+    assert replay.workload.dropped == {
+        "attempts left out: inside an alloc": 1,
+        "attempts left out: on a dedicated machine": 1,
+        "attempts left out: no request": 1,
+    }
+    assert rows(replay.simulated, 5) == [(3, 3, 3.000001, "KILL")]
+    assert rows(replay.simulated, 6) == [(1, 1, None, None)]
+    assert sim.replay_summary(replay)["tier"].isna().sum() == 2
+    written = sim.write_store(replay, tmp_path / "out")
+    assert written.sql("SELECT job FROM alloc_attempts")["job"].tolist() == [1]
+
+
+def test_machines_are_those_of_the_start_in_their_mix(tmp_path):
+    changes = [
+        {"time": at(1), "event": "REMOVE", "machine": 1},
+        {"time": at(50), "event": "ADD", "machine": 99, "cpu": 1.0, "memory": 1.0},
+    ]
+    store = store_of(
+        tmp_path,
+        task_events=task(1, "SUBMIT@0 SCHEDULE@2 FINISH@90"),
+        machine_events=[*machines(*range(1, 12)), *machines(*range(12, 17), cpu=0.5), *changes],
+    )
+    for share, sizes in [(1, [10, 5]), (0.8, [8, 4]), (1.2, [12, 6])]:
+        replay = sim.replay(store, start_h=0.001, machine_share=share)
+        assert replay.cluster.machines["cpu"].value_counts().tolist() == sizes
+        assert replay.counts["machine events ignored"] == 1
+        assert 1 not in replay.cluster.names
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"start_h": 1}, "empty: the events of cell x cover hours 0 to 0.02778"),
+        ({"hours": 0}, "window is empty"),
+        ({"start_h": np.nan}, "start_h is nan"),
+        ({"sample": 1e-9}, "empty: no task runs"),
+        ({"sample": 2}, "fraction of jobs"),
+        ({"machine_share": 0.1}, "makes 0 machines"),
+        ({"machine_share": 0.5, "cluster": sim.Cluster()}, "either"),
+        ({"overcommit": -1}, "overcommit is -1"),
+        ({"cluster": sim.Cluster(cpu=0.1)}, "fits no machine"),
+        ({"cell": "y"}, "cell"),
+    ],
+)
+def test_bad_input(paper, options, message):
+    with pytest.raises(tl.InputError, match=message):
+        sim.replay(paper, **options)
+
+
+def test_a_store_without_machines_needs_a_cluster(tmp_path):
+    store = store_of(tmp_path, task_events=task(1, "SUBMIT@0 SCHEDULE@2 FINISH@9"))
+    with pytest.raises(tl.MissingDataError, match=r"Ingest machine_events.* or give a cluster"):
+        sim.replay(store)
+
+
+def test_the_sample_in_whole_jobs_and_labelled(sample_store, tmp_path):
+    with pytest.raises(tl.InputError, match="one of: sample-a, sample-b"):
+        sim.replay(sample_store)
+    whole = sim.replay(sample_store, cell="sample-a", machine_share=0.5)
+    whole.validate()
+    assert (whole.simulated["outcome"] == "EVICT").any()
+    assert set(sim.replay_summary(whole)["origin"]) == {"synthetic"}
+    with pytest.warns(tl.TraceWarning, match="machine_share=0.5"):
+        half = sim.replay(sample_store, cell="sample-a", sample=0.5).observed
+    kept = whole.observed[whole.observed["job"].isin(half["job"])]
+    assert 0.35 < half["job"].nunique() / whole.observed["job"].nunique() < 0.65
+    pd.testing.assert_frame_equal(half, kept.reset_index(drop=True))
+
+    written = sim.write_store(whole, tmp_path)
+    for name, table in borg.TABLES.items():
+        if name != "job_usage":
+            assert set(table(written)["origin"]) == {"simulated"}, name
+    attempts = written.sql("SELECT outcome, count(*) AS n FROM attempts GROUP BY ALL")
+    of_jobs = whole.simulated[~whole.simulated["alloc_set"]]
+    ended = of_jobs["outcome"].value_counts()
+    assert attempts.dropna().set_index("outcome")["n"].to_dict() == ended[ended > 0].to_dict()
+    assert attempts["n"].sum() == len(of_jobs)
+
+
+def test_the_start_of_the_2011_trace(real_store):
+    store = real_store("first-part")
+    same, fewer = (sim.replay(store, hours=0.25, machine_share=share) for share in (1, 0.8))
+    fewer.validate()
+    assert same.overcommit == fewer.overcommit == 1.14
+    assert same.counts["running at the start"] == 132_982
+    assert same.counts["running at the start, but displaced"] == 13  # on machines without events
+    summary = sim.replay_summary({"same": same, "fewer": fewer})
+    cpu = summary.pivot(index="tier", columns="scenario", values="running_cpu")
+    assert np.allclose(cpu["same"], cpu["observed"], rtol=0.03)
+    assert cpu["fewer"]["production"] == pytest.approx(cpu["same"]["production"])
+    assert cpu["fewer"]["free"] < cpu["same"]["free"] / 2
