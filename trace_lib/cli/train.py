@@ -38,7 +38,7 @@ _COUNT = click.IntRange(min=1)
     help="The policy file. It is replaced as training goes on.",
 )
 @click.option("--resume", is_flag=True, help="Go on from --out, if it exists.")
-@click.option("--iterations", type=_COUNT, help="In all, resumed ones included. Default: 100.")
+@click.option("--iterations", type=_COUNT, help="In all. Default: 60, or 100 for deepjs.")
 @click.option("--offset", type=click.IntRange(min=0), default=0, help="Jobs to skip.")
 @click.option("--jobs", type=_COUNT, default=10, show_default=True, help="Jobs in a window.")
 @click.option("--windows", type=_COUNT, help="Consecutive windows to learn from. Default: all.")

@@ -18,17 +18,16 @@ def learning_curve(history: pd.DataFrame, ax: Axes | None = None, *, smooth: int
     draw a line for each policy. These are training windows, so the curve flatters the policy.
     """
     costs = ["cost", "first_fit_cost"]
-    _require(history, ["policy", "objective", "episodes", *costs], "LearnedPolicy.history")
+    _require(history, ["policy", "objective", "iteration", *costs], "LearnedPolicy.history")
     check_whole("smooth", smooth, 1)
     ax = axes_for(history, ax)
     ax.axhline(0, color="#777777", linewidth=0.6)
     for label, color, rows in _by_policy(history):
         pooled = rows[costs].rolling(smooth, min_periods=1).sum()
-        ax.plot(rows["episodes"], _change(rows), ".", color=color, alpha=0.35)
-        ax.plot(rows["episodes"], _change(pooled), color=color, label=label)
+        ax.plot(rows["iteration"], _change(rows), ".", color=color, alpha=0.35, markeredgewidth=0)
+        ax.plot(rows["iteration"], _change(pooled), color=color, label=label)
     objectives = " or ".join(history["objective"].unique())
-    ax.set(xlabel="Episodes played", ylabel=plain(f"Change in {objectives}\nfrom first_fit"))
-    ax.set_xlim(left=0)
+    ax.set(xlabel="Iteration", ylabel=plain(f"Change in {objectives}\nfrom first_fit"))
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.yaxis.set_major_formatter(PercentFormatter(1))

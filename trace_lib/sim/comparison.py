@@ -17,6 +17,7 @@ from trace_lib.sim.workload import Workload
 # Threads start at once but cannot be interrupted, so they get only runs that end quickly.
 _MOST_INSTANCES_IN_A_THREAD = 100_000
 _MOST_RESERVATIONS_IN_A_THREAD = 1000
+_MOST_LEARNED_DECISIONS_IN_A_THREAD = 20_000
 
 Unit = tuple[int, Workload, int]
 
@@ -132,6 +133,8 @@ def _named(policies: Iterable[PolicyOrPath] | Mapping[str, PolicyOrPath]) -> dic
 def _ends_quickly(policy: Policy, instances: int) -> bool:
     if policy == "conservative":
         return instances <= _MOST_RESERVATIONS_IN_A_THREAD
+    if isinstance(policy, EpisodePolicy):
+        return instances <= _MOST_LEARNED_DECISIONS_IN_A_THREAD
     return isinstance(policy, str) and instances <= _MOST_INSTANCES_IN_A_THREAD
 
 

@@ -16,8 +16,8 @@ _DECIMALS = 4  # keeps policy files short
 
 class Evolution:
     name = "learned"
-    default_iterations = 100
-    windows = 6
+    default_iterations = 60
+    windows = 10
     episodes_per_window = POPULATION + 1
     center = scale = np.empty(0)
 

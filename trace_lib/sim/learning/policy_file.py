@@ -18,7 +18,7 @@ Number = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
 
 
 class Iteration(msgspec.Struct):
-    episodes: int
+    episodes: Annotated[int, msgspec.Meta(ge=0, le=10**9)]
     cost: float
     first_fit_cost: float
     # What the optimiser was told. Telling it again restores its state, which is thus never stored.
