@@ -13,6 +13,9 @@ import pandas as pd
 from tests.benchmarks.harness import Row, measure_process, timed
 from tests.sim.plain import Plain
 from trace_lib import TraceWarning, plots, sim
+from trace_lib.sim.engine.builtin import serve
+from trace_lib.sim.engine.setup import initial_state
+from trace_lib.sim.engine.state import PAUSED
 
 TINY_RUN = "from trace_lib import sim; sim.simulate(sim.generate_workload(2), {})"
 
@@ -20,7 +23,7 @@ TINY_RUN = "from trace_lib import sim; sim.simulate(sim.generate_workload(2), {}
 def run():
     reference = os.environ.get("TRACE_LIB_REFERENCE")
     with warnings.catch_warnings(action="ignore", category=TraceWarning):
-        rows = [*compilation(), *scaling(), *mixed_cell(), gantt()]
+        rows = [*compilation(), *scaling(), *mixed_cell(), *large_cluster_policies(), gantt()]
         if not reference:
             return [*rows, Row("Real workloads", "skipped: TRACE_LIB_REFERENCE is not set")]
         return [*real_workload(Path(reference)), *rows]
@@ -79,15 +82,26 @@ def real_workload(reference):
 
 def scaling():
     for machines, jobs in [(5, 1000), (10_000, 2000)]:
-        small, large = (
-            seconds(steady_workload(machines, count), repeats=3) for count in (jobs, 10 * jobs)
-        )
+        workloads = [steady_workload(machines, count) for count in (jobs, 10 * jobs)]
+        small, large = (seconds(workload, repeats=2) for workload in workloads)
+        few, many = map(steps, workloads)
         yield Row(
             f"{10 * jobs:,} synthetic jobs against {jobs:,}, on {machines:,} machines at load 0.6",
-            f"{large / small:.1f}x the time ({large:.2f} s against {small:.2f} s)",
+            f"{large / small:.1f}x the time ({large:.2f} s against {small:.2f} s), "
+            f"{many / few:.1f}x the steps",
             "at most 13x",
             large <= 13 * small,
         )
+
+
+def steps(workload):
+    """The engine's own count of its work under first-fit, which no other process disturbs."""
+    state = initial_state(workload, workload.cluster)
+    total, status = 0, PAUSED
+    while status == PAUSED:
+        status = serve(state, False)
+        total += state.run["work"][0]
+    return total
 
 
 def steady_workload(machines, jobs):
@@ -100,7 +114,7 @@ def steady_workload(machines, jobs):
     return sim.Workload(tasks, cluster=cluster, origin="synthetic")
 
 
-def mixed_cell(machines=12_500, count=400_000):
+def mixed_workload(count, stretch=1, machines=12_500):
     random = np.random.default_rng(0)
     shapes = [(0.5, 0.5), (0.5, 0.25), (0.5, 0.75), (1, 1)]
     cpu, memory = random.choice(shapes, machines, p=[0.55, 0.3, 0.08, 0.07]).T
@@ -108,20 +122,34 @@ def mixed_cell(machines=12_500, count=400_000):
         {
             "job": np.arange(count) // 20,
             "submit": np.sort(random.uniform(0, 25_000, count)),
-            "duration": random.lognormal(8, 1, count),
+            "duration": stretch * random.lognormal(8, 1, count),
             "cpu": random.lognormal(-3.3, 0.8, count).clip(0, 0.5),
             "memory": random.lognormal(-3.5, 0.9, count).clip(0, 0.5),
             "priority": random.integers(0, 12, count),
         }
     )
+    return sim.Workload(tasks, cluster=sim.Cluster(cpu=cpu, memory=memory), origin="synthetic")
+
+
+def mixed_cell(count=400_000):
     for stretch in (1, 3):
-        longer = tasks.assign(duration=tasks["duration"] * stretch)
-        workload = sim.Workload(longer, cluster=sim.Cluster(cpu=cpu, memory=memory))
+        workload = mixed_workload(count, stretch)
         plain, evicting = (seconds(workload, repeats=1, preempt=on) for on in (False, True))
         yield Row(
-            f"{count:,} distinct synthetic tasks on {machines:,} mixed machines, "
+            f"{count:,} distinct synthetic tasks on {len(workload.cluster):,} mixed machines, "
             f"load {sim.offered_load(workload):.1f}",
             f"{plain:.1f} s; {evicting:.1f} s with preemption",
+        )
+
+
+def large_cluster_policies(count=50_000):
+    workload = mixed_workload(count, stretch=8)
+    baseline = seconds(workload, repeats=2)
+    for policy in ("best_fit", "tetris", "drf"):
+        taken = seconds(workload, policy, repeats=1)
+        yield Row(
+            f"{policy}, {count:,} synthetic tasks on {len(workload.cluster):,} mixed machines",
+            f"{taken:.1f} s, {taken / baseline:.0f}x first-fit",
         )
 
 

@@ -148,6 +148,7 @@ def test_what_cannot_be_replayed_is_counted(tmp_path):
         *task(4, ran, cpu=None),
         *task(5, "SUBMIT@1 QUEUE@1 ENABLE@3 SCHEDULE@4 KILL@4", priority=None),
         *task(6, "SUBMIT@1 SCHEDULE@1 FINISH@after"),
+        *task(7, "SUBMIT@1 SCHEDULE@1 EVICT@3 SUBMIT@3 SCHEDULE@5 EVICT@8", cpu=0.1),
     ]
     replay = sim.replay(store_of(tmp_path, task_events=events), cluster=sim.Cluster(2, cpu=1))
     assert replay.workload.dropped == {
@@ -157,6 +158,8 @@ def test_what_cannot_be_replayed_is_counted(tmp_path):
     }
     assert rows(replay.simulated, 5) == [(3, 3, 3.000001, "KILL")]
     assert rows(replay.simulated, 6) == [(1, 1, None, None)]
+    assert rows(replay.simulated, 7) == [(1, 1, 6, "KILL")]
+    assert replay.counts["evicted for good, so replayed as killed"] == 1
     assert sim.replay_summary(replay)["tier"].isna().sum() == 2
     written = sim.write_store(replay, tmp_path / "out")
     assert written.sql("SELECT job FROM alloc_attempts")["job"].tolist() == [1]

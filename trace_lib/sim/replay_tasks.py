@@ -49,6 +49,8 @@ def workload_tasks(attempts: pd.DataFrame, seconds: float) -> pd.DataFrame:
     ran = (started["end"] - started["start"].clip(lower=0)).groupby(started["piece"])
     duration = np.where(last["outcome"] == "FINISH", ran.last(), ran.sum())
     cut_off = last["end"].isna() | ((last["outcome"] == "EVICT") & (last["end"] > seconds))
+    # Work that was given up after an eviction must not look evicted by the simulator.
+    outcome = last["outcome"].mask(last["outcome"] == "EVICT", "KILL").mask(cut_off)
     number = first.groupby("job").cumcount().astype("Int64")
     running = placed["start"] < 0
     return pd.DataFrame(
@@ -64,7 +66,8 @@ def workload_tasks(attempts: pd.DataFrame, seconds: float) -> pd.DataFrame:
             "machine": placed["machine"].astype("Int64").where(running),
             "trace_task": first["task"],
             "tier": first["tier"],
-            "outcome": last["outcome"].mask(cut_off),
+            "outcome": outcome,
+            "given_up": (last["outcome"] == "EVICT") & ~cut_off,
             "carried_over": first["submit"] < 0,
             "alloc_set": first["alloc_set"],
         }

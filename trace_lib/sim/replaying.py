@@ -140,14 +140,13 @@ def replay(
 
 
 def _task_counts(attempts: pd.DataFrame, tasks: pd.DataFrame) -> dict[str, int]:
+    unsuccessful = attempts["outcome"].isin(["FAIL", "KILL", "LOST"])
     return {
         "tasks": int(tasks["parents"].isna().sum()),
         "attempts observed": len(attempts),
         "evicted attempts joined to their retries": len(attempts) - len(tasks),
-        "failed, killed or lost attempts": int(
-            tasks["outcome"].isin(["FAIL", "KILL", "LOST"]).sum()
-        ),
-        "evicted and not resubmitted": int((tasks["outcome"] == "EVICT").sum()),
+        "failed, killed or lost attempts": int(unsuccessful.sum()),
+        "evicted for good, so replayed as killed": int(tasks["given_up"].sum()),
         "cut off: never seen to end": int(tasks["outcome"].isna().sum()),
         "running at the start": int(tasks["machine"].notna().sum()),
     }
