@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError
 from trace_lib.files import PathLike
 from trace_lib.sim.replaying import Replay
 from trace_lib.sim.results import Run
@@ -49,7 +49,8 @@ def write_store(
         attempts, year = _attempts_of(run), year or 2019
     else:
         raise InputError(f"Expected the result of simulate or replay, not a {type(run).__name__}.")
-    check_choice("year", year, LOWEST_PRIORITY)
+    if year not in LOWEST_PRIORITY:
+        raise InputError(f"year is {year!r}. Give 2011 or 2019, the trace whose tiers apply.")
     if attempts["end"].max() > _LONGEST_SECONDS or attempts["priority"].abs().max() >= 2**31:
         raise InputError(
             f"A store holds runs of up to {_LONGEST_SECONDS:g} s, with priorities within ±2^31. "
