@@ -50,8 +50,8 @@ def train(
     The reward per second is -1 for the objective "makespan", minus the number of unfinished tasks
     for "completion", and minus the sum of their 1 / duration for "slowdown". The method
     "evolution" searches for a linear score with CMA-ES, and "deepjs" trains DeepJS's network with
-    REINFORCE. They take 60 and 100 `iterations` by default. The result depends on the seed, but not on
-    the engine or on interruptions.
+    REINFORCE. They take 60 and 100 `iterations` by default. The result depends on the seed, but
+    not on the engine or on interruptions.
 
     The file `out` is replaced every few seconds, on Ctrl-C and at the end. With `resume`, training
     goes on from that file, if it exists, until `iterations` are done in all. The other options are
