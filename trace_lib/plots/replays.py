@@ -41,6 +41,7 @@ def replay_summary(
     rows = require_rows(one_cell(table), "scenario", "tier", measure)
     ax = axes_for(table, ax)
     tiers = category_axis(ax, rows["tier"])
+    ax.tick_params(axis="x", labelrotation=0)
     scenarios = list(rows.groupby("scenario", sort=False))
     width = 0.84 / len(scenarios)
     colors = iter(PALETTE * len(scenarios))
