@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -28,6 +29,20 @@ def test_the_engine_agrees_with_plain_python(policy, seed):
 def test_preemption_agrees_with_plain_python(policy, seed):
     jobs = random_workload(seed)
     assert rows(sim.simulate(jobs, policy, preempt=True)) == Plain(jobs, policy, True).run()
+
+
+@pytest.mark.parametrize(
+    ("policy", "preempt"), [("first_fit", True), ("best_fit", False), ("drf", False)]
+)
+def test_agreement_when_many_machines_are_freed_at_once(policy, preempt):
+    random = np.random.default_rng(0)
+    cpu, memory = random.integers(7, 17, (2, 60))
+    columns = {"cpu": cpu, "memory": memory, "priority": random.integers(0, 3, 60)}
+    cluster = sim.Cluster(80, cpu=16, memory=16)
+    jobs = workload(cluster, instances=4, submit=np.arange(60) // 40 * 15, **columns)
+    expected = Plain(jobs, policy, preempt).run()
+    assert len({row[4] for row in expected if row[6] == 10}) > 64
+    assert rows(sim.simulate(jobs, policy, preempt=preempt)) == expected
 
 
 @pytest.mark.parametrize("policy", sim.POLICIES)
