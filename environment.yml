@@ -5,8 +5,10 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11,<3.14
+  - autograd>=1.7
   - click>=8.2
   - cloudpickle>=3.0
+  - cmaes>=0.12
   - filelock>=3.15
   - ipykernel>=6.29
   - ipywidgets>=8.1
