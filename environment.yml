@@ -8,7 +8,6 @@ dependencies:
   - autograd>=1.7
   - click>=8.2
   - cloudpickle>=3.0
-  - cmaes>=0.12
   - filelock>=3.15
   - ipykernel>=6.29
   - ipywidgets>=8.1
@@ -40,4 +39,5 @@ dependencies:
   - pytest-xdist
   - pip
   - pip:
+      - cmaes>=0.12
       - -e .

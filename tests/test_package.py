@@ -41,10 +41,10 @@ def test_the_lock_file_and_the_conda_environment_cover_every_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     pins = [Requirement(line) for line in (ROOT / "requirements.lock").read_text().splitlines()]
     locked = {pin.name: next(iter(pin.specifier)).version for pin in pins}
+    *entries, pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     conda = {
         Requirement(entry).name.removeprefix("python-").removesuffix("-base").replace("_", "-")
-        for entry in yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
-        if isinstance(entry, str)
+        for entry in entries + pip["pip"][:-1]
     }
     for needed in map(
         Requirement, project["dependencies"] + project["optional-dependencies"]["test"]
