@@ -77,3 +77,15 @@ def test_the_workload_is_not_overwritten(cli, jobs):
 def test_the_help_names_every_policy(cli):
     text = cli("simulate", "--help").stdout
     assert [policy for policy in sim.POLICIES if policy not in text] == []
+
+
+def test_runs_written_as_a_store(cli, jobs, tmp_path):
+    store = ("--store", tmp_path / "runs")
+    instances = table(cli("simulate", jobs, *store))["instances"].item()
+    table(cli("simulate", jobs, *store, "--policy", "sjf", "--cell", "sjf"))
+    slowdown = table(cli("table", "slowdown", *store))
+    assert slowdown[["cell", "measured", "origin"]].to_numpy().tolist() == [
+        [cell, instances, "simulated"] for cell in ("simulated", "sjf")
+    ]
+    assert "--store holds one window" in cli("simulate", jobs, *store, "--windows", 2).stderr
+    assert "Give --store too" in cli("simulate", jobs, "--cell", "x").stderr

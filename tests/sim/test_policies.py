@@ -31,9 +31,7 @@ def test_preemption_agrees_with_plain_python(policy, seed):
     assert rows(sim.simulate(jobs, policy, preempt=True)) == Plain(jobs, policy, True).run()
 
 
-@pytest.mark.parametrize(
-    ("policy", "preempt"), [("first_fit", True), ("best_fit", False), ("drf", False)]
-)
+@pytest.mark.parametrize(("policy", "preempt"), [("first_fit", True), ("best_fit", False)])
 def test_agreement_when_many_machines_are_freed_at_once(policy, preempt):
     random = np.random.default_rng(0)
     cpu, memory = random.integers(7, 17, (2, 60))

@@ -84,6 +84,13 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write a CSV row per attempt to this file.",
 )
+@click.option(
+    "--store",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Write the run into this trace store, for `table` and `figures`.",
+)
+@click.option("--cell", help="Its name there, replacing an earlier run's. Default: simulated.")
 @engine_options
 def simulate(
     workload: Workload,
@@ -96,6 +103,8 @@ def simulate(
     compat: bool,
     seed: int,
     schedule: Path | None,
+    store: Path | None,
+    cell: str | None,
     engine: Engine,
 ) -> None:
     """Schedule a CloudSimPy, SWF or Alibaba 2018 workload and print its measures as CSV."""
@@ -106,8 +115,11 @@ def simulate(
         raise click.UsageError("--schedule would overwrite the workload. Name another file.")
     if schedule and schedule.exists() and Path(policy).exists() and schedule.samefile(policy):
         raise click.UsageError("--schedule would overwrite the policy. Name another file.")
-    if schedule and windows > 1:
-        raise click.UsageError("--schedule holds one window. Choose it with --offset and --jobs.")
+    if (schedule or store) and windows > 1:
+        flag = "--schedule" if schedule else "--store"
+        raise click.UsageError(f"{flag} holds one window. Choose it with --offset and --jobs.")
+    if cell is not None and not store:
+        raise click.UsageError("--cell names the run in a store. Give --store too.")
     parts = workload.windows(windows, jobs, offset=offset)
     machines: dict[str, Any] = {"cluster": cluster, "overcommit": overcommit}
     if windows == 1:
@@ -115,6 +127,8 @@ def simulate(
         rows = run.metrics
         if schedule:
             _write_schedule(schedule, run.schedule)
+        if store:
+            sim.write_store(run, store, cell="simulated" if cell is None else cell)
     else:
         runs = sim.compare(parts, [policy], seeds=[seed], compat=compat, engine=engine, **machines)
         rows = runs.loc[:, "policy":"mean_task_stretch"]
