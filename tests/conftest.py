@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import tempfile
 import warnings
 from pathlib import Path
@@ -12,6 +13,9 @@ import trace_lib as tl
 from trace_lib.cli import main
 
 os.environ["MPLBACKEND"] = "Agg"
+# A run started in the background ignores Ctrl-C, and would pass that on to the commands it tests.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -51,6 +51,14 @@ def test_without_job_events_it_names_the_files(tmp_path):
         borg.locality(store)
 
 
+def test_the_same_answer_every_time_on_several_threads(sample_store):
+    """With its default optimisers, DuckDB 1.5.1 lost machines in about one run of three."""
+    query = "SELECT sum(machines) FROM (SELECT machines FROM jobs JOIN job_sizes USING (job))"
+    answers = {borg.locality(sample_store, cells="sample-a").machines.sum() for _ in range(12)}
+    assert answers == {sample_store.sql(query, cells="sample-a").iloc[0, 0]}
+    assert answers != {0}
+
+
 def assert_real_answer(table, reference, excerpt, name="locality"):
     expected = pd.read_csv(reference / f"expected/borg2011-{excerpt}/{name}.csv")
     found = table[expected.columns]

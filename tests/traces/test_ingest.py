@@ -187,6 +187,17 @@ def test_a_copy_of_a_shard_is_not_counted_twice(tmp_path):
         assert tl.ingest(shards, tmp_path / "store").summary().task_events.tolist() == [2]
 
 
+def test_a_renamed_shard_is_kept_when_its_old_name_is_replaced_later(tmp_path):
+    shards = write_2019(tmp_path / "x", task_events=finished([1]))
+    tl.ingest(shards, tmp_path / "store")
+    (shards / SHARD.format(0)).rename(shards / SHARD.format(1))
+    write_2019(shards, task_events=finished([2]))
+    files = [shards / SHARD.format(number) for number in (1, 0)]
+    with pytest.warns(tl.TraceWarning, match="replaces"):
+        store = tl.ingest(files, tmp_path / "store", engine=tl.Engine(workers=1))
+    assert store.sql("SELECT job FROM tasks ORDER BY job").job.tolist() == [1, 2]
+
+
 def test_a_sample_keeps_whole_jobs(sample_shards, sample_store, tmp_path):
     with pytest.warns(tl.TraceWarning, match="sample of 0.25 of all jobs"):
         some = borg.locality(tl.ingest(sample_shards, tmp_path, sample=0.25))

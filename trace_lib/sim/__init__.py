@@ -1,5 +1,8 @@
 """A cluster scheduling simulator: workloads in, schedules and their measures out."""
 
+from importlib import import_module
+from types import ModuleType
+
 from trace_lib.sim.bounds import makespan_bound, offered_load
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.comparison import compare, paired_differences
@@ -34,3 +37,9 @@ __all__ = [
     "validate",
     "write_store",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name != "learning":  # loaded on first use, since it brings in Numba
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.learning")

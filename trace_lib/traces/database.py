@@ -14,6 +14,9 @@ from trace_lib.parallel import interruptible
 
 Connection = duckdb.DuckDBPyConnection
 _UNIT_MEMORY = "400MB"
+# In DuckDB 1.5 the first loses rows now and then on several threads, and the others give wrong
+# results or internal errors. They stay off in every version, so that all run the same plans.
+_UNSAFE_OPTIMIZERS = "join_filter_pushdown,common_subplan,window_self_join"
 
 
 @contextmanager
@@ -28,6 +31,7 @@ def connect(*, threads: int | None = 1, whole_store: bool = False) -> Iterator[C
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "temp_directory": spill,
+            "disabled_optimizers": _UNSAFE_OPTIMIZERS,
         }
         if threads:
             config["threads"] = threads

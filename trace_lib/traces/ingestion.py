@@ -156,27 +156,15 @@ def _ingest_all(
 ) -> list[str]:
     """Stage and commit each shard. Returns the reasons for those refused."""
     refusals = []
+    look_alikes: list[tuple[Staging, Staged]] = []
 
     def commit(unit: Staging, result: Staged | InputError | None) -> None:
         if isinstance(result, InputError):
             refusals.append(str(result))
-            return
-        source, manifest = unit.source, transaction.manifest
-        cell = manifest.cells[source.cell]
-        table = cell.tables[source.table]
-        del table.pending[source.name]
-        if result is not None:
-            twins = [n for n, s in table.shards.items() if s.sha256 == result.shard.sha256]
-            if twins and result.shard.rows and source.name not in table.shards:
-                _warn(f"Skipped {source.path}: it is a copy of shard {twins[0]}.")
-            else:
-                if source.name in table.shards:
-                    _warn(
-                        f"{source.path} replaces a different {source.name} in cell {source.cell}."
-                    )
-                transaction.put(cell, source.table, source.name, result.shard, result.segments)
-                manifest.next_shard_id = max(manifest.next_shard_id, unit.shard_id + 1)
-        transaction.commit()
+        elif result and _original_of(transaction, unit.source, result.shard):
+            look_alikes.append((unit, result))  # the original may itself be about to be replaced
+        else:
+            _commit(transaction, unit.source, result)
 
     map_reduce(
         stage,
@@ -188,7 +176,32 @@ def _ingest_all(
         needs=[transaction.store, *{unit.source.path.parent for unit in work}],
         releases_gil=True,
     )
+    for unit, staged in look_alikes:
+        if original := _original_of(transaction, unit.source, staged.shard):
+            _warn(f"Skipped {unit.source.path}: it is a copy of shard {original}.")
+        _commit(transaction, unit.source, None if original else staged)
     return sorted(set(refusals))
+
+
+def _original_of(transaction: Transaction, source: Source, shard: Shard) -> str | None:
+    """The stored shard that a new one merely copies."""
+    stored = transaction.manifest.cells[source.cell].tables[source.table].shards
+    if source.name in stored or not shard.rows:
+        return None
+    return next((name for name, other in stored.items() if other.sha256 == shard.sha256), None)
+
+
+def _commit(transaction: Transaction, source: Source, staged: Staged | None) -> None:
+    manifest = transaction.manifest
+    cell = manifest.cells[source.cell]
+    del cell.tables[source.table].pending[source.name]
+    replaces = staged and source.name in cell.tables[source.table].shards
+    if staged:
+        transaction.put(cell, source.table, source.name, staged.shard, staged.segments)
+        manifest.next_shard_id = max(manifest.next_shard_id, staged.shard.id + 1)
+    transaction.commit()
+    if replaces:
+        _warn(f"{source.path} replaces a different {source.name} in cell {source.cell}.")
 
 
 def write_cell(

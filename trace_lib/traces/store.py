@@ -197,7 +197,9 @@ class Store:
 
 
 def missing_table(cell: StoredCell, table: str) -> MissingDataError:
+    remedy = f"Ingest {cell.files_for(table)} into its store."
+    if cell.record.origin == "simulated":
+        remedy = "A simulation does not produce one."
     return MissingDataError(
-        f"Cell {cell.name} has no {SOURCE_NAMES[cell.record.year][table]} table. "
-        f"Ingest {cell.files_for(table)} into its store."
+        f"Cell {cell.name} has no {SOURCE_NAMES[cell.record.year][table]} table. {remedy}"
     )

@@ -1,0 +1,65 @@
+"""The shipped notebooks, run as `trace-lib figures` runs them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.shards import history, store_of
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+NOTEBOOKS = {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.ipynb"))}
+ON_TRACES = [name for name, notebook in NOTEBOOKS.items() if "store: list" in json.dumps(notebook)]
+
+
+def figures(out, *arguments):
+    command = [sys.executable, "-m", "trace_lib", "figures", "--out", out, *arguments]
+    done = subprocess.run(command, cwd=FOLDER.parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return out
+
+
+@pytest.fixture(scope="module")
+def gallery(tmp_path_factory):
+    return figures(tmp_path_factory.mktemp("figures"))
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_committed_without_outputs(name):
+    assert not any(cell.get("outputs") for cell in NOTEBOOKS[name]["cells"])
+
+
+def test_every_figure_is_in_every_form_and_in_the_gallery(gallery):
+    page = (gallery / "index.html").read_text()
+    pdfs = list(gallery.glob("*/*.pdf"))
+    assert {pdf.parent.name for pdf in pdfs} >= set(ON_TRACES) - {"tour"}
+    for pdf in pdfs:
+        assert b"/Type3" not in pdf.read_bytes()
+        for suffix in (".pdf", ".svg", ".png", ".csv"):
+            assert pdf.with_suffix(suffix).exists()
+            assert f"{pdf.parent.name}/{pdf.stem}{suffix}" in page
+
+
+def test_figures_of_the_sample_say_that_it_is_not_real(gallery):
+    for name in ON_TRACES:
+        for svg in (gallery / name).glob("*.svg"):
+            assert 'id="origin"' in svg.read_text(), svg
+
+
+def test_two_runs_give_the_same_bytes(gallery, tmp_path):
+    again = figures(tmp_path, "task_slowdown", "task_outcomes", "moldable_schedules")
+    saved = [path for path in again.glob("*/*") if path.suffix not in (".ipynb", ".json")]
+    assert len(saved) > 20
+    for path in saved:
+        assert path.read_bytes() == (gallery / path.relative_to(again)).read_bytes(), path
+
+
+def test_a_store_with_next_to_nothing_skips_panels_and_fails_no_notebook(tmp_path):
+    store = store_of(tmp_path, task_events=history("SUBMIT@1", job=1))
+    out = figures(tmp_path / "figures", *ON_TRACES, "--store", store.paths[0])
+    page = (out / "index.html").read_text()
+    for needed in ("collection_events", "machine_events", "instance_usage"):
+        assert needed in page
+    assert not (out / "task_slowdown/slowdown_tiers.pdf").exists()
