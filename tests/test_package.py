@@ -33,7 +33,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_computation_never_imports_matplotlib():
-    code = "import trace_lib.borg, trace_lib.moldable, trace_lib.sim.learning, trace_lib.traces.ingestion"
+    code = "import trace_lib as tl; tl.ingest, tl.borg, tl.moldable, tl.sim.learning"
     assert "matplotlib" not in imported_by(code)
 
 

@@ -159,8 +159,8 @@ def spark(shards, scratch):
     return session.sql(f"""
         WITH typed AS (
             SELECT element_at(split(input_file_name(), '/'), -2) AS cell,
-                long(collection_id) AS job, int(coalesce(instance_index, '0')) AS idx,
-                long(time) AS time, int(coalesce(type, '0')) AS type, int(priority) AS priority
+                bigint(collection_id) AS job, int(coalesce(instance_index, '0')) AS idx,
+                bigint(time) AS time, int(coalesce(type, '0')) AS type, int(priority) AS priority
             FROM raw WHERE coalesce(collection_type, '0') = '0'),
         once AS (
             SELECT {task}, time, type, max(priority) AS priority, type BETWEEN 4 AND 8 AS ends

@@ -51,7 +51,7 @@ def run():
         ("polars", "Polars", 1.5),
         ("pandas", "pandas", 0),
     ):
-        peer = contend(name, shards, repeats=3 if name == "polars" else 2)
+        peer = contend(name, shards, repeats={"polars": 3, "pandas": 2, "spark": 1}[name])
         check_same_table(ours, peer)
         lead = peer.seconds / ours.seconds
         target = (f"{aim}x", lead >= aim) if aim else ()

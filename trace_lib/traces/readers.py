@@ -167,12 +167,15 @@ def _read_json(source: Source) -> Iterator[pa.Table]:
     # DuckDB does not verify gzip checksums, and isal is faster: it is handed plain blocks.
     with connect() as connection, tempfile.TemporaryDirectory(prefix="trace-lib-") as scratch:
         plain = Path(scratch, "block.json")
+        plain.touch()
         query = (
             f"SELECT {', '.join(selected)} FROM read_json({file_list([plain])}, "
             f"format = 'newline_delimited', columns = {{{types}}}, hive_partitioning = false)"
         )
         for block in line_blocks(source.path):
-            plain.write_bytes(block.text)
+            with plain.open("r+b") as file:  # overwriting reuses the cached pages
+                file.write(block.text)
+                file.truncate()
             try:
                 columns = connection.sql(query).to_arrow_table()
             except duckdb.InvalidInputException as error:
