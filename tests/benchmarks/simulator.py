@@ -81,17 +81,25 @@ def real_workload(reference):
 
 
 def scaling():
+    """A longer workload also has worse bursts, so it is set against its own tenths as well."""
     for machines, jobs in [(5, 1000), (10_000, 2000)]:
-        workloads = [steady_workload(machines, count) for count in (jobs, 10 * jobs)]
-        small, large = (seconds(workload, repeats=2) for workload in workloads)
-        few, many = map(steps, workloads)
-        yield Row(
-            f"{10 * jobs:,} synthetic jobs against {jobs:,}, on {machines:,} machines at load 0.6",
-            f"{large / small:.1f}x the time ({large:.2f} s against {small:.2f} s), "
-            f"{many / few:.1f}x the steps",
-            "at most 13x",
-            large <= 13 * small,
-        )
+        short, long = (steady_workload(machines, count) for count in (jobs, 10 * jobs))
+        # Each side runs for equally long: the best of some short runs would be lucky.
+        sides = [[long], [short] * 10, long.windows(10)]
+        rounds = [
+            [np.mean([seconds(part, repeats=1) for part in side]) for side in sides]
+            for _ in range(3)
+        ]
+        large, *smalls = np.median(rounds, axis=0)
+        names = (f"another {jobs:,}", "their own tenths")
+        for name, side, small in zip(names, sides[1:], smalls, strict=True):
+            yield Row(
+                f"{10 * jobs:,} synthetic jobs against {name}, {machines:,} machines at load 0.6",
+                f"{large / small:.1f}x the time ({large:.2f} s against {small:.2f} s), "
+                f"{steps(long) / np.mean([steps(part) for part in side]):.1f}x the steps",
+                "at most 13x",
+                large <= 13 * small,
+            )
 
 
 def steps(workload):

@@ -119,7 +119,7 @@ def _search_tasks(state: State, queue: int, best: Merit, chosen: int) -> tuple[M
     stack[0], depth = tree.root, 1
     while depth:
         depth -= 1
-        node = stack[depth]
+        node = _past_only_children(nodes, tree, stack[depth])
         row, is_leaf = tree.offset + node, node >= tree.leaves
         level, minus_task = nodes[row, LEVEL], nodes[row, MINUS_NUMBER]
         if minus_task == EMPTY:
@@ -149,6 +149,18 @@ def _search_tasks(state: State, queue: int, best: Merit, chosen: int) -> tuple[M
         stack[depth], stack[depth + 1] = 2 * node + 1 - right_first, 2 * node + right_first
         depth += 2
     return best, chosen
+
+
+@helper
+def _past_only_children(nodes: Array, tree: Record, node: int) -> int:
+    """An only child has its parent's maxima, so a short queue in a deep tree needs few tests."""
+    while node < tree.leaves:
+        left = tree.offset + 2 * node
+        no_left = nodes[left, MINUS_NUMBER] == EMPTY
+        if no_left == (nodes[left + 1, MINUS_NUMBER] == EMPTY):
+            break
+        node = 2 * node + no_left
+    return node
 
 
 @helper
