@@ -50,7 +50,7 @@ def _open(path: PathLike, mode: Any, **options: Any) -> Iterator[Any]:
         raise InputError(f"{path}: the file is not UTF-8 text. Save it as UTF-8.") from None
     except EOFError:
         raise InputError(f"{path}: the file is cut short. Download it again.") from None
-    except (OSError, zlib.error, isal_zlib.error, lzma.LZMAError) as error:
+    except (OSError, zlib.error, isal_zlib.IsalError, lzma.LZMAError) as error:
         # Decompressors report damage as an OSError without an errno.
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"{path}: cannot be read: {error.strerror}.") from None

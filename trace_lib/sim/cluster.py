@@ -60,7 +60,7 @@ class Cluster:
 
     def _limits(self, overcommit: float) -> Floats:
         """[machine, resource]: the most that may be placed."""
-        return np.maximum(self._capacity * overcommit, self._admitted)
+        return np.asarray(np.maximum(self._capacity * overcommit, self._admitted))
 
     def __len__(self) -> int:
         return len(self._capacity)

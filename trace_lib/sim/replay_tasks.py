@@ -24,7 +24,7 @@ def usable_attempts(attempts: pd.DataFrame) -> tuple[pd.DataFrame, dict[str, int
     started = attempts["start"].notna()
 
     def anywhere_in_piece(holds: pd.Series) -> np.ndarray:
-        return np.bincount(piece, holds)[piece] > 0
+        return np.asarray(np.bincount(piece, holds)[piece] > 0)
 
     unknown_request = ~((attempts["cpu"] >= 0) & (attempts["memory"] >= 0))
     reasons = {
@@ -119,4 +119,4 @@ def _opens_task(rows: pd.DataFrame) -> np.ndarray:
     for column in _TASK:
         values = rows[column].to_numpy()
         opens[1:] |= values[1:] != values[:-1]
-    return opens
+    return np.asarray(opens)

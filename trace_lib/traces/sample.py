@@ -26,6 +26,7 @@ MIN_EVENTS, MAX_EVENTS = 100, 10**9
 _EVENTS_PER_SHARD = 500_000
 _EVENTS_PER_MACHINE = 8000
 _JOBS_PER_CHUNK = 2000
+_ROWS_PER_WRITE = 50_000
 
 
 def write_sample(out: PathLike, *, events: int = DEFAULT_EVENTS, seed: int = 0) -> list[Path]:
@@ -81,14 +82,16 @@ def _write_cell(
     shards = {"task_events": many, "task_usage": many // 2, "job_events": 1, "machine_events": 1}
     names = SOURCE_NAMES[2019]
     for table, rows in _draw_cell(rng, events):
-        lines = json_lines(table, rows).take(rng.permutation(len(rows)))
         # As in the real trace, every history is scattered over all shards.
-        edges = np.linspace(0, len(lines), shards[table] + 1).astype(int)
+        order = rng.permutation(len(rows))
+        edges = np.linspace(0, len(rows), shards[table] + 1).astype(int)
         for number in range(shards[table]):
-            part = lines[edges[number] : edges[number + 1]]
-            text = pc.binary_join(pa.ListArray.from_arrays([0, len(part)], part), "")[0]
+            part = order[edges[number] : edges[number + 1]]
             with (folder / _shard_name(names[table], number)).open("ab") as shard:
-                shard.write(igzip.compress(text.as_buffer(), compresslevel=2, mtime=0))
+                for piece in np.array_split(part, len(part) // _ROWS_PER_WRITE + 1):
+                    lines = json_lines(table, rows.iloc[piece])
+                    text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "")[0]
+                    shard.write(igzip.compress(text.as_buffer(), compresslevel=2, mtime=0))
         if table == "task_events":
             advance(len(rows))
     counts = {names[table]: {"json": count} for table, count in shards.items()}
