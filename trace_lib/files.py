@@ -39,6 +39,8 @@ def _open(path: PathLike, mode: Any, **options: Any) -> Iterator[Any]:
     from isal import isal_zlib
     from xopen import xopen
 
+    isal_error: Any = isal_zlib.error  # its stub calls the class an instance
+
     try:
         if Path(path).is_file() and Path(path).stat().st_size == 0:
             raise InputError(f"{path}: the file is empty (0 bytes). Download or save it again.")
@@ -50,7 +52,7 @@ def _open(path: PathLike, mode: Any, **options: Any) -> Iterator[Any]:
         raise InputError(f"{path}: the file is not UTF-8 text. Save it as UTF-8.") from None
     except EOFError:
         raise InputError(f"{path}: the file is cut short. Download it again.") from None
-    except (OSError, zlib.error, isal_zlib.IsalError, lzma.LZMAError) as error:
+    except (OSError, zlib.error, isal_error, lzma.LZMAError) as error:
         # Decompressors report damage as an OSError without an errno.
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
