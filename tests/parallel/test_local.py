@@ -161,7 +161,9 @@ def test_ctrl_c_or_a_kill_leaves_no_worker(tmp_path, ctrl_c):
                 process.kill()
             # The workers hold these pipes, so the pipes end only when the workers do.
             output = process.communicate(timeout=60)
-            assert output == ("stopped\n", "") if ctrl_c else output[0] == ""
+            assert output[0] == ("stopped\n" if ctrl_c else ""), output
+            # Not empty: as it exits, loky may warn of a semaphore that is already gone.
+            assert "KeyboardInterrupt" not in output[1]
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
