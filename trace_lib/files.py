@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import uuid
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -74,14 +74,37 @@ def replacing(path: PathLike) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_text(path: PathLike, text: str) -> None:
-    """Write UTF-8 text atomically, creating the folder. A link, pipe or device is written to."""
+@contextmanager
+def output_file(path: PathLike) -> Iterator[IO[bytes]]:
+    """Write a file atomically, creating the folder. A link, pipe or device is written to."""
     target = Path(path)
-    if target.is_symlink() or (target.exists() and not target.is_file()):
-        target.write_bytes(text.encode())
-        return
-    with replacing(target) as temporary:
-        temporary.write_bytes(text.encode())
+    special = target.is_symlink() or (target.exists() and not target.is_file())
+    with nullcontext(target) if special else replacing(target) as place, place.open("wb") as stream:
+        yield stream
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text through `output_file`."""
+    content = text.encode()
+    with output_file(path) as stream:
+        stream.write(content)
+
+
+@contextmanager
+def sole_writer(folder: Path, on_wait: Callable[[], object]) -> Iterator[None]:
+    """Hold a folder's lock. If another process has it, call `on_wait` and wait."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        on_wait()
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def cache_folder() -> Path:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from trace_lib.borg.periods import window_of
 from trace_lib.errors import InputError, MissingDataError, TraceWarning
-from trace_lib.parallel import Engine, interruptible, map_reduce
+from trace_lib.parallel import Engine, map_reduce
 from trace_lib.traces import derived
 from trace_lib.traces.database import Connection, connect, first_line, literal
 from trace_lib.traces.opening import StoreLike, open_store
@@ -125,9 +125,10 @@ class Scope:
         for cell in self.cells:
             depth = max(cell.record.tables[SOURCE_OF_VIEW[view]].depth for view in views)
             place = cell.name, self.labels[cell.name], cell.store
+            window = window_of(cell)
             for index in range(2**depth):
                 queries = {view: cell.views.sql(view, depth, index) for view in views}
-                buckets.append(Bucket(*place, index, queries, window_of(cell)))
+                buckets.append(Bucket(*place, index, queries, window))
         return buckets
 
     def per_bucket(self, **queries: str) -> dict[str, pa.Table]:
@@ -210,7 +211,7 @@ def with_origins(table: pd.DataFrame, origins: Mapping[str, str | None]) -> pd.D
 def open_bucket(bucket: Bucket, threads: int = 1) -> Iterator[Connection]:
     """A database of the bucket's views. `clipped(time)` holds a time inside the cell's window."""
     opens, closes = bucket.window
-    with connect(threads=threads) as connection, interruptible(connection.interrupt):
+    with connect(threads=threads) as connection:
         try:
             connection.execute(f"""{_MACROS}
                 CREATE MACRO cell_name() AS {literal(bucket.cell)};

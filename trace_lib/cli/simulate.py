@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from trace_lib.cli.engine_options import engine_options
-from trace_lib.files import csv_text, replacing
+from trace_lib.files import csv_text, output_file
 from trace_lib.parallel import Engine
 
 if TYPE_CHECKING:
@@ -144,8 +143,7 @@ def _report_load(loads: list[float]) -> None:
 
 
 def _write_schedule(path: Path, schedule: pd.DataFrame) -> None:
-    special = path.is_symlink() or (path.exists() and not path.is_file())
-    with nullcontext(path) if special else replacing(path) as target, target.open("wb") as stream:
+    with output_file(path) as stream:
         for first in range(0, len(schedule), _ROWS_PER_WRITE):
             rows = schedule.iloc[first : first + _ROWS_PER_WRITE].drop(columns="origin")
             stream.write(csv_text(rows, header=first == 0).encode())

@@ -19,8 +19,6 @@ from trace_lib.plots.marks import (
 )
 from trace_lib.plots.style import PALETTE, axes_for
 
-__all__ = ["job_usage", "scheduling_delay"]
-
 _LINE_STYLES = ("-", "--", ":", "-.")
 
 

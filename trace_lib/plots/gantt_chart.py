@@ -16,8 +16,6 @@ from numpy.typing import NDArray
 from trace_lib.errors import InputError
 from trace_lib.plots.style import OUTCOME_COLORS, PALETTE, axes_for, legend_above, plain
 
-__all__ = ["gantt"]
-
 Floats = NDArray[np.float64]
 
 _MOST_BOXES = 3000  # more are thinner than their outlines, and make a PDF slow to open

@@ -18,8 +18,6 @@ from trace_lib.plots.marks import (
 )
 from trace_lib.plots.style import PALETTE, axes_for
 
-__all__ = ["arrivals", "load"]
-
 _HOURS_BEFORE_DAYS = 96
 _ARRIVALS = {"jobs": "jobs", "new_tasks": "new tasks", "resubmissions": "resubmissions"}
 

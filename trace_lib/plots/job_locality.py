@@ -8,8 +8,6 @@ from trace_lib.errors import MissingDataError
 from trace_lib.plots.marks import one_cell, plain_log_labels, require_rows
 from trace_lib.plots.style import MISSING_COLOR, OUTCOME_COLORS, axes_for, legend_above
 
-__all__ = ["locality", "machines_per_job"]
-
 _NO_OUTCOME = "not ended"
 _COLORS = {**OUTCOME_COLORS, _NO_OUTCOME: MISSING_COLOR}
 

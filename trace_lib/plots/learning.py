@@ -8,8 +8,6 @@ from trace_lib.plots.schedules import _by_policy, _require
 from trace_lib.plots.style import axes_for, legend_above, plain
 from trace_lib.sim.cluster import check_whole
 
-__all__ = ["learning_curve"]
-
 
 def learning_curve(history: pd.DataFrame, ax: Axes | None = None, *, smooth: int = 5) -> Axes:
     """Training cost against first-fit's on the same windows, from `LearnedPolicy.history`.

@@ -8,8 +8,6 @@ from trace_lib.errors import check_choice
 from trace_lib.plots.marks import one_cell, require_rows
 from trace_lib.plots.style import MISSING_COLOR, PALETTE, axes_for
 
-__all__ = ["machines"]
-
 _SHARES = {"machines": "machine_share", "events": "event_share"}
 
 

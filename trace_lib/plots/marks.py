@@ -25,8 +25,6 @@ from trace_lib.plots.style import (
 )
 from trace_lib.traces.schema import TERMINATIONS, TIERS
 
-__all__ = ["per_cell", "per_option"]
-
 MARKERS = "osD^vP<X>*hp"
 RESOURCE_NAMES = {"cpu": "CPU", "memory": "memory"}
 _PANELS_PER_ROW = 3

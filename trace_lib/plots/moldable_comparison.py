@@ -10,8 +10,6 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from trace_lib.errors import InputError, check_choice
 from trace_lib.plots.style import PALETTE, axes_for, plain
 
-__all__ = ["moldable_makespans", "moldable_solve_times"]
-
 _SIZES = {"tasks": "Tasks (n)", "cores": "Cores (m)", "gpus": "GPUs (k)"}
 _COLORS = {
     "heft-lpt": PALETTE[4],

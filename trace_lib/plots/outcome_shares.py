@@ -12,8 +12,6 @@ from trace_lib.errors import InputError, MissingDataError
 from trace_lib.plots.marks import cell_legend, fit_across, one_cell, require_rows, short_count
 from trace_lib.plots.style import OUTCOME_COLORS, axes_for
 
-__all__ = ["outcomes"]
-
 
 def _duration(seconds: float) -> str:
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min")):

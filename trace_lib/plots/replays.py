@@ -15,8 +15,6 @@ from trace_lib.plots.marks import (
 )
 from trace_lib.plots.style import PALETTE, axes_for, plain
 
-__all__ = ["replay_summary", "replay_timeline"]
-
 _RUNNING = {
     "running_cpu": "CPU of running tasks\n(largest machine = 1)",
     "running_memory": "Memory of running tasks\n(largest machine = 1)",

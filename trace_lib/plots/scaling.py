@@ -7,8 +7,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from trace_lib.errors import InputError
 from trace_lib.plots.style import MISSING_COLOR, PALETTE, axes_for, legend_above, plain
 
-__all__ = ["parallel_efficiency", "speedup", "worker_timeline"]
-
 
 def speedup(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Wall time on one worker over wall time on more, per engine, beside the ideal line.

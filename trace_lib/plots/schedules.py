@@ -10,8 +10,6 @@ from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMe
 from trace_lib.errors import InputError, check_choice
 from trace_lib.plots.style import PALETTE, axes_for, legend_above, plain
 
-__all__ = ["policy_differences", "queue_length", "slowdown_distribution", "utilisation"]
-
 _MOST_POINTS = 2000
 _METRIC_LABELS = {
     "makespan": "makespan (s)",

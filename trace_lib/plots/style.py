@@ -11,8 +11,6 @@ from matplotlib.rcsetup import cycler
 
 from trace_lib.errors import check_choice
 
-__all__ = ["OUTCOME_COLORS", "PALETTE", "TIER_COLORS", "subplots", "use_style"]
-
 WIDTH_INCHES = {"column": 3.33, "page": 7.0}
 
 # Paul Tol's "muted" scheme, for cells, policies and algorithms.

@@ -13,8 +13,6 @@ from matplotlib.ticker import MaxNLocator
 from trace_lib.errors import InputError, MissingDataError, TraceWarning, check_choice
 from trace_lib.plots.style import PALETTE, axes_for, legend_above, plain
 
-__all__ = ["sweep_panels", "sweep_response"]
-
 _MAX_RESULTS = 3
 _MAX_PANELS = 12
 _MARKERS = "os^Dv<>P"

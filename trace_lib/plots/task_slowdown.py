@@ -14,8 +14,6 @@ from trace_lib.plots.marks import (
 )
 from trace_lib.plots.style import axes_for
 
-__all__ = ["finished_share", "slowdown"]
-
 
 def slowdown(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Mean slowdown (marker) and median to 95th percentile (bar), per tier or priority and cell.

@@ -21,8 +21,6 @@ from trace_lib.plots.marks import (
 )
 from trace_lib.plots.style import OUTCOME_COLORS, axes_for
 
-__all__ = ["job_sizes", "job_terminations", "success_probability", "task_terminations"]
-
 _EVENT_NAMES = {"EVICT": "Evictions", "FAIL": "Failures", "KILL": "Kills"}
 
 

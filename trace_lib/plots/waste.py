@@ -18,8 +18,6 @@ from trace_lib.plots.marks import (
 )
 from trace_lib.plots.style import MISSING_COLOR, OUTCOME_COLORS, axes_for, plain
 
-__all__ = ["resource_waste", "time_waste"]
-
 _PHASE_COLORS = {
     "running": "#332288",
     "queued": "#88CCEE",

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from trace_lib.errors import InputError
+from trace_lib.files import sole_writer
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.traces import derived
 from trace_lib.traces.manifest import (
@@ -35,16 +34,9 @@ def writing(store: Path) -> Iterator["Transaction"]:
     visible = [path for path in store.iterdir() if not path.name.startswith(".")]
     if visible and not (store / MANIFEST_NAME).exists():
         raise InputError(f"{store} is not a store, and not empty. Choose a new folder.")
-    lock = FileLock(store / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        print(f"Waiting for another ingest into {store} to end.", file=sys.stderr)
-        lock.acquire()
-    try:
+    notice = f"Waiting for another ingest into {store} to end."
+    with sole_writer(store, lambda: print(notice, file=sys.stderr)):
         yield Transaction(store)
-    finally:
-        lock.release()
 
 
 class Transaction:

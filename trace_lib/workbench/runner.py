@@ -20,6 +20,7 @@ from typing import Any
 
 import trace_lib
 from trace_lib.errors import InputError, TraceLibError, TraceWarning
+from trace_lib.files import sole_writer
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.plots.journal import take_entries
 from trace_lib.workbench import launcher, records
@@ -110,21 +111,11 @@ def open_stores(runs: list[Run], *, build_sample: bool) -> None:
 @contextmanager
 def holding(out: Path) -> Iterator[None]:
     """Be the only command that writes to `out`, waiting for any other."""
-    from filelock import FileLock, Timeout
-
     if out.exists() and not out.is_dir():
         raise InputError(f"{out}: the output folder's name is taken by a file. Choose another.")
     out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        say(f"Waiting for another command that is writing to {out}.")
-        lock.acquire()
-    try:
+    with sole_writer(out, lambda: say(f"Waiting for another command that is writing to {out}.")):
         yield
-    finally:
-        lock.release()
 
 
 def make_stale(
