@@ -49,6 +49,11 @@ def say(message: str) -> None:
         print(message, file=sys.stderr)
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 file" or "1,200 files"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def progress(label: str | None, items: Iterable[Any] | None = None, **options: Any) -> tqdm[Any]:
     """A tqdm bar that appears after a second, if someone is watching, and leaves no trace."""
     from tqdm import tqdm

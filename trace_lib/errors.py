@@ -1,11 +1,17 @@
-"""The errors and the warning that the library raises on purpose."""
+"""The errors and the warning that the library raises on purpose, and checks of arguments."""
 
 import difflib
+import math
+import os
 import re
+import reprlib
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 _LIBRARY_FILE = re.compile(
     rf"^{re.escape(str(Path(__file__).parent))}/|/(site-packages|lib/python3[.\d]*)/"
@@ -49,3 +55,26 @@ def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
         nearest = difflib.get_close_matches(str(value), names, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(names)}.{hint}")
+
+
+def check_count(what: str, value: object, least: int, most: float = math.inf) -> None:
+    """Raise `InputError` unless `value` is a whole number from `least` to `most`."""
+    shown = reprlib.repr(value)
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, not {shown}.")
+    if int(value) > most:
+        raise InputError(f"{what} is {shown}, and the limit is {most:,}.")
+
+
+@contextmanager
+def errors_at(place: object) -> Iterator[None]:
+    """Put the place, such as a file, before the message of an `InputError` from the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def listed(items: Any) -> list[Any]:
+    """An argument that takes one name or path, or several, as a list."""
+    return [items] if isinstance(items, str | os.PathLike) else list(items)
