@@ -1,43 +1,60 @@
-"""What an engine's adapter offers, and the loop over futures that all of them share."""
-
-from __future__ import annotations
+"""The loop over futures that runs units on any engine, and the little that an engine adds to it."""
 
 import itertools
 import queue
-from collections.abc import Callable, Generator, Iterable
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
 
+from trace_lib.parallel.packing import PackedJob, Source, pack, packed, unpack_outcome
 from trace_lib.parallel.unit import Job, Outcome
 
 # Units and outcomes go with their place in the input.
 Units = list[tuple[int, Any]]
 Outcomes = Generator[tuple[int, Outcome], None, None]
+Futures = list[Future[Any]]
 
 
-class Adapter(Protocol):
-    @property
-    def workers(self) -> int:
-        """How many units can run at once."""
+class Adapter(ABC):
+    """An engine's workers: an executor's `submit`, and what `concurrent.futures` leaves open."""
+
+    workers: int  # how many units can run at once
+    window: int  # how many to keep submitted
+
+    @abstractmethod
+    def submit(self, job: PackedJob, unit: bytes) -> Any:
+        """Have a worker call `job.run(unit)`, and return its future."""
+
+    @abstractmethod
+    def send_ahead(self, key: str, content: bytes) -> AbstractContextManager[Source]:
+        """Put a large job within every worker's reach, for as long as the block lasts."""
+
+    @abstractmethod
+    def stop(self, job: PackedJob, futures: Futures) -> None:
+        """Cancel these units and, where the engine can, end those that have started."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop the workers that the adapter started."""
 
     def run(self, job: Job, units: Units) -> Outcomes:
         """Start units in the order given and yield them as they end. Closing stops the rest."""
-
-    def close(self) -> None:
-        """Stop what the adapter started."""
+        with packed(job, self.send_ahead) as sent:
+            yield from as_they_finish(
+                lambda unit: self.submit(sent, pack(unit)),
+                units,
+                self.window,
+                partial(self.stop, sent),
+            )
 
 
 def as_they_finish(
-    submit: Callable[[Any], Any],
-    units: Units,
-    *,
-    window: int,
-    read: Callable[[Any], Outcome],
-    stop: Callable[[Iterable[Any]], None],
+    submit: Callable[[Any], Any], units: Units, window: int, stop: Callable[[Futures], None]
 ) -> Outcomes:
-    """Keep `window` units submitted, and yield each one's outcome as its future ends.
-
-    `read` turns a future's result into an outcome. `stop` gets the futures left by an early end.
-    """
+    """Keep `window` units submitted. `stop` gets the futures that an early end leaves."""
     waiting = iter(units)
     pending: dict[Any, int] = {}
     finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -55,10 +72,16 @@ def as_they_finish(
                 return
             future = finished.get()
             try:
-                outcome = read(future.result())
+                outcome = unpack_outcome(future.result())
             except Exception as error:
                 outcome = Outcome(error=error)
             yield pending.pop(future), outcome
     finally:
         if pending:
             stop(list(pending))
+
+
+def keep_interrupting(running: Futures, interrupt: Callable[[], object]) -> None:
+    """Interrupt until all have ended, since a unit may be between two interruptible calls."""
+    while wait(running, 0.02).not_done:
+        interrupt()

@@ -1,19 +1,19 @@
 """Dask: a user's client, a scheduler's address, or a cluster on this machine."""
 
-from __future__ import annotations
-
 import itertools
 import logging
-import warnings
-from contextlib import ExitStack, suppress
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import dask
 from distributed import Client, LocalCluster, WorkerPlugin
 
-from trace_lib.errors import InputError, TraceLibError, TraceWarning
-from trace_lib.parallel.adapter import Outcomes, Units, as_they_finish
-from trace_lib.parallel.packing import delivered, pack, pack_job, run_packed, unpack_outcome
+from trace_lib.errors import InputError, TraceLibError, warn
+from trace_lib.parallel.adapter import Adapter, Futures, Outcomes, Units
+from trace_lib.parallel.packing import PackedJob, Source, delivered, read_delivered
 from trace_lib.parallel.resources import cores
 from trace_lib.parallel.unit import Job
 
@@ -26,11 +26,11 @@ _LOCAL_SETTINGS = {
 }
 
 
-class DaskAdapter:
-    def __init__(self, address: str | None, workers: int | None, client: Any) -> None:
+class DaskAdapter(Adapter):
+    def __init__(self, address: str = "", workers: int | None = None, client: Any = None) -> None:
         if client is not None and not isinstance(client, Client):
             raise InputError(f"The dask engine needs a distributed.Client, not {client!r}.")
-        self._limit = workers if address or client is not None else None
+        self.window = workers if workers and (address or client is not None) else sys.maxsize
         with ExitStack() as started:
             if client is None:
                 where = address or started.enter_context(_local_cluster(workers or cores()))
@@ -38,42 +38,33 @@ class DaskAdapter:
                 started.callback(client.close)
             self._client = client
             self._started = started.pop_all()
-        self._threads = self._count_threads()
-
-    @property
-    def workers(self) -> int:
-        return max(1, min(self._threads, self._limit or self._threads))
+        self._ranks = itertools.count()
+        self.workers = max(1, self._count_threads())
 
     def run(self, job: Job, units: Units) -> Outcomes:
-        client = self._client
-        packed, large = pack_job(job)
-        self._threads = self._count_threads()
-        if not self._threads:
-            message = f"The Dask scheduler at {client.scheduler.address} has no workers. Waiting."
-            warnings.warn(message, TraceWarning, stacklevel=2)
-        if large:
-            client.register_plugin(_Delivery(packed.key, large), name=packed.key)
-            packed = packed.sent_ahead()
-        ranks = itertools.count()
+        if not (threads := self._count_threads()):
+            warn(f"The Dask scheduler at {self._client.scheduler.address} has no workers. Waiting.")
+        yield from super().run(job, units)
+        self.workers = max(1, threads, self._count_threads())  # some may have joined or died
 
-        def submit(unit: Any) -> Any:
-            rank = next(ranks)
-            key = (f"trace_lib-{packed.key}", rank)
-            return client.submit(run_packed, packed, pack(unit), key=key, priority=-rank)
+    def submit(self, job: PackedJob, unit: bytes) -> Any:
+        rank = next(self._ranks)
+        key = (f"trace_lib-{job.key}", rank)
+        return self._client.submit(job.run, unit, key=key, priority=-rank)
 
-        def stop(futures: Any) -> None:
-            if client.status == "running":
-                client.cancel(futures)
-
+    @contextmanager
+    def send_ahead(self, key: str, content: bytes) -> Iterator[Source]:
+        self._client.register_plugin(_Delivery(key, content), name=key)
         try:
-            yield from as_they_finish(
-                submit, units, window=self._limit or len(units), read=unpack_outcome, stop=stop
-            )
-            self._threads = max(self._threads, self._count_threads())
+            yield partial(read_delivered, key)
         finally:
-            if large and client.status == "running":
+            if self._client.status == "running":
                 with suppress(OSError):  # a worker that has just died holds nothing
-                    client.unregister_worker_plugin(packed.key)
+                    self._client.unregister_worker_plugin(key)
+
+    def stop(self, job: PackedJob, futures: Futures) -> None:
+        if self._client.status == "running":
+            self._client.cancel(futures)
 
     def close(self) -> None:
         self._started.close()
@@ -81,7 +72,7 @@ class DaskAdapter:
     def _count_threads(self) -> int:
         if self._client.status != "running":
             raise TraceLibError("The Dask client is closed or has lost its scheduler.")
-        return int(sum(self._client.nthreads().values()))
+        return min(self.window, int(sum(self._client.nthreads().values())))
 
 
 class _Delivery(WorkerPlugin):  # type: ignore[misc]

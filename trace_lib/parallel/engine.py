@@ -7,15 +7,19 @@ import functools
 import os
 import threading
 from contextvars import ContextVar
+from importlib import import_module
 from importlib.util import find_spec
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trace_lib.errors import InputError, TraceLibError, check_choice
-from trace_lib.parallel.adapter import Adapter
 from trace_lib.parallel.report import Report
 from trace_lib.parallel.unit import running_job
 
+if TYPE_CHECKING:
+    from trace_lib.parallel.adapter import Adapter
+
+# Each has a module of its name, with a class such as `DaskAdapter`, imported on first use.
 ENGINES = ("local", "dask", "mpi", "spark")
 _PACKAGES = {"dask": "distributed", "mpi": "mpi4py", "spark": "pyspark"}
 
@@ -69,8 +73,8 @@ class Engine:
         self.kind = kind
         self.address = address or None
         self.reports: list[Report] = []
-        self._workers = None if workers is None else int(workers)
-        self._client = client
+        given = {"address": self.address, "workers": workers and int(workers), "client": client}
+        self._options = {name: value for name, value in given.items() if value is not None}
         # By process id, so that a forked child neither uses nor closes its parent's workers.
         self._adapters: dict[int, Adapter] = {}
         self._starting = threading.Lock()
@@ -98,32 +102,16 @@ class Engine:
             self.close()
 
     def __repr__(self) -> str:
-        given = {"address": self.address, "workers": self._workers, "client": self._client}
-        options = "".join(f", {name}={value!r}" for name, value in given.items() if value)
+        options = "".join(f", {name}={value!r}" for name, value in self._options.items())
         return f"Engine({self.kind!r}{options})"
 
     def _adapter(self) -> Adapter:
         with self._starting:
             if os.getpid() not in self._adapters:
-                self._adapters[os.getpid()] = self._start()
+                module = import_module(f"trace_lib.parallel.{self.kind}")
+                adapter = getattr(module, f"{self.kind.title()}Adapter")
+                self._adapters[os.getpid()] = adapter(**self._options)
             return self._adapters[os.getpid()]
-
-    def _start(self) -> Adapter:
-        if self.kind == "dask":
-            from trace_lib.parallel.dask import DaskAdapter
-
-            return DaskAdapter(self.address, self._workers, self._client)
-        if self.kind == "spark":
-            from trace_lib.parallel.spark import SparkAdapter
-
-            return SparkAdapter(self.address, self._workers, self._client)
-        if self.kind == "mpi":
-            from trace_lib.parallel.mpi import MpiAdapter
-
-            return MpiAdapter(self._workers)
-        from trace_lib.parallel.local import LocalAdapter
-
-        return LocalAdapter(self._workers)
 
 
 def resolve_engine(engine: Engine | str | None) -> Engine:

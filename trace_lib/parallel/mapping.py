@@ -1,11 +1,10 @@
 """`map_reduce`: the order in which units start, in which results combine, and what errors say."""
 
-from __future__ import annotations
-
+import functools
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
@@ -77,19 +76,13 @@ def map_reduce(
             numbered.sort(key=lambda pair: size(pair[1]), reverse=True)
         outcomes = engine._adapter().run(job, numbered)
 
-    results = _InOrder(combine)
     spans: list[tuple[str, Span]] = []
-    has_bar = progress and len(units) > 1
-    with (
-        closing(outcomes),
-        display.progress(progress, total=len(units), unit="unit")
-        if has_bar
-        else nullcontext() as bar,
-    ):
+
+    def results(bar: Any) -> Iterator[tuple[int, Any]]:
         for index, outcome in outcomes:
             unit = units[index]
             for message in outcome.warnings:
-                warnings.warn(message, TraceWarning, stacklevel=2)
+                warnings.warn(message, TraceWarning, stacklevel=4)  # at the caller's line
             if isinstance(outcome.error, TraceLibError):
                 raise outcome.error
             if outcome.span is None:
@@ -98,33 +91,30 @@ def map_reduce(
                 raise TraceLibError(message) from outcome.error
             if on_result:
                 on_result(unit, outcome.value)
-            results.add(index, outcome.value)
             spans.append((_timeline_name(name, unit, index), outcome.span))
             if bar is not None:
                 bar.update()
+            yield index, outcome.value
+
+    has_bar = progress and len(units) > 1
+    shown = display.progress(progress, total=len(units), unit="unit") if has_bar else nullcontext()
+    with closing(outcomes), shown as bar:
+        values = _in_order(results(bar))
+        result = functools.reduce(combine, values) if combine else list(values)
     wall_s = time.perf_counter() - clock
     workers = 1 if in_caller else engine.workers
     engine.reports.append(Report(progress or "", engine.kind, workers, wall_s, start, spans))
-    return results.values[0] if combine else results.values
+    return result
 
 
-class _InOrder:
-    """Results in input order. With `combine`, only those that came early are held."""
-
-    def __init__(self, combine: Callable[[Any, Any], Any] | None) -> None:
-        self.values: list[Any] = []
-        self._combine = combine
-        self._early: dict[int, Any] = {}
-        self._next = 0
-
-    def add(self, index: int, value: Any) -> None:
-        self._early[index] = value
-        while self._next in self._early:
-            value = self._early.pop(self._next)
-            if self._combine and self.values:
-                value = self._combine(self.values.pop(), value)
-            self.values.append(value)
-            self._next += 1
+def _in_order(results: Iterable[tuple[int, Any]]) -> Iterator[Any]:
+    """Numbered results in input order. Only those that come ahead of their turn are held."""
+    early, turn = {}, 0
+    for index, value in results:
+        early[index] = value
+        while turn in early:
+            yield early.pop(turn)
+            turn += 1
 
 
 def _existing(needs: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:

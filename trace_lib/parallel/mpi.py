@@ -1,46 +1,39 @@
 """MPI through mpi4py.futures: rank 0 runs the program, and the other ranks run its units."""
 
-from __future__ import annotations
-
 import functools
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from trace_lib.errors import TraceLibError
-from trace_lib.parallel.adapter import Outcomes, Units, as_they_finish
-from trace_lib.parallel.packing import delivered, pack, pack_job, run_packed, unpack_outcome
-from trace_lib.parallel.unit import Job
+from trace_lib.parallel.adapter import Adapter, Futures
+from trace_lib.parallel.packing import PackedJob, Source, delivered, read_delivered
 
 # A delivery needs every rank, and replaces the one before.
-_one_run = threading.RLock()
+_one_delivery = threading.RLock()
 
 
-class MpiAdapter:
-    def __init__(self, workers: int | None) -> None:
+class MpiAdapter(Adapter):
+    def __init__(self, workers: int | None = None) -> None:
         self._pool = join_ranks()
-        self._ranks = int(self._pool.num_workers)
-        self.workers = min(workers or self._ranks, self._ranks)
+        self.workers = min(workers or self._pool.num_workers, self._pool.num_workers)
+        self.window = self.workers  # a unit that a rank has taken cannot be called back
 
-    def run(self, job: Job, units: Units) -> Outcomes:
-        packed, large = pack_job(job)
+    def submit(self, job: PackedJob, unit: bytes) -> Any:
+        return self._pool.submit(job.run, unit)
 
-        def stop(futures: Any) -> None:
-            for future in futures:
-                future.cancel()
+    @contextmanager
+    def send_ahead(self, key: str, content: bytes) -> Iterator[Source]:
+        with _one_delivery:
+            ranks = range(self._pool.num_workers)
+            for sent in [self._pool.submit(_deliver, key, content) for _ in ranks]:
+                sent.result()
+            yield functools.partial(read_delivered, key)
 
-        with _one_run:
-            if large:
-                ranks = range(self._ranks)
-                for sent in [self._pool.submit(_deliver, packed.key, large) for _ in ranks]:
-                    sent.result()
-                packed = packed.sent_ahead()
-            yield from as_they_finish(
-                lambda unit: self._pool.submit(run_packed, packed, pack(unit)),
-                units,
-                window=self.workers,  # a unit that a rank has taken cannot be called back
-                read=unpack_outcome,
-                stop=stop,
-            )
+    def stop(self, job: PackedJob, futures: Futures) -> None:
+        for future in futures:
+            future.cancel()
 
     def close(self) -> None:
         """The ranks belong to mpiexec, and serve until the program ends."""

@@ -4,8 +4,6 @@ Every engine carries the same bytes, so whatever one can run, all can: cloudpick
 and classes from a notebook cell by value.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import pickle
@@ -13,18 +11,20 @@ import threading
 import traceback
 import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
-
-import cloudpickle  # type: ignore[import-untyped]
 
 from trace_lib.errors import InputError, TraceLibError, TraceWarning
 from trace_lib.parallel.unit import Job, Outcome, run_unit
 
 # A smaller job travels with each unit, which is quicker than a round of messages to all workers.
 LARGE_BYTES = 64 * 1024
+
+# What a worker calls to get a job's bytes.
+Source = Callable[[], bytes]
 
 # On a worker: large jobs that were sent ahead, by key, and the job that it last unpacked.
 delivered: dict[str, bytes] = {}
@@ -35,92 +35,80 @@ _warned: ContextVar[list[str] | None] = ContextVar("warned", default=None)
 
 @dataclass(frozen=True)
 class PackedJob:
-    """A packed job: its bytes, or a function with which a worker gets them."""
-
     key: str
-    content: bytes | Callable[[], bytes]
+    source: Source
     sender: int
 
-    def at(self, source: Callable[[], bytes]) -> PackedJob:
-        """The same job, to be read from `source`."""
-        return PackedJob(self.key, source, self.sender)
+    def run(self, unit: bytes) -> bytes:
+        """On a worker: run one unit and pack its outcome, with its warnings."""
+        if self.sender != os.getpid():
+            _collect_warnings()
+        warned: list[str] = []
+        token = _warned.set(warned)
+        try:
+            outcome = run_unit(self._job(), pickle.loads(unit))
+            outcome.warnings = warned
+            return pack(outcome) if outcome.error is None else _pack_failure(outcome.error)
+        except Exception as error:
+            return _pack_failure(error)
+        finally:
+            _warned.reset(token)
 
-    def sent_ahead(self) -> PackedJob:
-        """The same job, to be found in the worker's `delivered`."""
-        return self.at(functools.partial(_delivered, self.key))
+    def _job(self) -> Job:
+        with _unpacking:
+            if self.key not in _unpacked:
+                _unpacked.clear()
+                _unpacked[self.key] = pickle.loads(self.source())
+            return _unpacked[self.key]
 
 
 class WorkerTraceback(Exception):
     """The traceback of an error in another process, shown as that error's cause."""
 
 
-def pack_job(job: Job) -> tuple[PackedJob, bytes | None]:
-    """The packed job and, if they are too many to send with each unit, its bytes."""
+def pack(value: object) -> bytes:
+    import cloudpickle  # type: ignore[import-untyped]
+
+    return bytes(cloudpickle.dumps(value))
+
+
+@contextmanager
+def packed(
+    job: Job, send_ahead: Callable[[str, bytes], AbstractContextManager[Source]]
+) -> Iterator[PackedJob]:
+    """The job as it travels with each unit: whole if it is small, and else as a way to get it."""
     try:
-        content = pack(job)
+        key, content = uuid.uuid4().hex, pack(job)
     except Exception as error:
         raise InputError(
             f"The function or its shared data cannot be sent to workers: {error}. "
             "Open files and connections inside the function."
         ) from error
-    large = content if len(content) > LARGE_BYTES else None
-    return PackedJob(uuid.uuid4().hex, content, os.getpid()), large
+    whole = nullcontext(functools.partial(bytes, content))
+    with send_ahead(key, content) if len(content) > LARGE_BYTES else whole as source:
+        yield PackedJob(key, source, os.getpid())
 
 
-def pack(value: object) -> bytes:
-    return bytes(cloudpickle.dumps(value))
-
-
-def run_packed(packed: PackedJob, unit: bytes) -> bytes:
-    """On a worker: run one unit and pack its outcome, with its warnings."""
-    if packed.sender != os.getpid():
-        _collect_warnings()
-    warned: list[str] = []
-    token = _warned.set(warned)
-    try:
-        outcome = run_unit(_unpack_job(packed), pickle.loads(unit))
-        outcome.warnings = warned
-        if outcome.error is None:
-            return pack((outcome, None))
-        return _pack_failure(outcome.error)
-    except Exception as error:
-        return _pack_failure(error)
-    finally:
-        _warned.reset(token)
-
-
-def unpack_outcome(packed: bytes) -> Outcome:
-    """In the caller: the outcome that `run_packed` returned."""
-    unpacked: tuple[Outcome, Any] = pickle.loads(packed)
-    outcome, failure = unpacked
-    if failure:
-        kind, message, trace = failure
-        # Without __init__, whose arguments a subclass may have changed.
-        outcome.error = error = kind.__new__(kind, message)
-        error.__cause__ = WorkerTraceback(f"\n{trace}")
-    return outcome
-
-
-def _pack_failure(error: BaseException) -> bytes:
-    trace = "".join(traceback.format_exception(error))
-    if isinstance(error, TraceLibError):
-        return pack((Outcome(), (type(error), str(error), trace)))
-    # Other errors may not survive pickling, so a stand-in carries their name and text.
-    stand_in = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})
-    return pack((Outcome(), (stand_in, str(error), trace)))
-
-
-def _delivered(key: str) -> bytes:
+def read_delivered(key: str) -> bytes:
     return delivered[key]
 
 
-def _unpack_job(packed: PackedJob) -> Job:
-    with _unpacking:
-        if packed.key not in _unpacked:
-            _unpacked.clear()
-            content = packed.content if isinstance(packed.content, bytes) else packed.content()
-            _unpacked[packed.key] = pickle.loads(content)
-        return _unpacked[packed.key]
+def unpack_outcome(result: Outcome | bytes) -> Outcome:
+    """In the caller: the outcome that a thread gave as it is, or a process as bytes."""
+    unpacked = pickle.loads(result) if isinstance(result, bytes) else result
+    if isinstance(unpacked, Outcome):
+        return unpacked
+    kind, message, trace = unpacked
+    error = kind.__new__(kind, message)  # without __init__, whose arguments a subclass may change
+    error.__cause__ = WorkerTraceback(f"\n{trace}")
+    return Outcome(error=error)
+
+
+def _pack_failure(error: BaseException) -> bytes:
+    kind = type(error)
+    if not isinstance(error, TraceLibError):  # it may not survive pickling, so a namesake stands in
+        kind = type(kind.__name__, (Exception,), {"__module__": kind.__module__})
+    return pack((kind, str(error), "".join(traceback.format_exception(error))))
 
 
 @functools.cache

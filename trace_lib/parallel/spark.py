@@ -1,23 +1,21 @@
 """Spark as a plain mapper. Each unit is a job of one task, so its result returns when it ends."""
 
-from __future__ import annotations
-
 import os
 import socket
 import sys
 import uuid
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 from pyspark import SparkConf, SparkContext
 
 from trace_lib.errors import InputError, TraceLibError
-from trace_lib.parallel.adapter import Outcomes, Units, as_they_finish
-from trace_lib.parallel.packing import pack, pack_job, run_packed, unpack_outcome
+from trace_lib.parallel.adapter import Adapter, Futures, keep_interrupting
+from trace_lib.parallel.packing import PackedJob, Source
 from trace_lib.parallel.resources import cores
-from trace_lib.parallel.unit import Job
 
 CONNECT_SECONDS = 10.0
 _OWNER = "spark.trace_lib.owner"
@@ -25,56 +23,48 @@ _OWNER = "spark.trace_lib.owner"
 _LEAST_OFFERED = 256
 
 
-class SparkAdapter:
-    def __init__(self, address: str | None, workers: int | None, session: Any) -> None:
-        self._limit = workers
+class SparkAdapter(Adapter):
+    def __init__(self, address: str = "", workers: int | None = None, client: Any = None) -> None:
         # A process can have only one context, so one that is running is used, and left running.
         owner = uuid.uuid4().hex
-        self._context = _start(address, workers, owner) if session is None else _context_of(session)
+        self._context = _start(address, workers, owner) if client is None else _context_of(client)
         self._owned = self._context.getConf().get(_OWNER) == owner
-        if address and self._context.master != address:
-            running = self._context.master
+        if address and (running := self._context.master) != address:
             raise InputError(f"Spark already runs on {running}. Stop it to use {address}.")
+        # A thread waits for each unit. They start on demand, so the window limits their number.
+        self._threads = ThreadPoolExecutor(sys.maxsize, thread_name_prefix="trace-lib-spark")
+        self._limit = workers
 
     @property
-    def workers(self) -> int:
+    def workers(self) -> int:  # type: ignore[override]
         available = int(self._context.defaultParallelism)
         return min(self._limit or available, available)
 
-    def run(self, job: Job, units: Units) -> Outcomes:
-        context = self._context
-        packed, large = pack_job(job)
-        if large:
-            broadcast = context.broadcast(large)
-            packed = packed.at(lambda: broadcast.value)
-        least = 0 if context.master.startswith("local") else _LEAST_OFFERED
-        window = self._limit or max(2 * self.workers, least)
-        threads = ThreadPoolExecutor(window, thread_name_prefix="trace-lib-spark")
+    @property
+    def window(self) -> int:  # type: ignore[override]
+        least = 0 if self._context.master.startswith("local") else _LEAST_OFFERED
+        return self._limit or max(2 * self.workers, least)
 
-        def collect(unit: bytes) -> Any:
-            context.setJobGroup(packed.key, "trace-lib", interruptOnCancel=True)
-            one = context.parallelize([unit], 1)
-            return one.map(lambda content: run_packed(packed, content)).collect()[0]
+    def submit(self, job: PackedJob, unit: bytes) -> Any:
+        def collect() -> Any:
+            self._context.setJobGroup(job.key, "trace-lib", interruptOnCancel=True)
+            return self._context.parallelize([unit], 1).map(job.run).collect()[0]
 
-        def stop(futures: Iterable[Future[Any]]) -> None:
-            running = [future for future in futures if not future.cancel()]
-            while wait(running, 0.05).not_done:  # repeated, as a thread may still be submitting
-                context.cancelJobGroup(packed.key)
+        return self._threads.submit(collect)
 
+    @contextmanager
+    def send_ahead(self, key: str, content: bytes) -> Iterator[Source]:
+        broadcast = self._context.broadcast(content)
         try:
-            yield from as_they_finish(
-                lambda unit: threads.submit(collect, pack(unit)),
-                units,
-                window=window,
-                read=unpack_outcome,
-                stop=stop,
-            )
+            yield lambda: broadcast.value
         finally:
-            threads.shutdown(cancel_futures=True)
-            if large:
-                broadcast.destroy()
+            broadcast.destroy()
+
+    def stop(self, job: PackedJob, futures: Futures) -> None:
+        keep_interrupting(futures, lambda: self._context.cancelJobGroup(job.key))
 
     def close(self) -> None:
+        self._threads.shutdown()
         if self._owned:
             self._context.stop()
 
@@ -89,7 +79,7 @@ def _context_of(session: Any) -> Any:
         ) from error
 
 
-def _start(address: str | None, workers: int | None, owner: str) -> Any:
+def _start(address: str, workers: int | None, owner: str) -> Any:
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ  # by spark-submit, which names the master
     master = address or (None if submitted else f"local[{workers or cores()}]")
     settings = {

@@ -1,13 +1,11 @@
 """Running one unit, on whichever worker it lands."""
 
-from __future__ import annotations
-
 import os
 import platform
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,6 +24,12 @@ class Job:
     needs: tuple[Path, ...]
     releases_gil: bool
     interrupts: list[Callable[[], object]] = field(default_factory=list)
+
+    def interrupt(self) -> None:
+        """Stop the `interruptible` calls that its units are in."""
+        for interrupt in list(self.interrupts):
+            with suppress(Exception):  # the unit may have just closed what this interrupts
+                interrupt()
 
 
 class Span(NamedTuple):
