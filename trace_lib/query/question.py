@@ -1,6 +1,5 @@
 """A question: some rows, and what to measure in each group of them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Unpack
@@ -11,8 +10,9 @@ from trace_lib.errors import InputError, check_choice
 from trace_lib.query.aggregation import Aggregation
 from trace_lib.query.buckets import QueryError
 from trace_lib.query.grouping import Bins, By, Key, checked_edges, names_in
-from trace_lib.query.measures import Count, Jobs, LargestJob, Mean, Measure, Quantile
+from trace_lib.query.measures import Count, Jobs, LargestJob, Mean, Measure, OfValue, Quantile
 from trace_lib.query.scope import Options, Scope
+from trace_lib.query.within_jobs import check_within_jobs
 from trace_lib.store.opening import StoreLike
 from trace_lib.store.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
 
@@ -71,13 +71,13 @@ class Question:
         self.rows = f"FROM {rows}" if rows.isidentifier() else rows.strip().rstrip(";")
         if not views_read_by(self.rows):
             raise InputError(f"The rows must come from a view. The views are: {MAIN_VIEWS}.")
-        if re.search(r"\b(limit|using\s+sample|tablesample)\s+[\d(]", self.rows, re.IGNORECASE):
-            raise InputError(
-                "A question sees some jobs at a time, so a LIMIT or a SAMPLE would apply to each "
-                "part of the store. Use Store.sql for that, or select jobs with where."
-            )
         self.counted = views_read_by(self.rows)[0]
         self.by, self.left_out, self.measures = names_in(by), dict(left_out or {}), measures
+        if type(self) is Question:
+            values = [
+                m.sql if isinstance(m, OfValue) else m.terms[0].value for m in measures.values()
+            ]
+            check_within_jobs(self.rows, [*values, *self.left_out.values()])
 
     def __repr__(self) -> str:
         return f"<Question of {self.counted}: {', '.join(self.measures)}>"
