@@ -154,6 +154,19 @@ def test_a_store_is_known_by_its_manifest_and_other_folders_by_their_files(monke
     assert fingerprint("data") == fingerprints.UNCHECKED
 
 
+@pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
+def test_a_shard_that_a_running_ingest_commits_makes_figures_stale(cli):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "store-v2", "store")
+    commit = Path("store/journal/20.json").rename("20.json")
+    users = "SELECT user FROM task_events WHERE cell = '2011'"
+    before = tl.open_store("store").sql(users)
+    write_notebook("notebooks/n.ipynb", "data = 'store'")
+    assert cli("figures").exit_code == 0
+    commit.rename("store/journal/20.json")
+    assert not tl.open_store("store").sql(users).equals(before)
+    assert "n: would run (data changed: store)" in cli("figures", "--dry-run").stderr
+
+
 def test_without_own_notebooks_the_packaged_ones_are_used(cli):
     result = cli("figures", "--dry-run")
     assert f"Using the packaged notebooks in {finding.packaged_folder()}" in result.stderr

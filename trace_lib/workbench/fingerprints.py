@@ -1,7 +1,5 @@
 """Digests of what a run depends on: the library's source, and files, folders and trace stores."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import json
@@ -70,7 +68,7 @@ def _files_under(top: Path, ignored: Path | None) -> list[Path] | None:
             continue
         seen.add(here.resolve())
         if _is_store(here):
-            folders[:], names = [], ["manifest.json"]
+            folders[:], names = {"journal"} & set(folders), ["manifest.json"]
         folders[:] = sorted(f for f in folders if not f.startswith((".", "__pycache__")))
         entries += len(folders) + len(names)
         if entries > MAX_FOLDER_ENTRIES:
@@ -80,7 +78,7 @@ def _files_under(top: Path, ignored: Path | None) -> list[Path] | None:
 
 
 def _is_store(folder: Path) -> bool:
-    """A store's manifest changes exactly when its data does. Its other files include caches."""
+    """A store's manifest and journal change exactly when its data does, unlike its caches."""
     try:
         manifest = json.loads((folder / "manifest.json").read_bytes())
         return bool(manifest["format"] == "trace-lib store")
