@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from trace_lib.display import counted
 from trace_lib.parallel import ENGINES, Engine
 
 
@@ -35,12 +36,8 @@ def _print_efficiency(engine: Engine) -> None:
     spread = [run for run in engine.reports if run.workers > 1 or run.engine != "local"]
     if not spread:
         return
-    units = _count(sum(run.units for run in spread), "unit")
-    workers = _count(max(run.workers for run in spread), f"{engine.kind} worker")
+    units = counted(sum(run.units for run in spread), "unit")
+    workers = counted(max(run.workers for run in spread), f"{engine.kind} worker")
     wall_s = sum(run.wall_s for run in spread)
     efficiency = sum(run.efficiency * run.wall_s for run in spread) / wall_s
     click.echo(f"{units} on {workers} in {wall_s:.1f} s, {efficiency:.0%} efficiency", err=True)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+import trace_lib
+
 
 @click.command()
 @click.option("--cell", required=True, metavar="a..h|2011", help="A cell of 2019, or 2011.")
@@ -39,6 +41,4 @@ def fetch(**options: Any) -> None:
 
     Prints the folder to ingest, or the store. Run it again to resume.
     """
-    from trace_lib.download import download
-
-    click.echo(download.fetch(**options))
+    click.echo(trace_lib.fetch(**options))

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import click
 
@@ -43,17 +44,7 @@ import click
 )
 @click.option("--seed", default=0, show_default=True, help="Seeds the retries of pack.")
 @click.option("--compat", is_flag=True, help="Order tasks as the published program does.")
-def moldable(
-    path: str,
-    algorithm: str,
-    priority: str | None,
-    sequential: bool,
-    csv: str | None,
-    jedule: str | None,
-    time_limit: float,
-    seed: int,
-    compat: bool,
-) -> None:
+def moldable(path: str, csv: str | None, jedule: str | None, **options: Any) -> None:
     """Schedule moldable tasks on cores and GPUs."""
     from trace_lib.moldable import lower_bound, read_instance, solve, write_csv, write_jedule
     from trace_lib.moldable.schedule_files import twelve_digits
@@ -61,19 +52,11 @@ def moldable(
     _check_distinct(path, csv, jedule)
     instance = read_instance(path)
     with _native_output_discarded():
-        schedule = solve(
-            instance,
-            algorithm,
-            priority=priority,
-            sequential=sequential,
-            time_limit=time_limit,
-            seed=seed,
-            compat=compat,
-        )
+        schedule = solve(instance, **options)
     click.echo(f"total_solve_time: {schedule.attrs['solve_seconds']:.6f}")
-    if algorithm == "heft":
-        click.echo(f"prio: {priority or (None if compat else 'lpt')}")
-        click.echo(f"seq_only: {int(sequential)}")
+    if options["algorithm"] == "heft":
+        click.echo(f"prio: {options['priority'] or (None if options['compat'] else 'lpt')}")
+        click.echo(f"seq_only: {options['sequential']:d}")
     click.echo(f"makespan: {twelve_digits(schedule['end'].max())}")
     click.echo(f"lower_bound: {twelve_digits(lower_bound(instance))}")
     if csv:

@@ -6,7 +6,9 @@ from typing import Any
 
 import click
 
+import trace_lib
 from trace_lib.cli.engine_options import engine_options
+from trace_lib.files import csv_text
 
 
 def _assignments(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -61,9 +63,7 @@ def figures(notebooks: tuple[str, ...], **options: Any) -> None:
 
     NOTEBOOK is a path or a name. Default: all of ./notebooks, else the packaged ones.
     """
-    from trace_lib import workbench
-
-    gallery = workbench.figures(notebooks, **options)
+    gallery = trace_lib.figures(notebooks, **options)
     if not options["dry_run"]:
         click.echo(gallery)
 
@@ -84,19 +84,14 @@ def sweep(notebook: str, **options: Any) -> None:
 
     NOTEBOOK is a path, a name, or a sweep file (.yaml). Prints a row for each point.
     """
-    from trace_lib import workbench
-    from trace_lib.files import csv_text
-
-    click.echo(csv_text(workbench.sweep(notebook, **options)), nl=False)
+    click.echo(csv_text(trace_lib.sweep(notebook, **options)), nl=False)
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
     """Start a project in DIR: notebooks and paper.tex. Overwrites nothing."""
-    from trace_lib import workbench
-
-    written = workbench.init_notebooks(folder)
+    written = trace_lib.init_notebooks(folder)
     for path in written:
         click.echo(path)
     click.echo(

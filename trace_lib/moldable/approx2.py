@@ -6,7 +6,7 @@ import numpy as np
 
 from trace_lib.moldable.bisection import GAP, bisect_guess
 from trace_lib.moldable.instance import Floats, Instance, Ints
-from trace_lib.moldable.plan import Block, Gpus, Plan, cpu_blocks
+from trace_lib.moldable.plan import Block, Gpus, Plan, blocks_of
 from trace_lib.moldable.times import fewest_cores, gpu_times
 
 GUARANTEE = 2 * GAP
@@ -49,7 +49,7 @@ def attempt(instance: Instance, guess: float, compat: bool = False) -> list[Bloc
             return None
         for core in cores:
             heapq.heappush(free, (end, core))
-        blocks += cpu_blocks(task, cores, start, end)
+        blocks += blocks_of(task, "cpu", cores, start, end)
     return blocks
 
 

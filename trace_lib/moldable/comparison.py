@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import pandas as pd
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, errors_at
 from trace_lib.moldable.bounds import lower_bound
 from trace_lib.moldable.instance import Instance
 from trace_lib.moldable.solving import ALGORITHMS, NAMES, TIME_LIMIT, family, solve_all
@@ -63,12 +63,8 @@ def compare(
         schedules |= {x: _run(f, x, instance) for x, f in wanted.items() if callable(f)}
         bound = lower_bound(instance)
         for algorithm, schedule in schedules.items():
-            try:
+            with errors_at(f"{algorithm} on {instance.name or 'the instance'}"):
                 validate(schedule, instance)
-            except InputError as error:
-                raise InputError(
-                    f"{algorithm} on {instance.name or 'the instance'}: {error}"
-                ) from None
             makespan = schedule["end"].max()
             rows.append(
                 {

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from trace_lib.errors import InputError
-from trace_lib.moldable.instance import Floats, Instance, check_count, check_size
+from trace_lib.errors import InputError, check_count
+from trace_lib.moldable.instance import Floats, Instance, check_size
 
 _MAX_REDRAWS = 2_000
 

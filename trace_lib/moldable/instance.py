@@ -2,13 +2,13 @@
 
 import reprlib
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, check_count
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
@@ -63,16 +63,6 @@ class Instance:
         )
 
 
-def check_count(what: str, value: object, least: int, most: int | None = None) -> None:
-    """Raise `InputError` unless `value` is a whole number from `least` to `most`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(
-            f"{what} must be a whole number of at least {least}, not {reprlib.repr(value)}."
-        )
-    if most is not None and int(value) > most:
-        raise InputError(f"{what} is {reprlib.repr(value)}, and the limit is {most:,}.")
-
-
 def check_size(tasks: int, cores: int, gpus: int) -> None:
     """Refuse an impossible or oversized instance before any memory is spent on it."""
     check_count("The number of tasks (n)", tasks, 1, MAX_TASKS)
@@ -100,15 +90,12 @@ def _is_list(value: Any) -> bool:
 
 
 def _checked_cpu_times(rows: Any, cores: int) -> Floats:
-    if isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype.kind in "fiu":
-        times = np.array(rows, dtype=float, order="C")
-        if _in_range(times):
-            return _read_only(times)
-    for task, row in enumerate(rows, 1):
-        check_row(task, row, cores)
-        if (place := _first_bad(row)) is not None:
-            raise _bad_time(task, f"time on {place + 1} of the cores", list(row)[place])
-    return _read_only(np.array(rows, dtype=float))
+    is_matrix = isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype.kind in "fiu"
+    if not (is_matrix and _in_range(np.asarray(rows))):
+        for task, row in enumerate(rows, 1):
+            check_row(task, row, cores)
+            _check_times(row, f"Task t{task}: its time on {{}} of the cores")
+    return _read_only(rows)
 
 
 def _checked_gpu_times(times: Any, tasks: int) -> Floats:
@@ -116,36 +103,29 @@ def _checked_gpu_times(times: Any, tasks: int) -> Floats:
         raise InputError(f"gpu_times must be a list of {tasks} times, one for each task.")
     if len(times) < tasks:
         raise InputError(f"Task t{len(times) + 1} has no GPU time. Give one for each task.")
-    if (place := _first_bad(times)) is not None:
-        raise _bad_time(place + 1, "GPU time", list(times)[place])
-    return _read_only(np.array(times, dtype=float))
+    _check_times(times, "Task t{}: its GPU time")
+    return _read_only(times)
 
 
-def _first_bad(values: Any) -> int | None:
-    if set(map(type, values)) <= {float, np.float64} and _in_range(np.asarray(values)):
-        return None
-    return next((place for place, value in enumerate(values) if not _is_time(value)), None)
+def _check_times(times: Any, name: str) -> None:
+    """Refuse the first entry that is no time. Its place, from 1, fills the gap in `name`."""
+    if set(map(type, times)) <= {float, np.float64} and _in_range(np.asarray(times)):
+        return
+    for place, entry in enumerate(times, 1):
+        time: Any = entry.item() if isinstance(entry, np.generic) else entry
+        is_number = isinstance(time, Real) and not isinstance(time, bool)
+        if not (is_number and MIN_TIME <= time <= MAX_TIME):
+            raise InputError(
+                f"{name.format(place)} is {reprlib.repr(time)}. "
+                f"A time must be a positive finite number, from {MIN_TIME:g} to {MAX_TIME:g}."
+            )
 
 
-def _is_time(value: Any) -> bool:
-    if isinstance(value, bool) or not isinstance(value, Real):
-        return False
-    number: Any = value.item() if isinstance(value, np.generic) else value
-    return bool(MIN_TIME <= number <= MAX_TIME)
+def _in_range(times: NDArray[Any]) -> bool:
+    return float(times.min()) >= MIN_TIME and float(times.max()) <= MAX_TIME
 
 
-def _in_range(times: Floats) -> bool:
-    return bool(times.min() >= MIN_TIME and times.max() <= MAX_TIME)
-
-
-def _bad_time(task: int, what: str, value: object) -> InputError:
-    shown = reprlib.repr(value.item() if isinstance(value, np.generic) else value)
-    return InputError(
-        f"Task t{task}: its {what} is {shown}. "
-        f"A time must be a positive finite number, from {MIN_TIME:g} to {MAX_TIME:g}."
-    )
-
-
-def _read_only(times: Floats) -> Floats:
-    times.flags.writeable = False
-    return times
+def _read_only(times: Any) -> Floats:
+    copy = np.array(times, dtype=float, order="C")
+    copy.flags.writeable = False
+    return copy

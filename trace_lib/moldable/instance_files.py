@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from xopen import xopen
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, errors_at
 from trace_lib.files import PathLike, open_text, replacing
 from trace_lib.moldable.instance import Instance, check_row, check_size
 
@@ -42,12 +42,10 @@ def read_instance(path: PathLike) -> Instance:
     """
     with open_text(path) as stream:
         text = stream.read(MAX_CHARACTERS + 1)
-    try:
+    with errors_at(path):
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"The file is longer than the limit of {MAX_CHARACTERS:,} characters.")
         return _instance(_parse(text), Path(path).name)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def write_instance(instance: Instance, path: PathLike) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from trace_lib.moldable.bounds import lower_bound
 from trace_lib.moldable.instance import ROUNDING, Floats, Instance
-from trace_lib.moldable.plan import Block, Plan, cpu_blocks
+from trace_lib.moldable.plan import Plan, blocks_of
 from trace_lib.moldable.times import cpu_work, gpu_times
 
 _STEP = 0.005
@@ -36,14 +36,7 @@ def pack(instance: Instance, seed: int) -> Plan:
             packer = _Packer(instance, work, deadline)
         if shorter := packer.attempt(random.lognormal(0, sigma, instance.tasks)):
             best, packer = shorter, None
-
-    blocks: list[Block] = []
-    for task, device, units, start, end in best:
-        if device == "gpu":
-            blocks.append(Block(task, device, units[0], 1, start, end))
-        else:
-            blocks += cpu_blocks(task, units, start, end)
-    return Plan(blocks)
+    return Plan([block for placement in best for block in blocks_of(*placement)])
 
 
 class _Units:

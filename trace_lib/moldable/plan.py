@@ -31,17 +31,20 @@ class Plan:
     guarantee: float | None = None  # proven makespan / optimum, if the times are monotone
     timed_out: bool = False
     undecided: bool = False  # the solver neither accepted nor refuted some guess
+    seconds: float = 0.0  # that it took to find
 
     @property
     def makespan(self) -> float:
         return max(block.end for block in self.blocks)
 
 
-def cpu_blocks(task: int, cores: Iterable[int], start: float, end: float) -> Iterator[Block]:
-    """One block for each run of adjacent cores."""
-    for _, run in groupby(enumerate(sorted(cores)), lambda ranked: ranked[1] - ranked[0]):
-        adjacent = [core for _, core in run]
-        yield Block(task, "cpu", adjacent[0], len(adjacent), start, end)
+def blocks_of(
+    task: int, device: str, units: Iterable[int], start: float, end: float
+) -> Iterator[Block]:
+    """One block for each run of adjacent units."""
+    for _, run in groupby(enumerate(sorted(units)), lambda ranked: ranked[1] - ranked[0]):
+        adjacent = [unit for _, unit in run]
+        yield Block(task, device, adjacent[0], len(adjacent), start, end)
 
 
 class Gpus:

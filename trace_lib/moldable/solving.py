@@ -9,11 +9,11 @@ from numbers import Real
 
 import pandas as pd
 
-from trace_lib.errors import InputError, TraceWarning, check_choice
+from trace_lib.errors import InputError, TraceWarning, check_choice, check_count, listed
 from trace_lib.moldable.approx2 import approx2
 from trace_lib.moldable.approx32 import approx32
 from trace_lib.moldable.heft import PRIORITIES, heft
-from trace_lib.moldable.instance import Instance, check_count
+from trace_lib.moldable.instance import Instance
 from trace_lib.moldable.packing import pack
 from trace_lib.moldable.plan import Block, Plan
 from trace_lib.moldable.times import first_not_monotone
@@ -26,8 +26,6 @@ HEFT_VARIANTS = {
 }
 NAMES = (*ALGORITHMS, *HEFT_VARIANTS)
 TIME_LIMIT = 60.0
-
-_Run = tuple[Plan, float]  # with the seconds that it took
 
 
 def solve(
@@ -75,22 +73,16 @@ def solve(
         algorithm, (priority, sequential) = "heft", HEFT_VARIANTS[algorithm]
     if priority is not None:
         check_choice("priority", priority, PRIORITIES)
-    _check_options(instance, time_limit, seed)
-    if algorithm != "heft" and (priority or sequential):
-        _warn(f"The priority and sequential mode apply to heft, so {algorithm} ignores them.", 3)
-
     solvers = _solvers(instance, time_limit, seed)
+    if algorithm != "heft" and (priority or sequential):
+        _warn(f"The priority and sequential mode apply to heft, so {algorithm} ignores them.")
     if algorithm == "heft":
         order = priority or (None if compat else "lpt")
-        run = _timed(partial(heft, instance, order, sequential, compat))
+        solvers = {"heft": partial(heft, instance, order, sequential, compat)}
     elif algorithm == "approx2" and compat:
-        _warn("In compatibility mode approx2 has no guarantee: it can be many times too long.", 3)
-        run = _timed(partial(approx2, instance, compat=True))
-    elif algorithm == "best":
-        run = _best([_timed(solver) for solver in solvers.values()])
-    else:
-        run = _timed(solvers[algorithm])
-    return _schedules(instance, {algorithm: run}, time_limit)[algorithm]
+        _warn("In compatibility mode approx2 has no guarantee: it can be many times too long.")
+        solvers = {"approx2": partial(approx2, instance, compat=True)}
+    return _schedules(instance, solvers, {algorithm}, time_limit)[algorithm]
 
 
 def solve_all(
@@ -121,22 +113,14 @@ def solve_all(
     >>> list(moldable.solve_all(instance, ["approx2", "pack"]))
     ['approx2', 'pack']
     """
-    wanted = [algorithms] if isinstance(algorithms, str) else list(algorithms)
+    wanted = listed(algorithms)
     for algorithm in wanted:
         check_choice("algorithm", algorithm, NAMES)
-    _check_options(instance, time_limit, seed)
-    runs = {
-        name: _timed(solver)
-        for name, solver in _solvers(instance, time_limit, seed).items()
-        if {"best", name, family(name)} & set(wanted)
-    }
-    if "best" in wanted:
-        runs["best"] = _best(list(runs.values()))
-    shown = {name: run for name, run in runs.items() if {name, family(name)} & set(wanted)}
-    return _schedules(instance, shown, time_limit)
+    return _schedules(instance, _solvers(instance, time_limit, seed), set(wanted), time_limit)
 
 
-def _check_options(instance: object, time_limit: float, seed: int) -> None:
+def _solvers(instance: Instance, time_limit: float, seed: int) -> dict[str, Callable[[], Plan]]:
+    """Every algorithm and variant by name, ready to run with these options."""
     if not isinstance(instance, Instance):
         raise InputError(
             f"Expected an Instance, not a {type(instance).__name__}. "
@@ -147,9 +131,6 @@ def _check_options(instance: object, time_limit: float, seed: int) -> None:
             f"The time limit must be a positive number of seconds, not {time_limit!r}."
         )
     check_count("The seed", seed, 0)
-
-
-def _solvers(instance: Instance, time_limit: float, seed: int) -> dict[str, Callable[[], Plan]]:
     return {
         **{name: partial(heft, instance, *variant) for name, variant in HEFT_VARIANTS.items()},
         "approx2": partial(approx2, instance),
@@ -163,41 +144,45 @@ def family(name: str) -> str:
     return name.partition("-")[0]
 
 
-def _timed(solver: Callable[[], Plan]) -> _Run:
-    start = time.perf_counter()
-    return solver(), time.perf_counter() - start
-
-
-def _best(runs: list[_Run]) -> _Run:
-    plans = [plan for plan, _ in runs]
-    shortest = replace(
-        min(plans, key=lambda plan: plan.makespan),
-        guess=None,
-        guarantee=min(plan.guarantee for plan in plans if plan.guarantee),
-        timed_out=any(plan.timed_out for plan in plans),
-        undecided=any(plan.undecided for plan in plans),
-    )
-    return shortest, sum(seconds for _, seconds in runs)
-
-
 def _schedules(
-    instance: Instance, runs: dict[str, _Run], time_limit: float
+    instance: Instance, solvers: dict[str, Callable[[], Plan]], wanted: set[str], time_limit: float
 ) -> dict[str, pd.DataFrame]:
-    """The runs as tables, with a warning for each promise that they cannot keep."""
+    """The wanted schedules as tables, with a warning for each promise that they cannot keep."""
+    plans = {
+        name: _timed(solvers[name]) for name in solvers if {"best", name, family(name)} & wanted
+    }
+    if "best" in wanted:
+        plans["best"] = _best(list(plans.values()))
+    plans = {name: plan for name, plan in plans.items() if {name, family(name)} & wanted}
+
     where = f"{instance.name}: " if instance.name else ""
-    promised = [name for name, (plan, _) in runs.items() if plan.guarantee]
+    promised = [name for name, plan in plans.items() if plan.guarantee]
     if promised and (fault := first_not_monotone(instance)):
         _warn(
             f"{where}The times are not monotone ({fault}). The schedule is valid, but the "
             f"guarantee of {', '.join(promised)} does not hold.",
-            4,
+            stacklevel=4,
         )
-        for name in promised:
-            runs[name][0].guarantee = None
-    for name, (plan, _) in runs.items():
+        plans = {name: replace(plan, guarantee=None) for name, plan in plans.items()}
+    for name, plan in plans.items():
         if plan.timed_out or plan.undecided:
-            _warn(f"{where}{_solver_note(name, plan, time_limit)}", 4)
-    return {name: _table(instance, name, *run) for name, run in runs.items()}
+            _warn(f"{where}{_solver_note(name, plan, time_limit)}", stacklevel=4)
+    return {name: _table(instance, name, plan) for name, plan in plans.items()}
+
+
+def _timed(solver: Callable[[], Plan]) -> Plan:
+    start = time.perf_counter()
+    return replace(solver(), seconds=time.perf_counter() - start)
+
+
+def _best(plans: list[Plan]) -> Plan:
+    return Plan(
+        min(plans, key=lambda plan: plan.makespan).blocks,
+        guarantee=min(plan.guarantee for plan in plans if plan.guarantee),
+        timed_out=any(plan.timed_out for plan in plans),
+        undecided=any(plan.undecided for plan in plans),
+        seconds=sum(plan.seconds for plan in plans),
+    )
 
 
 def _solver_note(name: str, plan: Plan, time_limit: float) -> str:
@@ -211,11 +196,11 @@ def _solver_note(name: str, plan: Plan, time_limit: float) -> str:
     return f"approx32 {cause}. The schedule of {name} is valid and {promise}.{remedy}"
 
 
-def _warn(message: str, stacklevel: int) -> None:
+def _warn(message: str, stacklevel: int = 3) -> None:
     warnings.warn(message, TraceWarning, stacklevel=stacklevel)
 
 
-def _table(instance: Instance, name: str, plan: Plan, seconds: float) -> pd.DataFrame:
+def _table(instance: Instance, name: str, plan: Plan) -> pd.DataFrame:
     schedule = pd.DataFrame(plan.blocks, columns=Block._fields).assign(origin=instance.origin)
     schedule["task"] += 1
     schedule.attrs = {
@@ -223,6 +208,6 @@ def _table(instance: Instance, name: str, plan: Plan, seconds: float) -> pd.Data
         "guarantee": plan.guarantee,
         "lambda": plan.guess,
         "timed_out": plan.timed_out,
-        "solve_seconds": seconds,
+        "solve_seconds": plan.seconds,
     }
     return schedule
