@@ -13,6 +13,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+# How IPython begins to show one of our errors, given its class name.
+HEADLINE = "\x1b[1m{}\x1b[0m: "
 _LIBRARY_FILE = re.compile(
     rf"^{re.escape(str(Path(__file__).parent))}/|/(site-packages|lib/python3[.\d]*)/"
 )
@@ -25,7 +27,7 @@ class TraceLibError(Exception):
         """What IPython shows: the message, the caller's lines, then any error that caused this."""
         frames = traceback.extract_tb(self.__traceback__)
         own = [frame for frame in frames if not _LIBRARY_FILE.search(frame.filename)]
-        lines = [f"\x1b[1m{type(self).__name__}\x1b[0m: {self}"]
+        lines = [HEADLINE.format(type(self).__name__) + str(self)]
         lines += [f"  from line {frame.lineno}: {frame.line}" for frame in own]
         if self.__cause__:
             lines += ["\nIt was caused by:", "".join(traceback.format_exception(self.__cause__))]

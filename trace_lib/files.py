@@ -7,8 +7,8 @@ import re
 import sysconfig
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -20,18 +20,14 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 
-@contextmanager
-def open_bytes(path: PathLike) -> Iterator[IO[bytes]]:
+def open_bytes(path: PathLike) -> AbstractContextManager[IO[bytes]]:
     """Read a plain, gzip, bz2 or xz file. Reading to the end verifies its checksum."""
-    with _open(path, "rb") as stream:
-        yield stream
+    return _open(path, "rb")
 
 
-@contextmanager
-def open_text(path: PathLike) -> Iterator[IO[str]]:
+def open_text(path: PathLike) -> AbstractContextManager[IO[str]]:
     """As `open_bytes`, decoded as UTF-8 with or without a byte-order mark, any line ending."""
-    with _open(path, "rt", encoding="utf-8-sig") as stream:
-        yield stream
+    return _open(path, "rt", encoding="utf-8-sig")
 
 
 @contextmanager
@@ -90,23 +86,6 @@ def write_text(path: PathLike, text: str) -> None:
     content = text.encode()
     with output_file(path) as stream:
         stream.write(content)
-
-
-@contextmanager
-def sole_writer(folder: Path, on_wait: Callable[[], object]) -> Iterator[None]:
-    """Hold a folder's lock. If another process has it, call `on_wait` and wait."""
-    from filelock import FileLock, Timeout
-
-    lock = FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        on_wait()
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def cache_folder() -> Path:

@@ -1,7 +1,5 @@
 """The points of a sweep, from a sweep file, the command line or Python."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re
@@ -11,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trace_lib.errors import InputError, TraceWarning, check_choice
+from trace_lib.errors import InputError, TraceWarning, check_choice, errors_at
 from trace_lib.files import open_text
 from trace_lib.workbench.finding import find_notebook
 from trace_lib.workbench.kinds import COLLECTIONS, source_of, takes
@@ -53,11 +51,9 @@ class Design:
 def read_sweep_file(path: Path) -> Design:
     with open_text(path) as stream:
         text = stream.read(MAX_FILE_CHARACTERS + 1)
-    try:
+    with errors_at(path):
         fields = _fields(text)
         notebook = find_notebook(fields.pop("notebook"), [path.parent, path.parent / ".."])
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     return Design(notebook.resolve(), **fields)
 
 

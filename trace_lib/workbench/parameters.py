@@ -1,7 +1,5 @@
 """What a notebook's parameters cell declares, read without a kernel, and checking values by it."""
 
-from __future__ import annotations
-
 import ast
 import builtins
 import datetime
@@ -17,8 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trace_lib.display import is_unattended, notebook_shell
-from trace_lib.errors import InputError, check_choice
-from trace_lib.workbench.kinds import convert, describe, kind_of, members
+from trace_lib.errors import InputError, check_choice, errors_at
+from trace_lib.workbench.kinds import convert, describe, kind_of, members, takes
 from trace_lib.workbench.untyped import Untyped
 
 TAG = "parameters"
@@ -36,6 +34,10 @@ _USUAL_NAMES = {
 _MAGIC = re.compile(r"(?m)^[%!].*")
 
 
+class Repeated(list[Any]):
+    """The items of --store or --where, which a notebook may declare as one value or as a list."""
+
+
 @dataclass
 class Parameters:
     """`refusals` says, for each name that cannot safely be given a value, why not."""
@@ -51,7 +53,7 @@ class Parameters:
     def kind(self, name: str) -> Any:
         if name in self.refusals:
             raise InputError(f"{self.notebook}: {self.refusals[name]}")
-        check_declared(name, self.defaults, self.notebook)
+        check_declared(name, list(self.defaults), self.notebook)
         return self.kinds[name]
 
     def checked(self, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,6 +62,13 @@ class Parameters:
 
     def checked_value(self, name: str, value: Any) -> Any:
         kind = self.kind(name)
+        if isinstance(value, Repeated) and not takes(kind, list, tuple):
+            if len(value) > 1:
+                raise InputError(
+                    f"{self.notebook} takes one {name}, and {len(value)} were given. "
+                    f"Declare `{name}: list[str] = []` in it, or leave it out."
+                )
+            value = value[0]
         try:
             return convert(value, kind)
         except ValueError:
@@ -101,20 +110,17 @@ def check_parameters() -> None:
         shell.user_ns[name] = typed
 
 
-def check_declared(name: str, declared: Iterable[str], where: str) -> None:
-    names = list(declared)
+def check_declared(name: str, names: list[str], place: str) -> None:
     if name in names:
         return
-    unknown = f"{where}: Unknown parameter {name!r}."
-    if not names:
-        raise InputError(f"{unknown} No cell with the tag '{TAG}' declares any. {TAG_ADVICE}")
-    for other in names:
-        if other.lower() == str(name).lower():
-            raise InputError(f"{unknown} Its letter case is {other!r}.")
-    try:
+    unknown = f"Unknown parameter {name!r}."
+    with errors_at(place):
+        if not names:
+            raise InputError(f"{unknown} No cell with the tag '{TAG}' declares any. {TAG_ADVICE}")
+        for other in names:
+            if other.lower() == str(name).lower():
+                raise InputError(f"{unknown} Its letter case is {other!r}.")
         check_choice("parameter", name, names)
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
 
 
 def read_parameters(notebook: str, source: str) -> Parameters:

@@ -1,7 +1,5 @@
 """`figures`: bring a folder of figures up to date with the notebooks."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from trace_lib.display import say
-from trace_lib.errors import InputError, TraceWarning
+from trace_lib.errors import InputError, TraceWarning, listed
 from trace_lib.files import PathLike
 from trace_lib.parallel import Engine
 from trace_lib.workbench import finding, gallery, records
 from trace_lib.workbench.notebook import Notebook, read_notebook
 from trace_lib.workbench.parameters import STORE, WHERE, check_declared
 from trace_lib.workbench.results import INDEX
-from trace_lib.workbench.runner import Run, Runner, fitted, listed, shown
+from trace_lib.workbench.runner import Run, Runner, shown
 
 
 def figures(
@@ -67,8 +65,7 @@ def figures(
     """
     runner = Runner(out, cwd, force, timeout, engine)
     chosen = _read_notebooks(listed(notebooks))
-    parameters = dict(parameters or {})
-    values = _values(chosen, runner.selection(store, where, parameters), parameters)
+    values = _values(chosen, runner.given_values(parameters, store, where))
     if (runner.out / INDEX).exists():
         raise InputError(f"{out}: this folder holds a sweep. Choose another for the figures.")
     gallery.check_replaceable(runner.out)
@@ -116,28 +113,20 @@ def _paths(name: PathLike) -> list[Path]:
     return finding.notebooks_in(Path(name).expanduser()) or [finding.find_notebook(name)]
 
 
-def _values(
-    notebooks: list[Notebook], selection: dict[str, list[Any]], parameters: dict[str, Any]
-) -> list[dict[str, Any]]:
+def _values(notebooks: list[Notebook], given: dict[str, Any]) -> list[dict[str, Any]]:
     """For each notebook, the checked values of the names that it declares."""
     place = notebooks[0].path.name if len(notebooks) == 1 else "In these notebooks"
     declared = sorted({name for notebook in notebooks for name in notebook.parameters.defaults})
-    for name in parameters | selection:
+    for name in given:
         if not any(name in notebook.parameters for notebook in notebooks):
             check_declared(name, declared, place)
     unselected = [n.name for n in notebooks if STORE in n.parameters and WHERE not in n.parameters]
-    if WHERE in parameters | selection and unselected:
+    if WHERE in given and unselected:
         message = f"No `{WHERE}` parameter, so all jobs count, in: {', '.join(unselected)}."
         warnings.warn(message, TraceWarning, stacklevel=3)
     return [
-        notebook.parameters.checked(
-            {
-                name: fitted(notebook, name, value) if name in selection else value
-                for name, value in (parameters | selection).items()
-                if name in notebook.parameters
-            }
-        )
-        for notebook in notebooks
+        each.parameters.checked({name: given[name] for name in given if name in each.parameters})
+        for each in notebooks
     ]
 
 

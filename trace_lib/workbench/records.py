@@ -3,8 +3,6 @@
 Only this record says that a run succeeded. It is written last, and atomically.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from dataclasses import dataclass, field
@@ -12,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from trace_lib.errors import InputError
-from trace_lib.files import write_text
+from trace_lib.files import relative, without_local_paths, write_text
+from trace_lib.plots.journal import take_entries
 from trace_lib.workbench.finding import referenced
 from trace_lib.workbench.fingerprints import UNCHECKED, Fingerprints, digest
 
@@ -54,6 +53,24 @@ class Record:
 
     def saved(self, *kinds: str) -> list[dict[str, Any]]:
         return [entry for entry in self.entries if entry["kind"] in (kinds or SAVED)]
+
+    def take_journal(self, staging: Path, notebook_folder: Path, cwd: Path) -> None:
+        """Add the code that the run read, what it saved last under each name, and what it said."""
+        self.entries = take_entries(staging)
+        for entry in self.entries:
+            if entry["kind"] == "module" and Path(entry["text"]).exists():
+                self.modules[relative(Path(entry["text"]), notebook_folder)] = entry["mark"]
+            elif "text" in entry:
+                entry["text"] = without_local_paths(entry["text"], staging, cwd)
+        last = {entry["stem"]: entry["digest"] for entry in self.saved()}
+        for entry in self.saved():
+            if entry["digest"] != last[entry["stem"]]:
+                clash = f"Two tables were saved as {entry['name']!r}; the last is kept."
+                self.entries.append({"kind": "warning", "text": clash})
+        self.entries = [
+            *{(entry["kind"], entry["stem"]): entry for entry in self.saved()}.values(),
+            *({"kind": k, "text": text} for k in ("note", "warning") for text in self.texts(k)),
+        ]
 
 
 def read_versioned(path: Path) -> dict[str, Any] | None:

@@ -1,12 +1,8 @@
 """What `figures` and `sweep` share: planning runs, making the stale ones, and reporting."""
 
-from __future__ import annotations
-
 import math
-import os
 import re
 import shutil
-import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,30 +12,19 @@ from typing import Any
 
 import trace_lib
 from trace_lib.display import say
-from trace_lib.errors import InputError, TraceLibError, TraceWarning
-from trace_lib.files import PathLike, relative, sole_writer, without_local_paths
+from trace_lib.errors import InputError, TraceLibError, TraceWarning, listed
+from trace_lib.files import PathLike, relative
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.plots.journal import take_entries
 from trace_lib.workbench import finding, records
 from trace_lib.workbench.fingerprints import Fingerprints
-from trace_lib.workbench.kinds import Located, source_of, takes
+from trace_lib.workbench.kinds import Located, source_of
 from trace_lib.workbench.notebook import Notebook
-from trace_lib.workbench.parameters import STORE, WHERE
+from trace_lib.workbench.parameters import STORE, WHERE, Repeated
 from trace_lib.workbench.records import Record
 from trace_lib.workbench.runtime import launcher
 
 _STAGING = ".running"
 _MAX_LISTED = 10
-# Imported once for all runs, if a notebook's code has the word. All survive a fork.
-_PRELOAD = {
-    "numpy": ["numpy", "numpy.random"],
-    "pandas": ["pandas"],
-    "matplotlib": ["matplotlib.pyplot"],
-    "seaborn|plots": ["seaborn"],
-    "numba|sim|moldable": ["numba"],
-    r"plots|save_(figure|table|number)|skip_if_missing": ["trace_lib.plots.saving"],
-    "savefig|save_figure": [f"matplotlib.backends.backend_{name}" for name in ("pdf", "svg")],
-}
 
 
 @dataclass
@@ -52,6 +37,11 @@ class Run:
     folder: Path
     record: Record
     reason: str
+
+    def job(self, staging: Path) -> launcher.Job:
+        return launcher.Job(
+            self.label, self.notebook.path, self.notebook.document, self.values, staging
+        )
 
 
 class Runner:
@@ -76,18 +66,23 @@ class Runner:
             raise InputError(f"{out}: the output folder's name is taken by a file. Choose another.")
         self.prints = Fingerprints(self.out)
 
-    def selection(
+    def given_values(
         self,
+        parameters: Mapping[str, Any] | None,
         store: PathLike | Iterable[PathLike],
         where: str | Iterable[str],
-        parameters: Mapping[str, Any],
-    ) -> dict[str, list[Any]]:
-        """The parameters that --store and --where stand for."""
+    ) -> dict[str, Any]:
+        """The parameters, with the two that --store and --where stand for."""
+        values = dict(parameters or {})
         stores = [Located(relative(Path(path).expanduser(), self.cwd)) for path in listed(store)]
-        given = {name: each for name, each in {STORE: stores, WHERE: listed(where)}.items() if each}
-        for name in given.keys() & parameters.keys():
-            raise InputError(f"{name} is given twice: as --{name} and as a parameter. Keep one.")
-        return given
+        for name, items in {STORE: stores, WHERE: listed(where)}.items():
+            if items and name in values:
+                raise InputError(
+                    f"{name} is given twice: as --{name} and as a parameter. Keep one."
+                )
+            if items:
+                values[name] = Repeated(items)
+        return values
 
     def plan(self, label: str, notebook: Notebook, values: dict[str, Any], folder: Path) -> Run:
         effective = notebook.parameters.defaults | values
@@ -120,9 +115,16 @@ class Runner:
     @contextmanager
     def holding(self) -> Iterator[None]:
         """Be the only command that writes to the folder, waiting for any other."""
+        from filelock import FileLock, Timeout
+
         self.out.mkdir(parents=True, exist_ok=True)
-        waiting = f"Waiting for another command that is writing to {self.out}."
-        with sole_writer(self.out, lambda: say(waiting)):
+        lock = FileLock(self.out / ".lock")
+        try:
+            held = lock.acquire(timeout=0)
+        except Timeout:
+            say(f"Waiting for another command that is writing to {self.out}.")
+            held = lock.acquire()
+        with held:
             self.prints = Fingerprints(self.out)
             yield
 
@@ -132,78 +134,36 @@ class Runner:
         stale = [run for run in runs if run.reason]
         if not stale:
             return
-        if not hasattr(os, "fork"):
-            raise TraceLibError("Running notebooks needs Linux or macOS. On Windows, use WSL.")
         for run in stale:
             records.mark_stale(run.folder, run.reason)
-        code = "\n".join({run.notebook.code for run in stale})
-        wanted = [names for word, names in _PRELOAD.items() if re.search(rf"\b({word})\b", code)]
-        preload = tuple(name for names in wanted for name in names)
-        staging = self.out / _STAGING / uuid.uuid4().hex
-        staging.mkdir(parents=True)
-        batch = launcher.Batch(staging, self.cwd, preload, self.timeout)
-        jobs = [
-            launcher.Job(r.label, r.notebook.path, r.notebook.document, r.values, staging / str(i))
-            for i, r in enumerate(stale)
-        ]
 
         def finish(job: launcher.Job, outcome: launcher.Outcome) -> None:
             run = stale[int(job.staging.name)]
-            self._complete(run, outcome, job.staging)
+            vars(run.record).update(vars(outcome), status="failed" if outcome.error else "ok")
+            run.record.take_journal(job.staging, run.notebook.path.parent, self.cwd)
             records.publish(run.record, job.staging, run.folder)
             run.reason = ""
             on_end(run)
 
+        code = "\n".join({run.notebook.code for run in stale})
         try:
-            map_reduce(
-                launcher.launch,
-                jobs,
-                shared=batch,
-                engine=self.engine,
-                name=lambda job: job.label,
-                progress=progress,
-                on_result=finish,
-                needs=[staging, self.cwd],
-                releases_gil=True,
-            )
+            with launcher.open_batch(self.out / _STAGING, self.cwd, code, self.timeout) as batch:
+                map_reduce(
+                    launcher.launch,
+                    [run.job(batch.staging / str(number)) for number, run in enumerate(stale)],
+                    shared=batch,
+                    engine=self.engine,
+                    name=lambda job: job.label,
+                    progress=progress,
+                    on_result=finish,
+                    needs=[batch.staging, self.cwd],
+                    releases_gil=True,
+                )
         except KeyboardInterrupt:
             say("Interrupted. Finished runs are kept: run it again to resume.")
             raise
         finally:
-            shutil.rmtree(self.out / _STAGING, ignore_errors=True)
-            launcher.release(batch)
-            shutil.rmtree(self.out / _STAGING, ignore_errors=True)  # what they wrote meanwhile
             self.prints = Fingerprints(self.out)
-
-    def _complete(self, run: Run, outcome: launcher.Outcome, staging: Path) -> None:
-        record = run.record
-        vars(record).update(vars(outcome), status="failed" if outcome.error else "ok")
-        entries = take_entries(staging)
-        record.modules = {
-            relative(Path(entry["text"]), run.notebook.path.parent): entry["mark"]
-            for entry in entries
-            if entry["kind"] == "module" and Path(entry["text"]).exists()
-        }
-        record.entries = [
-            entry | {"text": without_local_paths(entry["text"], staging, self.cwd)}
-            if "text" in entry
-            else entry
-            for entry in entries
-        ]
-        for message in record.texts("error"):  # the library's messages stand without a class name
-            place, _, cause = record.error.partition(": ")
-            if cause.partition(": ")[2] == message[:2000]:
-                record.error = f"{place}: {message}"
-        last = {entry["stem"]: entry["digest"] for entry in record.saved()}
-        clashes = dict.fromkeys(e["name"] for e in record.saved() if e["digest"] != last[e["stem"]])
-        record.entries = [
-            *{(entry["kind"], entry["stem"]): entry for entry in record.saved()}.values(),
-            *({"kind": k, "text": text} for k in ("note", "warning") for text in record.texts(k)),
-            *(
-                {"kind": "warning", "text": f"Two tables were saved as {name!r}; the last is kept."}
-                for name in clashes
-            ),
-        ]
 
     def report(self, runs: list[Run], noun: str) -> None:
         """Repeat the runs' notes and warnings, each once, and raise if any run failed."""
@@ -233,22 +193,6 @@ class Runner:
         edited = records.edited_modules(run.record, run.folder, self.prints)
         late = [f"{name} has changed since it was read. Run the command again." for name in edited]
         return run.record.texts("warning") + late
-
-
-def listed(items: Any) -> list[Any]:
-    return [items] if isinstance(items, str | os.PathLike) else list(items)
-
-
-def fitted(notebook: Notebook, name: str, items: list[Any]) -> Any:
-    """The items of --store or --where, as the notebook declares that parameter."""
-    if takes(notebook.parameters.kind(name), list, tuple):
-        return items
-    if len(items) > 1:
-        raise InputError(
-            f"{notebook.path.name} takes one {name}, and {len(items)} were given. "
-            f"Declare `{name}: list[str] = []` in it, or leave it out."
-        )
-    return items[0]
 
 
 def shown(path: Path) -> Path:

@@ -20,7 +20,7 @@ from trace_lib.workbench.grids import Design, expand, read_sweep_file
 from trace_lib.workbench.kinds import source_of
 from trace_lib.workbench.notebook import Notebook, read_notebook
 from trace_lib.workbench.results import Point
-from trace_lib.workbench.runner import Run, Runner, fitted, shown
+from trace_lib.workbench.runner import Run, Runner, shown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,9 +75,7 @@ def sweep(
         read_sweep_file(Path(notebook).expanduser()) if is_file else Design(find_notebook(notebook))
     )
     source = read_notebook(design.notebook)
-    fixed = dict(parameters or {})
-    fixed |= {n: fitted(source, n, v) for n, v in runner.selection(store, where, fixed).items()}
-    design.override(grid or {}, points, fixed)
+    design.override(grid or {}, points, runner.given_values(parameters, store, where))
     varied, values = expand(design, source.parameters)
 
     runs = _plan(runner, source, varied, values)

@@ -3,35 +3,17 @@
 The imports are inside the functions because the kernel is forked first where forking is delicate.
 """
 
-from __future__ import annotations
-
 import json
-import secrets
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from trace_lib.errors import HEADLINE
 from trace_lib.files import without_local_paths
 from trace_lib.workbench.kinds import plain, source_of
 from trace_lib.workbench.parameters import INJECTED_TAG, TAG
 from trace_lib.workbench.records import EXECUTED, RENDERED
 from trace_lib.workbench.runtime.launcher import Job
-
-_CHANNELS = ("shell", "iopub", "stdin", "control", "hb")
-
-
-def write_connection(stem: Path) -> Path:
-    """Sockets in a private folder: no port to clash on, and none for the network to reach."""
-    settings = {
-        "transport": "ipc",
-        "ip": str(stem),
-        "key": secrets.token_hex(32),
-        "signature_scheme": "hmac-sha256",
-        **{f"{channel}_port": i for i, channel in enumerate(_CHANNELS, start=1)},
-    }
-    path = stem.with_suffix(".json")
-    path.write_text(json.dumps(settings), encoding="utf-8")
-    return path
 
 
 def execute(job: Job, cwd: Path, connection_file: Path, kernel: Any) -> str:
@@ -47,7 +29,6 @@ def execute(job: Job, cwd: Path, connection_file: Path, kernel: Any) -> str:
     formats: Any = nbformat
     notebook = _parameterized(job, formats)
     manager = AsyncKernelManager(connection_file=str(connection_file))
-    manager.load_connection_file()
     manager.provisioner = provisioner = LocalProvisioner()
     provisioner.process = kernel
     progress = NotebookExecutionManager(notebook, progress_bar=False, autosave_cell_every=0)
@@ -55,6 +36,7 @@ def execute(job: Job, cwd: Path, connection_file: Path, kernel: Any) -> str:
     interruption = ""
     progress.notebook_start()
     try:
+        manager.load_connection_file()
         client.execute()
     except Exception as error:
         interruption = kernel.cause_of_death() or f"{type(error).__name__}: {error}"
@@ -121,9 +103,7 @@ def _judge(notebook: Any, interruption: str) -> str:
     for number, cell in enumerate(begun, start=1):
         errors = [output for output in cell.get("outputs", []) if output.output_type == "error"]
         if errors and "raises-exception" not in cell.metadata.tags:
-            cause = f"{errors[0].ename}: {errors[0].evalue:.2000}".removesuffix(": ")
-            if errors[0].ename == "SystemExit":
-                cause = f"sys.exit({errors[0].evalue}) stopped the notebook early"
+            cause = _cause(errors[0])
         elif cell.metadata.papermill["exception"]:
             printed = "".join(output.get("text", "") for output in cell.outputs)
             cause = printed.strip().rpartition("\n")[2][:2000] or "the cell failed"
@@ -135,3 +115,11 @@ def _judge(notebook: Any, interruption: str) -> str:
         count = f" (In [{cell.execution_count}])" if cell.get("execution_count") else ""
         return f"cell {number}{count}: {cause}"
     return interruption
+
+
+def _cause(error: Any) -> str:
+    if error.ename == "SystemExit":
+        return f"sys.exit({error.evalue}) stopped the notebook early"
+    if "".join(error.traceback).startswith(HEADLINE.format(error.ename)):
+        return str(error.evalue)  # the library's messages stand without a class name
+    return f"{error.ename}: {error.evalue:.2000}".removesuffix(": ")

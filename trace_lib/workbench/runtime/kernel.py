@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from trace_lib.display import adapt_notebook
-from trace_lib.errors import TraceLibError, TraceWarning
+from trace_lib.errors import TraceWarning
 from trace_lib.plots.journal import OUT_VARIABLE, record
 from trace_lib.workbench.finding import PACKAGE
 from trace_lib.workbench.fingerprints import fingerprint
@@ -24,7 +24,7 @@ _CODE = (".py", ".pyc", ".ipy", ".ipynb", ".so", ".sh", ".sql", ".R")
 
 
 def run_kernel(job: Job, connection_file: Path, ready: int) -> None:
-    """Serve until asked to shut down. Closes the descriptor `ready` once it listens."""
+    """Serve until asked to shut down. Writes `connection_file`, then closes `ready`."""
     from ipykernel.kernelapp import IPKernelApp
 
     os.environ[OUT_VARIABLE] = str(job.staging)
@@ -32,20 +32,22 @@ def run_kernel(job: Job, connection_file: Path, ready: int) -> None:
         sys.modules["numpy.random"].seed()  # or all forks would draw the same "random" numbers
     sys.argv[:] = ["ipykernel_launcher"]
     application: Any = IPKernelApp.instance(parent_handle=os.getppid())
-    application.initialize(["-f", str(connection_file), "--HistoryManager.enabled=False"])
+    # Sockets in a private folder: no port to clash on, and none for the network to reach.
+    sockets = ["--transport=ipc", f"--ip={connection_file.with_suffix('')}"]
+    application.initialize(["-f", str(connection_file), *sockets, "--HistoryManager.enabled=False"])
     atexit.unregister(application.close)  # it can stall for ten seconds on a flush
     # The user's modules import as under JupyterLab, and as under papermill.
     sys.path += [str(job.notebook.parent), str(Path.cwd())]
     sys.dont_write_bytecode = True  # a cached module would hide an edit within the same second
     adapt_notebook()
-    _report_warnings_and_errors(application.shell)
+    _report_warnings()
     _warn_of_swallowed_failures(application.shell)
     _report_code_files(job)
     os.close(ready)
     application.start()
 
 
-def _report_warnings_and_errors(shell: Any) -> None:
+def _report_warnings() -> None:
     show = warnings.showwarning
 
     def report(message: Warning | str, category: type[Warning], *more: Any, **named: Any) -> None:
@@ -53,12 +55,7 @@ def _report_warnings_and_errors(shell: Any) -> None:
             record("warning", text=str(message))
         show(message, category, *more, **named)
 
-    def after_cell(result: Any) -> None:
-        if isinstance(result.error_in_exec, TraceLibError):
-            record("error", text=str(result.error_in_exec))
-
     warnings.showwarning = report
-    shell.events.register("post_run_cell", after_cell)
 
 
 def _warn_of_swallowed_failures(shell: Any) -> None:

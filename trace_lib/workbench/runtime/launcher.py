@@ -1,20 +1,22 @@
 """The unit of work: hand one run to this process's fork server, and wait for its outcome."""
 
-from __future__ import annotations
-
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from trace_lib.errors import TraceLibError
 from trace_lib.parallel import interruptible
 from trace_lib.workbench.finding import PACKAGE
 
@@ -22,6 +24,16 @@ _LONGEST_SOCKET_FOLDER = 60  # a socket's whole path may have about 100 bytes
 # A fixed hash seed makes the order of sets, and so the output, repeat.
 _DEFAULTS = {"PYTHONHASHSEED": "0", "PYDEVD_DISABLE_FILE_VALIDATION": "1"}
 _INLINE = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+# Imported once for all runs, if a notebook's code has the word. All survive a fork.
+_PRELOAD = {
+    "numpy": ["numpy", "numpy.random"],
+    "pandas": ["pandas"],
+    "matplotlib": ["matplotlib.pyplot"],
+    "seaborn|plots": ["seaborn"],
+    "numba|sim|moldable": ["numba"],
+    r"plots|save_(figure|table|number)|skip_if_missing": ["trace_lib.plots.saving"],
+    "savefig|save_figure": [f"matplotlib.backends.backend_{name}" for name in ("pdf", "svg")],
+}
 _START = """import sys
 if sys.argv[1] not in sys.path: sys.path.insert(0, sys.argv[1])
 from trace_lib.workbench.runtime.server import serve
@@ -85,11 +97,28 @@ _servers: dict[Batch, _Server] = {}
 _starting = threading.Lock()
 
 
+@contextmanager
+def open_batch(scratch: Path, cwd: Path, code: str, timeout: float | None) -> Iterator[Batch]:
+    """A batch for notebooks with this code. Its processes and `scratch` go with the block."""
+    if not hasattr(os, "fork"):
+        raise TraceLibError("Running notebooks needs Linux or macOS. On Windows, use WSL.")
+    wanted = [names for word, names in _PRELOAD.items() if re.search(rf"\b({word})\b", code)]
+    preload = tuple(name for names in wanted for name in names)
+    batch = Batch(scratch / uuid.uuid4().hex, cwd, preload, timeout)
+    batch.staging.mkdir(parents=True)
+    try:
+        yield batch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        _release(batch)
+        shutil.rmtree(scratch, ignore_errors=True)  # what they wrote meanwhile
+
+
 def launch(job: Job, batch: Batch) -> Outcome:
     """Run a notebook in processes of its own. They stop if this end of their socket closes."""
     with _starting:
         for ended in [each for each in _servers if _servers[each].process.poll() is not None]:
-            release(ended)
+            _release(ended)
         server = _servers[batch] = _servers.get(batch) or _Server(batch)
     outcome = None
     with socket.socket(socket.AF_UNIX) as line, suppress(EOFError, OSError):
@@ -104,7 +133,7 @@ def launch(job: Job, batch: Batch) -> Outcome:
     return outcome or Outcome(f"the process that ran it was killed. {server.last_words()}".strip())
 
 
-def release(batch: Batch) -> None:
+def _release(batch: Batch) -> None:
     """Stop this process's server for the batch, and wait for its runs' processes to go."""
     if server := _servers.pop(batch, None):
         server.process.terminate()

@@ -47,7 +47,7 @@ def serve(descriptor: str, caller: str, staging: str, *preload: str) -> None:
                 if os.fork() == 0:
                     signal.signal(signal.SIGTERM, signal.SIG_DFL)
                     listener.close()
-                    return supervise(channel, sockets / str(os.getpid()))
+                    return supervise(channel, sockets / f"{os.getpid()}.json")
         _reap(os.WNOHANG)
     stop()
 

@@ -1,7 +1,5 @@
 """One run's supervisor: forks its kernel, has papermill drive it, and leaves no process behind."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import math
@@ -20,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from trace_lib import __version__
-from trace_lib.workbench.runtime.execution import execute, write_connection
+from trace_lib.workbench.runtime.execution import execute
 from trace_lib.workbench.runtime.kernel import run_kernel
 from trace_lib.workbench.runtime.launcher import Outcome
 
@@ -38,11 +36,10 @@ def versions() -> dict[str, str]:
     return found
 
 
-def supervise(channel: Connection, sockets: Path) -> None:
+def supervise(channel: Connection, connection_file: Path) -> None:
     """Make the run that arrives on `channel`, and send back its outcome."""
     job, batch = channel.recv()
     job.staging.mkdir()
-    connection_file = write_connection(sockets)
     _linux_option(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, so they can be found
     waiting, ready = os.pipe()
     if (pid := os.fork()) == 0:
