@@ -13,12 +13,12 @@ from .policies import View as View
 from .replays.calibration import Calibration as Calibration
 from .replays.calibration import calibrate as calibrate
 from .replays.compaction import compaction as compaction
+from .replays.replaying import Replay as Replay
 from .replays.replaying import replay as replay
 from .replays.scenarios import what_if as what_if
 from .replays.scenarios import what_if_effects as what_if_effects
 from .replays.tables import replay_summary as replay_summary
 from .replays.tables import replay_timeline as replay_timeline
-from .replays.window import Replay as Replay
 from .requests import Request as Request
 from .requests import Requests as Requests
 from .results import Run as Run

@@ -19,7 +19,7 @@ from trace_lib.formats.schema import (
 )
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.history import OUTCOMES
-from trace_lib.sim.replays.window import Replay
+from trace_lib.sim.replays.replaying import Replay
 from trace_lib.sim.results import Run
 
 if TYPE_CHECKING:

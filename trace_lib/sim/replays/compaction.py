@@ -6,25 +6,21 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import product
 from numbers import Real
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.display import progress
-from trace_lib.errors import InputError, MissingDataError
-from trace_lib.sim.cluster import Cluster, check_factor, check_whole
+from trace_lib.errors import InputError, MissingDataError, check_count
+from trace_lib.parallel import Engine
+from trace_lib.sim.cluster import Cluster, check_factor
 from trace_lib.sim.policies import PolicyOrPath
-from trace_lib.sim.replays import machines, tables
-from trace_lib.sim.replays.machines import AMOUNTS
-from trace_lib.sim.replays.replaying import open_window
+from trace_lib.sim.replays.machines import ROUNDING_MARGIN, Machines
+from trace_lib.sim.replays.observation import AMOUNTS
+from trace_lib.sim.replays.starting import all_at_once
 from trace_lib.sim.replays.window import Window
 from trace_lib.sim.simulation import simulate_quietly
-from trace_lib.sim.workload import Workload
-
-if TYPE_CHECKING:
-    from trace_lib.parallel import Engine
-    from trace_lib.store.opening import StoreLike
+from trace_lib.store.opening import StoreLike
 
 _RESOLUTION = 0.002  # of the machines
 _LARGEST_SHARE = 8
@@ -81,54 +77,49 @@ def compaction(
         check_factor("overcommit", 1 if factor is None else factor)
     if not isinstance(pending_share, Real) or not 0 <= pending_share < 1:
         raise InputError(f"pending_share is {pending_share!r}. Give a share such as 0.002.")
-    check_whole("The number of seeds", seeds, 1, 1000)
-    check_whole("The seed", seed, 0)
-    span: dict[str, Any] = {"start_h": start_h, "hours": hours}
-    window = open_window(store, cell=cell, where=where, engine=engine, **span)
+    check_count("The number of seeds", seeds, 1, 1000)
+    check_count("The seed", seed, 0)
+    window = Window(store, cell, where, start_h, hours, engine=engine)
     time, running, present = _fullest_instant(window)
+    default, attempts = window.site.overcommit(), window.attempts
     held = running.groupby("machine")[AMOUNTS].sum().reindex(present["machine"], fill_value=0)
     capacity, rows = present[AMOUNTS].to_numpy(), []
     trials = list(product(factors or [None], range(seed, seed + seeds)))
     for factor, draw in progress("Compacting", trials):
-        limits = capacity * (factor or window.overcommit)
-        limits = limits if factor else np.maximum(limits, held.to_numpy() * (1 + 1e-10))
+        limits = capacity * (factor or default)
+        limits = limits if factor else np.maximum(limits, held.to_numpy() * ROUNDING_MARGIN)
         rows.append(
             {
-                "cell": window.seen.cell.name,
+                "cell": window.name,
                 "limit": f"{factor:g}x" if factor else "as observed",
-                "overcommit": factor or window.overcommit,
+                "overcommit": factor or default,
                 "seed": draw,
                 "time_h": start_h + time / 3600,
                 **_compact(running, limits, pending_share, policy, draw),
             }
         )
-    origin = "synthetic" if window.seen.cell.record.origin == "synthetic" else "simulated"
-    table = tables.with_caveats(pd.DataFrame(rows).assign(origin=origin), window)
-    waited = window.attempts["submit"].le(time) & ~window.attempts[["start", "end"]].le(time).any(
-        axis=1
-    )
-    table.attrs["left_out"][window.seen.cell.name]["tasks that were waiting"] = int(waited.sum())
+    origin = "synthetic" if window.record.origin == "synthetic" else "simulated"
+    table = window.with_caveats(pd.DataFrame(rows).assign(origin=origin))
+    waited = attempts["submit"].le(time) & ~attempts[["start", "end"]].le(time).any(axis=1)
+    table.attrs["left_out"][window.name]["tasks that were waiting"] = int(waited.sum())
     table.attrs["by"] = ["limit"]
     return table
 
 
 def _fullest_instant(window: Window) -> tuple[float, pd.DataFrame, pd.DataFrame]:
     """Its time, the attempts that ran then, and the machines that were up."""
-    seen, attempts = window.seen, window.attempts
-    if seen.is_log:
+    if not isinstance(window.site, Machines):
         raise MissingDataError(
-            f"Cell {seen.cell.name} is a job log, whose queue keeps any cluster full at times. To "
+            f"Cell {window.name} is a job log, whose queue keeps any cluster full at times. To "
             "see what a smaller one costs in waiting, give sim.what_if a machine_share."
         )
-    if seen.machines.empty:
-        raise seen.no_machines()
-    instants, ran = seen.requested.index, attempts[attempts["start"].notna()]
-    requested = machines.level(instants, ran["start"], ran["end"].fillna(np.inf), ran)
-    time = float(machines.fullness(requested, seen.machines, seen.outages).round(9).idxmax())
+    window.require_machines()
+    ran = window.attempts.dropna(subset="start")
+    time, present = window.site.fullest_instant(ran)
     running = ran[(ran["start"] <= time) & ~(ran["end"] <= time)]
     if running.empty:
-        raise MissingDataError(f"No task of cell {seen.cell.name} runs long enough to pack.")
-    return time, running, machines.present_at(seen.machines, seen.outages, time)
+        raise MissingDataError(f"No task of cell {window.name} runs long enough to pack.")
+    return time, running, present
 
 
 def _compact(
@@ -137,7 +128,7 @@ def _compact(
     random = np.random.default_rng(seed)
     shuffled = np.tile(random.permutation(limits), (_LARGEST_SHARE, 1))
     tasks = running[["priority", *AMOUNTS]].take(random.permutation(len(running)))
-    workload = Workload(tasks.assign(job=np.arange(len(tasks)), task=0, submit=0.0, duration=1.0))
+    workload = all_at_once(tasks)
 
     @cache
     def pending(count: int) -> np.ndarray:

@@ -1,22 +1,144 @@
-"""The machines of a replay, how much each may hold, and where the running tasks begin."""
+"""The machines of a Borg cell in one window: their sizes, their outages and how full they were."""
 
-import copy
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError
+from trace_lib.formats.schema import SECOND, TIERS
+from trace_lib.query.scope import Scope
 from trace_lib.sim.cluster import MOST_MACHINES, Cluster
-from trace_lib.sim.history import RUNNING
-from trace_lib.sim.simulation import simulate_quietly
-from trace_lib.sim.workload import Workload
+from trace_lib.sim.replays.observation import AMOUNTS, with_allocs
+from trace_lib.store.periods import Span
 
-AMOUNTS = ["cpu", "memory"]
+ROUNDING_MARGIN = 1 + 1e-10  # covers the engine's rounding of each request
+_INSTANTS = 1000
 
 
-def resized(machines: pd.DataFrame, share: float, seed: int) -> pd.DataFrame:
+class Machines:
+    """Borg evicts by priority, and promises more than its machines have.
+
+    `requested` has the running tasks' amounts at evenly spaced instants, and `held` those on each
+    machine at the start. Both count every task, whatever the selection and the sample.
+    """
+
+    evicts = True  # so evictions are not replayed, but left to the simulator
+    most_overcommit = math.inf
+    decision_seconds = (0.0, 0.001, 0.003, 0.01, 0.03)  # what a calibration tries
+    # SQL for what an attempt has beside its times.
+    columns = 'cpu, memory, coalesce(machine, 0) AS machine, true AS wait_known, "user"'
+
+    def __init__(self, scope: Scope, span: Span) -> None:
+        cell, self.tiers = scope.cells[0], list(TIERS)
+        cell.warn_of_limits(["machine_events"])
+        self.machines, self.outages, counts = _presence(scope, span)
+        self.counts = counts if cell.has("machine_events") else {}
+        requested, self.held = _load(scope, span)
+        self.requested = requested / cell.record.sampling_fraction
+        self.without_machines = (
+            f"Cell {cell.name} has no machine_events that show a machine in the window. Ingest "
+            f"{cell.record.profile.files.get('machine_events')} into its store, or give a cluster."
+        )
+
+    def cluster(
+        self, tasks: pd.DataFrame, share: float, seed: int = 0, keep_start: bool = False
+    ) -> tuple[Cluster, pd.DataFrame]:
+        """That share of the machines, and their outages."""
+        chosen = _resized(self.machines, share, seed)
+        cluster = Cluster(cpu=chosen["cpu"], memory=chosen["memory"], names=chosen["machine"])
+        if keep_start:
+            replayed = tasks.groupby("machine")[AMOUNTS].sum()
+            held = pd.concat([self.held, replayed]).groupby(level=0).max()
+            held = held.reindex(chosen["original"]).fillna(0).assign(disk=0.0)
+            cluster._admitted = held.to_numpy(float) * ROUNDING_MARGIN
+        outages = self.outages.rename(columns={"machine": "original"})
+        return cluster, outages.merge(chosen[["original", "machine"]])
+
+    def overcommit(self, stand_in: Cluster | None = None, share: float = 1) -> float:
+        """The factor under which the fullest instant fits: at least 1, and in whole hundredths.
+
+        If the store has no machines, the user's `stand_in` carries that share of the load.
+        """
+        requested, machines = self.requested, self.machines
+        if stand_in is not None and machines.empty:
+            requested, machines = requested * share, stand_in.machines
+        return max(1.0, math.ceil(100 * self._fullness(requested, machines).max() - 1e-6) / 100)
+
+    def notes(self) -> list[str]:
+        """What whoever simulates on the `cluster` should know."""
+        factor = self.overcommit()
+        return [f"The cell ran at overcommit={factor:g}."] if factor > 1 else []
+
+    def fullest_instant(self, ran: pd.DataFrame) -> tuple[float, pd.DataFrame]:
+        """When these attempts filled most of the cell, and the machines that were up then."""
+        requested = _level(self.requested.index, ran["start"], ran["end"].fillna(np.inf), ran)
+        time = float(self._fullness(requested, self.machines).round(9).idxmax())
+        down = self.outages[(self.outages["down"] <= time) & (time < self.outages["up"])]
+        return time, self.machines[~self.machines["machine"].isin(down["machine"])]
+
+    def _fullness(self, requested: pd.DataFrame, machines: pd.DataFrame) -> pd.Series:
+        """At each instant, the requests over the capacity, of the scarcer resource."""
+        lost = machines.set_index("machine").loc[self.outages["machine"]]
+        down = _level(requested.index, self.outages["down"], self.outages["up"], lost)
+        capacity = machines[AMOUNTS].sum() - down
+        return (requested / capacity.where(capacity > 1e-9, np.inf)).max(axis="columns")
+
+
+def _presence(scope: Scope, span: Span) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, int]]:
+    """The machines that were present at any time, their outages, and counts of both."""
+    opens, closes = span
+    states = scope.per_bucket(
+        states=f"""
+            SELECT machine, cpu, memory, greatest(start_time - {opens}, 0) / {SECOND} AS since,
+                if(end_time <= {closes}, (end_time - {opens}) / {SECOND}, 'inf') AS until
+            FROM machine_states
+            WHERE present AND machine > 0 AND start_time <= {closes}
+                AND coalesce(end_time > greatest({opens}, start_time), true)
+            ORDER BY machine, start_time"""
+    )["states"].to_pandas()
+    sized = states.dropna(subset=AMOUNTS)
+    machines = sized.drop_duplicates("machine")[["machine", *AMOUNTS]].reset_index(drop=True)
+    # A machine is down before each stretch in which it is present, and after the last.
+    before = sized.assign(down=sized.groupby("machine")["until"].shift(fill_value=0))
+    after = sized.drop_duplicates("machine", keep="last").rename(columns={"until": "down"})
+    gaps = pd.concat([before.rename(columns={"since": "up"}), after.assign(up=np.inf)])
+    outages = gaps.loc[gaps["down"] < gaps["up"], ["machine", "down", "up"]].reset_index(drop=True)
+    counts = {
+        "machines observed": len(machines),
+        "machines left out: no capacity": states["machine"].nunique() - len(machines),
+        "machine removals": int((outages["down"] > 0).sum()),
+        "machine additions": int((outages["up"] < np.inf).sum()),
+        "machine events ignored": len(sized.drop_duplicates(["machine", *AMOUNTS])) - len(machines),
+    }
+    return machines, outages, counts
+
+
+def _load(scope: Scope, span: Span) -> tuple[pd.DataFrame, pd.DataFrame]:
+    opens, closes = span
+    step = (closes - opens) / _INSTANTS
+    running = f"""(
+        FROM {with_allocs("requests", "all_")}
+        WHERE since <= {closes} AND until > {opens}
+            AND coalesce(alloc_job, 0) = 0 AND coalesce(machine, 0) >= 0)"""
+    parts = scope.per_bucket(
+        changes=f"""
+            SELECT ceil(greatest(time - {opens}, 0) / {step})::INTEGER AS instant,
+                fsum(sign * cpu) AS cpu, fsum(sign * memory) AS memory
+            FROM (SELECT cpu, memory, unnest([since, until]) AS time, unnest([1, -1]) AS sign
+                FROM {running})
+            WHERE time <= {closes} GROUP BY instant""",
+        held=f"""
+            SELECT machine, fsum(cpu) AS cpu, fsum(memory) AS memory
+            FROM {running} WHERE since <= {opens} GROUP BY ALL""",
+    )
+    changes, held = (part.to_pandas() for part in parts.values())
+    steps = changes.groupby("instant")[AMOUNTS].sum().reindex(range(_INSTANTS + 1), fill_value=0)
+    requested = steps.cumsum().set_axis(steps.index * step / SECOND)
+    return requested, held.groupby("machine")[AMOUNTS].sum()
+
+
+def _resized(machines: pd.DataFrame, share: float, seed: int) -> pd.DataFrame:
     """That share of the machines of each shape, drawn by the seed.
 
     Copies get new ids, and `original` names the machine whose outages each one has.
@@ -39,22 +161,7 @@ def resized(machines: pd.DataFrame, share: float, seed: int) -> pd.DataFrame:
     return chosen.sort_values("machine")
 
 
-def pool(totals: pd.Series, share: float, tasks: pd.DataFrame) -> Cluster:
-    """A log's cluster as one machine. A resource whose total is unknown never runs short."""
-    known = {name: totals[name] * share for name in (*AMOUNTS, "gpu") if totals.get(name, 0) > 0}
-    sizes = {name: tasks[name].sum() + 1 for name in AMOUNTS} | known
-    if "gpu" not in tasks or not tasks["gpu"].any():
-        sizes.pop("gpu", None)
-    return Cluster(1, names=[1], **sizes)
-
-
-def present_at(machines: pd.DataFrame, outages: pd.DataFrame, time: float) -> pd.DataFrame:
-    """The machines that are up at that time."""
-    down = outages.loc[(outages["down"] <= time) & (time < outages["up"]), "machine"]
-    return machines[~machines["machine"].isin(down)]
-
-
-def level(
+def _level(
     instants: pd.Index, since: pd.Series, until: pd.Series, rows: pd.DataFrame
 ) -> pd.DataFrame:
     """At each instant, the summed CPU and memory of the rows whose spans hold it."""
@@ -62,57 +169,3 @@ def level(
     np.add.at(changes, instants.searchsorted(since), amounts)
     np.subtract.at(changes, instants.searchsorted(until), amounts)
     return pd.DataFrame(changes.cumsum(axis=0)[:-1], instants, AMOUNTS)
-
-
-def fullness(requested: pd.DataFrame, machines: pd.DataFrame, outages: pd.DataFrame) -> pd.Series:
-    """At each instant, the running tasks' requests over the capacity, of the scarcer resource."""
-    lost = machines.set_index("machine").loc[outages["machine"]]
-    down = level(requested.index, outages["down"], outages["up"], lost)
-    capacity = machines[AMOUNTS].sum() - down
-    return (requested / capacity.where(capacity > 1e-9, np.inf)).max(axis="columns")
-
-
-def peak_overcommit(fullness: pd.Series) -> float:
-    """The factor under which the fullest instant fits: at least 1, and in whole hundredths."""
-    return max(1.0, math.ceil(100 * float(fullness.max()) - 1e-6) / 100)
-
-
-def admitting(cluster: Cluster, held: pd.DataFrame) -> Cluster:
-    """The same machines, each allowed at least its row of `held`."""
-    admitted = copy.copy(cluster)
-    # The margin covers the engine's rounding of each request.
-    admitted._admitted = held[AMOUNTS].fillna(0).assign(disk=0.0).to_numpy(float) * (1 + 1e-10)
-    return admitted
-
-
-def displaced(
-    cluster: Cluster, overcommit: float, tasks: pd.DataFrame, down: pd.Series
-) -> pd.Index:
-    """The running tasks whose machine is gone or `down`, or is filled by higher priorities."""
-    amounts = [name for name in cluster.resources if name in tasks]
-    running = tasks.loc[tasks["machine"].notna(), ["machine", "priority", *amounts]]
-    if isinstance(cluster.names, pd.RangeIndex):  # unnamed machines are not the trace's
-        return running.index
-    running = running.sort_values("priority", ascending=False, kind="stable")
-    place = cluster.names.get_indexer(running["machine"].to_numpy(np.int64))
-    held = running[amounts].groupby(place).cumsum().to_numpy()
-    limits = cluster._limits(overcommit)[:, [cluster.resources.index(name) for name in amounts]]
-    over = (held > limits[place] * (1 + 1e-15)).any(axis=1)
-    return running.index[(place < 0) | over | running["machine"].isin(down)]
-
-
-def settled(running: pd.DataFrame, cluster: Cluster, **options: Any) -> pd.Series:
-    """Each running task's machine, or none, once the displaced ones have been placed again.
-
-    A smaller cell would not have begun with a burst of evictions, so this precedes the window.
-    """
-    amounts = [name for name in cluster.resources if name in running]
-    tasks = running[["priority", "machine", *amounts]].assign(
-        job=np.arange(len(running)), task=0, submit=0.0, duration=1.0
-    )
-    run = simulate_quietly(Workload(tasks, cluster=cluster), "first_fit", horizon=1e-9, **options)
-    stays = run._attempts["outcome"] == RUNNING
-    machines = cluster.names.take(run._attempts["machine"][stays])
-    return (
-        pd.Series(machines, running.index[run._rows[stays]]).convert_dtypes().reindex(running.index)
-    )

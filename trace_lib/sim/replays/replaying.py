@@ -2,16 +2,57 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from numbers import Real
 
-from trace_lib.errors import warn
+import pandas as pd
+
+from trace_lib.errors import InputError, warn
+from trace_lib.parallel import Engine
 from trace_lib.sim.cluster import Cluster, check_factor
 from trace_lib.sim.policies import PolicyOrPath
-from trace_lib.sim.replays.window import Replay, Window
+from trace_lib.sim.replays import pool, starting, tasks
+from trace_lib.sim.replays.window import Window
+from trace_lib.sim.results import Run
+from trace_lib.sim.simulation import simulate_quietly
+from trace_lib.sim.workload import Workload
+from trace_lib.store.opening import StoreLike
 
-if TYPE_CHECKING:
-    from trace_lib.parallel import Engine
-    from trace_lib.store.opening import StoreLike
+
+class Replay:
+    """What `replay` returns. Times are seconds from the window's start, up to `seconds`.
+
+    `observed` and `simulated` hold the same tasks, with a row per attempt: `job, task, attempt,
+    priority, tier, machine, submit, start, end, cpu, memory, outcome, carried_over, alloc_set,
+    never_started, wait_known, origin`, and for a job log `gpu` and its partition or queue. What had
+    not happened by the window's end is missing. `carried_over` marks an attempt submitted before
+    the window, and `never_started` one that the trace never shows to start. `counts` says what was
+    replayed, changed and left out.
+
+    It also keeps the `cell` name, the trace's `year`, and the `workload`, `cluster`, `outages`,
+    `policy` name and `overcommit` that were simulated.
+    """
+
+    def __init__(
+        self, window: Window, run: Run, simulated: pd.DataFrame, counts: dict[str, int]
+    ) -> None:
+        self.cell, self.year, self.seconds = window.name, window.record.profile.year, window.seconds
+        self.workload, self.cluster = run.workload, run.cluster
+        machine, down, up = run._scenario.outages
+        self.outages = pd.DataFrame({"machine": run.cluster.names[machine], "down": down, "up": up})
+        self.policy, self.overcommit, self.counts = run.policy, run.overcommit, counts
+        self.observed, self.simulated = window.observed, simulated
+        self._run, self._window = run, window
+
+    def validate(self) -> None:
+        """Raise `InputError` unless the simulated schedule passes `sim.validate`."""
+        self._run.validate()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Replay of {self.seconds / 3600:.4g} h of cell {self.cell} by {self.policy}: "
+            f"{len(self.cluster):,} machines, overcommit {self.overcommit:g}, "
+            f"{len(self.simulated):,} attempts>"
+        )
 
 
 def replay(
@@ -78,9 +119,8 @@ def replay(
     3600.0
     """
     check_factor("machine_share", 1 if machine_share is None else machine_share)
-    span: dict[str, Any] = {"start_h": start_h, "hours": hours, "sample": sample}
-    window = open_window(store, cell=cell, where=where, seed=seed, engine=engine, **span)
-    fraction = window.seen.fraction
+    window = Window(store, cell, where, start_h, hours, sample, seed, engine)
+    fraction = window.fraction
     if machine_share is None or (cluster is not None and machine_share == 1):
         machine_share = fraction
     if fraction < 1 and machine_share >= min(2 * fraction, 1):
@@ -88,7 +128,8 @@ def replay(
             f"A sample of {fraction:.3g} of the jobs runs on {machine_share:.3g} of the cell's "
             f"machines, so little will wait. The cell's load is at machine_share={fraction:.3g}."
         )
-    result = window.replay(
+    result = replay_window(
+        window,
         policy=policy,
         preempt=preempt,
         overcommit=overcommit,
@@ -111,8 +152,59 @@ def replay(
     return result
 
 
-def open_window(store: StoreLike, **options: Any) -> Window:
-    """The window that `observe` finds with these options."""
-    from trace_lib.sim.replays.observation import observe  # a simulation alone needs no DuckDB
+def replay_window(
+    window: Window,
+    *,
+    policy: PolicyOrPath | None = None,
+    preempt: bool | None = None,
+    overcommit: float | None = None,
+    keep_start: bool | None = None,
+    machine_share: float = 1.0,
+    cluster: Cluster | None = None,
+    latency_s: float = 0.0,
+    decision_s: float = 0.0,
+    hold_backlog: bool = True,
+    seed: int = 0,
+) -> Replay:
+    """As `sim.replay`, but `machine_share` is relative to the machines that suit the sample."""
+    check_factor("machine_share", machine_share)
+    check_factor("overcommit", 1 if overcommit is None else overcommit)
+    if not isinstance(latency_s, Real) or not 0 <= latency_s < 1e9:
+        raise InputError(f"latency_s is {latency_s!r}. Give 0 or more seconds.")
+    if cluster is not None and (not isinstance(cluster, Cluster) or machine_share != 1):
+        raise InputError("Give either a sim.Cluster as cluster, or a machine_share.")
+    site, own_machines = window.site, cluster is None
+    outages = site.outages[:0]
+    if cluster is None:
+        window.require_machines()
+        keep_start = overcommit is None if keep_start is None else keep_start
+        share = machine_share * window.demand_share
+        cluster, outages = site.cluster(window.tasks, share, seed, keep_start)
+    factor = overcommit or site.overcommit(cluster, window.demand_share)
+    preempt = site.evicts if preempt is None else preempt
+    work, held = tasks.apart_from_held(window.tasks, window.attempts, hold_backlog)
+    counts = tasks.counts(window.attempts, work, held) | window.left_out | site.counts
+    if isinstance(site, pool.Pool):
+        counts["jobs narrowed to fit the cluster"] = pool.narrow(work, cluster, factor)
+        policy = pool.backfilling(cluster) if policy is None else policy
+    counts |= starting.settle(work, cluster, factor, outages, preempt)
 
-    return Window(observe(store, **options))
+    # A task holds its place from the scheduler's decision, and starts `latency_s` later.
+    for column in work.columns.intersection(["duration", "estimate"]):
+        work[column] += latency_s * ~work["was_running"]
+    run = simulate_quietly(
+        Workload(work, cluster=cluster, origin=window.record.origin, dropped=window.left_out),
+        "first_fit" if policy is None else policy,
+        preempt=preempt,
+        overcommit=factor,
+        outages=outages,
+        decision_s=decision_s,
+        horizon=window.seconds + 0.5,
+        seed=seed,
+    )
+    if misfit := run._scenario._misfit:
+        if not own_machines:
+            raise InputError(misfit)
+        warn(f"{misfit} Here they wait to the end.")
+    simulated = tasks.simulated_attempts(run, held, window.seconds, latency_s)
+    return Replay(window, run, simulated, counts)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.display import progress
-from trace_lib.errors import InputError, check_choice
-from trace_lib.sim.cluster import check_whole
-from trace_lib.sim.replays import tables
-from trace_lib.sim.replays.calibration import SIZES, Calibration, measured, reopened
+from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.query.question import LIKE_TIERS
+from trace_lib.sim.replays.calibration import SIZES, Calibration, measured
+from trace_lib.sim.replays.replaying import replay_window
 from trace_lib.sim.replays.window import Window
 
 _CHANGES = (
@@ -56,28 +56,27 @@ def what_if(
     ['nothing', 'seed', 'start', 'overcommit']
     """
     _check(calibration, scenarios, seeds, starts)
-    group, parts = calibration._window.seen.group, []
-    keys = ["cell", group, "measure"]
-    for varied, window, start_h, model in progress(
+    whole, parts = calibration._window, []
+    keys = ["cell", whole.group, "measure"]
+    for varied, window, model in progress(
         "Replaying", _runs(calibration, seeds, starts), total=seeds + starts + 1
     ):
-        run = {"varied": varied, "seed": model["seed"], "start_h": start_h}
+        run = {"varied": varied, "seed": model["seed"], "start_h": window.start_h}
         run["overcommit"] = model["overcommit"]
-        unchanged = measured(window, window.replay(**model).simulated, "unchanged")
+        unchanged = measured(window, replay_window(window, **model).simulated, "unchanged")
         for name, changes in scenarios.items():
-            simulated = window.replay(**model | dict(changes)).simulated
+            simulated = replay_window(window, **model | dict(changes)).simulated
             table = measured(window, simulated, "value", scenario=name, **run)
             table = table.drop(columns="submissions")
             parts.append(table.merge(unchanged[[*keys, "unchanged", "submissions"]], on=keys))
     errors = calibration.errors[calibration.errors["part"] == "held out"]
-    whole = calibration._window
     runs = (
         pd.concat(parts, ignore_index=True)
         .merge(measured(whole, whole.observed, "observed")[[*keys, "observed"]], "left", keys)
         .merge(errors[keys].assign(model_error=errors["error"].abs()), "left", keys)
     )
-    columns = ["cell", "scenario", *run, group, "measure", "value", "unchanged", "observed"]
-    return tables.with_caveats(runs[[*columns, "model_error", *SIZES, "origin"]], whole)
+    columns = ["cell", "scenario", *run, whole.group, "measure", "value", "unchanged", "observed"]
+    return whole.with_caveats(runs[[*columns, "model_error", *SIZES, "origin"]])
 
 
 def what_if_effects(runs: pd.DataFrame) -> pd.DataFrame:
@@ -104,27 +103,29 @@ def what_if_effects(runs: pd.DataFrame) -> pd.DataFrame:
     """
     if not isinstance(runs, pd.DataFrame) or not {"varied", "unchanged"} <= set(runs):
         raise InputError("Give the table that sim.what_if returned.")
-    group = next(name for name in ("tier", "partition", "queue") if name in runs)
+    group = next(name for name in ("tier", *LIKE_TIERS) if name in runs)
     keys = ["cell", "scenario", group, "measure"]
     table = runs.assign(effect=runs["value"] - runs["unchanged"]).reset_index(drop=True)
     answer = table.groupby(keys, observed=True, dropna=False, sort=False).ngroup()
-    effects, is_central = table["effect"].groupby(answer), table["varied"] == "nothing"
-    low, high, error = effects.transform("min"), effects.transform("max"), table["model_error"]
-    moved = (
-        table["effect"] - table["effect"].where(is_central).groupby(answer).transform("max")
-    ).abs()
-    furthest = (moved > 0) & (moved == moved.groupby(answer).transform("max"))
+
+    def over_runs(values: pd.Series, statistic: str) -> pd.Series:
+        return values.groupby(answer).transform(statistic)
+
+    effect, error, is_central = table["effect"], table["model_error"], table["varied"] == "nothing"
+    low, high = over_runs(effect, "min"), over_runs(effect, "max")
+    moved = (effect - over_runs(effect.where(is_central), "max")).abs()
+    furthest = (moved > 0) & (moved == over_runs(moved, "max"))
     verdicts = {
-        "untested": error.isna() | table["effect"].isna(),
+        "untested": error.isna() | effect.isna(),
         "clear": (low > error) | (high < -error),
         "within error": (low >= -error) & (high <= error),
     }
     table = table.assign(
-        value_low=table["value"].groupby(answer).transform("min"),
-        value_high=table["value"].groupby(answer).transform("max"),
+        value_low=over_runs(table["value"], "min"),
+        value_high=over_runs(table["value"], "max"),
         effect_low=low,
         effect_high=high,
-        most_sensitive_to=table["varied"].where(furthest).groupby(answer).transform("first"),
+        most_sensitive_to=over_runs(table["varied"].where(furthest), "first"),
         verdict=np.select(list(verdicts.values()), list(verdicts), "uncertain"),
     )
     columns = ["observed", "unchanged", "value", "value_low", "value_high"]
@@ -137,21 +138,18 @@ def what_if_effects(runs: pd.DataFrame) -> pd.DataFrame:
 
 def _runs(
     calibration: Calibration, seeds: int, starts: int
-) -> Iterator[tuple[str, Window, float, dict[str, Any]]]:
-    """What is varied, the window, its start and the model, for one change at a time."""
-    whole, source = calibration._window, calibration._source
-    start_h, hours = source["start_h"], whole.seen.seconds / 3600
-    model = {**calibration.options, "seed": source["seed"]}
-    yield "nothing", whole, start_h, model
-    is_sample = whole.seen.fraction < whole.seen.cell.record.sampling_fraction
-    for seed in range(source["seed"] + 1, source["seed"] + seeds):
-        window = reopened(source, seed=seed) if is_sample else whole
-        yield "seed", window, start_h, model | {"seed": seed}
+) -> Iterator[tuple[str, Window, dict[str, Any]]]:
+    """What is varied, the window and the model, for one change at a time."""
+    whole = calibration._window
+    model, hours = {**calibration.options, "seed": whole.seed}, whole.seconds / 3600
+    yield "nothing", whole, model
+    is_sample = whole.fraction < whole.record.sampling_fraction
+    for seed in range(whole.seed + 1, whole.seed + seeds):
+        yield "seed", whole.reopened(seed=seed) if is_sample else whole, model | {"seed": seed}
     for later in np.linspace(0, hours / 2, starts)[1:].tolist():
-        window = reopened(source, start_h=start_h + later, hours=hours - later)
-        yield "start", window, start_h + later, model
+        yield "start", whole.reopened(start_h=whole.start_h + later, hours=hours - later), model
     for factor in sorted(set(calibration.plausible_overcommit) - {model["overcommit"]}):
-        yield "overcommit", whole, start_h, model | {"overcommit": factor}
+        yield "overcommit", whole, model | {"overcommit": factor}
 
 
 def _check(calibration: object, scenarios: object, seeds: int, starts: int) -> None:
@@ -166,5 +164,5 @@ def _check(calibration: object, scenarios: object, seeds: int, starts: int) -> N
     for changes in scenarios.values():
         for option in changes:
             check_choice("option", option, _CHANGES)
-    check_whole("The number of seeds", seeds, 1, 1000)
-    check_whole("The number of starts", starts, 1, 1000)
+    check_count("The number of seeds", seeds, 1, 1000)
+    check_count("The number of starts", starts, 1, 1000)

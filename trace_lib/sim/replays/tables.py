@@ -1,16 +1,15 @@
 """Observed beside simulated, by tier."""
 
-import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, MissingDataError
-from trace_lib.sim.cluster import check_whole
+from trace_lib.errors import InputError, MissingDataError, check_count
 from trace_lib.sim.metrics import mean_level
-from trace_lib.sim.replays.window import Replay, Window
+from trace_lib.sim.replays.replaying import Replay
+from trace_lib.sim.replays.window import Window
 
 OBSERVED = "observed"
 
@@ -55,7 +54,7 @@ def replay_summary(replays: Replays) -> pd.DataFrame:
     """
     window, scenarios = _scenarios(replays)
     parts = [summary(window, attempts, scenario=name) for name, attempts in scenarios.items()]
-    return with_caveats(pd.concat(parts, ignore_index=True), window)
+    return window.with_caveats(pd.concat(parts, ignore_index=True))
 
 
 def replay_timeline(replays: Replays, *, steps: int = 200) -> pd.DataFrame:
@@ -78,9 +77,9 @@ def replay_timeline(replays: Replays, *, steps: int = 200) -> pd.DataFrame:
     >>> float(sim.replay_timeline(sim.replay(cell="sample-a", hours=1), steps=4)["end_s"][0])
     900.0
     """
-    check_whole("steps", steps, 1, 1_000_000)
+    check_count("steps", steps, 1, 1_000_000)
     window, scenarios = _scenarios(replays)
-    edges, parts = np.linspace(0, window.seen.seconds, steps + 1), []
+    edges, parts = np.linspace(0, window.seconds, steps + 1), []
     for name, attempts in scenarios.items():
         for labels, spans in _groups(window, attempts, scenario=name):
             submit, served, stopped = spans[["submit", "served", "stopped"]].to_numpy().T
@@ -94,12 +93,12 @@ def replay_timeline(replays: Replays, *, steps: int = 200) -> pd.DataFrame:
                 levels[column] = level if _has_waits(spans) else level * np.nan
             table = {**labels, "start_s": edges[:-1], "end_s": edges[1:], **levels}
             parts.append(pd.DataFrame({**table, "origin": spans["origin"].iloc[0]}))
-    return with_caveats(pd.concat(parts, ignore_index=True), window)
+    return window.with_caveats(pd.concat(parts, ignore_index=True))
 
 
 def summary(window: Window, attempts: pd.DataFrame, **labels: object) -> pd.DataFrame:
     """The rows of `replay_summary` for one table of attempts."""
-    seconds, rows = window.seen.seconds, []
+    seconds, rows = window.seconds, []
     for of_group, spans in _groups(window, attempts, **labels):
         ran, evicted = spans["stopped"] - spans["served"], spans["outcome"] == "EVICT"
         replayed = spans[~spans["never_started"]]
@@ -130,15 +129,6 @@ def summary(window: Window, attempts: pd.DataFrame, **labels: object) -> pd.Data
     table = pd.DataFrame(rows, dtype=object)
     jobs = table.filter(regex="_job$").columns  # a missing id must not turn the others into floats
     return table.infer_objects().assign(**table[jobs].convert_dtypes())
-
-
-def with_caveats(table: pd.DataFrame, window: Window) -> pd.DataFrame:
-    """The table, with the `attrs` that tell its figures what the window lacks."""
-    left_out = {
-        reason.replace(" left out:", ""): count for reason, count in window.left_out.items()
-    }
-    table.attrs = copy.deepcopy(window.seen.attrs) | {"left_out": {window.seen.cell.name: left_out}}
-    return table
 
 
 def submission_waits(window: Window, attempts: pd.DataFrame) -> np.ndarray:
@@ -186,7 +176,7 @@ def _scenarios(replays: Replays) -> tuple[Window, dict[str, pd.DataFrame]]:
         raise InputError(f"{OBSERVED!r} names the trace's own rows. Give the replay another name.")
     first, *others = named.values()
     for other in others:
-        same_span = (other.cell, other._window.seen.span) == (first.cell, first._window.seen.span)
+        same_span = (other.cell, other._window.span) == (first.cell, first._window.span)
         if not same_span or not other.observed.equals(first.observed):
             raise InputError(
                 "Replays are compared on one cell, window and sample, and these differ. A sample "
@@ -199,11 +189,12 @@ def _groups(
     window: Window, attempts: pd.DataFrame, **labels: object
 ) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
     """The attempts of each tier, which wait until `served` and run until `stopped`."""
-    seen = window.seen
-    stopped = attempts["end"].fillna(seen.seconds)
+    stopped = attempts["end"].fillna(window.seconds)
     spans = attempts.assign(served=attempts["start"].fillna(stopped), stopped=stopped)
     # A job can change its partition when it is requeued, and stays with its first.
     opens = (spans["attempt"] == 0).to_numpy()
-    group = spans[seen.group].take(np.flatnonzero(opens)[opens.cumsum() - 1]).set_axis(spans.index)
+    group = (
+        spans[window.group].take(np.flatnonzero(opens)[opens.cumsum() - 1]).set_axis(spans.index)
+    )
     for name, rows in spans.groupby(group, observed=True, dropna=False):
-        yield {"cell": seen.cell.name, **labels, seen.group: name}, rows
+        yield {"cell": window.name, **labels, window.group: name}, rows

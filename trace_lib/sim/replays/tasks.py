@@ -2,13 +2,14 @@
 
 In Borg, evictions are the scheduler's doing, so an attempt and the retries after its evictions
 make one submission. Any other termination is the task's own, and what follows it is the next one.
-A log does not say why a job was requeued, so there each attempt is a submission.
+Where the scheduler is not taken to evict, each attempt is a submission.
 """
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.formats.schema import SECOND
+from trace_lib.query.question import LIKE_TIERS
 from trace_lib.sim.history import EVICT
 from trace_lib.sim.results import Run
 
@@ -17,13 +18,13 @@ _COLUMNS = [
     *("job", "task", "attempt", "priority", "tier", "machine", "submit", "start", "end"),
     *("cpu", "memory", "outcome", "carried_over", "alloc_set", "never_started", "wait_known"),
 ]
-_OF_LOGS = ["gpu", "partition", "queue"]
+OF_LOGS = ["gpu", *LIKE_TIERS]
 
 
-def usable_attempts(attempts: pd.DataFrame, is_log: bool) -> tuple[pd.DataFrame, dict[str, int]]:
+def usable_attempts(attempts: pd.DataFrame, evicts: bool) -> tuple[pd.DataFrame, dict[str, int]]:
     """The attempts that can be replayed, numbered by `submission`, and counts of the others."""
     retries = ~_opens_task(attempts) & (attempts["outcome"].shift() == "EVICT").to_numpy()
-    submission = np.cumsum(~retries | is_log) - 1
+    submission = np.cumsum(~(retries & evicts)) - 1
     started = attempts["start"].notna()
 
     def in_any_attempt(holds: pd.Series) -> np.ndarray:
@@ -38,7 +39,7 @@ def usable_attempts(attempts: pd.DataFrame, is_log: bool) -> tuple[pd.DataFrame,
     keep, counts = np.ones(len(attempts), bool), {}
     for reason, holds in reasons.items():
         if count := int((holds & keep).sum()):
-            counts[f"attempts left out: {reason}"] = count
+            counts[reason] = count
         keep &= ~holds
     attempts = attempts.assign(
         submission=submission,
@@ -49,7 +50,7 @@ def usable_attempts(attempts: pd.DataFrame, is_log: bool) -> tuple[pd.DataFrame,
     return attempts[keep].reset_index(drop=True), counts
 
 
-def workload_tasks(attempts: pd.DataFrame, seconds: float, is_log: bool) -> pd.DataFrame:
+def submissions(attempts: pd.DataFrame, seconds: float, evicts: bool) -> pd.DataFrame:
     """A row per submission, for a window of this length. `outcome` is missing if it is cut off."""
 
     def of_each(rows: pd.DataFrame, keep: str = "first") -> pd.DataFrame:
@@ -60,9 +61,9 @@ def workload_tasks(attempts: pd.DataFrame, seconds: float, is_log: bool) -> pd.D
     placed = of_each(started)
     ran = (started["end"] - started["start"].clip(lower=0)).groupby(started["submission"])
     duration = np.where(last["outcome"] == "FINISH", ran.last(), ran.sum())
-    evicted = (last["outcome"] == "EVICT") & (not is_log)
+    evicted = (last["outcome"] == "EVICT") & evicts
     cut_off = last["end"].isna() | (evicted & (last["end"] > seconds))
-    tasks = first.drop(columns=["start", "end", "in_alloc"]).assign(
+    return first.drop(columns=["start", "end", "in_alloc"]).assign(
         trace_task=first["task"],
         submit=first["submit"].clip(lower=0),
         duration=np.where(cut_off, seconds + 1, np.fmax(duration, 1 / SECOND)),
@@ -74,17 +75,6 @@ def workload_tasks(attempts: pd.DataFrame, seconds: float, is_log: bool) -> pd.D
         outcome=last["outcome"].mask(evicted, "KILL").mask(cut_off),
         given_up=evicted & ~cut_off,
     )
-    if is_log:
-        left = first["requested"] + first["start"].clip(upper=0).fillna(0)
-        # A job that still runs is taken to use its time limit, and at least the time that it had.
-        so_far = seconds + 1 - first["start"].fillna(first["submit"]).clip(lower=0)
-        tasks["duration"] = tasks["duration"].mask(cut_off, np.fmax(left, so_far.clip(lower=1)))
-        tasks["estimate"] = np.fmax(left, tasks["duration"])
-        # Slurm gives nearly every job its own priority, which would overrule any policy's order.
-        tasks["recorded_priority"] = tasks["priority"]
-        lowest_of_tier = tasks.groupby("tier", observed=True)["priority"].transform("min")
-        tasks["priority"] = lowest_of_tier.fillna(-1).astype(np.int64)
-    return tasks
 
 
 def numbered(tasks: pd.DataFrame) -> pd.DataFrame:
@@ -93,20 +83,45 @@ def numbered(tasks: pd.DataFrame) -> pd.DataFrame:
     return tasks.assign(task=number, parents=(number - 1).astype("Int64").mask(_opens_task(tasks)))
 
 
-def observed_attempts(attempts: pd.DataFrame, seconds: float) -> pd.DataFrame:
-    """The attempts as far as the window shows them."""
-    return _inside(attempts, seconds)
+def apart_from_held(
+    tasks: pd.DataFrame, attempts: pd.DataFrame, hold_backlog: bool
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The tasks to schedule, and the attempts that wait just as they were seen to."""
+    held = tasks["never_started"]
+    if not hold_backlog:
+        stated = (tasks["cpu"] >= 0) & (tasks["memory"] >= 0)
+        held = held & ~(tasks["outcome"].isna() & stated)
+    waits = attempts["submission"].isin(tasks.loc[held, "submission"])
+    return numbered(tasks[~held]), attempts[waits]
+
+
+def counts(attempts: pd.DataFrame, work: pd.DataFrame, held: pd.DataFrame) -> dict[str, int]:
+    """What became of the attempts, of which `work` is scheduled and `held` is not."""
+    replayed = attempts[~attempts["never_started"]]
+    started = work[~work["never_started"]]
+    return {
+        "tasks": int(work["parents"].isna().sum()),
+        "attempts observed": len(attempts),
+        "never seen to start: held in the queue": len(held),
+        "evicted attempts joined to their retries": len(replayed) - len(started),
+        "failed, killed or lost attempts": int(
+            replayed["outcome"].isin(["FAIL", "KILL", "LOST"]).sum()
+        ),
+        "evicted for good, so replayed as killed": int(started["given_up"].sum()),
+        "cut off: never seen to end": int(started["outcome"].isna().sum()),
+        "running at the start": int(work["was_running"].sum()),
+    }
 
 
 def simulated_attempts(
     run: Run, held: pd.DataFrame, seconds: float, latency_s: float
 ) -> pd.DataFrame:
-    """A run of `workload_tasks`, with the attempts that were `held` back, in the observed form."""
+    """A run of `submissions`, with the attempts that were `held` back, in the observed form."""
     tasks, placed = run.workload._tasks, run._attempts
     waiting, _, retries, since = run._pending
     rows, never = np.append(run._rows, waiting), np.full(len(waiting), np.nan)
     number = np.append(placed["attempt"], retries)
-    of_row = tasks[tasks.columns.intersection([*_COLUMNS, *_OF_LOGS, "submission"])].take(rows)
+    of_row = tasks[tasks.columns.intersection([*_COLUMNS, *OF_LOGS, "submission"])].take(rows)
     evicted = np.append(placed["outcome"] == EVICT, np.zeros(len(waiting), bool))
     start, end = np.append(placed["start"], never), np.append(placed["end"], never)
     was_running = tasks["was_running"].to_numpy()[rows] & (number == 0) & (start == 0)
@@ -129,7 +144,8 @@ def simulated_attempts(
         kept_back = held.assign(attempt=np.arange(len(held)), machine=attempts["machine"][:0])
         attempts = pd.concat([attempts, kept_back[attempts.columns]])
     attempts = attempts.take(np.lexsort((attempts["attempt"], attempts["submission"])))
-    return _inside(_one_after_another(attempts.reset_index(drop=True), seconds), seconds)
+    attempts = _one_after_another(attempts.reset_index(drop=True), seconds)
+    return inside(attempts, seconds, run._origin)
 
 
 def _one_after_another(attempts: pd.DataFrame, seconds: float) -> pd.DataFrame:
@@ -141,7 +157,8 @@ def _one_after_another(attempts: pd.DataFrame, seconds: float) -> pd.DataFrame:
     return attempts.assign(submit=submit, end=end)[submit <= seconds]
 
 
-def _inside(attempts: pd.DataFrame, seconds: float) -> pd.DataFrame:
+def inside(attempts: pd.DataFrame, seconds: float, origin: str) -> pd.DataFrame:
+    """The attempts as far as the window shows them, in the form that users get."""
     started, ended = attempts["start"] <= seconds, attempts["end"] <= seconds
     return attempts.assign(
         attempt=attempts.groupby(np.cumsum(_opens_task(attempts))).cumcount(),
@@ -150,7 +167,8 @@ def _inside(attempts: pd.DataFrame, seconds: float) -> pd.DataFrame:
         start=attempts["start"].clip(lower=0).where(started),
         end=attempts["end"].where(ended),
         outcome=attempts["outcome"].where(ended),
-    )[[*_COLUMNS, *attempts.columns.intersection(_OF_LOGS)]].reset_index(drop=True)
+        origin=pd.Categorical.from_codes(np.zeros(len(attempts), np.int8), pd.Index([origin])),
+    )[[*_COLUMNS, *attempts.columns.intersection(OF_LOGS), "origin"]].reset_index(drop=True)
 
 
 def _opens_task(rows: pd.DataFrame) -> np.ndarray:

@@ -1,234 +1,128 @@
 """One observed window, made ready to be scheduled again under any number of models."""
 
-from __future__ import annotations
-
+import copy
+import warnings
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import Any
 
-import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from trace_lib.errors import InputError, MissingDataError, warn
-from trace_lib.sim.cluster import Cluster, check_factor
-from trace_lib.sim.policies import PolicyOrPath
-from trace_lib.sim.replays import machines, tasks
-from trace_lib.sim.results import Run
-from trace_lib.sim.scheduler import Scheduler
-from trace_lib.sim.simulation import simulate_quietly
-from trace_lib.sim.workload import Workload
+from trace_lib.errors import InputError, MissingDataError, TraceWarning, warn
+from trace_lib.formats.schema import SECOND
+from trace_lib.parallel import Engine
+from trace_lib.query.question import LIKE_TIERS
+from trace_lib.query.scope import Scope
+from trace_lib.sim.replays import observation, sampling, tasks
+from trace_lib.sim.replays.machines import Machines
+from trace_lib.sim.replays.pool import Pool, with_estimates
+from trace_lib.store.opening import StoreLike, open_store
 
-if TYPE_CHECKING:
-    from trace_lib.sim.replays.observation import Observation
+MOST_ATTEMPTS = 20_000_000
 
 
 class EmptyWindowError(InputError, MissingDataError):
     """Nothing runs in the window: a wrong argument to a program, and a gap to a notebook."""
 
 
-class Replay:
-    """What `replay` returns. Times are seconds from the window's start, up to `seconds`.
+@dataclass(eq=False)
+class Window:
+    """It is read from the store when it is made, with these arguments of `replay`.
 
-    `observed` and `simulated` hold the same tasks, with a row per attempt: `job, task, attempt,
-    priority, tier, machine, submit, start, end, cpu, memory, outcome, carried_over, alloc_set,
-    never_started, wait_known, origin`, and for a job log `gpu` and its partition or queue. What had
-    not happened by the window's end is missing. `carried_over` marks an attempt submitted before
-    the window, and `never_started` one that the trace never shows to start. `counts` says what was
-    replayed, changed and left out.
-
-    It also keeps the `cell` name, the trace's `year`, and the `workload`, `cluster`, `outages`,
-    `policy` name and `overcommit` that were simulated.
+    `attempts` are those of the selected and sampled jobs that can be replayed, and `tasks` are
+    their submissions. Times are seconds from the window's start, negative before it, and NaN where
+    unknown. `fraction` is the share of all the trace's jobs, and `demand_share` that of the cell's
+    demand, by which its machines are scaled. Results are split by the column `group`.
     """
 
-    def __init__(
-        self, window: Window, run: Run, simulated: pd.DataFrame, counts: dict[str, int]
-    ) -> None:
-        seen = window.seen
-        self.cell, self.year, self.seconds = (
-            seen.cell.name,
-            seen.cell.record.profile.year,
-            seen.seconds,
+    store: StoreLike
+    cell: str | None
+    where: str | list[str] | None
+    start_h: float
+    hours: float | None
+    sample: float | None = None
+    seed: int = 0
+    engine: Engine | str | None = None
+
+    def __post_init__(self) -> None:
+        scope = self._scope()
+        cell = scope.cells[0]
+        self.name, self.record = cell.name, cell.record
+        self.span = span = observation.span_of(cell, self.start_h, self.hours)
+        self.seconds = (span[1] - span[0]) / SECOND
+        site = Pool(cell) if cell.record.profile.is_log else Machines(scope, span)
+        self.site: Pool | Machines = site
+        self.fraction = min(self.sample or 1, self.record.sampling_fraction)
+        chosen, self.demand_share = self._draw(scope)
+        seen = observation.attempts(scope, span, chosen, site.tiers, site.columns)
+        self.group = next(
+            (x for x in ("tier", *LIKE_TIERS) if x in seen and seen[x].count()), "tier"
         )
-        self.workload, self.cluster = run.workload, run.cluster
-        machine, down, up = run._scenario.outages
-        self.outages = pd.DataFrame({"machine": run.cluster.names[machine], "down": down, "up": up})
-        self.policy, self.overcommit, self.counts = run.policy, run.overcommit, counts
-        self.observed, self.simulated = window.observed, _labelled(simulated, run._origin)
-        self._run, self._window, self._profile = run, window, seen.cell.record.profile
+        self._attrs = observation.caveats(scope, span)
 
-    def validate(self) -> None:
-        """Raise `InputError` unless the simulated schedule passes `sim.validate`."""
-        self._run.validate()
-
-    def __repr__(self) -> str:
-        return (
-            f"<Replay of {self.seconds / 3600:.4g} h of cell {self.cell} by {self.policy}: "
-            f"{len(self.cluster):,} machines, overcommit {self.overcommit:g}, "
-            f"{len(self.simulated):,} attempts>"
-        )
-
-
-class Window:
-    """The `attempts` that can be replayed, and their submissions as `tasks`."""
-
-    def __init__(self, seen: Observation) -> None:
-        self.seen = seen
-        self.attempts, self.left_out = tasks.usable_attempts(seen.attempts, seen.is_log)
+        self.attempts, unusable = tasks.usable_attempts(seen, site.evicts)
+        self.left_out = {f"attempts left out: {reason}": n for reason, n in unusable.items()}
+        self.dropped = {f"attempts {reason}": n for reason, n in unusable.items()}
         losses = "".join(f" {count:,} {reason}." for reason, count in self.left_out.items())
         if self.attempts["never_started"].all():
             raise EmptyWindowError(
-                f"The window of cell {seen.cell.name} is empty: no task runs in it.{losses} Choose "
+                f"The window of cell {self.name} is empty: no task runs in it.{losses} Choose "
                 "another window, or a larger sample."
             )
         if losses:
-            warn(f"Cell {seen.cell.name}:{losses}")
-        self.tasks = tasks.workload_tasks(self.attempts, seen.seconds, seen.is_log)
+            warn(f"Cell {self.name}:{losses}")
+        self.tasks = tasks.submissions(self.attempts, self.seconds, site.evicts)
+        if isinstance(site, Pool):
+            self.tasks = with_estimates(self.tasks, self.attempts, self.seconds)
 
     @cached_property
     def observed(self) -> pd.DataFrame:
-        attempts = tasks.observed_attempts(self.attempts, self.seen.seconds)
-        return _labelled(attempts, self.seen.cell.record.origin)
+        return tasks.inside(self.attempts, self.seconds, self.record.origin)
 
-    @cached_property
-    def overcommit(self) -> float:
-        """The default factor. Batch systems do not promise more than they have."""
-        seen = self.seen
-        if seen.is_log:
-            return 1.0
-        fullness = machines.fullness(seen.requested, seen.machines, seen.outages)
-        return machines.peak_overcommit(fullness)
+    def reopened(self, **changes: Any) -> "Window":
+        """Another window of the store, which has already given its warnings."""
+        with warnings.catch_warnings(action="ignore", category=TraceWarning):
+            return replace(self, **changes)
 
-    def replay(
-        self,
-        *,
-        policy: PolicyOrPath | None = None,
-        preempt: bool | None = None,
-        overcommit: float | None = None,
-        keep_start: bool | None = None,
-        machine_share: float = 1.0,
-        cluster: Cluster | None = None,
-        latency_s: float = 0.0,
-        decision_s: float = 0.0,
-        hold_backlog: bool = True,
-        seed: int = 0,
-    ) -> Replay:
-        """As `sim.replay`, but `machine_share` is relative to the machines that suit the sample."""
-        seen = self.seen
-        check_factor("machine_share", machine_share)
-        check_factor("overcommit", 1 if overcommit is None else overcommit)
-        if not isinstance(latency_s, Real) or not 0 <= latency_s < 1e9:
-            raise InputError(f"latency_s is {latency_s!r}. Give 0 or more seconds.")
-        if cluster is not None and (not isinstance(cluster, Cluster) or machine_share != 1):
-            raise InputError("Give either a sim.Cluster as cluster, or a machine_share.")
-        own_machines, outages = cluster is None, seen.outages[:0]
-        work, held = self._work(hold_backlog)
-        if cluster is None:
-            keep_start = overcommit is None if keep_start is None else keep_start
-            cluster, outages = self._machines(machine_share * seen.demand_share, keep_start, seed)
-        factor = overcommit or (self.overcommit if len(seen.machines) else self._fit_of(cluster))
-        counts = self._counts(work, held) | self.left_out | seen.counts
-        if seen.is_log:
-            counts["jobs narrowed to fit the cluster"] = _narrow(work, cluster, factor)
-            backfilling = "easy" if len(cluster) == 1 else Scheduler(backfill="easy", name="easy")
-            policy = backfilling if policy is None else policy
-        preempt = not seen.is_log if preempt is None else preempt
-        options = {"preempt": preempt, "overcommit": factor, "outages": outages}
+    def require_machines(self) -> None:
+        if self.site.machines.empty:
+            raise MissingDataError(self.site.without_machines)
 
-        down = outages.loc[outages["down"] == 0, "machine"]
-        displaced = machines.displaced(cluster, factor, work, down)
-        work.loc[displaced, "machine"] = pd.NA
-        if len(displaced):
-            work["machine"] = machines.settled(work[work["was_running"]], cluster, **options)
-        above = cluster._limits(factor) > cluster._capacity * factor * (1 + 1e-9)
-        counts |= {
-            "running at the start, but displaced": len(displaced),
-            "running at the start, but left without a machine": int(
-                (work["was_running"] & work["machine"].isna()).sum()
-            ),
-            "machines simulated": len(cluster),
-            "machines allowed more than the overcommit": int(above.any(axis=1).sum()),
-        }
+    def with_caveats(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table, with the `attrs` that tell its figures what the window lacks."""
+        own = {"by": [self.group], "left_out": {self.name: self.dropped}}
+        table.attrs = copy.deepcopy(self._attrs | own)
+        return table
 
-        # A task holds its place from the scheduler's decision, and starts `latency_s` later.
-        work["was_running"] = work["machine"].notna()
-        for column in work.columns.intersection(["duration", "estimate"]):
-            work[column] += latency_s * ~work["was_running"]
-        origin = seen.cell.record.origin
-        run = simulate_quietly(
-            Workload(work, cluster=cluster, origin=origin, dropped=self.left_out),
-            "first_fit" if policy is None else policy,
-            seed=seed,
-            decision_s=decision_s,
-            horizon=seen.seconds + 0.5,
-            **options,
-        )
-        if misfit := run._scenario._misfit:
-            if not own_machines:
-                raise InputError(misfit)
-            warn(f"{misfit} Here they wait to the end.")
-        simulated = tasks.simulated_attempts(run, held, seen.seconds, latency_s)
-        return Replay(self, run, simulated, counts)
+    def _scope(self) -> Scope:
+        sample = self.sample
+        if sample is not None and not (isinstance(sample, Real) and 0 < sample <= 1):
+            raise InputError(f"sample is a fraction of jobs above 0 and up to 1, not {sample!r}.")
+        store = open_store(self.store).where(self.where)
+        if len(cells := store.select(self.cell)) > 1:
+            names = ", ".join(found.name for found in cells)
+            raise InputError(f"A replay is of one cell. Give cell= one of: {names}.")
+        scope = Scope(store, ["task_events"], cells=self.cell, seed=self.seed, engine=self.engine)
+        scope.warn_of_missing_start()
+        return scope
 
-    def _work(self, hold_backlog: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The tasks to schedule, and the attempts that wait just as they were seen to."""
-        held = self.tasks["never_started"]
-        if not hold_backlog:
-            stated = (self.tasks["cpu"] >= 0) & (self.tasks["memory"] >= 0)
-            held = held & ~(self.tasks["outcome"].isna() & stated)
-        waits = self.attempts["submission"].isin(self.tasks.loc[held, "submission"])
-        return tasks.numbered(self.tasks[~held]), self.attempts[waits]
-
-    def _machines(self, share: float, keep_start: bool, seed: int) -> tuple[Cluster, pd.DataFrame]:
-        """That share of the observed machines, and their outages."""
-        seen = self.seen
-        if seen.machines.empty:
-            raise seen.no_machines()
-        if seen.is_log:
-            return machines.pool(seen.machines.iloc[0], share, self.tasks), seen.outages
-        chosen = machines.resized(seen.machines, share, seed)
-        cluster = Cluster(cpu=chosen["cpu"], memory=chosen["memory"], names=chosen["machine"])
-        if keep_start:
-            replayed = self.tasks.groupby("machine")[list(seen.held)].sum()
-            held = pd.concat([seen.held, replayed]).groupby(level=0).max()
-            cluster = machines.admitting(cluster, held.reindex(chosen["original"]))
-        outages = seen.outages.rename(columns={"machine": "original"})
-        return cluster, outages.merge(chosen[["original", "machine"]])
-
-    def _fit_of(self, cluster: Cluster) -> float:
-        """The default factor where the store has no machines, and the user's stand in for them."""
-        if self.seen.is_log:
-            return 1.0
-        requested = self.seen.requested * self.seen.demand_share
-        fullness = machines.fullness(requested, cluster.machines, self.seen.outages)
-        return machines.peak_overcommit(fullness)
-
-    def _counts(self, work: pd.DataFrame, held: pd.DataFrame) -> dict[str, int]:
-        replayed = self.attempts[~self.attempts["never_started"]]
-        started = work[~work["never_started"]]
-        return {
-            "tasks": int(work["parents"].isna().sum()),
-            "attempts observed": len(self.attempts),
-            "never seen to start: held in the queue": len(held),
-            "evicted attempts joined to their retries": len(replayed) - len(started),
-            "failed, killed or lost attempts": int(
-                replayed["outcome"].isin(["FAIL", "KILL", "LOST"]).sum()
-            ),
-            "evicted for good, so replayed as killed": int(started["given_up"].sum()),
-            "cut off: never seen to end": int(started["outcome"].isna().sum()),
-            "running at the start": int(work["was_running"].sum()),
-        }
-
-
-def _narrow(work: pd.DataFrame, cluster: Cluster, overcommit: float) -> int:
-    """Cut a job that is wider than a pool down to it, or it would block the queue for ever."""
-    if len(cluster) > 1:
-        return 0
-    limits = pd.Series(cluster._limits(overcommit)[0], cluster.resources)
-    names = limits.index.intersection(work.columns)
-    too_wide = int((work[names] > limits[names]).any(axis="columns").sum())
-    work[names] = np.minimum(work[names].to_numpy(), limits[names].to_numpy())
-    return too_wide
-
-
-def _labelled(table: pd.DataFrame, origin: str) -> pd.DataFrame:
-    return table.assign(origin=pd.Categorical.from_codes(np.zeros(len(table), np.int8), [origin]))
+    def _draw(self, scope: Scope) -> tuple[pa.Array | None, float]:
+        """The ids of the sampled jobs, or None for all, and their share of the cell's demand."""
+        ingested = self.record.sampling_fraction
+        rows = sum(table.rows for table in self.record.tables.values())
+        if self.fraction == ingested and rows <= MOST_ATTEMPTS:
+            return None, ingested
+        jobs, chosen, share = observation.jobs(scope, self.span), None, 1.0
+        if self.fraction < ingested:
+            capacity = self.site.machines[observation.AMOUNTS].sum()
+            jobs, share = sampling.draw(jobs, self.fraction / ingested, capacity, self.seed)
+            chosen = pa.array(jobs["job"])
+            scope.notes[self.name].append(f"{100 * self.fraction:.3g}% sample of jobs")
+        if (count := jobs["attempts"].sum()) > MOST_ATTEMPTS:
+            raise InputError(
+                f"The window holds {count:,} attempts, and a replay stops at {MOST_ATTEMPTS:,}. "
+                "Give fewer hours, or a sample of jobs."
+            )
+        return chosen, share * ingested
