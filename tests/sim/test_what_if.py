@@ -152,6 +152,24 @@ def test_a_logs_workload_invents_neither_running_times_nor_gpus(tmp_path):
         assert sim.simulate(workload).metrics["mean_slowdown"][0] == 1
 
 
+def test_a_resized_job_of_a_log_keeps_its_resource_hours(tmp_path):
+    """8 CPUs for 100 s and then 2 for 300 s are 3.5 for 400 s."""
+    first = row(1, "RESIZING", 0, 10, 110, tres="cpu=8,gres/gpu=4")
+    (tmp_path / "a.txt").write_text(export(first, row(1, "COMPLETED", 110, 10, 410, tres="cpu=2")))
+    store = tl.ingest(
+        tmp_path / "a.txt", tmp_path / "store", capacity="cpu=8,gpu=4", engine="local"
+    )
+    simulated = sim.replay(store).simulated
+    assert simulated[["start", "end", "cpu", "gpu"]].to_numpy().tolist() == [[0, 400, 3.5, 1]]
+
+
+def test_a_log_is_split_as_its_tables_are(tmp_path):
+    (tmp_path / "a.txt").write_text(export(row(1, "FAILED", 0, 0, 9)).replace("Partition", "QOS"))
+    store = tl.ingest(tmp_path / "a.txt", tmp_path / "store", capacity="cpu=1", engine="local")
+    summary = sim.replay_summary(sim.replay(store))
+    assert summary["qos"].tolist() == ["main", "main"]
+
+
 def test_the_incomplete_edge_of_an_export_is_named(tmp_path):
     jobs = [(1, 0, 0, 36_000), (2, 36_000, 36_000, 40_000), (3, 54_000, 54_000, 54_100)]
     (tmp_path / "a.txt").write_text(export(*(row(job, "COMPLETED", *at) for job, *at in jobs)))
