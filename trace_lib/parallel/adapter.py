@@ -9,8 +9,8 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from trace_lib.parallel.packing import PackedJob, Source, pack, packed, unpack_outcome
-from trace_lib.parallel.unit import Job, Outcome
+from trace_lib.parallel.packing import PackedWork, Source, pack, packed, unpack_outcome
+from trace_lib.parallel.unit import Outcome, Work
 
 # Units and outcomes go with their place in the input.
 Units = list[tuple[int, Any]]
@@ -25,24 +25,24 @@ class Adapter(ABC):
     window: int  # how many to keep submitted
 
     @abstractmethod
-    def submit(self, job: PackedJob, unit: bytes) -> Any:
-        """Have a worker call `job.run(unit)`, and return its future."""
+    def submit(self, work: PackedWork, unit: bytes) -> Any:
+        """Have a worker call `work.run(unit)`, and return its future."""
 
     @abstractmethod
     def send_ahead(self, key: str, content: bytes) -> AbstractContextManager[Source]:
-        """Put a large job within every worker's reach, for as long as the block lasts."""
+        """Put large work within every worker's reach, for as long as the block lasts."""
 
     @abstractmethod
-    def stop(self, job: PackedJob, futures: Futures) -> None:
+    def stop(self, work: PackedWork, futures: Futures) -> None:
         """Cancel these units and, where the engine can, end those that have started."""
 
     @abstractmethod
     def close(self) -> None:
         """Stop the workers that the adapter started."""
 
-    def run(self, job: Job, units: Units) -> Outcomes:
+    def run(self, work: Work, units: Units) -> Outcomes:
         """Start units in the order given and yield them as they end. Closing stops the rest."""
-        with packed(job, self.send_ahead) as sent:
+        with packed(work, self.send_ahead) as sent:
             yield from as_they_finish(
                 lambda unit: self.submit(sent, pack(unit)),
                 units,

@@ -13,9 +13,9 @@ from distributed import Client, LocalCluster, WorkerPlugin
 
 from trace_lib.errors import InputError, TraceLibError, warn
 from trace_lib.parallel.adapter import Adapter, Futures, Outcomes, Units
-from trace_lib.parallel.packing import PackedJob, Source, delivered, read_delivered
+from trace_lib.parallel.packing import PackedWork, Source, delivered, read_delivered
 from trace_lib.parallel.resources import cores
-from trace_lib.parallel.unit import Job
+from trace_lib.parallel.unit import Work
 
 CONNECT_SECONDS = 10.0
 
@@ -41,16 +41,16 @@ class DaskAdapter(Adapter):
         self._ranks = itertools.count()
         self.workers = max(1, self._count_threads())
 
-    def run(self, job: Job, units: Units) -> Outcomes:
+    def run(self, work: Work, units: Units) -> Outcomes:
         if not (threads := self._count_threads()):
             warn(f"The Dask scheduler at {self._client.scheduler.address} has no workers. Waiting.")
-        yield from super().run(job, units)
+        yield from super().run(work, units)
         self.workers = max(1, threads, self._count_threads())  # some may have joined or died
 
-    def submit(self, job: PackedJob, unit: bytes) -> Any:
+    def submit(self, work: PackedWork, unit: bytes) -> Any:
         rank = next(self._ranks)
-        key = (f"trace_lib-{job.key}", rank)
-        return self._client.submit(job.run, unit, key=key, priority=-rank)
+        key = (f"trace_lib-{work.key}", rank)
+        return self._client.submit(work.run, unit, key=key, priority=-rank)
 
     @contextmanager
     def send_ahead(self, key: str, content: bytes) -> Iterator[Source]:
@@ -62,7 +62,7 @@ class DaskAdapter(Adapter):
                 with suppress(OSError):  # a worker that has just died holds nothing
                     self._client.unregister_worker_plugin(key)
 
-    def stop(self, job: PackedJob, futures: Futures) -> None:
+    def stop(self, work: PackedWork, futures: Futures) -> None:
         if self._client.status == "running":
             self._client.cancel(futures)
 
@@ -76,7 +76,7 @@ class DaskAdapter(Adapter):
 
 
 class _Delivery(WorkerPlugin):  # type: ignore[misc]
-    """A large job. Unlike scattered data, it reaches late workers and outlives dead ones."""
+    """Large work. Unlike scattered data, it reaches late workers and outlives dead ones."""
 
     def __init__(self, key: str, content: bytes) -> None:
         self.key, self.content = key, content

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from trace_lib.errors import InputError, TraceLibError, check_choice
 from trace_lib.parallel.report import Report
-from trace_lib.parallel.unit import running_job
+from trace_lib.parallel.unit import running_work
 
 if TYPE_CHECKING:
     from trace_lib.parallel.adapter import Adapter
@@ -78,13 +78,13 @@ class Engine:
         # By process id, so that a forked child neither uses nor closes its parent's workers.
         self._adapters: dict[int, Adapter] = {}
         self._starting = threading.Lock()
-        if kind == "mpi" and running_job.get() is None:
+        if kind == "mpi" and running_work.get() is None:
             self._adapter()  # now, or every rank would go on to run the caller's program
 
     @property
     def workers(self) -> int:
         """How many units run at once. A cluster is started or joined in order to tell."""
-        return 1 if running_job.get() is not None else self._adapter().workers
+        return 1 if running_work.get() is not None else self._adapter().workers
 
     def close(self) -> None:
         """Stop the workers that this engine started. Using it again starts new ones."""
@@ -121,7 +121,7 @@ def resolve_engine(engine: Engine | str | None) -> Engine:
     engine of that kind, else one that lasts as long as the process. Inside a unit, every argument
     stands for one local worker: the unit's own.
     """
-    if running_job.get() is not None:
+    if running_work.get() is not None:
         return Engine(workers=1)
     if isinstance(engine, Engine):
         return engine

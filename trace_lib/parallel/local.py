@@ -20,9 +20,9 @@ from trace_lib.parallel.adapter import (
     as_they_finish,
     keep_interrupting,
 )
-from trace_lib.parallel.packing import PackedJob, Source
+from trace_lib.parallel.packing import PackedWork, Source
 from trace_lib.parallel.resources import cores
-from trace_lib.parallel.unit import Job, run_unit
+from trace_lib.parallel.unit import Work, run_unit
 
 _SUBMITTED_PER_WORKER = 4
 _IDLE_SECONDS = 300
@@ -36,11 +36,13 @@ class LocalAdapter(Adapter):
         self.window = _SUBMITTED_PER_WORKER * self.workers
         self._processes: Any = None
 
-    def run(self, job: Job, units: Units) -> Outcomes:
-        return self._on_threads(job, units) if job.releases_gil else self._on_processes(job, units)
+    def run(self, work: Work, units: Units) -> Outcomes:
+        return (
+            self._on_threads(work, units) if work.releases_gil else self._on_processes(work, units)
+        )
 
-    def submit(self, job: PackedJob, unit: bytes) -> Any:
-        return self._processes.submit(_run_in, Path.cwd(), job, unit)
+    def submit(self, work: PackedWork, unit: bytes) -> Any:
+        return self._processes.submit(_run_in, Path.cwd(), work, unit)
 
     @contextmanager
     def send_ahead(self, key: str, content: bytes) -> Iterator[Source]:
@@ -48,7 +50,7 @@ class LocalAdapter(Adapter):
             Path(folder, key).write_bytes(content)
             yield Path(folder, key).read_bytes
 
-    def stop(self, job: PackedJob, futures: Futures) -> None:
+    def stop(self, work: PackedWork, futures: Futures) -> None:
         self.close(kill=True)
 
     def close(self, *, kill: bool = False) -> None:
@@ -56,9 +58,9 @@ class LocalAdapter(Adapter):
         if processes is not None:
             processes.shutdown(kill_workers=kill)
 
-    def _on_processes(self, job: Job, units: Units) -> Outcomes:
+    def _on_processes(self, work: Work, units: Units) -> Outcomes:
         self._processes = self._processes or _start_processes(self.workers)
-        with closing(super().run(job, units)) as outcomes:
+        with closing(super().run(work, units)) as outcomes:
             for index, outcome in outcomes:
                 if isinstance(outcome.error, BrokenExecutor):
                     self.close(kill=True)
@@ -68,17 +70,17 @@ class LocalAdapter(Adapter):
                     )
                 yield index, outcome
 
-    def _on_threads(self, job: Job, units: Units) -> Outcomes:
+    def _on_threads(self, work: Work, units: Units) -> Outcomes:
         def stop(futures: Futures) -> None:
             running = [future for future in futures if not future.cancel()]
-            interrupting = partial(keep_interrupting, running, job.interrupt)
+            interrupting = partial(keep_interrupting, running, work.interrupt)
             threading.Thread(target=interrupting, daemon=True).start()
             wait(running, _GRACE_SECONDS)
 
         threads = ThreadPoolExecutor(self.workers, thread_name_prefix="trace-lib")
         try:
             yield from as_they_finish(
-                lambda unit: threads.submit(run_unit, job, unit), units, self.window, stop
+                lambda unit: threads.submit(run_unit, work, unit), units, self.window, stop
             )
         finally:
             threads.shutdown(wait=False)
@@ -93,10 +95,10 @@ def _start_processes(workers: int) -> Any:
     return ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, initializer=follow, env=limits)
 
 
-def _run_in(folder: Path, job: PackedJob, unit: bytes) -> bytes:
+def _run_in(folder: Path, work: PackedWork, unit: bytes) -> bytes:
     """Run a unit in the caller's folder, which may have changed since the worker started."""
     os.chdir(folder)
-    return job.run(unit)
+    return work.run(unit)
 
 
 def _follow(caller: int) -> None:

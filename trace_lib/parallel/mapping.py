@@ -13,7 +13,7 @@ from trace_lib import display
 from trace_lib.errors import InputError, TraceLibError, TraceWarning
 from trace_lib.parallel.engine import Engine, resolve_engine
 from trace_lib.parallel.report import Report
-from trace_lib.parallel.unit import Job, Span, run_unit
+from trace_lib.parallel.unit import Span, Work, run_unit
 
 _LONGEST_NAME = 300
 
@@ -65,16 +65,16 @@ def map_reduce(
         if combine:
             raise InputError("There are no units, so there is nothing to combine.")
         return []
-    job = Job(function, () if shared is None else (shared,), _existing(needs), releases_gil)
+    work = Work(function, () if shared is None else (shared,), _existing(needs), releases_gil)
     start, clock = time.time(), time.perf_counter()
     in_caller = engine.kind == "local" and (len(units) == 1 or engine.workers == 1)
     numbered = list(enumerate(units))
     if in_caller:
-        outcomes = ((index, run_unit(job, unit)) for index, unit in numbered)
+        outcomes = ((index, run_unit(work, unit)) for index, unit in numbered)
     else:
         if size:
             numbered.sort(key=lambda pair: size(pair[1]), reverse=True)
-        outcomes = engine._adapter().run(job, numbered)
+        outcomes = engine._adapter().run(work, numbered)
 
     spans: list[tuple[str, Span]] = []
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from trace_lib.errors import TraceLibError
 from trace_lib.parallel.adapter import Adapter, Futures
-from trace_lib.parallel.packing import PackedJob, Source, delivered, read_delivered
+from trace_lib.parallel.packing import PackedWork, Source, delivered, read_delivered
 
 # A delivery needs every rank, and replaces the one before.
 _one_delivery = threading.RLock()
@@ -20,8 +20,8 @@ class MpiAdapter(Adapter):
         self.workers = min(workers or self._pool.num_workers, self._pool.num_workers)
         self.window = self.workers  # a unit that a rank has taken cannot be called back
 
-    def submit(self, job: PackedJob, unit: bytes) -> Any:
-        return self._pool.submit(job.run, unit)
+    def submit(self, work: PackedWork, unit: bytes) -> Any:
+        return self._pool.submit(work.run, unit)
 
     @contextmanager
     def send_ahead(self, key: str, content: bytes) -> Iterator[Source]:
@@ -31,7 +31,7 @@ class MpiAdapter(Adapter):
                 sent.result()
             yield functools.partial(read_delivered, key)
 
-    def stop(self, job: PackedJob, futures: Futures) -> None:
+    def stop(self, work: PackedWork, futures: Futures) -> None:
         for future in futures:
             future.cancel()
 

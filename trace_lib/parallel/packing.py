@@ -1,4 +1,4 @@
-"""Jobs, units and outcomes as bytes, for workers in other processes.
+"""Work, units and outcomes as bytes, for workers in other processes.
 
 Every engine carries the same bytes, so whatever one can run, all can: cloudpickle sends functions
 and classes from a notebook cell by value.
@@ -18,23 +18,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from trace_lib.errors import InputError, TraceLibError, TraceWarning
-from trace_lib.parallel.unit import Job, Outcome, run_unit
+from trace_lib.parallel.unit import Outcome, Work, run_unit
 
-# A smaller job travels with each unit, which is quicker than a round of messages to all workers.
+# Smaller work travels with each unit, which is quicker than a round of messages to all workers.
 LARGE_BYTES = 64 * 1024
 
-# What a worker calls to get a job's bytes.
+# What a worker calls to get the work's bytes.
 Source = Callable[[], bytes]
 
-# On a worker: large jobs that were sent ahead, by key, and the job that it last unpacked.
+# On a worker: large work that was sent ahead, by key, and the work that it last unpacked.
 delivered: dict[str, bytes] = {}
-_unpacked: dict[str, Job] = {}
+_unpacked: dict[str, Work] = {}
 _unpacking = threading.Lock()
 _warned: ContextVar[list[str] | None] = ContextVar("warned", default=None)
 
 
 @dataclass(frozen=True)
-class PackedJob:
+class PackedWork:
     key: str
     source: Source
     sender: int
@@ -46,7 +46,7 @@ class PackedJob:
         warned: list[str] = []
         token = _warned.set(warned)
         try:
-            outcome = run_unit(self._job(), pickle.loads(unit))
+            outcome = run_unit(self._work(), pickle.loads(unit))
             outcome.warnings = warned
             return pack(outcome) if outcome.error is None else _pack_failure(outcome.error)
         except Exception as error:
@@ -54,7 +54,7 @@ class PackedJob:
         finally:
             _warned.reset(token)
 
-    def _job(self) -> Job:
+    def _work(self) -> Work:
         with _unpacking:
             if self.key not in _unpacked:
                 _unpacked.clear()
@@ -74,11 +74,11 @@ def pack(value: object) -> bytes:
 
 @contextmanager
 def packed(
-    job: Job, send_ahead: Callable[[str, bytes], AbstractContextManager[Source]]
-) -> Iterator[PackedJob]:
-    """The job as it travels with each unit: whole if it is small, and else as a way to get it."""
+    work: Work, send_ahead: Callable[[str, bytes], AbstractContextManager[Source]]
+) -> Iterator[PackedWork]:
+    """The work as it travels with each unit: whole if it is small, and else as a way to get it."""
     try:
-        key, content = uuid.uuid4().hex, pack(job)
+        key, content = uuid.uuid4().hex, pack(work)
     except Exception as error:
         raise InputError(
             f"The function or its shared data cannot be sent to workers: {error}. "
@@ -86,7 +86,7 @@ def packed(
         ) from error
     whole = nullcontext(functools.partial(bytes, content))
     with send_ahead(key, content) if len(content) > LARGE_BYTES else whole as source:
-        yield PackedJob(key, source, os.getpid())
+        yield PackedWork(key, source, os.getpid())
 
 
 def read_delivered(key: str) -> bytes:

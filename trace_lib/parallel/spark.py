@@ -14,7 +14,7 @@ from pyspark import SparkConf, SparkContext
 
 from trace_lib.errors import InputError, TraceLibError
 from trace_lib.parallel.adapter import Adapter, Futures, keep_interrupting
-from trace_lib.parallel.packing import PackedJob, Source
+from trace_lib.parallel.packing import PackedWork, Source
 from trace_lib.parallel.resources import cores
 
 CONNECT_SECONDS = 10.0
@@ -45,10 +45,10 @@ class SparkAdapter(Adapter):
         least = 0 if self._context.master.startswith("local") else _LEAST_OFFERED
         return self._limit or max(2 * self.workers, least)
 
-    def submit(self, job: PackedJob, unit: bytes) -> Any:
+    def submit(self, work: PackedWork, unit: bytes) -> Any:
         def collect() -> Any:
-            self._context.setJobGroup(job.key, "trace-lib", interruptOnCancel=True)
-            return self._context.parallelize([unit], 1).map(job.run).collect()[0]
+            self._context.setJobGroup(work.key, "trace-lib", interruptOnCancel=True)
+            return self._context.parallelize([unit], 1).map(work.run).collect()[0]
 
         return self._threads.submit(collect)
 
@@ -60,8 +60,8 @@ class SparkAdapter(Adapter):
         finally:
             broadcast.destroy()
 
-    def stop(self, job: PackedJob, futures: Futures) -> None:
-        keep_interrupting(futures, lambda: self._context.cancelJobGroup(job.key))
+    def stop(self, work: PackedWork, futures: Futures) -> None:
+        keep_interrupting(futures, lambda: self._context.cancelJobGroup(work.key))
 
     def close(self) -> None:
         self._threads.shutdown()

@@ -16,7 +16,7 @@ from trace_lib.parallel.ctrl_c import on_ctrl_c
 
 
 @dataclass
-class Job:
+class Work:
     """What all the units of one run have in common."""
 
     function: Callable[..., Any]
@@ -52,22 +52,22 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
 
 
-running_job: ContextVar[Job | None] = ContextVar("running_job", default=None)
+running_work: ContextVar[Work | None] = ContextVar("running_work", default=None)
 
 
-def run_unit(job: Job, unit: Any) -> Outcome:
-    """Call the job's function on one unit. Only Ctrl-C is raised: other errors are returned."""
+def run_unit(work: Work, unit: Any) -> Outcome:
+    """Call the work's function on one unit. Only Ctrl-C is raised: other errors are returned."""
     start, clock = time.time(), time.perf_counter()
-    token = running_job.set(job)
+    token = running_work.set(work)
     try:
-        _check_visible(job.needs)
-        value = job.function(unit, *job.arguments)
+        _check_visible(work.needs)
+        value = work.function(unit, *work.arguments)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         return Outcome(error=error)
     finally:
-        running_job.reset(token)
+        running_work.reset(token)
     seconds = time.perf_counter() - clock
     return Outcome(value, Span(platform.node(), os.getpid(), threading.get_ident(), start, seconds))
 
@@ -80,8 +80,8 @@ def interruptible(interrupt: Callable[[], object]) -> Iterator[None]:
     releases the GIL offers its own way out:
     `with interruptible(connection.interrupt): connection.execute(...)`.
     """
-    job = running_job.get()
-    interrupts = job.interrupts if job else []
+    work = running_work.get()
+    interrupts = work.interrupts if work else []
     interrupts.append(interrupt)
     try:
         with on_ctrl_c(interrupt):
