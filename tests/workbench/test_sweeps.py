@@ -17,6 +17,7 @@ import pytest
 
 import trace_lib as tl
 from tests.workbench.building import SAVE, processes_in, write_notebook
+from trace_lib.workbench import runner
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "sweep-v1"
 
@@ -97,6 +98,14 @@ def test_a_timeout_fails_the_point_even_if_it_holds_the_interpreter():
     write_notebook("n.ipynb", "a = 0", "sum(range(10**12))")
     with pytest.raises(tl.TraceLibError, match=r"a=1: .*timed out after 0\.5 s"):
         tl.sweep("n", grid={"a": [1]}, out="out", timeout=0.5)
+
+
+def test_a_point_that_an_engine_runs_again_starts_in_an_empty_folder(monkeypatch):
+    launch = runner.launch
+    monkeypatch.setattr(runner, "launch", lambda *both: [launch(*both), launch(*both)][-1])
+    write_notebook("n.ipynb", "a = 0", SAVE, "save(found=os.listdir(os.environ['TRACE_LIB_OUT']))")
+    tl.sweep("n", grid={"a": [1]}, out="out")
+    assert list(tl.read_sweep("out")["found"]) == ["[]"]
 
 
 def start(*arguments):

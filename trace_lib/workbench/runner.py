@@ -21,7 +21,7 @@ from trace_lib.workbench.kinds import Located, source_of
 from trace_lib.workbench.notebook import Notebook
 from trace_lib.workbench.parameters import STORE, WHERE, Repeated
 from trace_lib.workbench.records import Record
-from trace_lib.workbench.runtime import launcher
+from trace_lib.workbench.runtime.launcher import Execution, launch, open_batch
 
 _STAGING = ".running"
 _MAX_LISTED = 10
@@ -38,10 +38,9 @@ class Run:
     record: Record
     reason: str
 
-    def job(self, staging: Path) -> launcher.Job:
-        return launcher.Job(
-            self.label, self.notebook.path, self.notebook.document, self.values, staging
-        )
+    def execution(self, staging: Path) -> Execution:
+        path, document = self.notebook.path, self.notebook.document
+        return Execution(self.label, path, document, self.values, self.record, staging)
 
 
 class Runner:
@@ -137,23 +136,25 @@ class Runner:
         for run in stale:
             records.mark_stale(run.folder, run.reason)
 
-        def finish(job: launcher.Job, outcome: launcher.Outcome) -> None:
-            run = stale[int(job.staging.name)]
-            vars(run.record).update(vars(outcome), status="failed" if outcome.error else "ok")
-            run.record.take_journal(job.staging, run.notebook.path.parent, self.cwd)
-            records.publish(run.record, job.staging, run.folder)
-            run.reason = ""
+        def finish(execution: Execution, record: Record) -> None:
+            run = stale[int(execution.staging.name)]
+            record.take_journal(execution.staging, run.notebook.path.parent, self.cwd)
+            records.publish(record, execution.staging, run.folder)
+            run.record, run.reason = record, ""
             on_end(run)
 
         code = "\n".join({run.notebook.code for run in stale})
         try:
-            with launcher.open_batch(self.out / _STAGING, self.cwd, code, self.timeout) as batch:
+            with open_batch(self.out / _STAGING, self.cwd, code, self.timeout) as batch:
                 map_reduce(
-                    launcher.launch,
-                    [run.job(batch.staging / str(number)) for number, run in enumerate(stale)],
+                    launch,
+                    [
+                        run.execution(batch.staging / str(number))
+                        for number, run in enumerate(stale)
+                    ],
                     shared=batch,
                     engine=self.engine,
-                    name=lambda job: job.label,
+                    name=lambda execution: execution.label,
                     progress=progress,
                     on_result=finish,
                     needs=[batch.staging, self.cwd],

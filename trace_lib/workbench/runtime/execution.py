@@ -13,10 +13,10 @@ from trace_lib.files import without_local_paths
 from trace_lib.workbench.kinds import plain, source_of
 from trace_lib.workbench.parameters import INJECTED_TAG, TAG
 from trace_lib.workbench.records import EXECUTED, RENDERED
-from trace_lib.workbench.runtime.launcher import Job
+from trace_lib.workbench.runtime.launcher import Execution
 
 
-def execute(job: Job, cwd: Path, connection_file: Path, kernel: Any) -> str:
+def execute(run: Execution, cwd: Path, connection_file: Path, kernel: Any) -> str:
     """Run the cells, save the notebook and ask the kernel to stop. Returns the error, or ""."""
     import nbformat
     from jupyter_client.manager import AsyncKernelManager
@@ -27,7 +27,7 @@ def execute(job: Job, cwd: Path, connection_file: Path, kernel: Any) -> str:
     from trace_lib.workbench.notebook_page import render
 
     formats: Any = nbformat
-    notebook = _parameterized(job, formats)
+    notebook = _parameterized(run, formats)
     manager = AsyncKernelManager(connection_file=str(connection_file))
     manager.provisioner = provisioner = LocalProvisioner()
     provisioner.process = kernel
@@ -45,7 +45,7 @@ def execute(job: Job, cwd: Path, connection_file: Path, kernel: Any) -> str:
         client.kc.shutdown()
 
     def portable(text: str) -> str:
-        return without_local_paths(text, job.staging, cwd)
+        return without_local_paths(text, run.staging, cwd)
 
     for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
         for holder in (output, output.get("data", {})):
@@ -59,21 +59,21 @@ def execute(job: Job, cwd: Path, connection_file: Path, kernel: Any) -> str:
         banner = "**This run failed.**\n\n" + "".join(f"    {s}\n" for s in error_text.split("\n"))
         notebook.cells.insert(0, formats.v4.new_markdown_cell(banner))
     text = formats.v4.writes(notebook) + "\n"
-    (job.staging / EXECUTED).write_text(text, encoding="utf-8", errors="replace")
+    (run.staging / EXECUTED).write_text(text, encoding="utf-8", errors="replace")
     with suppress(Exception):  # without its page, the gallery links to the notebook itself
-        page = render(notebook, job.label)
-        (job.staging / RENDERED).write_text(page, encoding="utf-8", errors="replace")
+        page = render(notebook, run.label)
+        (run.staging / RENDERED).write_text(page, encoding="utf-8", errors="replace")
     return error_text
 
 
-def _parameterized(job: Job, formats: Any) -> Any:
+def _parameterized(run: Execution, formats: Any) -> Any:
     """We write the injected cell ourselves, since papermill turns tuples into text."""
-    notebook = formats.from_dict(job.document)
+    notebook = formats.from_dict(run.document)
     notebook.nbformat_minor = max(5, notebook.get("nbformat_minor", 0))
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
     notebook.metadata.kernelspec.language = "python"
-    notebook.metadata.papermill = {"parameters": {}, "input_path": job.notebook.name}
-    for name, value in job.values.items():
+    notebook.metadata.papermill = {"parameters": {}, "input_path": run.notebook.name}
+    for name, value in run.values.items():
         notebook.metadata.papermill.parameters[name] = source_of(value)
         with suppress(ValueError, TypeError):  # the source stands in for what JSON cannot hold
             as_json = json.dumps(plain(value), allow_nan=False)
@@ -81,7 +81,7 @@ def _parameterized(job: Job, formats: Any) -> Any:
     for number, cell in enumerate(notebook.cells, start=1):
         cell.setdefault("id", f"cell-{number}")
         cell.metadata.setdefault("tags", [])
-    lines = [f"{name} = {source_of(value, typed=True)}" for name, value in job.values.items()]
+    lines = [f"{name} = {source_of(value, typed=True)}" for name, value in run.values.items()]
     heading = "# Values of this run" if lines else "# This run keeps the defaults"
     injected = formats.v4.new_code_cell("\n".join([heading, *lines]), id=INJECTED_TAG)
     injected.metadata.tags = [INJECTED_TAG]

@@ -18,16 +18,16 @@ from trace_lib.errors import TraceWarning
 from trace_lib.plots.journal import OUT_VARIABLE, record
 from trace_lib.workbench.finding import PACKAGE
 from trace_lib.workbench.fingerprints import fingerprint
-from trace_lib.workbench.runtime.launcher import Job
+from trace_lib.workbench.runtime.launcher import Execution
 
 _CODE = (".py", ".pyc", ".ipy", ".ipynb", ".so", ".sh", ".sql", ".R")
 
 
-def run_kernel(job: Job, connection_file: Path, ready: int) -> None:
+def run_kernel(run: Execution, connection_file: Path, ready: int) -> None:
     """Serve until asked to shut down. Writes `connection_file`, then closes `ready`."""
     from ipykernel.kernelapp import IPKernelApp
 
-    os.environ[OUT_VARIABLE] = str(job.staging)
+    os.environ[OUT_VARIABLE] = str(run.staging)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # or all forks would draw the same "random" numbers
     sys.argv[:] = ["ipykernel_launcher"]
@@ -37,12 +37,12 @@ def run_kernel(job: Job, connection_file: Path, ready: int) -> None:
     application.initialize(["-f", str(connection_file), *sockets, "--HistoryManager.enabled=False"])
     atexit.unregister(application.close)  # it can stall for ten seconds on a flush
     # The user's modules import as under JupyterLab, and as under papermill.
-    sys.path += [str(job.notebook.parent), str(Path.cwd())]
+    sys.path += [str(run.notebook.parent), str(Path.cwd())]
     sys.dont_write_bytecode = True  # a cached module would hide an edit within the same second
     adapt_notebook()
     _report_warnings()
     _warn_of_swallowed_failures(application.shell)
-    _report_code_files(job)
+    _report_code_files(run)
     os.close(ready)
     application.start()
 
@@ -80,10 +80,10 @@ def _warn_of_swallowed_failures(shell: Any) -> None:
     shell.system, threading.excepthook = system, thread_failed
 
 
-def _report_code_files(job: Job) -> None:
+def _report_code_files(run: Execution) -> None:
     """Fingerprint the user's code as it is first read: by `import`, `%run`, `exec` or a command."""
     seen: set[Path] = set()
-    others = [Path(p).resolve() for p in (sysconfig.get_path("stdlib"), PACKAGE, job.staging)]
+    others = [Path(p).resolve() for p in (sysconfig.get_path("stdlib"), PACKAGE, run.staging)]
 
     def report(name: str) -> None:
         if not name.endswith(_CODE) or "site-packages" in name or "dist-packages" in name:

@@ -1,4 +1,4 @@
-"""The unit of work: hand one run to this process's fork server, and wait for its outcome."""
+"""The unit of work: hand one run to this process's fork server, and wait for its record."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from typing import Any
 from trace_lib.errors import TraceLibError
 from trace_lib.parallel import interruptible
 from trace_lib.workbench.finding import PACKAGE
+from trace_lib.workbench.records import Record
 
 _LONGEST_SOCKET_FOLDER = 60  # a socket's whole path may have about 100 bytes
 # A fixed hash seed makes the order of sets, and so the output, repeat.
@@ -51,20 +52,15 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Job:
+class Execution:
+    """One run as its processes need it. They write into `staging`, and complete `record`."""
+
     label: str
     notebook: Path
     document: dict[str, Any]
     values: dict[str, Any]
+    record: Record
     staging: Path
-
-
-@dataclass
-class Outcome:
-    error: str = ""
-    started: str = ""
-    seconds: float = 0.0
-    versions: dict[str, str] = field(default_factory=dict)
 
 
 class _Server:
@@ -114,23 +110,25 @@ def open_batch(scratch: Path, cwd: Path, code: str, timeout: float | None) -> It
         shutil.rmtree(scratch, ignore_errors=True)  # what they wrote meanwhile
 
 
-def launch(job: Job, batch: Batch) -> Outcome:
+def launch(run: Execution, batch: Batch) -> Record:
     """Run a notebook in processes of its own. They stop if this end of their socket closes."""
     with _starting:
         for ended in [each for each in _servers if _servers[each].process.poll() is not None]:
             _release(ended)
         server = _servers[batch] = _servers.get(batch) or _Server(batch)
-    outcome = None
+    record = None
     with socket.socket(socket.AF_UNIX) as line, suppress(EOFError, OSError):
         line.connect(server.address)
         with (
             Connection(os.dup(line.fileno())) as channel,
             interruptible(lambda: line.shutdown(socket.SHUT_RDWR)),
         ):
-            channel.send((job, batch))
-            outcome = channel.recv()
+            channel.send((run, batch))
+            record = channel.recv()
             channel.recv()  # ends when the run's last process has gone
-    return outcome or Outcome(f"the process that ran it was killed. {server.last_words()}".strip())
+    return record or replace(
+        run.record, error=f"the process that ran it was killed. {server.last_words()}".strip()
+    )
 
 
 def _release(batch: Batch) -> None:

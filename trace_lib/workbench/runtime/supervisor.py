@@ -5,6 +5,7 @@ import functools
 import math
 import os
 import platform
+import shutil
 import signal
 import sys
 import threading
@@ -20,7 +21,6 @@ import psutil
 from trace_lib import __version__
 from trace_lib.workbench.runtime.execution import execute
 from trace_lib.workbench.runtime.kernel import run_kernel
-from trace_lib.workbench.runtime.launcher import Outcome
 
 _PACKAGES = ("duckdb", "matplotlib", "numba", "numpy", "pandas", "papermill", "scipy", "seaborn")
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -37,9 +37,11 @@ def versions() -> dict[str, str]:
 
 
 def supervise(channel: Connection, connection_file: Path) -> None:
-    """Make the run that arrives on `channel`, and send back its outcome."""
-    job, batch = channel.recv()
-    job.staging.mkdir()
+    """Make the run that arrives on `channel`, and send back its record."""
+    run, batch = channel.recv()
+    record = run.record
+    shutil.rmtree(run.staging, ignore_errors=True)  # an engine repeats the run of a lost worker
+    run.staging.mkdir()
     _linux_option(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, so they can be found
     waiting, ready = os.pipe()
     if (pid := os.fork()) == 0:
@@ -47,7 +49,7 @@ def supervise(channel: Connection, connection_file: Path) -> None:
         os.setsid()
         os.close(waiting)
         channel.close()
-        return run_kernel(job, connection_file, ready)
+        return run_kernel(run, connection_file, ready)
     os.close(ready)
     kernel = Kernel(pid, batch.timeout)
 
@@ -65,14 +67,15 @@ def supervise(channel: Connection, connection_file: Path) -> None:
     threading.Thread(target=watch, daemon=True).start()
     try:
         os.read(waiting, 1)
-        started, clock = datetime.now(UTC), time.monotonic()
+        record.started, clock = datetime.now(UTC).isoformat("T", "seconds"), time.monotonic()
         kernel.deadline = clock + (batch.timeout or math.inf)
-        error = execute(job, batch.cwd, connection_file, kernel)
-        seconds = round(time.monotonic() - clock, 3)
+        record.error = execute(run, batch.cwd, connection_file, kernel)
+        record.seconds = round(time.monotonic() - clock, 3)
         kernel.poll(_SHUTDOWN_SECONDS)
     finally:
         kernel.kill_all()
-    channel.send(Outcome(error, started.isoformat("T", "seconds"), seconds, versions()))
+    record.status, record.versions = "failed" if record.error else "ok", versions()
+    channel.send(record)
     os._exit(0)
 
 
