@@ -1,6 +1,8 @@
 """The errors and the warning that the library raises on purpose, and checks of arguments."""
 
 import difflib
+import inspect
+import itertools
 import math
 import os
 import re
@@ -47,7 +49,10 @@ class TraceWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TraceWarning, stacklevel=2)
+    """Give a `TraceWarning` at the user's own line, however deep in the library it arises."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    depth = len(list(itertools.takewhile(_LIBRARY_FILE.search, files)))
+    warnings.warn(message, TraceWarning, stacklevel=depth + 1)
 
 
 def check_choice(what: str, value: object, choices: Iterable[str]) -> None:

@@ -46,6 +46,13 @@ def test_a_lost_guarantee_is_reported(algorithm, times, fault):
     assert schedule.attrs["guarantee"] is None
 
 
+@pytest.mark.parametrize("function", [solve, solve_all, compare])
+def test_a_warning_points_at_the_callers_line(function):
+    with pytest.warns(TraceWarning, match="not monotone") as caught:
+        function(Instance([[4, 5]], gpus=0), "approx2")
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 def test_no_warning_where_nothing_is_lost():
     with warnings.catch_warnings():
         warnings.simplefilter("error")

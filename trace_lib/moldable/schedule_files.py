@@ -1,12 +1,11 @@
 """Schedules as the CSV and Jedule files that the published program writes."""
 
-import warnings
 import xml.etree.ElementTree as xml
 from typing import Any
 
 import pandas as pd
 
-from trace_lib.errors import TraceWarning
+from trace_lib.errors import warn
 from trace_lib.files import PathLike, write_text
 from trace_lib.moldable.instance import Instance
 
@@ -32,11 +31,9 @@ def write_csv(schedule: pd.DataFrame, path: PathLike) -> None:
     >>> moldable.write_csv(moldable.solve(instance), "schedule.csv")
     """
     if (schedule["end"] - schedule["start"] < 1e-4).any():
-        warnings.warn(
+        warn(
             f"{path}: some tasks are too short for this format's six decimals. "
-            "Give the times in a smaller unit, or write a Jedule file.",
-            TraceWarning,
-            stacklevel=2,
+            "Give the times in a smaller unit, or write a Jedule file."
         )
     columns = {
         "name": schedule["task"],

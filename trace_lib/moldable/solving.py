@@ -1,7 +1,6 @@
 """Running an algorithm by name, and giving its schedule as a table."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -9,7 +8,7 @@ from numbers import Real
 
 import pandas as pd
 
-from trace_lib.errors import InputError, TraceWarning, check_choice, check_count, listed
+from trace_lib.errors import InputError, check_choice, check_count, listed, warn
 from trace_lib.moldable.approx2 import approx2
 from trace_lib.moldable.approx32 import approx32
 from trace_lib.moldable.heft import PRIORITIES, heft
@@ -75,12 +74,12 @@ def solve(
         check_choice("priority", priority, PRIORITIES)
     solvers = _solvers(instance, time_limit, seed)
     if algorithm != "heft" and (priority or sequential):
-        _warn(f"The priority and sequential mode apply to heft, so {algorithm} ignores them.")
+        warn(f"The priority and sequential mode apply to heft, so {algorithm} ignores them.")
     if algorithm == "heft":
         order = priority or (None if compat else "lpt")
         solvers = {"heft": partial(heft, instance, order, sequential, compat)}
     elif algorithm == "approx2" and compat:
-        _warn("In compatibility mode approx2 has no guarantee: it can be many times too long.")
+        warn("In compatibility mode approx2 has no guarantee: it can be many times too long.")
         solvers = {"approx2": partial(approx2, instance, compat=True)}
     return _schedules(instance, solvers, {algorithm}, time_limit)[algorithm]
 
@@ -158,15 +157,14 @@ def _schedules(
     where = f"{instance.name}: " if instance.name else ""
     promised = [name for name, plan in plans.items() if plan.guarantee]
     if promised and (fault := first_not_monotone(instance)):
-        _warn(
+        warn(
             f"{where}The times are not monotone ({fault}). The schedule is valid, but the "
-            f"guarantee of {', '.join(promised)} does not hold.",
-            stacklevel=4,
+            f"guarantee of {', '.join(promised)} does not hold."
         )
         plans = {name: replace(plan, guarantee=None) for name, plan in plans.items()}
     for name, plan in plans.items():
         if plan.timed_out or plan.undecided:
-            _warn(f"{where}{_solver_note(name, plan, time_limit)}", stacklevel=4)
+            warn(f"{where}{_solver_note(name, plan, time_limit)}")
     return {name: _table(instance, name, plan) for name, plan in plans.items()}
 
 
@@ -194,10 +192,6 @@ def _solver_note(name: str, plan: Plan, time_limit: float) -> str:
         promise = f"at most {plan.guarantee:g} times as long as the optimum"
     remedy = " A higher time limit may shorten it." if plan.timed_out else ""
     return f"approx32 {cause}. The schedule of {name} is valid and {promise}.{remedy}"
-
-
-def _warn(message: str, stacklevel: int = 3) -> None:
-    warnings.warn(message, TraceWarning, stacklevel=stacklevel)
 
 
 def _table(instance: Instance, name: str, plan: Plan) -> pd.DataFrame:

@@ -3,14 +3,13 @@
 import functools
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
 from trace_lib import display
-from trace_lib.errors import InputError, TraceLibError, TraceWarning
+from trace_lib.errors import InputError, TraceLibError, warn
 from trace_lib.parallel.engine import Engine, resolve_engine
 from trace_lib.parallel.report import Report
 from trace_lib.parallel.unit import Span, Work, run_unit
@@ -82,7 +81,7 @@ def map_reduce(
         for index, outcome in outcomes:
             unit = units[index]
             for message in outcome.warnings:
-                warnings.warn(message, TraceWarning, stacklevel=4)  # at the caller's line
+                warn(message)
             if isinstance(outcome.error, TraceLibError):
                 raise outcome.error
             if outcome.span is None:

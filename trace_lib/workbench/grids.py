@@ -3,13 +3,12 @@
 import itertools
 import math
 import re
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trace_lib.errors import InputError, TraceWarning, check_choice, errors_at
+from trace_lib.errors import InputError, check_choice, errors_at, warn
 from trace_lib.files import open_text
 from trace_lib.workbench.finding import find_notebook
 from trace_lib.workbench.kinds import COLLECTIONS, source_of, takes
@@ -111,8 +110,7 @@ def expand(design: Design, parameters: Parameters) -> tuple[list[str], list[dict
     base = {name: parameters.defaults[name] for name in varied} | fixed
     distinct = {source_of(base | point): base | point for point in points}
     if repeats := len(points) - len(distinct):
-        message = f"{repeats} of {len(points)} points repeat another, and are left out."
-        warnings.warn(message, TraceWarning, stacklevel=3)
+        warn(f"{repeats} of {len(points)} points repeat another, and are left out.")
     return varied, list(distinct.values())
 
 

@@ -1,13 +1,12 @@
 """`figures`: bring a folder of figures up to date with the notebooks."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from trace_lib.display import say
-from trace_lib.errors import InputError, TraceWarning, listed
+from trace_lib.errors import InputError, listed, warn
 from trace_lib.files import PathLike
 from trace_lib.parallel import Engine
 from trace_lib.workbench import finding, gallery, records
@@ -122,8 +121,7 @@ def _values(notebooks: list[Notebook], given: dict[str, Any]) -> list[dict[str, 
             check_declared(name, declared, place)
     unselected = [n.name for n in notebooks if STORE in n.parameters and WHERE not in n.parameters]
     if WHERE in given and unselected:
-        message = f"No `{WHERE}` parameter, so all jobs count, in: {', '.join(unselected)}."
-        warnings.warn(message, TraceWarning, stacklevel=3)
+        warn(f"No `{WHERE}` parameter, so all jobs count, in: {', '.join(unselected)}.")
     return [
         each.parameters.checked({name: given[name] for name in given if name in each.parameters})
         for each in notebooks

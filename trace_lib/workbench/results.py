@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trace_lib.errors import InputError, MissingDataError, TraceWarning, check_choice
+from trace_lib.errors import InputError, MissingDataError, check_choice, warn
 from trace_lib.files import PathLike, csv_text, write_text
 from trace_lib.workbench import records
 from trace_lib.workbench.kinds import plain, source_of
@@ -63,21 +62,21 @@ def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
     good = _succeeded(points)
     names = _table_names(good)
     if unfinished := sum(point.record is None for point in points):
-        _warn(f"{folder}: {unfinished} of {len(points)} points have not run, and are left out.")
+        warn(f"{folder}: {unfinished} of {len(points)} points have not run, and are left out.")
     if table == "runs" and table not in names:
         return _runs_table(points)
     if failed := len(points) - unfinished - len(good):
-        _warn(f"{folder}: {failed} of {len(points)} points failed, and are left out.")
+        warn(f"{folder}: {failed} of {len(points)} points failed, and are left out.")
     if not names:
         cause = "no point saved a table with `save_table`" if good else "no point has succeeded"
         raise MissingDataError(f"{folder}: {cause}.")
     name = next(iter(names)) if table is None else table
     check_choice("table", name, [*names, "runs"])
     for text in dict.fromkeys(text for _, record in good for text in record.texts("warning")):
-        _warn(text)
+        warn(text)
     versions = Counter(path for path, _ in {item for _, r in good for item in r.modules.items()})
     if mixed := sorted(path for path, count in versions.items() if count > 1):
-        _warn(f"{folder}: the points ran different versions of {mixed[0]}. Run the sweep again.")
+        warn(f"{folder}: the points ran different versions of {mixed[0]}. Run the sweep again.")
     joined = _join(out, good, names[name])
     for role, swept in (("varied", True), ("fixed", False)):
         given = [n for n in points[0].parameters if (n in index["varied"]) == swept]
@@ -119,13 +118,13 @@ def write_tables(out: Path, points: list[Point]) -> list[str]:
     for name, stem in _table_names(good).items():
         rows = sum(_entry(record, stem).get("rows", 0) for _, record in good)
         if rows > MAX_JOINED_ROWS:
-            _warn(f"{name} has {rows:,} rows in all, too many for one CSV. Use `read_sweep`.")
+            warn(f"{name} has {rows:,} rows in all, too many for one CSV. Use `read_sweep`.")
             continue
         try:
             write_text(out / TABLES / f"{stem}.csv", csv_text(_join(out, good, stem)))
             written.append(f"{TABLES}/{stem}.csv")
         except InputError as error:
-            _warn(f"{name} was not joined. {error}")
+            warn(f"{name} was not joined. {error}")
     return written
 
 
@@ -136,17 +135,13 @@ def warn_of_idle_parameters(varied: list[str], points: list[Point]) -> None:
         others = [repr(point.parameters | {name: None}) for point, _ in good]
         tables = [tuple(entry["digest"] for entry in record.saved()) for _, record in good]
         if len(good) > len(set(others)) == len(set(zip(others, tables, strict=True))):
-            _warn(f"The points saved the same results at every value of {name}.")
+            warn(f"The points saved the same results at every value of {name}.")
 
 
 def beside_parameters(points: list[Point], rows: list[dict[str, Any]]) -> pd.DataFrame:
     import pandas as pd
 
     return _prefixed(pd.DataFrame(rows), points, [1] * len(points), merge=False)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, TraceWarning, stacklevel=3)
 
 
 def _indexed_points(out: Path, index: dict[str, Any]) -> list[Point]:
@@ -190,7 +185,7 @@ def _join(out: Path, good: list[tuple[Point, Record]], stem: str) -> pd.DataFram
 
     having = [(point, record) for point, record in good if f"{stem}.csv" in record.files]
     if absent := len(good) - len(having):
-        _warn(f"{absent} of {len(good)} successful points did not save {stem}.")
+        warn(f"{absent} of {len(good)} successful points did not save {stem}.")
     parts = [_read_table(out / point.folder, record, stem) for point, record in having]
     table = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     for name, column in table.items():  # plain types where nothing is missing, as seaborn prefers

@@ -12,7 +12,7 @@ from typing import Any
 
 import trace_lib
 from trace_lib.display import say
-from trace_lib.errors import InputError, TraceLibError, TraceWarning, listed
+from trace_lib.errors import InputError, TraceLibError, TraceWarning, listed, warn
 from trace_lib.files import PathLike, relative
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.workbench import finding, records
@@ -171,7 +171,7 @@ class Runner:
         for where, text in _distinct(runs, lambda run: run.record.texts("note")):
             say(f"{where}: {text}")
         for where, text in _distinct(runs, self._warnings):
-            warnings.warn(f"{where}: {text}", TraceWarning, stacklevel=3)
+            warn(f"{where}: {text}")
         if not (failed := [run for run in runs if run.record.status != "ok"]):
             return
         lines = [f"{len(failed)} of {len(runs)} {noun} failed."]

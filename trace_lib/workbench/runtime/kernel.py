@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from trace_lib.display import adapt_notebook
-from trace_lib.errors import TraceWarning
+from trace_lib.errors import TraceWarning, warn
 from trace_lib.plots.journal import OUT_VARIABLE, record
 from trace_lib.workbench.finding import PACKAGE
 from trace_lib.workbench.fingerprints import fingerprint
@@ -69,7 +69,7 @@ def _warn_of_swallowed_failures(shell: Any) -> None:
             message = f"`!{command}` failed with exit status {status}"
             if getattr(shell, "system_raise_on_error", False):
                 raise ChildProcessError(message)
-            warnings.warn(f"{message}, and the notebook went on.", TraceWarning, stacklevel=2)
+            warn(f"{message}, and the notebook went on.")
 
     def thread_failed(failure: Any) -> None:
         print_traceback(failure)
