@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, errors_at
 from trace_lib.files import PathLike, open_text
 
 FIELDS = (
@@ -74,10 +74,8 @@ def read_swf(path: PathLike) -> SwfLog:
     """Read a plain or compressed SWF file. A line that is no record is refused by its number."""
     with open_text(path) as stream:
         text = stream.read()
-    try:
+    with errors_at(path):
         return _parse(text)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def swf_text(header: Mapping[str, object], records: pd.DataFrame) -> str:

@@ -1,25 +1,18 @@
 """From a job log's records to attempts and whole histories. The rules are in docs/job-logs.md."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from trace_lib.formats.schema import (
-    COLUMNS,
-    CONTINUED,
-    MOVED,
-    SECOND,
-    TERMINATIONS,
-)
+from trace_lib.formats.schema import COLUMNS, CONTINUED, MOVED, SECOND, TERMINATIONS
 from trace_lib.store.database import Connection, identifier
 
+COUNTS = {f"{name.lower()}_count": name for name in TERMINATIONS}
 _RECORDS_AT_ONCE = 150_000
-_TIMES = ["submit_time", "ready_time", "start_time", "end_time", "run_us"]
 _OF_RECORD = ["cpu", "memory", "gpu", "nodes", "node_list", "time_limit_s", "used_memory"]
+_TEXT = {pa.string(): pd.ArrowDtype(pa.string())}
 
 
 def log_products(connection: Connection, _: str, rows: str) -> Iterator[tuple[str, pa.Table]]:
@@ -40,7 +33,7 @@ def log_products(connection: Connection, _: str, rows: str) -> Iterator[tuple[st
         connection.execute(f"""
             CREATE OR REPLACE TEMP TABLE piece AS FROM {rows}
             WHERE job IN (SELECT job FROM derived_jobs WHERE hash(job) % {pieces} = {piece})""")
-        yield from _products(_with_task_numbers(_latest_records(connection, "piece")))
+        yield from _products(_latest_records(connection, "piece"))
 
 
 def plain_sql(product: str, records: str, attributes: list[str]) -> str:
@@ -54,10 +47,7 @@ def plain_sql(product: str, records: str, attributes: list[str]) -> str:
             if(timed AND (run_us IS NOT NULL OR start_time IS NULL), last_end - begin_time, NULL)
                 AS response
         FROM {records} WHERE outcome IS DISTINCT FROM '{MOVED}'"""
-    counts = (
-        f"(outcome IS NOT DISTINCT FROM '{name}')::BIGINT AS {name.lower()}_count"
-        for name in TERMINATIONS
-    )
+    counts = (f"(outcome IS NOT DISTINCT FROM '{x}')::BIGINT AS {n}" for n, x in COUNTS.items())
     own = {
         "stretches": f"""
             {", ".join(_OF_RECORD)}, state, outcome, NULL::BIGINT AS previous_end_time,
@@ -81,37 +71,6 @@ def plain_sql(product: str, records: str, attributes: list[str]) -> str:
 
 def _owner(columns: list[str]) -> str:
     return '"user", cluster' if "cluster" in columns else '"user"'
-
-
-def _products(records: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-    attributes = [name for name in records.column_names if name not in COLUMNS["job_records"].names]
-    attributes = ["job", "task", "user", "program", "priority", *attributes]
-    times = _numbers(records)
-    stretches = _stretches(times)
-    histories = _histories(stretches[stretches["stretch"] == 0])
-
-    of_task = histories[["first_record", "begin_time", "last_ending", "ended"]].iloc[
-        stretches["history"]
-    ]
-    yield (
-        "stretches",
-        _table(
-            records.select(attributes).take(of_task["first_record"].to_numpy()),
-            records.select(_OF_RECORD).take(stretches.index.to_numpy()),
-            records.select(["state", "outcome"]).take(stretches["last_record"].to_numpy()),
-            _terminations(of_task["last_ending"]),
-            stretches.drop(columns=["history", "last_record", "ending", "requeued", "response_us"]),
-            of_task[["ended"]].assign(first_time=of_task["begin_time"].to_numpy()),
-        ),
-    )
-    yield (
-        "histories",
-        _table(
-            records.select(attributes).take(histories["first_record"].to_numpy()),
-            _terminations(histories["last_ending"]),
-            histories.drop(columns=["first_record", "last_ending"]),
-        ),
-    )
 
 
 def _latest_records(connection: Connection, rows: str) -> pa.Table:
@@ -159,46 +118,44 @@ def _latest_records(connection: Connection, rows: str) -> pa.Table:
         """).to_arrow_table()
 
 
-def _with_task_numbers(records: pa.Table) -> pa.Table:
-    """Unnumbered rows of a job are one task if each broke off before the next began."""
-    if not records["task"].null_count:
-        return records
-    rows = records.select(["task", "start_time", "end_time"]).to_pandas()
-    job = _job_numbers(records)
-    broke_off = pc.is_in(records["outcome"], pa.array(["EVICT", "FAIL", "LOST"])).to_numpy()
+def _products(records: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+    """A task has the attributes of its first record."""
+    further = [name for name in records.column_names if name not in COLUMNS["job_records"].names]
+    rows = _in_tasks(records.to_pandas(types_mapper=_TEXT.get))
+    stretches = _stretches(rows)
+    attributes = rows.drop_duplicates("task_id").set_index("task_id")
+    attributes = attributes[["job", "task", "user", "program", "priority", *further]]
+    histories = attributes.join(_histories(stretches[stretches["stretch"] == 0]))
+    of_task = histories[[*attributes, "last_termination", "ended"]]
+    stretches = stretches.join(of_task.assign(first_time=histories["begin_time"]), on="task_id")
+    yield "stretches", _typed(stretches.drop(columns=["task_id", "response_us"]))
+    yield "histories", _typed(histories)
+
+
+def _in_tasks(rows: pd.DataFrame) -> pd.DataFrame:
+    """The records with the number of their `task` in its job, and a `task_id` among all.
+
+    Unnumbered rows of a job are one task if each broke off before the next began.
+    """
+    job = pd.Series(pd.factorize(rows["job"])[0])
+    broke_off = rows["outcome"].isin(["EVICT", "FAIL", "LOST"])
     overlaps = rows["end_time"] > rows["start_time"].shift(-1)
     is_array = (job.duplicated(keep="last") & (overlaps | ~broke_off)).groupby(job).transform("any")
-    task = rows["task"].fillna(job.groupby(job).cumcount() * is_array).astype(np.int32)
-    return records.set_column(records.column_names.index("task"), "task", pa.array(task))
-
-
-def _job_numbers(records: pa.Table) -> "pd.Series[int]":
-    return pd.Series(records["job"].combine_chunks().dictionary_encode().indices.to_numpy())
-
-
-def _numbers(records: pa.Table) -> pd.DataFrame:
-    """What the rules need of each record. `ending` is the place of its termination, if any."""
-    rows = records.select([*_TIMES, "cpu_time_s", "task"]).to_pandas().astype(float)
-    outcome = records["outcome"]
-    opens_task = (_job_numbers(records).diff() != 0) | (rows["task"].diff() != 0)
-    rows = rows.assign(
-        history=opens_task.cumsum() - 1,
-        wait_known=records["wait_known"].to_numpy(),
-        ending=pc.index_in(outcome, pa.array(TERMINATIONS)).to_numpy().astype(float),
-        continued=pc.is_in(outcome, pa.array([CONTINUED])).to_numpy(),
-        requeued=pc.is_in(records["state"], pa.array(["REQUEUED"])).to_numpy(),
-    )
+    task = rows["task"].fillna(job.groupby(job).cumcount() * is_array)
+    ids = ((job.diff() != 0) | (task.diff() != 0)).cumsum()
     # An earlier export's pending record is outdated by whatever follows it.
     pending = rows["start_time"].isna() & rows["end_time"].isna()
-    return rows[~(pending & (rows["history"].shift(-1) == rows["history"]))]
+    return rows.assign(task=task, task_id=ids)[~(pending & (ids.shift(-1) == ids))]
 
 
 def _stretches(rows: pd.DataFrame) -> pd.DataFrame:
     """A resized attempt has several records. Each later one restates the start and the time run."""
-    submit, start, end, run = (rows[name] for name in _TIMES if name != "ready_time")
-    before = rows.groupby("history").shift()
+    times = rows[["submit_time", "start_time", "end_time", "run_us"]].astype(float)
+    submit, start, end, run = (times[name] for name in times)
+    resized = rows["outcome"].isin([CONTINUED])
+    before = times.assign(resized=resized).groupby(rows["task_id"]).shift()
     restated = start < submit
-    continues = before["continued"].eq(True) | (restated & (start == before["start_time"]))
+    continues = before["resized"].eq(True) | (restated & (start == before["start_time"]))
     place = np.arange(len(rows))
     number = (~continues).cumsum().to_numpy(int) - 1
     firsts = place[~continues]
@@ -211,56 +168,51 @@ def _stretches(rows: pd.DataFrame) -> pd.DataFrame:
     ended_when_known = before["start_time"].isna() | before["run_us"].notna()
     wait_known = rows["wait_known"] & ~restated & ended_when_known
     ready = np.fmin(np.fmax(rows["ready_time"], begin), start.fillna(end))
-    opening = pd.DataFrame(
-        {
-            "previous_end_time": before["end_time"],
-            "begin_time": begin,
-            "ready_time": ready.where(wait_known),
-            "start_time": start,
-            "wait_s": ((start - begin) / SECOND).where(wait_known),
-        }
+    opening = rows[["task_id", "start_time"]].assign(
+        previous_end_time=before["end_time"],
+        begin_time=begin,
+        ready_time=ready.where(wait_known),
+        wait_s=((start - begin) / SECOND).where(wait_known),
     )
-    attempts = opening.iloc[first].set_axis(rows.index)
-    ending = rows["ending"].iloc[last].set_axis(rows.index)
-    end = end.iloc[last].set_axis(rows.index).where(ending.notna())
-    running = own_run.groupby(number).transform("sum", min_count=1).where(ending.notna())
+    # An attempt opens as its first record does, and closes as its last.
+    closing = rows[["state", "outcome", "end_time"]].iloc[last].set_axis(rows.index)
+    attempts = opening.iloc[first].set_axis(rows.index).join([closing, rows[_OF_RECORD]])
+    ended = attempts["outcome"].isin(TERMINATIONS)
+    end = attempts["end_time"].where(ended)
+    running = own_run.groupby(number).transform("sum", min_count=1).where(ended)
     timed = attempts["ready_time"].notna() & (running.notna() | start.isna())
     return attempts.assign(
-        history=rows["history"],
-        attempt=(~continues).groupby(rows["history"]).cumsum().astype(np.int32) - 1,
+        attempt=(~continues).groupby(rows["task_id"]).cumsum().astype(np.int32) - 1,
         stretch=(place - first).astype(np.int32),
-        last_record=rows.index[last],
-        ending=ending,
-        requeued=rows["requeued"].to_numpy()[last],
         end_time=end,
         running_s=running / SECOND,
         response_us=(end - attempts["begin_time"]).where(timed),
         since=since,
         until=since + own_run,
         used_cpu=(rows["cpu_time_s"] * SECOND / own_run).where(own_run > 0),
-        not_ended=ending.isna() & ~rows["history"].duplicated(keep="last").to_numpy()[last],
+        not_ended=~ended & ~rows["task_id"].duplicated(keep="last").to_numpy()[last],
     )
 
 
 def _histories(attempts: pd.DataFrame) -> pd.DataFrame:
     """One row per task. A response is unknown if that of any of its attempts is."""
-    ending, history = attempts["ending"], attempts["history"]
-    is_last = ~history.duplicated(keep="last")
-    finished_earlier = (ending == TERMINATIONS.index("FINISH")) & ~is_last
-    in_last_run = finished_earlier[::-1].groupby(history).cumsum()[::-1] == 0
+    outcome, task = attempts["outcome"], attempts["task_id"]
+    ending = outcome.where(outcome.isin(TERMINATIONS)).astype("category")
+    is_last = ~task.duplicated(keep="last")
+    finished_earlier = (ending == "FINISH") & ~is_last
+    in_last_run = finished_earlier[::-1].groupby(task).cumsum()[::-1] == 0
     # An attempt that has not ended adds nothing, and an unknown response makes the sum infinite.
     response = attempts["response_us"].fillna(np.inf).where(ending.notna())
     tasks = attempts.assign(
-        record=attempts.index,
+        ending=ending,
         response=response,
         run_begin=attempts["begin_time"].where(in_last_run),
         run_response=response.where(in_last_run),
-        ended=is_last & ending.notna() & ~attempts["requeued"],
-        **{name: ending == place for place, name in enumerate(TERMINATIONS)},
-    ).groupby("history")
+        ended=is_last & ending.notna() & ~attempts["state"].isin(["REQUEUED"]),
+        **{count: ending == name for count, name in COUNTS.items()},
+    ).groupby("task_id")
     return tasks.agg(
-        first_record=("record", "first"),
-        last_ending=("ending", "last"),
+        last_termination=("ending", "last"),
         ended=("ended", "any"),
         begin_time=("begin_time", "first"),
         start_time=("start_time", "first"),
@@ -269,25 +221,14 @@ def _histories(attempts: pd.DataFrame) -> pd.DataFrame:
         total_response_us=("response", "sum"),
         run_begin_time=("run_begin", "first"),
         run_response_us=("run_response", "sum"),
-        **{f"{name.lower()}_count": (name, "sum") for name in TERMINATIONS},
+        **{count: (count, "sum") for count in COUNTS},
     ).replace(np.inf, np.nan)
 
 
-def _terminations(endings: "pd.Series[Any]") -> pa.Table:
-    places = pa.array(endings, from_pandas=True).cast(pa.int8())
-    return pa.table({"last_termination": pa.array(TERMINATIONS).take(places)})
-
-
-def _table(*parts: pa.Table | pd.DataFrame) -> pa.Table:
-    """The columns of all the parts, with times as whole microseconds."""
-    columns = {}
-    for part in parts:
-        table = (
-            pa.Table.from_pandas(part, preserve_index=False)
-            if isinstance(part, pd.DataFrame)
-            else part
-        )
-        for name, column in zip(table.column_names, table.columns, strict=True):
-            is_time = name.endswith(("_time", "_us")) or name in ("since", "until")
-            columns[name] = column.cast(pa.int64()) if is_time else column
-    return pa.table(columns)
+def _typed(rows: pd.DataFrame) -> pa.Table:
+    """Whole numbers with gaps have become floats in pandas."""
+    times = rows.filter(regex="_time$|_us$|^since$|^until$").columns
+    types = dict.fromkeys([*times, "priority"], pa.int64())
+    types |= {"task": pa.int32(), "nodes": pa.int32(), "last_termination": pa.string()}
+    table = pa.Table.from_pandas(rows, preserve_index=False)
+    return table.cast(pa.schema((f.name, types.get(f.name, f.type)) for f in table.schema))

@@ -1,14 +1,13 @@
 """The views of a job log, which have the columns of a Borg cell's."""
 
-from trace_lib.formats.schema import AFTER_WINDOW, CONTINUED, TERMINATIONS
+from trace_lib.formats.schema import AFTER_WINDOW, CONTINUED
 from trace_lib.store.cells import StoredCell
 from trace_lib.store.database import identifier
-from trace_lib.store.log_histories import plain_sql
+from trace_lib.store.log_histories import COUNTS, plain_sql
 from trace_lib.store.views import Views
 
 _OPENING = "'SUBMIT' AS first_event"
 _NO_MACHINE = "NULL::BIGINT AS machine, NULL::BIGINT AS alloc_job"
-_COUNTS = [f"{name.lower()}_count" for name in TERMINATIONS]
 # A job of several tasks has the first of these that any of them has.
 WORST_FIRST = ["FAIL", "KILL", "EVICT", "LOST", "FINISH"]
 
@@ -26,13 +25,15 @@ class LogViews(Views):
             return str(getattr(self, f"_{view}")())
         rows = getattr(self, f"_{base}")() + " LIMIT 0" * ("alloc" in form)
         if form.startswith("job"):
-            own = f"SELECT * EXCLUDE ({', '.join(self._attributes)}, first_time) FROM ({rows})"
-            of_job = (
-                f"SELECT job, {', '.join(self._attributes)}, first_time FROM ({self._all_jobs()})"
-            )
-            rows = f"FROM ({own}) JOIN ({of_job}) USING (job)"
-        rows = self._with_clock(f"SELECT *, NULL::INTEGER AS scheduling_class FROM ({rows})")
-        return rows if form.startswith("all_") or form == "all" else self._selected(rows)
+            of_job = f"{', '.join(self._attributes)}, first_time"
+            rows = f"""
+                FROM (SELECT * EXCLUDE ({of_job}) FROM ({rows}))
+                JOIN (SELECT job, {of_job} FROM ({self._all_jobs()})) USING (job)"""
+        rows = self._with_clock(rows)
+        return rows if form.startswith("all") else self._selected(rows)
+
+    def _with_clock(self, rows: str) -> str:
+        return super()._with_clock(f"SELECT *, NULL::INTEGER AS scheduling_class FROM ({rows})")
 
     @property
     def _attributes(self) -> list[str]:
@@ -116,12 +117,11 @@ class LogViews(Views):
                 min(begin_time) AS begin_time, min(start_time) AS start_time,
                 max(end_time) AS end_time, min(begin_time) AS run_begin_time,
                 {", ".join(responses)},
-                {", ".join(f"sum({name})::BIGINT AS {name}" for name in _COUNTS)}
+                {", ".join(f"sum({name})::BIGINT AS {name}" for name in COUNTS)}
             FROM {self._product("histories")} GROUP BY job)""")
 
     def _jobs(self) -> str:
-        rows = f"SELECT *, NULL::INTEGER AS scheduling_class FROM ({self._all_jobs()})"
-        return self._selected(self._with_clock(rows))
+        return self._selected(self._with_clock(self._all_jobs()))
 
     def _job_sizes(self) -> str:
         """The machines are unknown where several lists of nodes may overlap."""
@@ -137,24 +137,12 @@ class LogViews(Views):
         return sizes
 
     def _task_events(self) -> str:
-        return f"""
-            FROM (
-                SELECT unnest([begin_time, start_time, end_time]) AS time,
-                    unnest(['SUBMIT', 'SCHEDULE', outcome]) AS event, job, task, priority,
-                    unnest([NULL, node_list, node_list]) AS machine, cpu, memory, gpu, "user"
-                FROM ({self.sql("attempts")})
-            )
-            WHERE time IS NOT NULL"""
+        machine = "unnest([NULL, node_list, node_list]) AS machine"
+        columns = f'job, task, priority, {machine}, cpu, memory, gpu, "user"'
+        return _as_events(self.sql("attempts"), columns)
 
     def _job_events(self) -> str:
-        return f"""
-            FROM (
-                SELECT unnest([begin_time, start_time, end_time]) AS time,
-                    unnest(['SUBMIT', 'SCHEDULE', outcome]) AS event, job, priority, "user",
-                    program AS logical_name
-                FROM ({self._jobs()})
-            )
-            WHERE time IS NOT NULL"""
+        return _as_events(self._jobs(), 'job, priority, "user", program AS logical_name')
 
     def _machine_states(self) -> str:
         """Each listed node, or else one row for the whole cluster, present throughout."""
@@ -182,3 +170,14 @@ class LogViews(Views):
             SELECT start_time AS time, 'ADD' AS event, machine, cpu, memory, gpu,
                 NULL::TEXT AS platform
             FROM ({self._machine_states()})"""
+
+
+def _as_events(rows: str, columns: str) -> str:
+    """The submission, the start and the end of each row, where they are known."""
+    return f"""
+        FROM (
+            SELECT unnest([begin_time, start_time, end_time]) AS time,
+                unnest(['SUBMIT', 'SCHEDULE', outcome]) AS event, {columns}
+            FROM ({rows})
+        )
+        WHERE time IS NOT NULL"""

@@ -4,7 +4,6 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -19,9 +18,9 @@ from trace_lib.files import PathLike, open_text
 from trace_lib.formats.delimited import Layout, read_text, top_rows
 from trace_lib.formats.format import Batch, Options, Source
 from trace_lib.formats.logs import values
-from trace_lib.formats.logs.fields import Fields, in_order
-from trace_lib.formats.logs.findings import Findings
+from trace_lib.formats.logs.fields import Fields
 from trace_lib.formats.logs.log_format import Export, LogFormat, column_names
+from trace_lib.formats.logs.reading import Reading
 from trace_lib.formats.logs.records import NOT_ENDED, SLURM_STATES, UNDATED_START
 from trace_lib.formats.schema import COLUMNS, TERMINATIONS
 
@@ -33,6 +32,7 @@ _SPREADSHEET_DAYS = (33_000, 55_000)  # 1990 to 2050
 _TAKEN = re.compile(
     r"cell|origin|shard|submit|ready|start|end|run|ran|attempts?|tasks|jobs|machines?|tier|day|"
     r"weekday|hour_of_day|scheduling_class|since|until|parent|ended|not_ended|event|time|"
+    r"stretch|used_cpu|"
     r"(first|last|task|run|previous|alloc)_.*|.*_(time|us|s|h|count)"
 )
 
@@ -130,8 +130,7 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 )
 
     def find(self, path: Path, options: Options) -> list[Source]:
-        zone = options.timezone or self.timezone
-        return LogFormat(self._open).find(path, replace(options, timezone=zone))
+        return LogFormat(self._open).find(path, options)
 
     def read(self, source: Source) -> Iterator[Batch]:
         return source.format.read(source)
@@ -157,29 +156,30 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         own = {str(state): meaning for state, meaning in self.states.items()}
         return Export(
             self.name,
-            partial(self._rows, path, layout, places, options.timezone or "UTC"),
+            partial(self._rows, layout, places),
             SLURM_STATES | dict(zip(TERMINATIONS, TERMINATIONS, strict=True)) | own,
             "A description can give `states`, `time_format` and `time_unit`.",
+            timezone=self.timezone,
             settings=repr(self),
         )
 
     def _rows(
-        self, path: Path, layout: Layout, places: dict[str, int], zone: str, findings: Findings
+        self, layout: Layout, places: dict[str, int], reading: Reading
     ) -> Iterator[pd.DataFrame]:
         undated = None
-        for text in read_text(path, layout, places.values(), keep_misfits=True):
-            findings.drop("have another number of fields", [line for line, _ in text.misfits])
+        for text in read_text(reading.path, layout, places.values(), keep_misfits=True):
+            reading.drop("have another number of fields", [line for line, _ in text.misfits])
             columns = {name: text.columns[str(place)] for name, place in places.items()}
-            rows = self._parsed(Fields(columns, text.lines, findings), zone)
+            rows = self._parsed(Fields(columns, text.lines, reading))
             if undated is None and (undated := bool(rows["submit"].max() < _EARLIEST_DATE)):
                 if rows["submit"].between(*_SPREADSHEET_DAYS).all() and (rows["submit"] % 1).any():
                     raise InputError(
-                        f"{path}: {self.submit} holds a spreadsheet's day numbers. Save the times "
-                        "as text, such as 2024-01-31 12:00:00."
+                        f"{reading.path}: {self.submit} holds a spreadsheet's day numbers. Save "
+                        "the times as text, such as 2024-01-31 12:00:00."
                     )
-                findings.remarks.append("its times have no date, so weekdays and hours are made up")
+                reading.remarks.append("its times have no date, so weekdays and hours are made up")
             if self.task is None:
-                findings.count(
+                reading.count(
                     "{} rows repeat an earlier row's id, submission and start, and count as "
                     "further tasks of its job",
                     rows.duplicated(["job_id", "submit", "start"]).sum(),
@@ -189,13 +189,10 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             rows[moments.columns] = moments + UNDATED_START if undated else moments[moments != 0]
             yield rows
 
-    def _parsed(self, fields: Fields, zone: str) -> pd.DataFrame:
+    def _parsed(self, fields: Fields) -> pd.DataFrame:
         unit_s = _SECONDS[self.time_unit]
-        submit, start, end = (
-            fields.times(name, zone, unit_s, self.time_format)
-            for name in (self.submit, self.start, self.end)
-        )
-        times = in_order(submit, start, end, fields.seconds(self.run_time, unit_s))
+        moments, run = (self.submit, self.start, self.end), fields.seconds(self.run_time, unit_s)
+        times = fields.attempt_times(*moments, run=run, unit_s=unit_s, pattern=self.time_format)
         waited = times["submit"] + fields.seconds(self.wait, unit_s)
         task = fields.numbers(self.task, _index)
         texts = {"state": self.state, **self.attributes}

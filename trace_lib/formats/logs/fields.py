@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trace_lib.formats.logs.findings import Findings
+from trace_lib.formats.logs.reading import Reading
 from trace_lib.formats.logs.values import amount, seconds
 
 Numbers = NDArray[np.float64]
@@ -39,13 +39,13 @@ class Fields:
     """
 
     def __init__(
-        self, columns: Mapping[str, Any], lines: NDArray[np.int64], findings: Findings
+        self, columns: Mapping[str, Any], lines: NDArray[np.int64], reading: Reading
     ) -> None:
         self._columns = {
             name: column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
             for name, column in columns.items()
         }
-        self._lines, self._findings = lines, findings
+        self._lines, self.reading = lines, reading
         self._rejected = np.zeros(len(lines), bool)
 
     def __contains__(self, name: str) -> bool:
@@ -58,15 +58,14 @@ class Fields:
         if wanted.all():
             return self
         columns = {name: column.filter(wanted) for name, column in self._columns.items()}
-        return Fields(columns, self._lines[wanted], self._findings)
+        return Fields(columns, self._lines[wanted], self.reading)
 
-    def text(self, *names: str | None) -> pa.Array:
-        """The first of these columns that the file has, without spaces around its values."""
-        for name in names:
-            if name in self._columns:
-                text = pc.ascii_trim_whitespace(self._columns[name].cast(pa.string()))
-                return _without(text, pc.equal(text, ""))
-        return pa.nulls(len(self._lines), pa.string())
+    def text(self, name: str | None) -> pa.Array:
+        """A column without spaces around its values."""
+        if name not in self._columns:
+            return pa.nulls(len(self._lines), pa.string())
+        text = pc.ascii_trim_whitespace(self._columns[name].cast(pa.string()))
+        return _without(text, pc.equal(text, ""))
 
     def numbers(self, name: str | None, parse: Callable[[str], float] = amount) -> Numbers:
         """A column through `parse`, which sees each distinct text once. Missing is NaN."""
@@ -103,13 +102,13 @@ class Fields:
         return numbers
 
     def times(
-        self, name: str | None, zone: str, unit_s: float = 1, pattern: str | None = None
+        self, name: str | None, unit_s: float = 1, pattern: str | None = None
     ) -> tuple[Numbers, Numbers]:
         """Unix seconds, earliest and latest: they differ in the hour that a clock change repeats.
 
-        A time is ISO 8601, or follows `pattern`, or is a number of `unit_s`. One without an offset
-        is in `zone`.
+        A time is ISO 8601, or follows `pattern`, or is a number of `unit_s`.
         """
+        zone = self.reading.timezone or "UTC"
         if pattern is None:
             text = self._columns.get(name or "", pa.nulls(len(self._lines), pa.string()))
             text = _without(text, pc.is_in(text, pa.array(["Unknown", "None"])))
@@ -135,16 +134,25 @@ class Fields:
         is_local = ~np.isnan(earliest)
         return np.where(is_local, earliest, stated), np.where(is_local, latest, stated)
 
+    def attempt_times(
+        self, *names: str | None, run: Numbers, unit_s: float = 1, pattern: str | None = None
+    ) -> dict[str, Numbers]:
+        """The submission, start and end in these columns, read so that they agree with `run`."""
+        (submit, _), start, end = (self.times(name, unit_s, pattern) for name in names)
+        began = np.where(start[0] < np.fmax(submit, end[0] - run - 60), start[1], start[0])
+        ended = np.where(end[0] < np.fmax(submit, began + np.nan_to_num(run) - 60), end[1], end[0])
+        return {"submit": submit, "start": began, "end": ended, "run": run}
+
     def place(self, rows: Mask) -> str:
         """The file and the line of the first of these rows."""
-        return f"{self._findings.file}, line {self._lines[rows][0]}"
+        return f"{self.reading.path.name}, line {self._lines[rows][0]}"
 
     def reject(self, wrong: Mask, reason: str, name: str | None) -> None:
         """Leave rows out, for a reason that their values in the column `name` show."""
         rows = np.flatnonzero(wrong & ~self._rejected)
         if len(rows):
             examples = self.text(name).take(rows[:3]).drop_null().to_pylist()
-            self._findings.drop(reason, self._lines[rows], *examples)
+            self.reading.drop(reason, self._lines[rows], *examples)
             self._rejected |= wrong
 
     def frame(self, columns: Mapping[str, Any]) -> pd.DataFrame:
@@ -155,18 +163,6 @@ class Fields:
         }
         rows = pd.DataFrame(arrays, index=self._lines)
         return rows[~self._rejected] if self._rejected.any() else rows
-
-
-def in_order(
-    submit: tuple[Numbers, Numbers],
-    start: tuple[Numbers, Numbers],
-    end: tuple[Numbers, Numbers],
-    run: Numbers,
-) -> dict[str, Numbers]:
-    """Choose among the readings of repeated local times those that agree with each other."""
-    began = np.where(start[0] < np.fmax(submit[0], end[0] - run - 60), start[1], start[0])
-    ended = np.where(end[0] < np.fmax(submit[0], began + np.nan_to_num(run) - 60), end[1], end[0])
-    return {"submit": submit[0], "start": began, "end": ended, "run": run}
 
 
 def _without(text: pa.Array, absent: pa.Array) -> pa.Array:

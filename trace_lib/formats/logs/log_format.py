@@ -16,7 +16,7 @@ from trace_lib.files import open_text
 from trace_lib.formats.format import Batch, Options, Source
 from trace_lib.formats.logs.anonymity import anonymised, code, secret
 from trace_lib.formats.logs.capacity import read_capacity, read_pairs
-from trace_lib.formats.logs.findings import Findings
+from trace_lib.formats.logs.reading import Reading
 from trace_lib.formats.logs.records import SLURM_STATES, records
 from trace_lib.formats.logs.values import is_zone
 from trace_lib.formats.profile import Profile
@@ -31,16 +31,17 @@ _BYTES_NAMED = 2**16
 class Export:
     """A file that a format has recognised.
 
-    `rows` gives what `records` takes. `advice` follows any complaint about the file. `cell` is the
-    cluster's name, if the file states it. An export that is `whole` replaces an earlier file of its
-    name, where others add to it. `settings` is whatever else decides its rows.
+    `rows` gives what `records` takes. `advice` follows any complaint about the file. `cell` and
+    `timezone` are the cluster's, unless the user gives others. An export that is `whole` replaces
+    an earlier file of its name, where others add to it. `settings` also decide its rows.
     """
 
     name: str
-    rows: Callable[[Findings], Iterator[pd.DataFrame]]
+    rows: Callable[[Reading], Iterator[pd.DataFrame]]
     states: Mapping[str, str] = field(default_factory=lambda: SLURM_STATES)
     advice: str = ""
     cell: str | None = None
+    timezone: str | None = None
     whole: bool = False
     settings: str = ""
 
@@ -56,7 +57,8 @@ class LogFormat:
     """A `Format` from a function that opens its files, and gives None for any other."""
 
     open: Callable[[Path, Options], Export | None]
-    options: Options = field(default_factory=Options)
+    # Each source gets a copy that holds its opened file, and the key of its codes.
+    export: Export | None = None
     secret: bytes = field(default=b"", repr=False)
 
     def find(self, path: Path, options: Options) -> list[Source]:
@@ -64,62 +66,56 @@ class LogFormat:
             return []
         if (export := self.open(path, options)) is None:
             return []
-        if options.timezone and not is_zone(options.timezone):
-            raise InputError(
-                f"Unknown time zone {options.timezone!r}. Give a name such as Europe/Zurich."
-            )
+        if (zone := options.timezone or export.timezone) and not is_zone(zone):
+            raise InputError(f"Unknown time zone {zone!r}. Give a name such as Europe/Zurich.")
         key = secret() if options.anonymise else b""
         profile = Profile(
             name=export.name,
-            timezone=options.timezone or "",
+            timezone=zone or "",
             tiers=_tiers(options.tiers),
             shapes=read_capacity(options.capacity),
             anonymised=options.anonymise,
             key_check=code("key", "", key) if key else "",
             source_names=SOURCE_NAMES,
         )
-        reader = replace(self, options=replace(options, format=export.name), secret=key)
+        reader = replace(self, export=export, secret=key)
         stem = re.sub(r"(\.(txt|log|[ct]sv|swf|json|out|dat|gz|bz2|xz))+$", "", path.name)
         # Each of Helios's clusters has a folder, and in it a file of the same name.
         cell = options.cell or export.cell or (path.parent.name if stem == "cluster_log" else stem)
         name = path.name if export.whole else f"{path.name} {_fingerprint(path)}"
-        settings = repr([options.columns, options.timezone, options.anonymise, export.settings])
+        settings = repr([options.columns, zone, options.anonymise, export.settings])
         return [
             LogSource(path, reader, profile, "job_records", cell, name, "log", settings=settings)
         ]
 
     def read(self, source: Source) -> Iterator[Batch]:
-        export = self.open(source.path, self.options)
+        export, profile = self.export, source.profile
         assert export is not None
-        findings = Findings(source.path.name, private=self.options.anonymise)
+        reading = Reading(source.path, profile.timezone, private=profile.anonymised)
         stated: dict[str, None] = {}
         kept, unmeasured = pa.table({}), 0
-        for rows in export.rows(findings):
-            kept = records(rows, export.states, findings)
+        for rows in export.rows(reading):
+            kept = records(rows, export.states, reading)
             unmeasured += _without_cpu_time(kept)
             stated |= dict.fromkeys(_stated(kept))
             yield Batch(anonymised(kept, self.secret) if self.secret else kept)
         if "cpu_time_s" in stated:
-            findings.count("{} attempts that ran state no CPU time, and add none", unmeasured)
-        dropped = findings.dropped
+            reading.count("{} attempts that ran state no CPU time, and add none", unmeasured)
+        dropped = reading.dropped
         if not stated:
             reasons = "; ".join(f"{count:,} rows {reason}" for reason, count in dropped.items())
             refusal = f"{source.path}: no row can be used: {reasons or 'it has none'}."
             raise InputError(f"{refusal} {export.advice}".strip())
         advice = [export.advice.rstrip(".")] if dropped and export.advice else []
-        profile = self._completed(source.profile, findings, list(stated))
-        yield Batch(kept.slice(0, 0), dropped, [*findings.cautions, *advice], profile)
-
-    def _completed(self, profile: Profile, findings: Findings, stated: list[str]) -> Profile:
-        """The profile, with what only the rows can tell."""
-        return structs.replace(
+        completed = structs.replace(
             profile,
             units={name: unit for name, unit in UNITS.items() if name in stated},
             attributes=tuple(name for name in stated if name not in COLUMNS["job_records"].names),
-            timezone=self.options.timezone or findings.timezone or "",
-            shapes=profile.shapes or findings.shapes,
+            timezone=reading.timezone,
+            shapes=profile.shapes or reading.shapes,
             stated=tuple(stated),
         )
+        yield Batch(kept.slice(0, 0), dropped, [*reading.cautions, *advice], completed)
 
 
 def first_lines(path: Path) -> list[str]:
@@ -143,14 +139,11 @@ def column_names(options: Options) -> list[str] | None:
 
 def _stated(rows: pa.Table) -> list[str]:
     """The columns that hold a value. A resource that is zero throughout is not stated."""
-    rows = rows.set_column(
-        rows.column_names.index("wait_known"),
-        "wait_known",
-        pc.if_else(rows["wait_known"], rows["start_time"], None),
-    )
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    columns["wait_known"] = pc.if_else(rows["wait_known"], rows["start_time"], None)
     return [
         name
-        for name, column in zip(rows.column_names, rows.columns, strict=True)
+        for name, column in columns.items()
         if column.null_count < len(rows)
         and (name not in UNITS or column.fill_null(0).to_numpy().any())
     ]

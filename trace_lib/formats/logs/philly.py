@@ -1,7 +1,6 @@
 """Microsoft's Philly trace: one JSON array of jobs, each with its attempts."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,9 @@ from msgspec import Struct
 
 from trace_lib.formats.format import Options
 from trace_lib.formats.gzip_json import read_json
-from trace_lib.formats.logs.fields import Fields, in_order
-from trace_lib.formats.logs.findings import Findings
+from trace_lib.formats.logs.fields import Fields
 from trace_lib.formats.logs.log_format import Export, first_lines
+from trace_lib.formats.logs.reading import Reading
 
 _STATES = {"Pass": "FINISH", "Killed": "KILL", "Failed": "FAIL", "Retried": "FAIL"}
 _TEXTS = ("job_id", "user", "partition", "state", "node_list", "submit", "start", "end")
@@ -45,13 +44,13 @@ def open_philly(path: Path, options: Options) -> Export | None:
         head[:1] == "[" and '"jobid"' in head and '"attempts"' in head
     ):
         return None
-    return Export("philly", partial(_rows, path, options.timezone or "UTC"), _STATES, whole=True)
+    return Export("philly", _rows, _STATES, whole=True)
 
 
-def _rows(path: Path, zone: str, findings: Findings) -> Iterator[pd.DataFrame]:
+def _rows(reading: Reading) -> Iterator[pd.DataFrame]:
     """A row per attempt, or one for a job without any. Its "line" is its job's place."""
     texts, numbers = [], []
-    for place, job in enumerate(read_json(path, type=list[_Job]), 1):
+    for place, job in enumerate(read_json(reading.path, type=list[_Job]), 1):
         for serial, attempt in enumerate(job.attempts or [_Attempt()], 1):
             state = "Retried" if serial < len(job.attempts) else job.status
             machines = ",".join(machine.ip for machine in attempt.detail)
@@ -62,17 +61,16 @@ def _rows(path: Path, zone: str, findings: Findings) -> Iterator[pd.DataFrame]:
     if not texts:
         return
     places, serials, attempts, gpu, nodes = np.array(numbers).T
-    findings.count(
+    reading.count(
         "attempts have no outcome of their own, so the {} that were retried count as FAIL",
         (serials < attempts).sum(),
     )
     columns = (pa.array(column, pa.string()) for column in zip(*texts, strict=True))
-    fields = Fields(dict(zip(_TEXTS, columns, strict=True)), places, findings)
-    submit, start, end = (fields.times(name, zone) for name in _TEXTS[-3:])
+    fields = Fields(dict(zip(_TEXTS, columns, strict=True)), places, reading)
     yield fields.frame(
         {
             **{name: fields.text(name) for name in _TEXTS[:-3]},
-            **in_order(submit, start, end, np.full(len(places), np.nan)),
+            **fields.attempt_times(*_TEXTS[-3:], run=np.full(len(places), np.nan)),
             "task": 0,
             "serial": serials,
             "placed": attempts > 0,

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.formats.logs.fields import holds
-from trace_lib.formats.logs.findings import Findings
+from trace_lib.formats.logs.reading import Reading
 from trace_lib.formats.schema import COLUMNS, CONTINUED, MOVED, SECOND
 
 NOT_ENDED = "NOT_ENDED"
@@ -36,11 +36,11 @@ _YEAR_2200 = 7.26e9
 _TIMES = ("submit", "ready", "start", "end", "run")
 
 
-def records(rows: pd.DataFrame, states: Mapping[str, str], findings: Findings) -> pa.Table:
+def records(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> pa.Table:
     """The sound rows as `job_records`, with their attributes. The others are counted."""
     rows = rows.assign(**{name: np.nan for name in _TIMES if name not in rows})
-    rows = _with_outcomes(rows, states, findings)
-    rows = _with_times(_possible(rows, findings), findings)
+    rows = _with_outcomes(rows, states, reading)
+    rows = _with_times(_possible(rows, reading), reading)
     columns = {"job": _numbered(_arrow(rows["job_id"], pa.string()))}
     schema = COLUMNS["job_records"]
     for name in rows.columns.difference([*_TIMES, "placed"], sort=False):
@@ -49,9 +49,7 @@ def records(rows: pd.DataFrame, states: Mapping[str, str], findings: Findings) -
     return pa.table(columns)
 
 
-def _with_outcomes(
-    rows: pd.DataFrame, states: Mapping[str, str], findings: Findings
-) -> pd.DataFrame:
+def _with_outcomes(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> pd.DataFrame:
     codes, written = pd.factorize(rows["state"].fillna(""))
     spellings = {word.upper(): word for word in states}
     words = [re.sub(r" by \S+$", "", word) for word in written]
@@ -59,7 +57,7 @@ def _with_outcomes(
     outcomes = np.array([states.get(word, "") for word in words], object)
     unknown = outcomes == ""
     for code in np.flatnonzero(unknown):
-        findings.drop("have an unknown state", rows.index[codes == code].to_numpy(), words[code])
+        reading.drop("have an unknown state", rows.index[codes == code].to_numpy(), words[code])
     texts = {"state": words, "outcome": outcomes}
     rows = rows.assign(
         **{
@@ -70,7 +68,7 @@ def _with_outcomes(
     return rows[~unknown[codes]] if unknown.any() else rows
 
 
-def _possible(rows: pd.DataFrame, findings: Findings) -> pd.DataFrame:
+def _possible(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     ids = _arrow(rows["job_id"], pa.string())
     last = np.fmax(rows["submit"], np.fmax(rows["start"], rows["end"]))
     # After a resize Slurm restates the first start beside a later submission, and `serial` is 0.
@@ -88,12 +86,12 @@ def _possible(rows: pd.DataFrame, findings: Findings) -> pd.DataFrame:
     }
     dropped = np.zeros(len(rows), bool)
     for reason, fault in faults.items():
-        findings.drop(reason, rows.index[np.asarray(fault) & ~dropped].to_numpy())
+        reading.drop(reason, rows.index[np.asarray(fault) & ~dropped].to_numpy())
         dropped |= np.asarray(fault)
     return rows[~dropped] if dropped.any() else rows
 
 
-def _with_times(rows: pd.DataFrame, findings: Findings) -> pd.DataFrame:
+def _with_times(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """Complete the times. One that had to be assumed gives no wait and no running time."""
     submit, ready, start, end, run = (rows[name] for name in _TIMES)
     outcome = rows["outcome"]
@@ -106,8 +104,8 @@ def _with_times(rows: pd.DataFrame, findings: Findings) -> pd.DataFrame:
     ran &= (rows["state"] != "PENDING").to_numpy(bool)
     start, run, end = start.fillna(end - run).where(ran), run.where(ran), end.where(ended)
     wait_known = start.notna().where(ran, end.notna() | ~ended).astype(bool)
-    findings.count(UNKNOWN_WAITS, (ran & ~wait_known).sum())
-    findings.count("the running times of {} attempts are unknown", (ran & ended & run.isna()).sum())
+    reading.count(UNKNOWN_WAITS, (ran & ~wait_known).sum())
+    reading.count("the running times of {} attempts are unknown", (ran & ended & run.isna()).sum())
     start = start.fillna(end).fillna(submit).where(ran)
     latest = end.fillna(start + run).fillna(start).fillna(submit)
     times = {

@@ -15,9 +15,9 @@ from trace_lib.files import open_text
 from trace_lib.formats.delimited import TOP_LINES, Layout, top_rows
 from trace_lib.formats.format import Options
 from trace_lib.formats.logs import sacct_amounts, values
-from trace_lib.formats.logs.fields import Fields, holds, in_order
-from trace_lib.formats.logs.findings import Findings
+from trace_lib.formats.logs.fields import Fields, holds
 from trace_lib.formats.logs.log_format import Export, column_names
+from trace_lib.formats.logs.reading import Reading
 from trace_lib.formats.logs.records import SLURM_STATES
 from trace_lib.formats.logs.sacct_text import delimited_rows, fixed_width_rows
 
@@ -67,11 +67,11 @@ def open_sacct(path: Path, options: Options) -> Export | None:
         raise InputError(f"{path} lacks the fields {', '.join(missing)}. {ADVICE}")
     places = {name: header.index(name) for name in header if name in _SPELLINGS}
     blocks = (
-        partial(fixed_width_rows, path, ruler, layout.skip, places)
+        partial(fixed_width_rows, ruler, layout.skip, places)
         if ruler
-        else partial(delimited_rows, path, layout, places)
+        else partial(delimited_rows, layout, places)
     )
-    rows = partial(_rows, blocks, bool(ruler), options.timezone or "UTC")
+    rows = partial(_rows, blocks, bool(ruler))
     return Export("sacct", rows, advice=ADVICE, cell=_cluster(head, layout, ruler))
 
 
@@ -111,14 +111,14 @@ def _cluster(head: list[str], layout: Layout, ruler: str) -> str | None:
 
 
 def _rows(
-    blocks: Callable[[Findings], Iterator[Fields]], fixed: bool, zone: str, findings: Findings
+    blocks: Callable[[Reading], Iterator[Fields]], fixed: bool, reading: Reading
 ) -> Iterator[pd.DataFrame]:
     tasks = []
-    for fields in blocks(findings):
-        ids = fields.text("jobid", "jobidraw")
-        is_step_or_header = pc.match_substring_regex(ids, _STEP_OR_HEADER)
+    for fields in blocks(reading):
+        name = "jobid" if "jobid" in fields else "jobidraw"
+        is_step_or_header = pc.match_substring_regex(fields.text(name), _STEP_OR_HEADER)
         fields = fields.only(~holds(is_step_or_header))
-        rows = _attempts(_without_cut_values(fields, findings) if fixed else fields, zone, findings)
+        rows = _attempts(_without_cut_values(fields) if fixed else fields, name)
         tasks.append(
             rows["job_id"].astype("int64[pyarrow]").to_numpy("int64") << 22
             ^ rows["task"].to_numpy("int64")
@@ -126,28 +126,27 @@ def _rows(
         yield rows
     seen = np.sort(np.concatenate([np.zeros(0, np.int64), *tasks]))
     if len(seen) and not (seen[1:] == seen[:-1]).any():
-        findings.remarks.append(
+        reading.remarks.append(
             "no job has two records. If sacct ran without -D, earlier attempts are missing, and a "
             "job that was preempted and requeued looks like a clean success"
         )
 
 
-def _attempts(fields: Fields, zone: str, findings: Findings) -> pd.DataFrame:
-    job, task, ranges = _ids(fields, "jobid" if "jobid" in fields else "jobidraw")
+def _attempts(fields: Fields, id_field: str) -> pd.DataFrame:
+    job, task, ranges = _ids(fields, id_field)
     elapsed = fields.seconds("elapsed" if "elapsed" in fields else "elapsedraw")
-    submit, start, end = (fields.times(name, zone) for name in ("submit", "start", "end"))
-    times = in_order(submit, start, end, elapsed)
+    times = fields.attempt_times("submit", "start", "end", run=elapsed)
     nodes = fields.text("nodelist")
     unplaced = holds(pc.starts_with(nodes, "None"))
     times["start"][unplaced], times["run"][unplaced] = np.nan, np.nan
     suspended = np.nan_to_num(fields.seconds("suspended"))
     drift = np.abs(times["end"] - times["start"] - elapsed - suspended)
-    findings.count(
+    fields.reading.count(
         "the Elapsed of {} jobs is an hour off their Start and End, so a clock change was missed. "
         "Give the zone of the export with --timezone",
         (np.abs(drift - 3600) <= 1).sum(),
     )
-    earliest, latest = fields.times("eligible", zone)
+    earliest, latest = fields.times("eligible")
     cpu_time = fields.seconds("totalcpu")
     limit = "timelimit" if "timelimit" in fields else "timelimitraw"
     rows = fields.frame(
@@ -212,7 +211,7 @@ def _one_per_task(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([rows[~several], spread.assign(task=np.concatenate(tasks).astype(np.int32))])
 
 
-def _without_cut_values(fields: Fields, findings: Findings) -> Fields:
+def _without_cut_values(fields: Fields) -> Fields:
     """A cut value ends in a plus. A name stays as it is, a state is completed, and others go."""
     for field, name in _SPELLINGS.items():
         text = fields.text(field)
@@ -229,7 +228,7 @@ def _without_cut_values(fields: Fields, findings: Findings) -> Fields:
             fields.reject(cut, f"have a cut {name}", field)
         else:
             result = "names may be confused" if name in _LABELS else "it is ignored there"
-            findings.count(
+            fields.reading.count(
                 f"{name} is cut short in {{}} rows, so {result}; sacct -P cuts nothing", cut.sum()
             )
             if name not in _LABELS:

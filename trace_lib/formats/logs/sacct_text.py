@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow as pa
 from trace_lib.files import open_text
 from trace_lib.formats.delimited import Layout, read_text
 from trace_lib.formats.logs.fields import Fields
-from trace_lib.formats.logs.findings import Findings
+from trace_lib.formats.logs.reading import Reading
 
 Row = tuple[int, dict[str, str]]
 
@@ -42,22 +41,20 @@ _SHAPES = {
 _ONE_LINE = re.compile(".*")
 
 
-def delimited_rows(
-    path: Path, layout: Layout, places: dict[str, int], findings: Findings
-) -> Iterator[Fields]:
+def delimited_rows(layout: Layout, places: dict[str, int], reading: Reading) -> Iterator[Fields]:
     """The fields at `places`. Rows that free text has broken are mended where that is sure."""
     waiting: list[tuple[int, str]] = []
-    for text in read_text(path, layout, places.values(), keep_misfits=True):
+    for text in read_text(reading.path, layout, places.values(), keep_misfits=True):
         columns = {name: text.columns[str(place)] for name, place in places.items()}
-        yield Fields(columns, text.lines, findings)
-        mended, waiting = _mended([*waiting, *text.misfits], layout, places, findings)
+        yield Fields(columns, text.lines, reading)
+        mended, waiting = _mended([*waiting, *text.misfits], layout, places, reading)
         if mended:
-            yield _as_fields(mended, findings)
-    findings.drop(_UNSPLIT, [line for line, _ in waiting])
+            yield _as_fields(mended, reading)
+    reading.drop(_UNSPLIT, [line for line, _ in waiting])
 
 
 def _mended(
-    lines: list[tuple[int, str]], layout: Layout, places: dict[str, int], findings: Findings
+    lines: list[tuple[int, str]], layout: Layout, places: dict[str, int], reading: Reading
 ) -> tuple[list[Row], list[tuple[int, str]]]:
     """The rows in these misfit lines, and the last lines if they may go on in the next block."""
     rows: list[Row] = []
@@ -72,7 +69,7 @@ def _mended(
             rows.append((lines[first][0], row))
             first = last + 1
         else:
-            findings.drop(_UNSPLIT, [lines[first][0]])
+            reading.drop(_UNSPLIT, [lines[first][0]])
             first += 1
     return rows, []
 
@@ -106,11 +103,11 @@ def _split(pieces: list[str], header: list[str], places: dict[str, int]) -> dict
 
 
 def fixed_width_rows(
-    path: Path, ruler: str, skip: int, places: dict[str, int], findings: Findings
+    ruler: str, skip: int, places: dict[str, int], reading: Reading
 ) -> Iterator[Fields]:
     """The fields under the dashes of `ruler`. `sacct` counts widths in bytes."""
     spans = [dashes.span() for dashes in re.finditer("-+", ruler)]
-    with open_text(path) as stream:
+    with open_text(reading.path) as stream:
         lines = islice(enumerate(stream, 1), skip, None)
         while block := list(islice(lines, _ROWS_PER_BLOCK)):
             rows = []
@@ -119,16 +116,16 @@ def fixed_width_rows(
                 if not text.strip(b" -\x1a"):
                     continue
                 if any(text[end : end + 1].strip() for _, end in spans):
-                    findings.drop(_UNSPLIT, [number])
+                    reading.drop(_UNSPLIT, [number])
                     continue
                 cells = {name: text[slice(*spans[place])] for name, place in places.items()}
                 rows.append(
                     (number, {k: cell.decode(errors="ignore") for k, cell in cells.items()})
                 )
             if rows:
-                yield _as_fields(rows, findings)
+                yield _as_fields(rows, reading)
 
 
-def _as_fields(rows: list[Row], findings: Findings) -> Fields:
+def _as_fields(rows: list[Row], reading: Reading) -> Fields:
     columns = {name: pa.array([row[name] for _, row in rows], pa.string()) for name in rows[0][1]}
-    return Fields(columns, np.array([line for line, _ in rows]), findings)
+    return Fields(columns, np.array([line for line, _ in rows]), reading)

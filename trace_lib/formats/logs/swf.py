@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from trace_lib.formats.format import Options
-from trace_lib.formats.logs.findings import Findings
 from trace_lib.formats.logs.log_format import Export, first_lines
+from trace_lib.formats.logs.reading import Reading
 from trace_lib.formats.logs.records import UNDATED_START
 from trace_lib.formats.logs.values import GIB_PER_UNIT, is_zone
 from trace_lib.formats.profile import Shape
@@ -27,21 +26,21 @@ def open_swf(path: Path, options: Options) -> Export | None:
     records = [line for line in first_lines(path) if not line.lstrip().startswith(";")]
     if options.format is None and ".swf" not in path.suffixes and not looks_like_swf(records):
         return None
-    return Export("swf", partial(_rows, path), _STATES, whole=True)
+    return Export("swf", _rows, _STATES, whole=True)
 
 
-def _rows(path: Path, findings: Findings) -> Iterator[pd.DataFrame]:
-    log = read_swf(path)
-    findings.remarks += [note.rstrip(".") for note in log.notes]
+def _rows(reading: Reading) -> Iterator[pd.DataFrame]:
+    log = read_swf(reading.path)
+    reading.remarks += [note.rstrip(".") for note in log.notes]
     jobs = log.jobs()
-    submit = _read_header(log, findings) + jobs["submit_time"]
+    submit = _read_header(log, reading) + jobs["submit_time"]
     processors = jobs["processors"].where(jobs["processors"] > 0, jobs["requested_processors"])
     processors = processors.where(processors >= 0)
     status = jobs["status"].fillna(-1)
     wait, run = (jobs[name].where(jobs[name] >= 0) for name in ("wait_time", "run_time"))
     ran = (run > 0) | (run.notna() & (status != 5)) | (status == 1)
     waited = submit + wait
-    sound = _sound_amounts(jobs, findings).mul(processors, axis="index")
+    sound = _sound_amounts(jobs, reading).mul(processors, axis="index")
     yield pd.DataFrame(
         {
             **{name: jobs[field].astype("string") for name, field in _LABELS.items()},
@@ -59,21 +58,21 @@ def _rows(path: Path, findings: Findings) -> Iterator[pd.DataFrame]:
     )
 
 
-def _read_header(log: SwfLog, findings: Findings) -> int:
+def _read_header(log: SwfLog, reading: Reading) -> int:
     """Note the machine's size and zone, and return the Unix time at which the log begins."""
     if log.processors:
-        findings.shapes = (Shape(None, cpu=log.processors),)
+        reading.shapes = (Shape(None, cpu=log.processors),)
     if start := re.match(r"[1-9]\d{7,9}\b", log.header.get("unixstarttime", "")):
         zone = log.header.get("timezonestring", "")
-        findings.timezone = zone if is_zone(zone) else None
+        reading.timezone = reading.timezone or (zone if is_zone(zone) else "")
         return int(start[0])
     if log.records["submit_time"].min() > 1e8:
         return 0
-    findings.remarks.append("it has no UnixStartTime, so weekdays and hours are made up")
+    reading.remarks.append("it has no UnixStartTime, so weekdays and hours are made up")
     return UNDATED_START
 
 
-def _sound_amounts(jobs: pd.DataFrame, findings: Findings) -> pd.DataFrame:
+def _sound_amounts(jobs: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """Amounts per processor. Sites that convert their own logs leave stand-ins and other units."""
     amounts = jobs[["cpu_time", "used_memory", "requested_memory"]]
     amounts = amounts.where(amounts > 0)
@@ -86,6 +85,6 @@ def _sound_amounts(jobs: pd.DataFrame, findings: Findings) -> pd.DataFrame:
             fault = "is too large to be kilobytes per processor"
         else:
             continue
-        findings.remarks.append(f"its {str(field).replace('_', ' ')} {fault}, and is ignored")
+        reading.remarks.append(f"its {str(field).replace('_', ' ')} {fault}, and is ignored")
         amounts = amounts.assign(**{str(field): float("nan")})
     return amounts

@@ -1,8 +1,9 @@
-"""What reading one log found out, beside its rows."""
+"""One pass over a log, and what it found out beside its rows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -13,15 +14,16 @@ _LINES_NAMED = 3
 
 
 @dataclass
-class Findings:
+class Reading:
     """Dropped rows and cautions, and what the file says of its cluster.
 
-    If the log is `private`, no value of a damaged row is quoted, since it may be someone's name.
+    Local times are in `timezone`, or else in UTC. If the log is `private`, no value of a damaged
+    row is quoted, since it may be someone's name.
     """
 
-    file: str
-    private: bool = False
-    timezone: str | None = None
+    path: Path
+    timezone: str
+    private: bool
     shapes: tuple[Shape, ...] = ()
     remarks: list[str] = field(default_factory=list)
     _counts: Counter[str] = field(default_factory=Counter)
@@ -49,7 +51,7 @@ class Findings:
         for reason, count in self._dropped.items():
             examples = ", ".join(list(self._examples[reason])[:_LINES_NAMED])
             lines = ", ".join(map(str, self._lines[reason])) + ", ..." * (count > _LINES_NAMED)
-            place = f"{self.file}, line{'s' * (count > 1)} {lines}"
+            place = f"{self.path.name}, line{'s' * (count > 1)} {lines}"
             named[f"{reason}{', such as ' * bool(examples)}{examples} ({place})"] = count
         return named
 
