@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from tests.sim.cases import POOL_POLICIES, random_outages, random_workload, workload
 from trace_lib import sim
+from trace_lib.sim.acceleration import accelerated
 from trace_lib.sim.scenario import Scenario
-from trace_lib.sim.simulation import accelerated, simulate_quietly
+from trace_lib.sim.simulation import simulate_quietly
 
 seeds = st.integers(0, 2**32)
 

@@ -193,7 +193,7 @@ def test_a_faulty_function_is_told_what_it_did(choice, message):
 
 def test_accrued_costs_sum_the_time_that_tasks_spend_in_the_system():
     from trace_lib.sim.compiled.driver import run_rules
-    from trace_lib.sim.learning.rewards import accrued_cost
+    from trace_lib.sim.learning.problem import accrued_cost
 
     jobs = workload(pool(1), submit=[2, 4], duration=[10, 5])
     state = run_rules(Scenario(jobs), Scheduler())

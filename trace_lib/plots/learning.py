@@ -4,9 +4,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
+from trace_lib.errors import check_count
 from trace_lib.plots.schedules import _by_policy, _require
 from trace_lib.plots.style import axes_for, legend_above, plain
-from trace_lib.sim.cluster import check_whole
 
 
 def learning_curve(history: pd.DataFrame, ax: Axes | None = None, *, smooth: int = 5) -> Axes:
@@ -34,7 +34,7 @@ def learning_curve(history: pd.DataFrame, ax: Axes | None = None, *, smooth: int
     """
     costs = ["cost", "first_fit_cost"]
     _require(history, ["policy", "objective", "iteration", *costs], "LearnedPolicy.history")
-    check_whole("smooth", smooth, 1)
+    check_count("smooth", smooth, 1)
     ax = axes_for(history, ax)
     ax.axhline(0, color="#777777", linewidth=0.6)
     for label, color, rows in _by_policy(history):

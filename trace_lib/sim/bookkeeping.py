@@ -25,18 +25,18 @@ class Books:
     """Lists with an entry for each task, which Python reads faster than arrays."""
 
     def __init__(self, scenario: Scenario) -> None:
-        arrays, tasks = scenario.workload._arrays, scenario.workload._tasks
+        workload = scenario.workload
+        arrays, tasks = workload._arrays, workload._tasks
         self.scenario, self.unfinished, self.arrived = scenario, len(tasks), 0
         self.submit, self.duration = arrays.submit.tolist(), arrays.duration.tolist()
         self.estimate, self.priority = arrays.estimate.tolist(), arrays.priority.tolist()
         self.instances, self.alive = arrays.instances.tolist(), arrays.instances.tolist()
         self.fail_after = tasks["fail_after"].tolist() if "fail_after" in tasks else None
-        self.max_retries = scenario.column("max_retries", nan).tolist()
-        limit = scenario.column("requested", inf) if scenario.kill_at_requested else inf
+        self.max_retries = workload._column("max_retries").tolist()
+        limit = workload._column("requested") if scenario.kill_at_requested else inf
         self.time_limit: list[float] = np.broadcast_to(limit, len(tasks)).tolist()
-        settings = {"checkpoint_every": inf, "checkpoint_cost": 0.0, "restart_cost": 0.0}
-        columns = (scenario.column(name, default).tolist() for name, default in settings.items())
-        self.checkpoints = list(map(Checkpoints, *columns))
+        settings = ("checkpoint_every", "checkpoint_cost", "restart_cost")
+        self.checkpoints = list(map(Checkpoints, *(workload._column(x).tolist() for x in settings)))
         self.gang_of = {row: rows for rows in scenario.gangs() for row in rows}
         self.children: dict[int, list[int]] = defaultdict(list)
         for parent, child in arrays.edges.tolist():

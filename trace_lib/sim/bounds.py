@@ -16,12 +16,8 @@ def offered_load(
 
     Parameters
     ----------
-    workload
-        The jobs.
-    cluster
-        The machines. The default is the workload's own.
-    overcommit
-        The factor by which each machine's capacity is raised.
+    workload, cluster, overcommit
+        As for `simulate`: the jobs, other machines than their own, and a factor on capacities.
 
     Examples
     --------
@@ -41,12 +37,8 @@ def makespan_bound(
 
     Parameters
     ----------
-    workload
-        The jobs.
-    cluster
-        The machines. The default is the workload's own.
-    overcommit
-        The factor by which each machine's capacity is raised.
+    workload, cluster, overcommit
+        As for `simulate`: the jobs, other machines than their own, and a factor on capacities.
 
     Examples
     --------

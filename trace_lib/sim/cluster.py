@@ -1,13 +1,12 @@
 """The machines that a workload runs on."""
 
 from collections.abc import Iterable
-from numbers import Integral, Real
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, check_count
 from trace_lib.sim.precedence import Floats
 from trace_lib.sim.task_table import MODEL_COLUMNS
 
@@ -49,7 +48,7 @@ class Cluster:
     ) -> None:
         for name in resources.keys() & _RESERVED:
             raise InputError(f"A resource cannot be named {name}, which has another meaning here.")
-        self.resources = (*RESOURCES, *resources)
+        self.resources, self._named = (*RESOURCES, *resources), tuple(resources)
         labels = None if names is None else pd.Index(list(names))
         try:
             amounts = [np.asarray(x, float) for x in (cpu, memory, disk, *resources.values())]
@@ -60,7 +59,7 @@ class Cluster:
         if len(counts) > 1 or any(amount.ndim > 1 for amount in amounts):
             raise InputError("Give one number for all machines, or exactly one for each machine.")
         count = counts.pop() if counts else 5
-        check_whole("The number of machines", count, 1, MOST_MACHINES)
+        check_count("The number of machines", count, 1, MOST_MACHINES)
         for resource, amount in zip(self.resources, amounts, strict=True):
             for wrong in amount[~((amount == 0) | (amount >= 1e-100) & (amount <= 1e100))]:
                 raise InputError(f"A machine's {resource} is {wrong}. Give 0 or a positive amount.")
@@ -81,23 +80,12 @@ class Cluster:
         """[machine, resource]: the most that may be placed."""
         return np.asarray(np.maximum(self._capacity * overcommit, self._admitted))
 
+    def _total(self, resource: str) -> float:
+        return float(self._capacity[:, self.resources.index(resource)].sum())
+
     def __len__(self) -> int:
         return len(self._capacity)
 
     def __repr__(self) -> str:
-        totals = zip(self.resources, self._capacity.sum(axis=0), strict=True)
-        shown = ", ".join(f"total {name} {total:g}" for name, total in totals if name != "disk")
+        shown = ", ".join(f"total {x} {self._total(x):g}" for x in self.resources if x != "disk")
         return f"<Cluster: machines {len(self):,}, {shown}>"
-
-
-def check_factor(name: str, factor: float) -> None:
-    """Raise `InputError` unless `factor` is a positive number of a sensible size."""
-    if not isinstance(factor, Real) or not 1e-6 <= factor <= 1e6:
-        raise InputError(f"{name} is {factor!r}. Give a factor above 0, such as 1.2.")
-
-
-def check_whole(what: str, value: object, least: int, most: float = np.inf) -> None:
-    """Raise `InputError` unless `value` is an integer in the range."""
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        limits = f"of at least {least}" if most == np.inf else f"from {least} to {most:,}"
-        raise InputError(f"{what} is {value!r}. Give a whole number {limits}.")

@@ -13,15 +13,17 @@ import pandas as pd
 from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.parallel.packing import pack
+from trace_lib.sim.acceleration import beyond_compiled
 from trace_lib.sim.bounds import makespan_bound, offered_load
+from trace_lib.sim.cautions import warn_of_overload, warn_of_uncovered, warn_of_unused
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.faults import warn_of_uncovered
+from trace_lib.sim.metrics import HIGHER_IS_BETTER
 from trace_lib.sim.policies import POLICIES, EpisodePolicy, Policy, PolicyOrPath
 from trace_lib.sim.results import check_trim
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import Scheduler, policy_name
-from trace_lib.sim.simulation import resolve_policy, simulate_quietly, warn_of_overload
-from trace_lib.sim.workload import Workload
+from trace_lib.sim.simulation import resolve_policy, run_policy, simulate_quietly
+from trace_lib.sim.workload import Workload, workload_list
 
 # Threads start at once but cannot be interrupted, so they get only runs that end quickly.
 _MOST_INSTANCES_IN_A_THREAD = 100_000
@@ -76,32 +78,27 @@ def compare(
     >>> sim.compare(jobs, ["fcfs", "easy"], warmup=0.1)["jobs"].tolist()
     [90, 90]
     """
-    workloads = [workloads] if isinstance(workloads, Workload) else list(workloads)
-    named, seeds = _named(policies), list(seeds)
-    if not (workloads and named and seeds and all(isinstance(w, Workload) for w in workloads)):
-        raise InputError("Give at least one Workload, one policy and one seed.")
+    workloads, named, seeds = workload_list(workloads), _named(policies), list(seeds)
+    if not (named and seeds):
+        raise InputError("Give at least one policy and one seed.")
     if len(set(seeds)) < len(seeds):
         raise InputError(f"The seeds {seeds} repeat. Give each once.")
     check_trim(warmup, cooldown)
-    options: dict[str, Any] = {
-        **{"cluster": cluster, "overcommit": overcommit, "compat": compat, "outages": outages},
-        **{"kill_at_requested": kill_at_requested, "decision_s": decision_s, "horizon": horizon},
-    }
-    first = Scenario(workloads[0], **options)
-    first.warn_of_unused()
-    options |= {"preempt": preempt, "trim": (warmup, cooldown)}
+    model = (cluster, preempt, overcommit, compat, outages, kill_at_requested, decision_s, horizon)
+    warn_of_unused(first := Scenario(workloads[0], 0, *model))
+    shared = (named, model, outages, (warmup, cooldown))
     units = [(i, workload, seed) for i, workload in enumerate(workloads) for seed in seeds]
-    largest, plain = max(map(_instances, units)), bool(first.beyond_compiled())
+    largest, plain = max(map(_instances, units)), bool(beyond_compiled(first))
     quick = not plain and all(_ends_quickly(policy, largest) for policy in named.values())
     if len(units) == 1 and not quick:
-        results = [_run_unit(units[0], (named, options))]
+        results = [_run_unit(units[0], shared)]
     else:
         if not quick and not plain:
             _compile_once(named.values())
         results = map_reduce(
             _run_unit,
             units,
-            shared=(named, options),
+            shared=shared,
             engine=engine,
             size=_instances,
             name=lambda unit: f"workload {unit[0]}, seed {unit[2]}",
@@ -165,7 +162,7 @@ def paired_differences(
     margin = stdtrit(len(values) - 1, (1 + confidence) / 2) * differences.sem()
     changed = ~np.isclose(values, values[[baseline]], rtol=1e-12, atol=0)
     if higher_is_better is None:
-        higher_is_better = metric.endswith(("utilisation", "goodput"))
+        higher_is_better = metric.endswith(HIGHER_IS_BETTER)
     gains = (differences if higher_is_better else -differences) * changed
     summary = pd.DataFrame(
         {
@@ -243,16 +240,15 @@ def _instances(unit: Unit) -> int:
     return int(unit[1]._arrays.instances.sum())
 
 
-def _run_unit(unit: Unit, shared: tuple[dict[str, Policy], dict[str, Any]]) -> list[dict[str, Any]]:
-    (position, workload, seed), (policies, options) = unit, shared
-    machines = {"cluster": options["cluster"], "overcommit": options["overcommit"]}
-    rows, ends, options = [], [], dict(options)
-    trim = options.pop("trim")
+def _run_unit(unit: Unit, shared: tuple[Any, ...]) -> list[dict[str, Any]]:
+    (position, workload, seed), (policies, model, outages, trim) = unit, shared
+    scenario, rows, ends = Scenario(workload, seed, *model), [], []
     for name, policy in policies.items():
-        run = simulate_quietly(workload, _fresh(policy), seed=seed, **options).trimmed(*trim)
+        run = run_policy(scenario, _fresh(policy)).trimmed(*trim)
         ends.append(run._history.end)
         rows.append({"workload": position, "seed": seed, **run._measures(), "policy": name})
-    warn_of_uncovered(options["outages"], run._scenario.start, max(ends))
+    warn_of_uncovered(outages, scenario.start, max(ends))
+    machines: dict[str, Any] = {"cluster": run.cluster, "overcommit": run.overcommit}
     # The bound assumes that all the work is done, and all of it measured.
     whole = not any(trim) and not any(row["unfinished"] for row in rows)
     common = {

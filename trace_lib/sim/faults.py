@@ -1,14 +1,14 @@
 """Outages of machines and failures of attempts: seeded draws, and the check of an outage table."""
 
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, warn
+from trace_lib.errors import InputError, check_count, errors_at
 from trace_lib.files import PathLike
-from trace_lib.sim.cluster import Cluster, check_whole
+from trace_lib.sim.checks import check_seconds
+from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.precedence import Floats, Integers
 from trace_lib.sim.workload import Workload
 
@@ -48,10 +48,10 @@ def generate_outages(
     >>> list(generate_outages(Cluster(4), mtbf=86_400, until=7 * 86_400, repair=600, seed=1))
     ['machine', 'down', 'up']
     """
-    _check_seconds(mtbf=mtbf, until=until)
-    if repair != 0:
-        _check_seconds(repair=repair)
-    check_whole("The seed", seed, 0)
+    check_seconds("mtbf", mtbf)
+    check_seconds("until", until)
+    check_seconds("repair", repair, may_be_zero=True)
+    check_count("The seed", seed, 0)
     _check_draws(len(cluster) * until / (mtbf + repair), "Raise mtbf, or lower until.")
     random = np.random.default_rng(seed)
     rounds, back, block = [], np.zeros((1, len(cluster))), 1 + 1000 // len(cluster)
@@ -66,25 +66,6 @@ def generate_outages(
     table = table.sort_values("down", kind="stable", ignore_index=True)
     table.attrs["until"] = until
     return table
-
-
-def warn_of_uncovered(outages: pd.DataFrame | None, start: float, end: float) -> None:
-    """Warn if a run from `start` to `end` outlasted the drawn outages, or met none of a table's."""
-    if outages is None:
-        return
-    until = outages.attrs.get("until")
-    if until is not None and end > until:
-        warn(
-            f"The outages were drawn up to {until:g} s, but a run lasted until {end:g} s, so no "
-            "machine failed in between. Give generate_outages a later `until`."
-        )
-    elif until is None and len(outages):
-        down, up = (pd.to_numeric(outages[edge]) for edge in ("down", "up"))
-        if ((down > end) | (up < start)).all():
-            warn(
-                f"The outages have no effect: none falls in the run, from {start:g} s to "
-                f"{end:g} s. Give them in seconds on the workload's clock."
-            )
 
 
 def generate_failures(
@@ -114,11 +95,11 @@ def generate_failures(
     >>> bool(sim.simulate(jobs).metrics["failures"].item() > 0)
     True
     """
-    _check_seconds(mtbf=mtbf)
-    check_whole("The seed", seed, 0)
+    check_seconds("mtbf", mtbf)
+    check_count("The seed", seed, 0)
     retries = pd.Series(workload._tasks.get("max_retries", 3), workload._tasks.index).fillna(3)
     if max_retries is not None:
-        check_whole("max_retries", max_retries, 0)
+        check_count("max_retries", max_retries, 0)
         retries = pd.Series(max_retries, retries.index)
     shape = (int(retries.max()) + 1, len(retries))
     _check_draws(shape[0] * shape[1], "Lower max_retries, or use fewer jobs.")
@@ -136,12 +117,10 @@ def read_outages(path: PathLike) -> pd.DataFrame:
     if any(names.count(name) != 1 for name in Outages._fields):
         raise InputError(f"{path}: the header needs the columns machine, down and up, once each.")
     text = delimited.read_frame(path, layout).set_axis(names, axis="columns")
-    try:
+    with errors_at(path):
         machine, down = columns.identifiers(text["machine"]), columns.numbers(text["down"])
         never = text["up"].str.lower() == "inf"
         up = columns.numbers(text["up"].mask(never, ""), may_be_empty=True)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     return pd.DataFrame({"machine": machine, "down": down, "up": up})
 
 
@@ -175,12 +154,6 @@ def merged_outages(table: pd.DataFrame | None, cluster: Cluster, start: float) -
     spells = rows.groupby((~(rows["down"] <= back)).cumsum())
     joined = spells.agg({"machine": "first", "down": "first", "up": "max"})
     return Outages(*(joined[name].to_numpy() for name in Outages._fields))
-
-
-def _check_seconds(**times: float) -> None:
-    for name, seconds in times.items():
-        if not isinstance(seconds, Real) or not 0 < seconds < np.inf:
-            raise InputError(f"{name} is {seconds!r}. Give a number of seconds above 0.")
 
 
 def _check_draws(count: float, remedy: str) -> None:

@@ -5,9 +5,9 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.sim.bounds import offered_load
-from trace_lib.sim.cluster import Cluster, check_whole
+from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.workload import Workload
 
 MOST_JOBS = 10_000_000
@@ -48,8 +48,8 @@ def generate_workload(
     <Workload: 10 jobs, 10 tasks, 10 instances, synthetic>
     """
     check_choice("kind", kind, ("independent", "dag", "batch", "users", "gpu"))
-    check_whole("The number of jobs", jobs, 1, MOST_JOBS)
-    check_whole("The seed", seed, 0)
+    check_count("The number of jobs", jobs, 1, MOST_JOBS)
+    check_count("The seed", seed, 0)
     if not isinstance(load, Real) or not 0 < load < np.inf:
         raise InputError(f"The load is {load!r}. Give a number above 0, such as 0.8.")
     random = np.random.default_rng(seed)

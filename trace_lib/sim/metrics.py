@@ -7,9 +7,11 @@ import numpy as np
 
 from trace_lib.sim.history import FINISH, RUNNING, History
 from trace_lib.sim.precedence import Floats, Integers
+from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.workload import TaskArrays
 
 SLOWDOWN_FLOOR_SECONDS = 10.0
+HIGHER_IS_BETTER = ("utilisation", "goodput")  # how the names of such measures end
 
 Selection = slice | np.ndarray
 
@@ -40,19 +42,19 @@ def job_outcomes(arrays: TaskArrays, history: History) -> Integers:
 
 def job_metrics(times: dict[str, Floats], outcomes: Integers, jobs: Selection) -> dict[str, Any]:
     """The measures of these jobs that need nothing but the jobs' own times."""
-    waits = np.sort(_known(times["wait"][jobs]))
+    waits = _known(times["wait"][jobs])
     return {
         "jobs": len(outcomes[jobs]),
         **{f"mean_{name}": _mean(values[jobs]) for name, values in times.items()},
-        "p95_wait": waits[ceil(0.95 * len(waits) - 1e-9) - 1] if len(waits) else np.nan,
-        "max_wait": waits[-1] if len(waits) else np.nan,
+        "p95_wait": nearest_rank(waits, 0.95),
+        "max_wait": nearest_rank(waits, 1),
         "unfinished": np.count_nonzero(outcomes[jobs] != FINISH),
     }
 
 
-def task_metrics(arrays: TaskArrays, history: History, tasks: Selection) -> dict[str, Any]:
+def task_metrics(scenario: Scenario, history: History, tasks: Selection) -> dict[str, Any]:
     """The measures of these tasks."""
-    span = history.last_end[tasks] - history.first_start[tasks]
+    arrays, span = scenario.workload._arrays, history.last_end[tasks] - history.first_start[tasks]
     return {
         "tasks": len(span),
         "instances": arrays.instances[tasks].sum(),
@@ -60,8 +62,17 @@ def task_metrics(arrays: TaskArrays, history: History, tasks: Selection) -> dict
         "mean_task_stretch": _mean(span / arrays.duration[tasks]),
         "evictions": history.evictions[tasks].sum(),
         "failures": history.failures[tasks].sum(),
-        "lost_cpu_s": (arrays.demand[tasks, 0] * history.lost[tasks]).sum(),
+        **{
+            f"lost_{name}_s": (scenario.amounts_of(name)[tasks] * history.lost[tasks]).sum()
+            for name in ("cpu", *scenario.cluster._named)
+        },
     }
+
+
+def nearest_rank(values: Floats, share: float) -> Any:
+    """The smallest of the values that this share of them does not exceed; NaN without any."""
+    rank = ceil(share * len(values) - 1e-9) - 1
+    return np.partition(values, rank)[rank] if len(values) else np.nan
 
 
 def mean_level(edges: Floats, start: Floats, end: Floats, height: Floats) -> Floats:

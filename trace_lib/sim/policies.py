@@ -14,6 +14,7 @@ from trace_lib.sim.precedence import Floats, Integers
 if TYPE_CHECKING:
     from trace_lib.sim.compiled.state import State
     from trace_lib.sim.engine import ClusterState
+    from trace_lib.sim.scenario import Scenario
     from trace_lib.sim.scheduler import Scheduler
 
 POLICIES = {
@@ -79,8 +80,8 @@ class EpisodePolicy(Protocol):
 
     name: str
 
-    def run_episode(self, state: State, units: Floats) -> State:
-        """Step until DONE or STUCK. An amount in `state` is `units` times the user's."""
+    def run_episode(self, scenario: Scenario) -> State:
+        """The compiled engine's state at the end of the run."""
         ...
 
 

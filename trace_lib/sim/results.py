@@ -10,18 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice
-from trace_lib.sim.cluster import RESOURCES, check_whole
+from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.sim import metrics
 from trace_lib.sim.history import EVICT, FAIL, FINISH, KILL, OUTCOMES, RUNNING, History
 from trace_lib.sim.memory import memory_errors_explained
-from trace_lib.sim.metrics import (
-    Selection,
-    job_metrics,
-    job_outcomes,
-    job_times,
-    mean_level,
-    task_metrics,
-)
+from trace_lib.sim.metrics import Selection, mean_level
 from trace_lib.sim.precedence import Floats, Integers
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.task_table import TASK_COLUMNS
@@ -86,9 +79,9 @@ class Run:
         """
         arrays, tasks = self.workload._arrays, self.workload._tasks
         first = tasks.take(np.unique(arrays.job, return_index=True)[1]).reset_index(drop=True)
-        if self._scenario.uses("gang"):
+        if self.workload._uses("gang"):
             for name in self._scenario.named_demands:
-                total = np.bincount(arrays.job, self._scenario.column(name, 0) * arrays.instances)
+                total = np.bincount(arrays.job, self._scenario.amounts_of(name) * arrays.instances)
                 first[name] = np.where(first["gang"], total, first[name])
         columns = {
             "policy": self.policy,
@@ -124,10 +117,10 @@ class Run:
                 "submit": self._submit(),
                 "start": attempts["start"].copy(),
                 "end": attempts["end"].copy(),
-                **self._amounts(self._rows, RESOURCES[:2]),
+                **self._amounts(self._rows, ("cpu", "memory")),
                 "outcome": pd.Categorical.from_codes(outcome, [OUTCOMES[code] for code in shown]),
                 "origin": pd.Categorical.from_codes(np.zeros_like(outcome), [self._origin]),
-                **self._amounts(self._rows, self.cluster.resources[len(RESOURCES) :]),
+                **self._amounts(self._rows, self.cluster._named),
             }
             if "penalty" in attempts.dtype.names and attempts["penalty"].any():
                 columns["penalty"] = attempts["penalty"].copy()
@@ -145,7 +138,7 @@ class Run:
             **self._identities(rows, instance, attempt),
             "submit": submit,
             "end": self._history.last_end[rows],
-            **self._amounts(rows, RESOURCES[:2]),
+            **self._amounts(rows, ("cpu", "memory")),
         }
         return pd.DataFrame(columns).assign(origin=self._origin)
 
@@ -217,16 +210,15 @@ class Run:
         machines before overcommit. `queue_length` counts instances submitted and not started,
         waiting for parents or not.
         """
-        check_whole("steps", steps, 1, 10_000_000)
+        check_count("steps", steps, 1, 10_000_000)
         start, end = self._attempts["start"], self._attempts["end"]
         last = self._history.end if RUNNING in self._history.outcome else end.max()
         edges = np.linspace(self._scenario.start, last, steps + 1)
         table = {"policy": self.policy, "start": edges[:-1], "end": edges[1:]}
-        for column, name in enumerate(self.cluster.resources):
-            if name != "disk":
-                held = self._scenario.amounts[self._rows, column]
-                total = self.cluster._capacity[:, column].sum() or np.nan
-                table[f"{name}_utilisation"] = mean_level(edges, start, end, held) / total
+        for name in ("cpu", "memory", *self.cluster._named):
+            held = self._scenario.amounts_of(name)[self._rows]
+            total = self.cluster._total(name) or np.nan
+            table[f"{name}_utilisation"] = mean_level(edges, start, end, held) / total
         rows, *_, since = self._pending
         joins = np.append(self._submit(), since)
         leaves = np.append(start, np.fmax(np.fmin(self._history.last_end[rows], last), since))
@@ -235,13 +227,12 @@ class Run:
 
     def validate(self) -> None:
         """Raise `InputError` unless the schedule passes `sim.validate` with the run's options."""
-        machine, down, up = self._scenario.outages
         validate(
             self.schedule,
             self.workload,
             cluster=self.cluster,
             overcommit=self.overcommit,
-            outages=pd.DataFrame({"machine": self.cluster.names[machine], "down": down, "up": up}),
+            outages=self._scenario.outage_table(),
             kill_at_requested=self._scenario.kill_at_requested,
             horizon=self._scenario.horizon,
         )
@@ -257,11 +248,11 @@ class Run:
 
     @cached_property
     def _job_times(self) -> dict[str, Floats]:
-        return job_times(self.workload._arrays, self._history)
+        return metrics.job_times(self.workload._arrays, self._history)
 
     @cached_property
     def _job_outcomes(self) -> Integers:
-        return job_outcomes(self.workload._arrays, self._history)
+        return metrics.job_outcomes(self.workload._arrays, self._history)
 
     @cached_property
     def _pending(self) -> tuple[Integers, Integers, Integers, Floats]:
@@ -289,20 +280,16 @@ class Run:
             "priority": self.workload._arrays.priority[rows],
         }
 
-    def _amounts(self, rows: Selection, names: tuple[str, ...]) -> dict[str, Floats]:
-        amounts, resources = self._scenario.amounts, self.cluster.resources
-        return {name: amounts[:, resources.index(name)][rows] for name in names}
+    def _amounts(self, rows: Integers, names: tuple[str, ...]) -> dict[str, Floats]:
+        return {name: self._scenario.amounts_of(name)[rows] for name in names}
 
     def _submit(self) -> Floats:
         submit: Floats = np.fmax(self._attempts["submit"], self.workload._arrays.submit[self._rows])
         return submit
 
     def _measures_of(self, jobs: Selection, tasks: Selection) -> dict[str, Any]:
-        of_tasks = task_metrics(self.workload._arrays, self._history, tasks)
-        named = self._amounts(tasks, self.cluster.resources[len(RESOURCES) :])
-        for name, held in named.items():
-            of_tasks[f"lost_{name}_s"] = (held * self._history.lost[tasks]).sum()
-        return of_tasks | job_metrics(self._job_times, self._job_outcomes, jobs)
+        of_jobs = metrics.job_metrics(self._job_times, self._job_outcomes, jobs)
+        return of_jobs | metrics.task_metrics(self._scenario, self._history, tasks)
 
     def _measures(self) -> dict[str, Any]:
         arrays, history, jobs = self.workload._arrays, self._history, self._measured
@@ -317,19 +304,14 @@ class Run:
             useful = useful * busy / np.where(history.busy > 0, history.busy, 1)
         measures = self._measures_of(slice(jobs.start, jobs.stop), tasks)
         measures |= {"policy": self.policy, "makespan": last - first}
-        named: dict[str, float] = {}
-        for column, name in enumerate(self.cluster.resources):
-            if name in RESOURCES[1:]:
-                continue
-            held = self._scenario.amounts[:, column]
-            whole = self.cluster._capacity[:, column].sum() * (last - first) or np.nan
-            shares = {"utilisation": (held * busy).sum(), "goodput": (held * useful).sum()}
-            if name == "cpu":
-                measures |= {share: seconds / whole for share, seconds in shares.items()}
-            else:
-                named |= {f"{name}_{share}": seconds / whole for share, seconds in shares.items()}
-                named[f"lost_{name}_s"] = measures[f"lost_{name}_s"]
-        return {name: measures[name] for name in _METRICS} | named
+        names = list(_METRICS)
+        for name in ("cpu", *self.cluster._named):
+            held, prefix = self._scenario.amounts_of(name), "" if name == "cpu" else f"{name}_"
+            whole = self.cluster._total(name) * (last - first) or np.nan
+            measures[f"{prefix}utilisation"] = (held * busy).sum() / whole
+            measures[f"{prefix}goodput"] = (held * useful).sum() / whole
+            names += [f"{prefix}utilisation", f"{prefix}goodput", f"lost_{name}_s"]
+        return {name: measures[name] for name in names}
 
 
 def check_trim(warmup: float, cooldown: float) -> None:

@@ -1,14 +1,12 @@
 """`Scheduler`, and the schedulers that have names."""
 
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from math import inf
-from numbers import Real
 from typing import Any
 
-from trace_lib.errors import InputError, TraceWarning, check_choice
+from trace_lib.errors import InputError, check_choice, warn
+from trace_lib.sim.checks import check_seconds
 from trace_lib.sim.rules.placement import PLACEMENTS
 from trace_lib.sim.rules.prediction import CORRECTIONS, PREDICTIONS
 
@@ -95,10 +93,8 @@ class Scheduler:
             given = getattr(self, rule)
             if not callable(given) and given != getattr(Scheduler, rule):
                 check_choice(rule, given, choices)
-        if self.quantum is not None and not (
-            isinstance(self.quantum, Real) and 0 < self.quantum < inf
-        ):
-            raise InputError(f"The quantum is {self.quantum!r}. Give a number of seconds above 0.")
+        if self.quantum is not None:
+            check_seconds("The quantum", self.quantum)
         if self.backfill == "conservative" and self.preempt:
             raise InputError("Conservative backfilling keeps its promises, so it cannot preempt.")
         if self.order in CHOOSING_ORDERS and (
@@ -110,13 +106,16 @@ class Scheduler:
             )
         plans = self.backfill in ("easy", "conservative")
         if self.backfill_order is not None and not plans:
-            _warn("backfill_order", "backfill is easy or conservative")
+            warn("The rule backfill_order has no effect unless backfill is easy or conservative.")
         rules = (self.order, self.place, self.preempt)
         by_estimate = self.order in ("estimate", "remaining", "longest")
         if not (plans or by_estimate or any(map(callable, rules))):
             for rule in ("predict", "correct"):
                 if getattr(self, rule) != getattr(Scheduler, rule):
-                    _warn(rule, "the order or the backfilling uses estimates")
+                    warn(
+                        f"The rule {rule} has no effect unless the order or the backfilling "
+                        "uses estimates."
+                    )
 
     def __repr__(self) -> str:
         given = {f.name: getattr(self, f.name) for f in fields(self)}
@@ -137,10 +136,6 @@ def policy_name(policy: object) -> str:
     if not callable(policy) and isinstance(name := getattr(policy, "name", None), str):
         return name
     return str(getattr(policy, "__name__", type(policy).__name__))
-
-
-def _warn(rule: str, condition: str) -> None:
-    warnings.warn(f"The rule {rule} has no effect unless {condition}.", TraceWarning, stacklevel=4)
 
 
 _RULES: dict[str, dict[str, Any]] = {

@@ -5,25 +5,23 @@ from __future__ import annotations
 import copy
 import dataclasses
 import os
-import warnings
 from typing import Any
 
 import pandas as pd
 
-from trace_lib.errors import InputError, TraceWarning, check_choice
-from trace_lib.sim.cluster import RESOURCES, Cluster
+from trace_lib.errors import InputError, check_choice, warn
+from trace_lib.sim.acceleration import accelerated
+from trace_lib.sim.cautions import warn_of_overload, warn_of_uncovered, warn_of_unused
+from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.engine import ClusterState
-from trace_lib.sim.faults import warn_of_uncovered
 from trace_lib.sim.history import History
 from trace_lib.sim.memory import check_memory, memory_errors_explained
 from trace_lib.sim.policies import EpisodePolicy, Policy, PolicyOrPath, SchedulerObject
 from trace_lib.sim.results import Run
-from trace_lib.sim.rules.ordering import fixed_keys, named_keys
-from trace_lib.sim.rules.placement import takes
 from trace_lib.sim.rules.serving import Rules
 from trace_lib.sim.rules.viewing import ViewRules
 from trace_lib.sim.scenario import Scenario
-from trace_lib.sim.scheduler import CHOOSING_ORDERS, SCHEDULERS, Scheduler, policy_name
+from trace_lib.sim.scheduler import SCHEDULERS, Scheduler, policy_name
 from trace_lib.sim.workload import Workload
 
 
@@ -81,41 +79,35 @@ def simulate(
     >>> sim.simulate(jobs, sim.Scheduler(backfill="easy", name="EASY"))
     <Run of EASY: 50 jobs, 50 attempts>
     """
-    run = simulate_quietly(
-        workload,
-        policy,
-        cluster=cluster,
-        seed=seed,
-        preempt=preempt,
-        overcommit=overcommit,
-        compat=compat,
-        outages=outages,
-        kill_at_requested=kill_at_requested,
-        decision_s=decision_s,
-        horizon=horizon,
-    )
-    run._scenario.warn_of_unused()
-    warn_of_uncovered(outages, run._scenario.start, run._history.end)
+    model = (cluster, preempt, overcommit, compat, outages, kill_at_requested, decision_s, horizon)
+    scenario = Scenario(workload, seed, *model)
+    run = run_policy(scenario, policy)
+    warn_of_unused(scenario)
+    warn_of_uncovered(outages, scenario.start, run._history.end)
     warn_of_overload([workload._load(run.cluster, overcommit)])
     return run
 
 
 def simulate_quietly(
-    workload: Workload,
-    policy: PolicyOrPath,
-    *,
-    preempt: bool = False,
-    accelerate: bool = True,
-    **options: Any,
+    workload: Workload, policy: PolicyOrPath, *, accelerate: bool = True, **options: Any
 ) -> Run:
-    """`simulate` without its warnings. Without `accelerate` it prefers the plain engine."""
-    scenario, policy = Scenario(workload, **options), resolve_policy(policy)
+    """`simulate` without its warnings. Without `accelerate` it takes the plain engine."""
+    return run_policy(Scenario(workload, **options), policy, accelerate)
+
+
+def run_policy(scenario: Scenario, policy: PolicyOrPath, accelerate: bool = True) -> Run:
+    policy = resolve_policy(policy)
     name = policy_name(policy)
     if isinstance(policy, str | Scheduler):
-        policy = _rules_of(policy, scenario, preempt)
-    with memory_errors_explained(workload):
-        history = _run_compiled(scenario, policy, name, preempt) if accelerate else None
-        return Run(scenario, name, history or _run_plain(scenario, policy, name, preempt))
+        policy = _rules_of(policy, scenario)
+    keys = accelerated(scenario, policy) if accelerate else None
+    check_memory(scenario.workload, compiled=keys is not None)
+    with memory_errors_explained(scenario.workload):
+        if keys is None:
+            return Run(scenario, name, _run_plain(scenario, policy, name))
+        from trace_lib.sim.compiled import driver  # Numba takes a while to import
+
+        return driver.finished_run(driver.final_state(scenario, policy, keys), scenario, name)
 
 
 def resolve_policy(policy: PolicyOrPath) -> Policy:
@@ -137,51 +129,7 @@ def resolve_policy(policy: PolicyOrPath) -> Policy:
     return policy
 
 
-def accelerated(scenario: Scenario, rules: Scheduler) -> Any:
-    """The tasks' keys if the compiled engine gives the plain one's schedule, and otherwise None."""
-    arrays, place = scenario.workload._arrays, rules.place
-    evicts = rules.preempt is not None or len(scenario.outages.machine) > 0
-    outlived = (arrays.estimate < arrays.duration).any()
-    if rules.preempt not in (None, "priority") or rules.predict != "estimate" or rules.quantum:
-        return None
-    if rules.backfill in ("easy", "conservative"):
-        in_real_time = scenario.decision_s > 0 or scenario._misfit
-        if len(scenario.cluster) > 1 or evicts or outlived or in_real_time:
-            return None
-        if rules.backfill_order is not None or callable(place):
-            return None
-    if (rules.order == "alignment") != (place == "aligned"):
-        return None
-    if callable(place) and (takes(place, 3) or scenario.cluster.resources != RESOURCES):
-        return None
-    if rules.order in ("submit", *CHOOSING_ORDERS):
-        return ()
-    # What a task has attained changes when it runs, and so does an estimate that it outlives.
-    changes = rules.order == "attained" or (
-        outlived and rules.order not in ("critical_path", "random")
-    )
-    if evicts and changes:
-        return None
-    if not callable(rules.order):
-        return [named_keys(rules.order, scenario)]
-    # Two functions may share what they have seen, which no sample would show.
-    return None if callable(place) else fixed_keys(rules.order, scenario, rules.clairvoyant)
-
-
-def warn_of_overload(loads: list[float]) -> None:
-    if over := [load for load in loads if load > 1]:
-        which = f"{over[0]:.3g}"
-        if len(loads) > 1:
-            which = f"above 1 (up to {max(over):.3g}) in {len(over)} of {len(loads)} workloads"
-        warnings.warn(
-            f"The offered load is {which}: work arrives faster than the cluster can do it, so "
-            "waits depend on how many jobs are simulated.",
-            TraceWarning,
-            stacklevel=3,
-        )
-
-
-def _rules_of(policy: str | Scheduler, scenario: Scenario, preempt: bool) -> Scheduler:
+def _rules_of(policy: str | Scheduler, scenario: Scenario) -> Scheduler:
     if policy in ("easy", "conservative"):
         if len(scenario.cluster) > 1:
             raise InputError(
@@ -189,65 +137,30 @@ def _rules_of(policy: str | Scheduler, scenario: Scenario, preempt: bool) -> Sch
                 "Give one machine with all the processors. To backfill on many machines, use "
                 f"sim.Scheduler(backfill={policy!r}), or --backfill {policy}."
             )
-        if scenario.compat or preempt:
+        if scenario.compat or scenario.preempt:
             option = "compat" if scenario.compat else "preempt"
             raise InputError(f"Policy {policy} cannot run with {option}.")
     rules = SCHEDULERS[policy] if isinstance(policy, str) else policy
-    return (
-        dataclasses.replace(rules, preempt="priority") if preempt and not rules.preempt else rules
-    )
+    if scenario.preempt and not rules.preempt:
+        return dataclasses.replace(rules, preempt="priority")
+    return rules
 
 
-def _run_compiled(scenario: Scenario, policy: Any, name: str, preempt: bool) -> History | None:
-    """The run on the compiled engine, or None if it needs the plain one."""
-    arrays, keys = scenario.workload._arrays, None
-    learned = not isinstance(policy, Scheduler) and isinstance(policy, EpisodePolicy)
-    if scenario.beyond_compiled() and not (learned or scenario.compat):
-        return None
-    if isinstance(policy, Scheduler):
-        if (keys := accelerated(scenario, policy)) is None:
-            return None
-    elif not learned:
-        outlived = (arrays.estimate < arrays.duration).any()
-        differs = outlived or scenario.cluster.resources != RESOURCES
-        if _is_object(policy) or (differs and not scenario.compat):
-            return None
-    check_memory(scenario.workload, compiled=True)
-
-    from trace_lib.sim.compiled import driver, setup  # Numba takes a while to import
-
-    if keys is not None:
-        state = driver.run_rules(scenario, policy, keys)
-    elif learned:
-        state = policy.run_episode(setup.initial_state(scenario, preempt=preempt), scenario.scale)
-    else:
-        state = driver.run_function(scenario, policy, preempt)
-    return driver.history(state, scenario, name)
-
-
-def _run_plain(scenario: Scenario, policy: Any, name: str, preempt: bool) -> History:
+def _run_plain(scenario: Scenario, policy: Any, name: str) -> History:
     if scenario.compat:
         raise InputError(f"CloudSimPy's clock cannot run policy {name}. Leave out compat.")
-    check_memory(scenario.workload, compiled=False)
-    if not _is_object(policy):
-        is_rules = isinstance(policy, Scheduler)
-        rules = Rules(policy, scenario) if is_rules else ViewRules(policy, preempt, scenario)
+    if isinstance(policy, Scheduler) or callable(policy):
+        rules = ViewRules(policy, scenario) if callable(policy) else Rules(policy, scenario)
         return ClusterState(scenario, rules, name)._run(rules.order.sorted)
     if scenario.decision_s:
         raise InputError(
             f"decision_s cannot slow down the scheduler object {name}, which keeps its own time. "
             "Let it call state.wake_at."
         )
-    if preempt:
-        message = f"preempt=True has no effect on {name}, which chooses its own victims."
-        warnings.warn(message, TraceWarning, stacklevel=4)
+    if scenario.preempt:
+        warn(f"preempt=True has no effect on {name}, which chooses its own victims.")
     if hasattr(policy, "reset"):
         policy.reset()
     else:
         policy = copy.deepcopy(policy)
     return ClusterState(scenario, policy, name)._run()
-
-
-def _is_object(policy: object) -> bool:
-    """A function of a `View` may be an object too, and have a method of any name."""
-    return isinstance(policy, SchedulerObject) and not callable(policy)

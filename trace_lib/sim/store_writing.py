@@ -11,12 +11,7 @@ import pyarrow as pa
 from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike
 from trace_lib.formats.profile import PROFILE_OF_YEAR
-from trace_lib.formats.schema import (
-    BEFORE_WINDOW,
-    SECOND,
-    TERMINATIONS,
-    WINDOW_OPENS,
-)
+from trace_lib.formats.schema import BEFORE_WINDOW, SECOND, TERMINATIONS, WINDOW_OPENS
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.history import OUTCOMES
 from trace_lib.sim.replays.replaying import Replay
@@ -127,9 +122,9 @@ def _attempts_of(run: Run) -> pd.DataFrame:
 
 def _outages_of(run: Run) -> pd.DataFrame:
     """The outages during the run, from time 0. One that outlasts the run has no `up`."""
-    (machine, down, up), start, end = run._scenario.outages, run._scenario.start, run._history.end
-    table = {"machine": run.cluster.names[machine], "down": down - start, "up": up - start}
-    return pd.DataFrame(table).assign(up=lambda rows: rows["up"].where(up <= end))[down <= end]
+    outages, start, end = run._scenario.outage_table(), run._scenario.start, run._history.end
+    down, up = outages["down"], outages["up"]
+    return outages.assign(down=down - start, up=up.where(up <= end) - start)[down <= end]
 
 
 def _machine_events(

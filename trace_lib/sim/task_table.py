@@ -11,12 +11,20 @@ from trace_lib.sim.precedence import Floats
 MOST_INSTANCES = 100_000_000
 LARGEST_VALUE = 1e15  # float64 still counts single seconds here
 
-_REQUIRED = ("job", "submit", "duration")
+REQUIRED = ("job", "submit", "duration")
 _DEFAULTS = {"cpu": 0.0, "memory": 0.0, "disk": 0.0, "instances": 1, "priority": 0}
-_MAY_BE_EMPTY = ("requested", "max_retries", "checkpoint_every", "checkpoint_cost", "restart_cost")
+NEVER_EMPTY = ("submit", "duration", *_DEFAULTS, "estimate")
+# What an empty cell of these columns means, as does the column's absence.
+WHEN_EMPTY = {
+    "requested": np.inf,
+    "max_retries": np.nan,
+    "checkpoint_every": np.inf,
+    "checkpoint_cost": 0.0,
+    "restart_cost": 0.0,
+}
 # These describe a task and not its job, so `Run.jobs` does not carry them along.
-TASK_COLUMNS = (*_REQUIRED, "task", *_DEFAULTS, "estimate", "parents", "machine")
-MODEL_COLUMNS = (*TASK_COLUMNS, *_MAY_BE_EMPTY, "gang", "fail_after", "user")
+TASK_COLUMNS = ("job", "task", *NEVER_EMPTY, "parents", "machine")
+MODEL_COLUMNS = (*TASK_COLUMNS, *WHEN_EMPTY, "gang", "fail_after", "user")
 
 
 def task_name(tasks: pd.DataFrame, row: int | np.integer) -> str:
@@ -25,7 +33,7 @@ def task_name(tasks: pd.DataFrame, row: int | np.integer) -> str:
 
 def checked_tasks(given: pd.DataFrame, resources: Sequence[str]) -> pd.DataFrame:
     """The table with its defaults and with numbers as numbers, or an error naming a task."""
-    missing = [column for column in _REQUIRED if column not in given]
+    missing = [column for column in REQUIRED if column not in given]
     if given.columns.intersection(["cpu", "gpu", *resources[3:]]).empty:
         missing.append("cpu")
     if missing:
@@ -47,7 +55,7 @@ def checked_tasks(given: pd.DataFrame, resources: Sequence[str]) -> pd.DataFrame
     for column in ("submit", "duration", *_DEFAULTS):
         whole = column in ("instances", "priority")
         tasks[column] = numbers(tasks, column).astype(np.int64 if whole else float)
-    for column in tasks.columns.intersection(_MAY_BE_EMPTY):
+    for column in tasks.columns.intersection(list(WHEN_EMPTY)):
         tasks[column] = numbers(tasks, column, may_be_empty=True)
     if "requested" in tasks:  # logs write 0 for "no limit"
         tasks["requested"] = tasks["requested"].where(tasks["requested"] > 0)

@@ -5,15 +5,12 @@ import pandas as pd
 
 from trace_lib.errors import InputError
 from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.task_table import WHEN_EMPTY
 from trace_lib.sim.workload import Workload
 
 _TASK = ["job", "task"]
 _INSTANCE = [*_TASK, "instance"]
 _COLUMNS = [*_INSTANCE, "attempt", "machine", "start", "end", "cpu", "memory", "outcome"]
-_DEFAULTS = {
-    **{"gang": False, "fail_after": np.nan, "max_retries": np.nan, "requested": np.inf},
-    **{"checkpoint_every": np.inf, "checkpoint_cost": 0.0, "restart_cost": 0.0},
-}
 
 
 def validate(
@@ -50,10 +47,9 @@ def validate(
     if missing := [column for column in _COLUMNS if column not in schedule]:
         raise InputError(f"The schedule has no column {', '.join(missing)}.")
     cluster, horizon = cluster or workload.cluster, np.inf if horizon is None else horizon
-    tasks, machines = workload.tasks, cluster.machines.set_index("machine")
-    tasks = tasks.assign(**{c: x for c, x in _DEFAULTS.items() if c not in tasks})
-    tasks = tasks.fillna({c: x for c, x in _DEFAULTS.items() if pd.notna(x)})
-    tasks[list(cluster.resources)] = workload._demand(cluster)
+    settings = {name: workload._column(name) for name in (*WHEN_EMPTY, *cluster.resources)}
+    tasks, machines = workload._tasks.assign(**settings), cluster.machines.set_index("machine")
+    tasks["gang"], tasks["fail_after"] = tasks.get("gang", False), tasks.get("fail_after", np.nan)
     if not kill_at_requested:
         tasks["requested"] = np.inf
     rows = schedule[_COLUMNS].assign(penalty=schedule.get("penalty", 0.0)).reset_index(drop=True)
@@ -62,7 +58,7 @@ def validate(
     _refuse(rows, rows["position"] < 0, "is not in the workload")
     _refuse(rows, ~rows["machine"].isin(machines.index), "runs on an unknown machine")
     rows = rows.sort_values(["position", "instance", "attempt"], ignore_index=True)
-    needed = [*_DEFAULTS, *cluster.resources, "submit", "duration", "instances", "machine"]
+    needed = [*settings, "gang", "fail_after", "submit", "duration", "instances", "machine"]
     asked = tasks[tasks.columns.intersection(needed)].take(rows["position"]).reset_index(drop=True)
 
     _check_attempts(rows, asked, horizon)

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice
-from trace_lib.sim.cluster import RESOURCES, Cluster, check_factor, check_whole
+from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.sim.checks import check_factor
+from trace_lib.sim.cluster import RESOURCES, Cluster
 from trace_lib.sim.precedence import Floats, Integers, remaining_paths
-from trace_lib.sim.task_table import LARGEST_VALUE as LARGEST_VALUE
-from trace_lib.sim.task_table import check_values as check_values
-from trace_lib.sim.task_table import checked_tasks, numbers, task_name
+from trace_lib.sim.task_table import WHEN_EMPTY, checked_tasks, numbers, task_name
 
 
 class TaskArrays(NamedTuple):
@@ -171,9 +170,9 @@ class Workload:
 
     def window(self, offset: int = 0, jobs: int | None = None) -> Workload:
         """`jobs` jobs (default: the rest) after the first `offset`, shifted to start at 0."""
-        check_whole("The offset", offset, 0)
+        check_count("The offset", offset, 0)
         if jobs is not None:
-            check_whole("The number of jobs", jobs, 1)
+            check_count("The number of jobs", jobs, 1)
         if offset >= self.jobs:
             raise InputError(f"The offset is {offset:,}, but there are only {self.jobs:,} jobs.")
         job, edges = self._arrays.job, self._arrays.edges
@@ -190,11 +189,11 @@ class Workload:
 
         Only the last may be short.
         """
-        check_whole("The number of windows", count, 1)
-        check_whole("The offset", offset, 0)
+        check_count("The number of windows", count, 1)
+        check_count("The offset", offset, 0)
         if jobs is None:
             jobs = max(1, (self.jobs - offset) // count)
-        check_whole("The number of jobs", jobs, 1)
+        check_count("The number of jobs", jobs, 1)
         if (last := offset + (count - 1) * jobs) >= self.jobs:
             raise InputError(
                 f"The last window would begin after {last:,} jobs, but there are only "
@@ -211,18 +210,24 @@ class Workload:
     def _name(self, row: int | np.integer) -> str:
         return task_name(self._tasks, row)
 
+    def _column(self, name: str) -> Floats:
+        """An optional column of numbers, with what an empty cell means filled in."""
+        empty = WHEN_EMPTY.get(name, 0.0)
+        if name not in self._tasks:
+            return np.full(len(self._tasks), empty)
+        return np.nan_to_num(numbers(self._tasks, name, may_be_empty=True), nan=empty)
+
+    def _uses(self, name: str) -> bool:
+        """Whether any task has a value in this column."""
+        if name not in self._tasks:
+            return False
+        return bool((self._tasks[name] if name == "gang" else self._tasks[name].notna()).any())
+
     def _demand(self, cluster: Cluster) -> Floats:
         """[task, resource], for the cluster's resources."""
-        tasks, named = self._tasks, cluster.resources[len(RESOURCES) :]
-        if not named:
+        if not cluster._named:
             return self._arrays.demand
-        more = [
-            np.nan_to_num(numbers(tasks, name, may_be_empty=True))
-            if name in tasks
-            else np.zeros(len(tasks))
-            for name in named
-        ]
-        return np.column_stack([self._arrays.demand, *more])
+        return np.column_stack([self._arrays.demand, *map(self._column, cluster._named)])
 
     def _cluster_seconds(self, cluster: Cluster, overcommit: float = 1.0) -> Floats:
         """For how long each task would fill the cluster's whole amount of each resource."""
@@ -281,3 +286,11 @@ class Workload:
                     f"{self._name(row)} has a `machine`, so it must be submitted at the "
                     "workload's first instant and have no parents."
                 )
+
+
+def workload_list(given: Workload | Iterable[Workload]) -> list[Workload]:
+    """An argument that takes one workload or several, as a list."""
+    workloads = list(given) if isinstance(given, Iterable) else [given]
+    if not workloads or not all(isinstance(workload, Workload) for workload in workloads):
+        raise InputError("Give a Workload or several, such as read_workload(path).windows(20, 10).")
+    return workloads

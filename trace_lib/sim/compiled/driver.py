@@ -13,39 +13,32 @@ from trace_lib.sim.compiled.setup import initial_state, with_more_attempts
 from trace_lib.sim.compiled.state import DECIDE, FULL, NONE, PAUSED, Array, State
 from trace_lib.sim.compiled.stepping import observe, step
 from trace_lib.sim.history import FINISH, RUNNING, History
-from trace_lib.sim.policies import View
+from trace_lib.sim.policies import EpisodePolicy, View
+from trace_lib.sim.results import Run
 from trace_lib.sim.rules.backfilling import too_crowded
 from trace_lib.sim.rules.placement import ask
 from trace_lib.sim.rules.viewing import ViewFunction, checked_choice
 from trace_lib.sim.scenario import Scenario
-from trace_lib.sim.scheduler import SCHEDULERS, Scheduler
+from trace_lib.sim.scheduler import Scheduler
 
 # Conservative backfilling may take this many steps, and so many more for each task that arrived.
 FREE_STEPS, STEPS_PER_TASK = 4e10, 1e5
-_MACHINE_RULES: dict[object, int] = {
-    "best_fit": layout.TIGHTEST,
-    "worst_fit": layout.LOOSEST,
-    "aligned": layout.ALIGNED,
-    "random": layout.RANDOM,
-}
+
+
+def final_state(scenario: Scenario, policy: Any, keys: Array) -> State:
+    """The state in which a policy ends that `accelerated` has allowed, with the keys it gave."""
+    if isinstance(policy, Scheduler):
+        return run_rules(scenario, policy, keys)
+    if isinstance(policy, EpisodePolicy):
+        return policy.run_episode(scenario)
+    return _run_function(scenario, policy)
 
 
 def run_rules(scenario: Scenario, rules: Scheduler, keys: Array = ()) -> State:
-    """The final state under rules that `accelerated` has allowed, with the keys that it gave."""
-    rule = layout.FIRST if callable(rules.place) else _MACHINE_RULES.get(rules.place, layout.FIRST)
-    as_cloudsimpy = scenario.compat and rules == SCHEDULERS["first_fit"]
-    state = initial_state(
-        scenario,
-        preempt=rules.preempt is not None,
-        keys=keys,
-        machine_rule=layout.LAST if as_cloudsimpy else rule,
-        pairwise=as_cloudsimpy or rules.order == "alignment",
-        fair=rules.order == "dominant_share",
-    )
+    state = initial_state(scenario, rules, keys)
     if rules.backfill in ("easy", "conservative"):
         return _backfill(state, rules.backfill == "conservative")
     run, in_order = state.run[0], rules.backfill == "none"
-    run["asks"] = callable(rules.place)
     while (status := serve(state, in_order)) in (PAUSED, FULL, DECIDE):
         if status == FULL:
             state = with_more_attempts(state)
@@ -54,9 +47,8 @@ def run_rules(scenario: Scenario, rules: Scheduler, keys: Array = ()) -> State:
     return state
 
 
-def run_function(scenario: Scenario, function: ViewFunction, preempt: bool) -> State:
-    """The final state under a function of a `View`."""
-    state = initial_state(scenario, preempt=preempt)
+def _run_function(scenario: Scenario, function: ViewFunction) -> State:
+    state = initial_state(scenario)
     view = viewer(state, scenario)
     status = step(state, NONE, NONE)
     while status == DECIDE:
@@ -68,20 +60,25 @@ def run_function(scenario: Scenario, function: ViewFunction, preempt: bool) -> S
     return state
 
 
-def history(state: State, scenario: Scenario, policy: str) -> History:
-    """What a final state has to tell, or an error if the run has stalled."""
-    run, row = state.run[0], state.tasks["row"].copy()
+def check_not_stalled(state: State, scenario: Scenario, policy: str) -> None:
+    """Raise `InputError` if a final state has work left that no horizon cut off."""
+    run = state.run[0]
     if run["unfinished"] and not run["halted"]:
-        first = row[np.argmax(state.tasks["queue"] != layout.NOT_QUEUED)]
+        first = state.tasks["row"][np.argmax(state.tasks["queue"] != layout.NOT_QUEUED)]
         sign = "nothing runs or will arrive"
         raise scenario.stall_error(first, policy, run["now"], sign, run["unfinished"])
+
+
+def finished_run(state: State, scenario: Scenario, policy: str) -> Run:
+    check_not_stalled(state, scenario, policy)
+    run, row = state.run[0], state.tasks["row"].copy()
     tasks, attempts = state.tasks.take(np.argsort(row)), state.attempts[: run["placed"]]
     useful = (tasks["instances"] - tasks["unfinished"]) * tasks["duration"]
     if run["halted"]:
         cut = np.flatnonzero(attempts["outcome"] == RUNNING)
         attempts["end"][cut] = run["now"]
         np.add.at(useful, row[attempts["task"][cut]], run["now"] - attempts["start"][cut])
-    return History(
+    history = History(
         attempts=attempts,
         row_of_task=row,
         end=float(run["now"]),
@@ -94,6 +91,7 @@ def history(state: State, scenario: Scenario, policy: str) -> History:
         evictions=tasks["evictions"].copy(),
         failures=np.zeros(len(tasks), np.int64),
     )
+    return Run(scenario, policy, history)
 
 
 def viewer(state: State, scenario: Scenario) -> Callable[[State], tuple[Array, View]]:

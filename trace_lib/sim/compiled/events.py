@@ -46,6 +46,7 @@ def start(state: State, number: int, machine: int) -> None:
     run.placed += 1
     run.running += 1
     run.decision_due = np.inf
+    run.last_estimated_end = max(run.last_estimated_end, run.now + task.estimate)
     task.first_start = min(task.first_start, run.now)
     attempt = attempts[row]
     if task.retry == NONE:
@@ -243,7 +244,7 @@ def _change_room(
     """Change a machine's room at the lowest `changed` levels. Its trees follow in `reindex`."""
     run, room, nodes, trees = state.run[0], state.room, state.nodes, state.trees
     run.work += 20
-    if run.stale_machine != machine:
+    if (run.first_stale != machine) | (run.stale_end != machine + 1):
         reindex(state)
     for level in range(changed):
         room[level, machine, 0] += sign * amounts[0]
@@ -254,24 +255,25 @@ def _change_room(
         for level in range(changed):
             slot = add_slot(nodes, trees[FREED_MACHINES + 2 * level])
         state.machines[machine].freed_slot, state.freed[slot] = slot, machine
-    run.stale_machine, run.stale_levels = machine, max(run.stale_levels, changed)
+    run.first_stale, run.stale_end = machine, machine + 1
+    run.stale_levels = max(run.stale_levels, changed)
 
 
 @helper
 def reindex(state: State) -> None:
     """Bring the trees up to date for a search. Many changes to one machine cost only one update."""
     run, room, nodes, trees = state.run[0], state.room, state.nodes, state.trees
-    machine = run.stale_machine
     for level in range(run.stale_levels):
-        cpu, memory = room[level, machine, 0], room[level, machine, 1]
-        a, b, number = cpu * run.cpu_weight, memory * run.memory_weight, float(machine)
-        disk, rank = room[level, machine, 2], a + b if run.machine_rule == LOOSEST else -(a + b)
-        rank = number if run.machine_rule == LAST else rank
-        leaf = (cpu, memory, disk, min(a, b), -number, rank, min(SKEW * a, b), min(a, SKEW * b))
-        set_leaf(nodes, trees[ALL_MACHINES + 2 * level], machine, leaf)
-        if _is_listed(state, machine):
-            slot = state.machines[machine].freed_slot
-            set_leaf(nodes, trees[FREED_MACHINES + 2 * level], slot, leaf)
+        for machine in range(run.first_stale, run.stale_end):
+            cpu, memory = room[level, machine, 0], room[level, machine, 1]
+            a, b, number = cpu * run.cpu_weight, memory * run.memory_weight, float(machine)
+            disk, rank = room[level, machine, 2], a + b if run.machine_rule == LOOSEST else -(a + b)
+            rank = number if run.machine_rule == LAST else rank
+            leaf = (cpu, memory, disk, min(a, b), -number, rank, min(SKEW * a, b), min(a, SKEW * b))
+            set_leaf(nodes, trees[ALL_MACHINES + 2 * level], machine, leaf)
+            if _is_listed(state, machine):
+                slot = state.machines[machine].freed_slot
+                set_leaf(nodes, trees[FREED_MACHINES + 2 * level], slot, leaf)
     run.stale_levels = 0
 
 

@@ -3,33 +3,35 @@
 import numpy as np
 
 from trace_lib.errors import InputError
+from trace_lib.sim.acceleration import beyond_compiled
 from trace_lib.sim.compiled import state as layout
 from trace_lib.sim.compiled.builtin import start_pinned
 from trace_lib.sim.compiled.search import STACK_SIZE
-from trace_lib.sim.compiled.state import BLOCK_BITS, BLOCKED, FIRST, NONE, Array, State
-from trace_lib.sim.compiled.trees import ALL_MACHINES, COLUMNS, EMPTY, SKEW
+from trace_lib.sim.compiled.state import BLOCK_BITS, BLOCKED, NONE, Array, State
+from trace_lib.sim.compiled.trees import ALL_MACHINES, COLUMNS, EMPTY
 from trace_lib.sim.scenario import Scenario
+from trace_lib.sim.scheduler import SCHEDULERS, Scheduler
 from trace_lib.sim.workload import Workload
 
 MOST_LEVELS_TIMES_MACHINES = 10_000_000
+_MACHINE_RULES = {
+    "best_fit": layout.TIGHTEST,
+    "worst_fit": layout.LOOSEST,
+    "aligned": layout.ALIGNED,
+    "random": layout.RANDOM,
+}
 
 
-def initial_state(
-    scenario: Scenario,
-    *,
-    preempt: bool = False,
-    keys: Array = (),
-    machine_rule: int = FIRST,
-    pairwise: bool = False,
-    fair: bool = False,
-) -> State:
+def initial_state(scenario: Scenario, rules: Scheduler | None = None, keys: Array = ()) -> State:
     """The state before the first arrival, with pinned tasks running.
 
-    The queue is ordered by falling priority, then rising `keys` [key, task], then row.
+    The queue is ordered by falling priority, then rising `keys` [key, task], then row. Without
+    `rules`, the caller makes each decision through `stepping`.
     """
+    preempt = scenario.preempt if rules is None else rules.preempt is not None
     workload, compat, pinned = scenario.workload, scenario.compat, scenario.pinned
     arrays, demand, capacity = workload._arrays, scenario.demand[:, :3], scenario.capacity[:, :3]
-    if lacking := scenario.beyond_compiled():
+    if lacking := beyond_compiled(scenario):
         raise InputError(
             f"{'CloudSimPy' if compat else 'A learned policy'} knows nothing of {lacking}. "
             f"{'Leave out compat' if compat else 'Use a named policy or a sim.Scheduler'}."
@@ -66,17 +68,21 @@ def initial_state(
     totals = np.where(largest > 0, capacity.sum(axis=0), 1)
     run["cpu_total"], run["memory_total"], run["disk_total"] = totals
     run["now"], run["unfinished"], run["head"] = arrays.submit[0], len(tasks), len(tasks)
-    run["compat"], run["preempt"], run["fair"] = compat, preempt, fair
-    run["machine_rule"], run["pairwise"] = machine_rule, pairwise
+    run["compat"], run["preempt"] = compat, preempt
+    if compat and rules == SCHEDULERS["first_fit"]:  # CloudSimPy's takes the last machine that fits
+        run["machine_rule"], run["pairwise"] = layout.LAST, True
+    elif rules:
+        run["machine_rule"] = _MACHINE_RULES.get(str(rules.place), layout.FIRST)
+        run["asks"] = callable(rules.place)
+        run["pairwise"], run["fair"] = rules.order == "alignment", rules.order == "dominant_share"
+    run["stale_end"], run["stale_levels"] = len(capacity), levels  # `reindex` will fill the trees
     run["horizon"], run["decision_s"] = scenario.horizon, scenario.decision_s
     run["decision_due"], run["asked"], run["declined"] = np.inf, NONE, NONE
     run["random"] = np.random.SeedSequence(scenario.seed).generate_state(1, np.uint64)
 
     machines = np.zeros(len(capacity), layout.MACHINE)
     machines["newest"] = NONE
-    trees, nodes = _plant_trees(
-        len(tasks), _machine_leaves(capacity, weights, machine_rule), levels
-    )
+    trees = _trees(len(tasks), len(capacity), levels)
     state = State(
         run=run,
         tasks=tasks,
@@ -92,7 +98,7 @@ def initial_state(
         fresh=np.zeros(len(tasks), np.int64),
         freed=np.zeros(len(capacity), np.int64),
         trees=trees,
-        nodes=nodes,
+        nodes=np.full((2 * trees["leaves"].sum(), COLUMNS), EMPTY),
         stack=np.zeros(STACK_SIZE, np.int64),
     )
     if (pinned != NONE).any():
@@ -166,27 +172,11 @@ def _link_children(tasks: Array, edges: Array) -> Array:
     return child[np.argsort(parent, kind="stable")]
 
 
-def _machine_leaves(capacity: Array, weights: Array, machine_rule: int) -> Array:
-    number, (a, b, _) = np.arange(len(capacity)), (capacity * weights).T
-    rank = {layout.LAST: number, layout.LOOSEST: a + b}.get(machine_rule, -(a + b))
-    lean = np.minimum(SKEW * a, b), np.minimum(a, SKEW * b)
-    return np.column_stack([capacity, np.minimum(a, b), -number, rank, *lean])
-
-
-def _plant_trees(tasks: int, machine_leaves: Array, levels: int) -> tuple[Array, Array]:
+def _trees(tasks: int, machines: int, levels: int) -> Array:
     trees = np.zeros(2 + 2 * levels, layout.TREE)
-    leaves = 1 << (len(machine_leaves) - 1).bit_length()
+    leaves = 1 << (machines - 1).bit_length()
     trees["leaves"][:2], trees["leaves"][2:] = 1 << (tasks - 1).bit_length(), leaves
     trees["offset"] = 2 * (trees["leaves"].cumsum() - trees["leaves"])
     trees["root"] = trees["leaves"]
     trees["root"][BLOCKED] = trees["root"][ALL_MACHINES::2] = 1
-    nodes = np.full((2 * trees["leaves"].sum(), COLUMNS), EMPTY)
-
-    machines = np.full((2 * leaves, COLUMNS), EMPTY)
-    machines[leaves : leaves + len(machine_leaves)] = machine_leaves
-    for first in 1 << np.arange(leaves.bit_length() - 1)[::-1]:
-        below = machines[2 * first : 4 * first]
-        machines[first : 2 * first] = np.maximum(below[::2], below[1::2])
-    for offset in trees["offset"][ALL_MACHINES::2]:
-        nodes[offset : offset + 2 * leaves] = machines
-    return trees, nodes
+    return trees

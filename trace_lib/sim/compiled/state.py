@@ -33,12 +33,14 @@ def _record(**fields: str) -> np.dtype[np.void]:
 
 RUN = _record(
     # `*_weight` is one over the largest machine's amount, `*_total` the cluster's amount.
+    # `last_estimated_end` is the latest of anything started, which learned policies look at.
     f8="now cpu_weight memory_weight cpu_total memory_total disk_total "
-    "horizon decision_s decision_due",
+    "horizon decision_s decision_due last_estimated_end",
     # Queued tasks lie in [head, tail). `work` counts steps since control was last handed back.
     # A user's function is `asked` where a task goes. Tasks that it `declined` form a stack.
+    # The trees lag behind for machines in [first_stale, stale_end), at the lowest `stale_levels`.
     i8="arrived unfinished placed running ending head tail work machine_rule switched "
-    "asked answer declined stale_machine stale_levels",
+    "asked answer declined first_stale stale_end stale_levels",
     u8="random",
     # `pairwise`: the machine's score also chooses the task. `fair`: dominant shares do.
     b1="compat preempt pairwise fair released asks halted",
@@ -89,8 +91,3 @@ class State(NamedTuple):
     trees: Array
     nodes: Array
     stack: Array  # scratch for searches
-
-
-def copy_state(state: State) -> State:
-    """An independent copy, from which another episode can start."""
-    return State(*(array.copy() for array in state))

@@ -11,15 +11,7 @@ from trace_lib.sim.compiled.events import advance, decided, final_status, fits, 
 from trace_lib.sim.compiled.jit import compiled
 from trace_lib.sim.compiled.queue import next_queued
 from trace_lib.sim.compiled.search import best_pair
-from trace_lib.sim.compiled.state import (
-    DECIDE,
-    FULL,
-    NONE,
-    NOT_QUEUED,
-    REFUSED,
-    Array,
-    State,
-)
+from trace_lib.sim.compiled.state import DECIDE, FULL, NONE, NOT_QUEUED, REFUSED, Array, State
 
 
 @compiled

@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from trace_lib.errors import InputError, TraceLibError, check_choice
-from trace_lib.sim.cluster import Cluster, check_whole
-from trace_lib.sim.compiled.driver import viewer
+from trace_lib.errors import InputError, TraceLibError, check_choice, check_count
+from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.compiled.driver import check_not_stalled, finished_run, viewer
 from trace_lib.sim.compiled.state import DECIDE, NONE, Array
 from trace_lib.sim.compiled.stepping import step
 from trace_lib.sim.learning.compiled import deepjs, relative
 from trace_lib.sim.learning.compiled.play import describe
 from trace_lib.sim.learning.compiled.workspace import MACHINE, MOST_MACHINES, MOST_TASKS, TASK
-from trace_lib.sim.learning.playing import check_status
-from trace_lib.sim.learning.problem import make_problems
-from trace_lib.sim.learning.rewards import Objective
+from trace_lib.sim.learning.playing import Player
+from trace_lib.sim.learning.problem import Objective, make_problems
 from trace_lib.sim.policies import View
 from trace_lib.sim.precedence import Integers
-from trace_lib.sim.workload import LARGEST_VALUE, Workload
+from trace_lib.sim.task_table import LARGEST_VALUE
+from trace_lib.sim.workload import Workload
 
 try:
     import gymnasium
@@ -83,7 +83,7 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         overcommit: float = 1.0,
         compat: bool = False,
     ) -> None:
-        check_whole("The number of candidates", candidates, 1, MOST_TASKS * MOST_MACHINES)
+        check_count("The number of candidates", candidates, 1, MOST_TASKS * MOST_MACHINES)
         self._problems = make_problems(workloads, cluster, objective, overcommit, compat)
         self._problems[0].first_fit_cost()  # a wrong objective is refused now, not an episode later
         self._describer, self._candidates, self._wait = features, candidates, bool(wait)
@@ -100,8 +100,9 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
     def _begin(self, position: int) -> None:
         problem = self._problems[position]
         self._problem, self._count, self._paid = problem, 0, 0.0
-        self._state, self._workspace = problem.start().begin()
-        if not self._state.run["unfinished"][0]:
+        self._state, self._workspace, status = Player(problem.scenario).begin()
+        if status != DECIDE:
+            check_not_stalled(self._state, problem.scenario, "agent")
             raise InputError(f"Workload {position} leaves nothing to decide: all of it is pinned.")
         # A user's features replace DeepJS's, which cost the least to compute.
         built_in = relative.FEATURES if self._describer == "relative" else deepjs.FEATURES
@@ -113,7 +114,7 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
         position = (options or {}).get("workload", self.np_random.integers(len(self._problems)))
-        check_whole("The workload's position", position, 0, len(self._problems) - 1)
+        check_count("The workload's position", position, 0, len(self._problems) - 1)
         self._begin(position)
         return self._observe(DECIDE)
 
@@ -124,18 +125,14 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
             last = self.action_space.n - 1
             raise InputError(f"The action is {action!r}. Give a number from 0 to {last}.")
         masked = not self.action_masks()[action]
-        state, workspace = self._state, self._workspace
         number = machine = NONE
         if masked or action < self._candidates:
-            number, machine = workspace.pairs[0 if masked else int(action), [TASK, MACHINE]]
-            end = state.run["now"][0] + state.tasks["estimate"][number]
-            workspace.last_end[0] = max(workspace.last_end[0], end)
-        status = step(state, number, machine)
+            number, machine = self._workspace.pairs[0 if masked else int(action), [TASK, MACHINE]]
+        status = step(self._state, number, machine)
         observation, info = self._observe(status)
-        check_status(status)
-        before, self._paid = self._paid, self._problem.cost(state)
         if status != DECIDE:
-            info["metrics"] = self._problem.run("agent", state)._measures()
+            info["metrics"] = finished_run(self._state, self._problem.scenario, "agent")._measures()
+        before, self._paid = self._paid, self._problem.cost(self._state)
         return observation, before - self._paid, status != DECIDE, False, info | {"masked": masked}
 
     def action_masks(self) -> NDArray[np.bool_]:

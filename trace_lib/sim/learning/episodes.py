@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, check_count
 from trace_lib.files import PathLike
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.sim.cluster import Cluster, check_whole
-from trace_lib.sim.learning.playing import Trajectory, rollout
+from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.compiled.driver import finished_run
+from trace_lib.sim.learning.playing import Player
 from trace_lib.sim.learning.policy import LearnedPolicy, load_policy
-from trace_lib.sim.learning.problem import Problem, make_problems
-from trace_lib.sim.learning.rewards import Objective
+from trace_lib.sim.learning.problem import Objective, Problem, make_problems
 from trace_lib.sim.precedence import Floats, Integers
 from trace_lib.sim.results import Run
 from trace_lib.sim.workload import Workload
@@ -53,20 +53,19 @@ def play_episodes(
 ) -> list[Episode]:
     """Play `episodes` episodes of each workload in turn, rewarded by `objective`.
 
-    The objective is by default the one that the policy was trained for. Each episode has its own
-    seed, derived from `seed`, so the result is the same for any engine and number of workers.
-    Only DeepJS policies draw lots. The other options are those of `simulate`.
+    Each episode has its own seed, derived from `seed`, so the result is the same for any engine
+    and number of workers. Only DeepJS policies draw lots.
 
     Parameters
     ----------
-    workloads
-        One or several.
+    workloads, episodes
+        One workload or several, and how many episodes of each.
     policy
         A learned policy, or its file.
-    episodes
-        How many of each workload.
     objective
-        The cost, as for `train`.
+        The cost, as for `train`. The default is the one that the policy was trained for.
+    cluster, seed, overcommit, compat, engine
+        As for `simulate` and `compare`.
 
     Examples
     --------
@@ -76,8 +75,8 @@ def play_episodes(
     >>> policy = learning.train(work, iterations=1, seed=1)
     >>> played = learning.play_episodes(work, policy)
     """
-    check_whole("The number of episodes", episodes, 1)
-    check_whole("The seed", seed, 0)
+    check_count("The number of episodes", episodes, 1)
+    check_count("The seed", seed, 0)
     learned = policy if isinstance(policy, LearnedPolicy) else load_policy(policy)
     if objective is None and learned.objective.endswith("()"):
         raise InputError(
@@ -96,23 +95,14 @@ def play_episodes(
     return played
 
 
-def rewards(problem: Problem, trajectory: Trajectory) -> Floats:
-    """For each decision. The first also bears whatever accrued before it."""
-    costs = problem.costs(
-        trajectory.state, np.append(trajectory.decisions["now"], trajectory.state.run["now"])
-    )
-    costs[0] = 0
-    return -np.diff(costs)
-
-
 def _episode(unit: tuple[Problem, int], policy: LearnedPolicy) -> Episode:
     problem, seed = unit
-    trajectory = rollout(problem.start(), policy._scorer, seed=seed, keep=True)
+    trajectory = Player(problem.scenario, policy.name).rollout(policy._scorer, seed, keep=True)
     return Episode(
         features=np.split(trajectory.features, trajectory.decisions["candidates"].cumsum())[:-1],
         action=trajectory.decisions["action"].copy(),
-        reward=rewards(problem, trajectory),
+        reward=problem.rewards(trajectory),
         clock=trajectory.decisions["now"].copy(),
-        run=problem.run(policy.name, trajectory.state),
+        run=finished_run(trajectory.state, problem.scenario, policy.name),
         seed=seed,
     )

@@ -6,7 +6,7 @@ from cmaes import CMA
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.sim.learning.compiled.relative import FEATURES, TINY
 from trace_lib.sim.learning.compiled.workspace import Scorer
-from trace_lib.sim.learning.playing import rollout
+from trace_lib.sim.learning.playing import Player
 from trace_lib.sim.learning.problem import Problem
 from trace_lib.sim.precedence import Floats
 
@@ -19,18 +19,16 @@ class Evolution:
     default_iterations = 60
     windows = 10
     episodes_per_window = POPULATION + 1
-    center = scale = np.empty(0)
 
     def __init__(self) -> None:
         self._search = CMA(np.zeros(len(FEATURES)), 1.0, population_size=POPULATION)
         self._directions: list[Floats] = []
 
     @property
-    def weights(self) -> Floats:
+    def scorer(self) -> Scorer:
         """The mean over the last third of the search, which evens out the luck of its windows."""
         recent = self._directions[len(self._directions) * 2 // 3 :] or [np.zeros(len(FEATURES))]
-        mean: Floats = np.mean(recent, axis=0)
-        return mean
+        return Scorer(False, np.mean(recent, axis=0))
 
     def explore(
         self, problems: list[Problem], random: np.random.Generator, engine: Engine
@@ -38,7 +36,7 @@ class Evolution:
         """The present weights' cost, and as feedback each trial's weights and then its rank."""
         self._search.reseed_rng(int(random.integers(2**32)))
         trials = np.round([self._search.ask() for _ in range(POPULATION)], _DECIMALS)
-        weights = np.vstack([self.weights, trials])
+        weights = np.vstack([self.scorer.weights, trials])
         parts = np.array_split(weights, min(engine.workers, len(weights)))
         units = [(problem, part) for problem in problems for part in parts]
         costs = map_reduce(_costs, units, engine=engine, releases_gil=True)
@@ -61,6 +59,5 @@ def _scale_free(costs: Floats) -> Floats:
 
 def _costs(unit: tuple[Problem, Floats]) -> list[float]:
     problem, trials = unit
-    start = problem.start()
-    scorers = (Scorer(False, weights, Evolution.center, Evolution.scale) for weights in trials)
-    return [problem.cost(rollout(start, scorer).state) for scorer in scorers]
+    player = Player(problem.scenario)
+    return [problem.cost(player.rollout(Scorer(False, weights)).state) for weights in trials]

@@ -5,17 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_lib.errors import InputError
-from trace_lib.sim.compiled.setup import with_more_attempts
-from trace_lib.sim.compiled.state import (
-    DECIDE,
-    FULL,
-    NONE,
-    STUCK,
-    WORK_PER_CALL,
-    Array,
-    State,
-    copy_state,
-)
+from trace_lib.sim.compiled.driver import check_not_stalled
+from trace_lib.sim.compiled.setup import initial_state, with_more_attempts
+from trace_lib.sim.compiled.state import DECIDE, FULL, NONE, WORK_PER_CALL, Array, State
 from trace_lib.sim.compiled.stepping import step
 from trace_lib.sim.learning.compiled import deepjs, relative
 from trace_lib.sim.learning.compiled.play import play
@@ -28,55 +20,11 @@ from trace_lib.sim.learning.compiled.workspace import (
     Workspace,
 )
 from trace_lib.sim.precedence import remaining_paths
+from trace_lib.sim.scenario import Scenario
 
 MOST_TRAJECTORY_BYTES = 1_000_000_000
 _ROWS_PER_CALL = 50_000
 _SCRATCH = 64
-
-
-class InitialState(NamedTuple):
-    """A window before its first arrival, from which any number of episodes can begin."""
-
-    state: State
-    units: Array
-    facts: Array
-
-    @classmethod
-    def at(cls, state: State, units: Array) -> "InitialState":
-        tasks, run = state.tasks, state.run[0]
-        parents = np.repeat(np.arange(len(tasks)), tasks["last_child"] - tasks["first_child"])
-        facts = np.zeros(len(tasks), FACT)
-        for resource in ("cpu", "memory"):
-            facts[resource] = tasks[resource] * (len(state.machines) / run[f"{resource}_total"])
-        size = np.maximum(facts["cpu"] + facts["memory"], relative.TINY)
-        facts["lean"], facts["log_size"] = (facts["memory"] - facts["cpu"]) / size, np.log(size)
-        edges = np.column_stack([parents, state.children])
-        facts["path"] = remaining_paths(tasks["estimate"].copy(), edges)
-        facts["log_path"] = np.log(facts["path"])
-        return cls(state, units, facts)
-
-    def begin(self, seed: int | None = None) -> tuple[State, Workspace]:
-        """A copy of the state, at its first decision if it has one, and a clean workspace."""
-        state = copy_state(self.state)
-        if seed is not None:
-            state.run["random"] = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-        tasks = min(len(state.tasks), MOST_TASKS)
-        most = tasks * min(len(state.machines), MOST_MACHINES)
-        running = state.attempts[: state.run["placed"][0]]
-        ends = running["start"] + state.tasks["estimate"][running["task"]]
-        workspace = Workspace(
-            units=self.units,
-            facts=self.facts,
-            last_end=np.array([ends.max(initial=0.0)]),
-            queue=np.empty(tasks, np.int64),
-            pairs=np.empty((most, 3), np.int64),
-            task_factors=np.empty((tasks, len(relative.TASK_FACTORS))),
-            machine_factors=np.empty((len(state.machines), len(relative.MACHINE_FACTORS))),
-            scores=np.empty(most),
-            scratch=np.empty(_SCRATCH),
-        )
-        check_status(step(state, NONE, NONE))
-        return state, workspace
 
 
 class Trajectory(NamedTuple):
@@ -85,37 +33,62 @@ class Trajectory(NamedTuple):
     features: Array  # each decision's candidates in turn; empty unless kept
 
 
-def rollout(
-    start: InitialState, scorer: Scorer, *, seed: int | None = None, keep: bool = False
-) -> Trajectory:
-    """One episode. `keep` records the features of every candidate."""
-    state, workspace = start.begin(seed)
-    width = len(deepjs.FEATURES if scorer.deepjs else relative.FEATURES)
-    features = np.empty((len(workspace.pairs) + _ROWS_PER_CALL * keep, width))
-    # Python sees Ctrl-C between calls, so a call makes fewer decisions where each costs more.
-    scanned = len(workspace.queue) * len(state.machines)
-    log = np.empty(min(WORK_PER_CALL // scanned + 1, len(state.attempts)), DECISION)
-    logs, rows, size = [log[:0]], [features[:0]], 0
-    status = DECIDE if state.run["unfinished"][0] else NONE
-    while status in (DECIDE, FULL):
-        if status == FULL:
-            state = with_more_attempts(state)
-        status, made, kept = play(state, workspace, scorer, features, log, keep)
-        logs.append(log[:made].copy())
-        rows.append(features[:kept].copy())
-        size += rows[-1].nbytes
-        if size > MOST_TRAJECTORY_BYTES:
-            raise InputError(
-                f"An episode's features pass the limit of {MOST_TRAJECTORY_BYTES / 1e9:g} GB. "
-                "Use windows of fewer jobs."
-            )
-    check_status(status)
-    return Trajectory(state, np.concatenate(logs), np.concatenate(rows))
+class Player:
+    """Plays any number of episodes of one scenario. An error calls the policy by `name`."""
 
+    def __init__(self, scenario: Scenario, name: str = "learned") -> None:
+        self._scenario, self._name = scenario, name
+        self._initial = state = initial_state(scenario)
+        tasks, run = state.tasks, state.run[0]
+        parents = np.repeat(np.arange(len(tasks)), tasks["last_child"] - tasks["first_child"])
+        self._facts = facts = np.zeros(len(tasks), FACT)
+        for resource in ("cpu", "memory"):
+            facts[resource] = tasks[resource] * (len(state.machines) / run[f"{resource}_total"])
+        size = np.maximum(facts["cpu"] + facts["memory"], relative.TINY)
+        facts["lean"], facts["log_size"] = (facts["memory"] - facts["cpu"]) / size, np.log(size)
+        edges = np.column_stack([parents, state.children])
+        facts["path"] = remaining_paths(tasks["estimate"].copy(), edges)
+        facts["log_path"] = np.log(facts["path"])
 
-def check_status(status: int) -> None:
-    if status == STUCK:
-        raise InputError(
-            "A task fits no machine although all are idle: with compat, rounding can leave an "
-            "empty machine below its capacity. Leave out compat, or use larger machines."
+    def begin(self, seed: int | None = None) -> tuple[State, Workspace, int]:
+        """A new state, at its first decision if it has one; a clean workspace; and the status."""
+        state = State(*(array.copy() for array in self._initial))
+        if seed is not None:
+            state.run["random"] = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+        tasks = min(len(state.tasks), MOST_TASKS)
+        most = tasks * min(len(state.machines), MOST_MACHINES)
+        workspace = Workspace(
+            units=self._scenario.scale,
+            facts=self._facts,
+            queue=np.empty(tasks, np.int64),
+            pairs=np.empty((most, 3), np.int64),
+            task_factors=np.empty((tasks, len(relative.TASK_FACTORS))),
+            machine_factors=np.empty((len(state.machines), len(relative.MACHINE_FACTORS))),
+            scores=np.empty(most),
+            scratch=np.empty(_SCRATCH),
         )
+        return state, workspace, step(state, NONE, NONE)
+
+    def rollout(self, scorer: Scorer, seed: int | None = None, *, keep: bool = False) -> Trajectory:
+        """One episode. `keep` records the features of every candidate."""
+        state, workspace, status = self.begin(seed)
+        width = len(deepjs.FEATURES if scorer.deepjs else relative.FEATURES)
+        features = np.empty((len(workspace.pairs) + _ROWS_PER_CALL * keep, width))
+        # Python sees Ctrl-C between calls, so a call makes fewer decisions where each costs more.
+        scanned = len(workspace.queue) * len(state.machines)
+        log = np.empty(min(WORK_PER_CALL // scanned + 1, len(state.attempts)), DECISION)
+        logs, rows, size = [log[:0]], [features[:0]], 0
+        while status in (DECIDE, FULL):
+            if status == FULL:
+                state = with_more_attempts(state)
+            status, made, kept = play(state, workspace, scorer, features, log, keep)
+            logs.append(log[:made].copy())
+            rows.append(features[:kept].copy())
+            size += rows[-1].nbytes
+            if size > MOST_TRAJECTORY_BYTES:
+                raise InputError(
+                    f"An episode's features pass the limit of {MOST_TRAJECTORY_BYTES / 1e9:g} GB. "
+                    "Use windows of fewer jobs."
+                )
+        check_not_stalled(state, self._scenario, self._name)
+        return Trajectory(state, np.concatenate(logs), np.concatenate(rows))

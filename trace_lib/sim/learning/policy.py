@@ -8,9 +8,10 @@ import pandas as pd
 from trace_lib.files import PathLike
 from trace_lib.sim.compiled.state import State
 from trace_lib.sim.learning.compiled.workspace import Scorer
-from trace_lib.sim.learning.playing import InitialState, rollout
+from trace_lib.sim.learning.playing import Player
 from trace_lib.sim.learning.policy_file import Contents, read_policy, write_policy
 from trace_lib.sim.precedence import Floats
+from trace_lib.sim.scenario import Scenario
 
 
 class LearnedPolicy:
@@ -59,9 +60,9 @@ class LearnedPolicy:
         """Write the policy file, from which training can also resume."""
         write_policy(path, self._contents)
 
-    def run_episode(self, state: State, units: Floats) -> State:
+    def run_episode(self, scenario: Scenario) -> State:
         """How the simulator drives the policy. Not public."""
-        return rollout(InitialState.at(state, units), self._scorer).state
+        return Player(scenario, self.name).rollout(self._scorer).state
 
     def __repr__(self) -> str:
         iterations = len(self._contents.iterations)

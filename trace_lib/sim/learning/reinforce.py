@@ -10,8 +10,7 @@ from autograd import make_vjp
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.sim.learning.compiled.deepjs import LAYERS, WEIGHTS
 from trace_lib.sim.learning.compiled.workspace import Scorer
-from trace_lib.sim.learning.episodes import rewards
-from trace_lib.sim.learning.playing import rollout
+from trace_lib.sim.learning.playing import Player
 from trace_lib.sim.learning.problem import Problem
 from trace_lib.sim.precedence import Floats, Integers
 
@@ -31,15 +30,14 @@ class Reinforce:
         for inputs, outputs in pairwise(LAYERS):
             limit = np.sqrt(6 / (inputs + outputs))  # Glorot's
             parts += [random.uniform(-limit, limit, inputs * outputs), np.zeros(outputs)]
-        self.weights: Floats = np.concatenate(parts)[:WEIGHTS]
-        self.center, self.scale = _standardisation(problems)
+        self.scorer = Scorer(True, np.concatenate(parts)[:WEIGHTS], *_standardisation(problems))
         self._moments, self._steps = np.zeros((2, WEIGHTS)), 0
 
     def explore(
         self, problems: list[Problem], random: np.random.Generator, engine: Engine
     ) -> tuple[float, Floats]:
         """The mean cost of the episodes, and as the feedback the gradient of their reward."""
-        shared = (problems[0], Scorer(True, self.weights, self.center, self.scale))
+        shared = (problems[0], self.scorer)
         seeds = random.integers(2**63, size=self.episodes_per_window).tolist()
         earned = np.array(
             map_reduce(_rewards, seeds, shared=shared, engine=engine, releases_gil=True)
@@ -54,7 +52,8 @@ class Reinforce:
         self._steps += 1
         self._moments = _DECAYS * self._moments + (1 - _DECAYS) * np.array([feedback, feedback**2])
         mean, square = self._moments / (1 - _DECAYS**self._steps)
-        self.weights = self.weights + LEARNING_RATE * mean / (np.sqrt(square) + 1e-8)
+        weights = self.scorer.weights + LEARNING_RATE * mean / (np.sqrt(square) + 1e-8)
+        self.scorer = self.scorer._replace(weights=weights)
 
 
 def advantages(earned: Floats) -> Floats:
@@ -91,12 +90,12 @@ def policy_gradient(
 
 def _rewards(seed: int, shared: tuple[Problem, Scorer]) -> Floats:
     problem, scorer = shared
-    return rewards(problem, rollout(problem.start(), scorer, seed=seed))
+    return problem.rewards(Player(problem.scenario).rollout(scorer, seed))
 
 
 def _gradient(unit: tuple[int, Floats], shared: tuple[Problem, Scorer]) -> Floats:
     (seed, advantage), (problem, scorer) = unit, shared
-    _, decisions, features = rollout(problem.start(), scorer, seed=seed, keep=True)
+    _, decisions, features = Player(problem.scenario).rollout(scorer, seed, keep=True)
     total, row = np.zeros(WEIGHTS), 0
     for first in range(0, len(decisions), _DECISIONS_AT_ONCE):
         part = slice(first, first + _DECISIONS_AT_ONCE)
@@ -109,9 +108,9 @@ def _gradient(unit: tuple[int, Floats], shared: tuple[Problem, Scorer]) -> Float
 
 def _standardisation(problems: list[Problem]) -> tuple[Floats, Floats]:
     """Free amounts become shares of the largest machine, and a task's numbers standard scores."""
-    arrays = [problem.workload._arrays for problem in problems]
+    arrays = [problem.scenario.workload._arrays for problem in problems]
     tasks = np.vstack([np.column_stack([a.demand[:, :2], a.estimate, a.instances]) for a in arrays])
-    largest = np.max([problem.cluster._capacity[:, :2].max(axis=0) for problem in problems], axis=0)
+    largest = np.max([p.scenario.cluster._capacity[:, :2].max(axis=0) for p in problems], axis=0)
     spread = np.where(np.ptp(tasks, axis=0) > 0, tasks.std(axis=0), tasks[0])
     scale = np.r_[largest, spread]
     return np.r_[0, 0, tasks.mean(axis=0)], np.where(scale > 0, scale, 1.0)

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,40 +9,27 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from trace_lib.errors import InputError, TraceWarning
+from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike
 from trace_lib.sim.learning.policy_file import Iteration, Settings, read_policy
-from trace_lib.sim.learning.problem import Problem
-from trace_lib.sim.learning.rewards import ACCRUING, Objective, objective_name
+from trace_lib.sim.learning.problem import ACCRUING, Objective, Problem, objective_name
 from trace_lib.sim.precedence import Floats
 
+_ARRAYS = ("submit", "duration", "estimate", "demand", "instances", "priority", "edges")
 _DIGESTS = {"workloads": "other workloads", "clusters": "other clusters", "cost": "other costs"}
 
 
 def settings_of(problems: list[Problem], method: Any, seed: int, first_fit: Floats) -> Settings:
     """All that decides the course of training. `first_fit` is that policy's cost per problem."""
-    tasks = [problem.workload._arrays for problem in problems]
-    objective = problems[0].objective
+    (first, objective), scenarios = problems[0], [problem.scenario for problem in problems]
     return Settings(
         method=method,
         objective=objective_name(objective),
         seed=int(seed),
-        compat=bool(problems[0].compat),
-        overcommit=float(problems[0].overcommit),
-        workloads=_digest(
-            column
-            for a in tasks
-            for column in (
-                a.submit,
-                a.duration,
-                a.estimate,
-                a.demand,
-                a.instances,
-                a.priority,
-                a.edges,
-            )
-        ),
-        clusters=_digest(problem.cluster._capacity for problem in problems),
+        compat=bool(first.compat),
+        overcommit=float(first.overcommit),
+        workloads=_digest(getattr(s.workload._arrays, name) for s in scenarios for name in _ARRAYS),
+        clusters=_digest(scenario.cluster._capacity for scenario in scenarios),
         cost="" if objective in ACCRUING else _digest([first_fit, _code(objective)]),
     )
 
@@ -86,8 +72,7 @@ def keep_copy(path: PathLike, reason: str) -> None:
     copy = next(name for name in names if not name.exists())
     with copy.open("xb") as stream:
         stream.write(content)
-    message = f"The earlier {old} {reason}, so it is kept as {copy}."
-    warnings.warn(message, TraceWarning, stacklevel=4)
+    warn(f"The earlier {old} {reason}, so it is kept as {copy}.")
 
 
 def _code(objective: Objective) -> list[int]:

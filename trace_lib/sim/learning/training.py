@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from trace_lib.display import progress
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.files import PathLike
 from trace_lib.parallel import Engine, resolve_engine
-from trace_lib.sim.cluster import Cluster, check_whole
+from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.learning import policy_file
-from trace_lib.sim.learning.playing import rollout
+from trace_lib.sim.learning.playing import Player
 from trace_lib.sim.learning.policy import LearnedPolicy
 from trace_lib.sim.learning.policy_file import FEATURES, Contents, Iteration
-from trace_lib.sim.learning.problem import Problem, make_problems
+from trace_lib.sim.learning.problem import Objective, Problem, make_problems
 from trace_lib.sim.learning.resuming import earlier_iterations, keep_copy, settings_of
-from trace_lib.sim.learning.rewards import Objective
 from trace_lib.sim.workload import Workload
 
 if TYPE_CHECKING:
@@ -79,20 +78,20 @@ def train(
     <LearnedPolicy: evolution for <lambda>(), 2 iterations>
     """
     check_choice("method", method, FEATURES)
-    check_whole("The seed", seed, 0, 2**63 - 1)
+    check_count("The seed", seed, 0, 2**63 - 1)
     problems = make_problems(workloads, cluster, objective, overcommit, compat)
     learner = _learner(method, problems, seed)
     iterations = learner.default_iterations if iterations is None else iterations
-    check_whole("The number of iterations", iterations, 1, MOST_ITERATIONS)
+    check_count("The number of iterations", iterations, 1, MOST_ITERATIONS)
     if resume and out is None:
         raise InputError("To resume, give the policy file as `out`.")
-    # This also finds a wrong objective, or a task that fits no machine, before any time is spent.
+    # This also finds a wrong objective before any time is spent.
     first_fit = np.array([problem.first_fit_cost() for problem in problems])
     settings = settings_of(problems, method, seed, first_fit)
     done, other_run = earlier_iterations(out, settings, iterations, resume)
     for iteration in done:
         learner.learn(np.array(iteration.feedback))
-    synthetic = any(problem.workload.origin == "synthetic" for problem in problems)
+    synthetic = any(problem.scenario.workload.origin == "synthetic" for problem in problems)
 
     def checkpoint() -> LearnedPolicy:
         nonlocal other_run
@@ -101,9 +100,9 @@ def train(
             version=policy_file.VERSION,
             checksum=0,
             features=list(FEATURES[method]),
-            weights=learner.weights.tolist(),
-            center=learner.center.tolist(),
-            scale=learner.scale.tolist(),
+            weights=learner.scorer.weights.tolist(),
+            center=learner.scorer.center.tolist(),
+            scale=learner.scorer.scale.tolist(),
             origin="synthetic" if synthetic else "simulated",
             settings=settings,
             iterations=done.copy(),
@@ -117,7 +116,7 @@ def train(
         return policy
 
     # Compile here, or each worker would do so for itself.
-    rollout(problems[0].start(), checkpoint()._scorer)
+    Player(problems[0].scenario).rollout(checkpoint()._scorer)
     engine, saved = resolve_engine(engine), -np.inf
     with progress("Training", total=iterations, initial=len(done)) as bar:
         try:

@@ -13,7 +13,8 @@ import pandas as pd
 from trace_lib.display import progress
 from trace_lib.errors import InputError, MissingDataError, check_count
 from trace_lib.parallel import Engine
-from trace_lib.sim.cluster import Cluster, check_factor
+from trace_lib.sim.checks import check_factor
+from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.policies import PolicyOrPath
 from trace_lib.sim.replays.machines import ROUNDING_MARGIN, Machines
 from trace_lib.sim.replays.observation import AMOUNTS

@@ -8,7 +8,8 @@ import pandas as pd
 
 from trace_lib.errors import InputError, warn
 from trace_lib.parallel import Engine
-from trace_lib.sim.cluster import Cluster, check_factor
+from trace_lib.sim.checks import check_factor
+from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.policies import PolicyOrPath
 from trace_lib.sim.replays import pool, starting, tasks
 from trace_lib.sim.replays.window import Window

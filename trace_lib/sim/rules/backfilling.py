@@ -5,10 +5,10 @@ Both go by estimates, and neither knows when a machine will fail or return.
 
 import itertools
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import inf
 from operator import attrgetter
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,7 @@ FREE_RESERVATIONS, RESERVATIONS_PER_TASK = 200_000, 40
 _SURPRISES = {Event.FAIL, Event.DOWN, Event.UP, Event.OVERRUN}
 _expected_end = attrgetter("expected_end")
 
-
-class Planner(Protocol):
-    queue: list[Request]
-
-    def place_in(self, request: Request, room: Floats) -> list[int] | None: ...
-
-    def in_backfill_order(self, requests: list[Request]) -> list[Request]: ...
+Place = Callable[[Request, Floats], list[int] | None]  # the machines in this room, if any
 
 
 class Reservation(NamedTuple):
@@ -38,14 +32,14 @@ class Reservation(NamedTuple):
     machines: list[int]
 
 
-def reserve_for_head(state: ClusterState, head: Request, planner: Planner) -> tuple[float, Floats]:
+def reserve_for_head(state: ClusterState, head: Request, place: Place) -> tuple[float, Floats]:
     """The shadow time, at which the head is expected to fit, and what is spare beside it then."""
     room = state._free.copy()
     for end, ending in itertools.groupby(sorted(state._running, key=_expected_end), _expected_end):
         for request in ending:
             for instance, demand in zip(request._instances, request._demand, strict=True):
                 room[instance.machine] += demand
-        if machines := planner.place_in(head, room):
+        if machines := place(head, room):
             np.subtract.at(room, machines, head._demand)
             return end, room
     return inf, room  # it waits for a machine to return, which nothing can delay
@@ -73,7 +67,7 @@ class Profile:
                     self.free[first, machine] -= demand
         self.free = self.free.cumsum(axis=0)
 
-    def earliest(self, request: Request, planner: Planner) -> Reservation | None:
+    def earliest(self, request: Request, place: Place) -> Reservation | None:
         """The first time from which the request has room for the whole of its estimate."""
         times, length = np.array(self.times), request._expected_run()
         ends = np.maximum(times + length, np.nextafter(times, inf))
@@ -81,7 +75,7 @@ class Profile:
         full = (self.free < request._demand[0]).any(axis=2)  # [step, machine]
         so_far = full.cumsum(axis=0)
         for step in (~full & (so_far[last] == so_far)).any(axis=1).nonzero()[0]:
-            if machines := planner.place_in(request, self.free[step : last[step] + 1].min(axis=0)):
+            if machines := place(request, self.free[step : last[step] + 1].min(axis=0)):
                 return Reservation(self.times[step], float(ends[step]), machines)
         return None
 
@@ -105,24 +99,25 @@ class Reservations:
     outlived estimate the promises may be impossible, so all are made again in the queue's order.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, place: Place, in_order: Callable[[list[Request]], list[Request]]) -> None:
+        self._place, self._in_order = place, in_order
         self._held: dict[Request, Reservation] = {}
         self._made = 0
 
-    def due(self, state: ClusterState, planner: Planner) -> Iterator[tuple[Request, list[int]]]:
+    def due(self, state: ClusterState, queue: list[Request]) -> Iterator[tuple[Request, list[int]]]:
         """Bring the reservations up to date, and give those whose time has come."""
-        held, queue = self._held, list(planner.queue)
+        held = self._held
         if state._happened & _SURPRISES or any(r.start < state.now for r in held.values()):
             held.clear()
         released = state._happened & {Event.FINISH, Event.KILL}
-        movers = planner.in_backfill_order([r for r in queue if r in held]) if released else []
+        movers = self._in_order([r for r in queue if r in held]) if released else []
         if requests := movers + [request for request in queue if request not in held]:
             self._count(state, len(requests))
             profile = Profile(state, held)
             for request in requests:
                 if request in held:
                     profile.add(request, held.pop(request), 1)
-                if reservation := profile.earliest(request, planner):
+                if reservation := profile.earliest(request, self._place):
                     profile.add(request, reservation, -1)
                     held[request] = reservation
         for request in queue:

@@ -3,6 +3,7 @@
 import itertools
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
+from collections.abc import Callable
 from heapq import heappop, heappush
 from math import floor, inf
 from operator import attrgetter
@@ -32,20 +33,19 @@ class Rules:
         self.predict, self.correct = rules.predict, rules.correct
         self.clairvoyant = rules.clairvoyant
         self.order = Order(rules.order, scenario)
-        self.backfill_order = rules.backfill_order and Order(rules.backfill_order, scenario)
+        self.in_backfill_order: Callable[[list[Request]], list[Request]] = list
+        if rules.backfill_order is not None:
+            self.in_backfill_order = Order(rules.backfill_order, scenario).sorted
         self.queue: list[Request] = []  # sorted by rank
         self.by_shape: dict[bytes, list[Request]] = {}  # the same, for each demand
-        self.reservations, self.alarm = Reservations(), -inf
+        self.reservations, self.alarm = Reservations(self.place_in, self.in_backfill_order), -inf
         # For each shape of request that fitted nowhere, the least that one of its instances needs.
         self.blocked: dict[bytes, Floats] = {}
         self.last_free = scenario.capacity.copy()
 
     def schedule(self, state: ClusterState) -> None:
-        if (
-            state._happened == {Event.OVERRUN}
-            and self.rules.backfill == "easy"
-            and not self.rules.preempt
-        ):
+        rules = self.rules
+        if state._happened == {Event.OVERRUN} and rules.backfill == "easy" and not rules.preempt:
             return  # as in the literature, EASY takes a correction in at the next arrival or end
         self.state = state
         self.enqueue(state.arrived)
@@ -54,20 +54,15 @@ class Rules:
             self.serve()
         finally:
             self.last_free = state._free.copy()
-        if (
-            (quantum := self.rules.quantum)
-            and self.queue
-            and state._running
-            and self.alarm <= state.now
-        ):
-            self.alarm = (floor(state.now / quantum + 1e-9) + 1) * quantum
+        if rules.quantum and self.queue and state._running and self.alarm <= state.now:
+            self.alarm = (floor(state.now / rules.quantum + 1e-9) + 1) * rules.quantum
             state.wake_at(self.alarm)
 
     def serve(self) -> None:
         if self.rules.order in CHOOSING_ORDERS:
             self.choose_repeatedly()
         elif self.rules.backfill == "conservative":
-            for request, machines in self.reservations.due(self.state, self):
+            for request, machines in self.reservations.due(self.state, self.queue.copy()):
                 self.start(request, machines)
         elif self.rules.backfill == "greedy":
             self.start_all_that_fit()
@@ -131,7 +126,9 @@ class Rules:
         for request in self.in_backfill_order(sorted(waiting, key=_rank)):
             if request._shape in self.blocked or not (machines := self.place(request)):
                 continue
-            shadow, spare = reservation = reservation or reserve_for_head(state, head, self)
+            shadow, spare = reservation = reservation or reserve_for_head(
+                state, head, self.place_in
+            )
             if state.now + request._expected_run() > shadow:
                 machines = self.place_in(request, np.minimum(state._free, spare))
                 if not machines:
@@ -174,9 +171,6 @@ class Rules:
             if request.priority < priority:
                 np.add.at(room, request.machines, request._demand)
         return room
-
-    def in_backfill_order(self, requests: list[Request]) -> list[Request]:
-        return self.backfill_order.sorted(requests) if self.backfill_order else requests
 
     def place_in(self, request: Request, room: Floats) -> list[int] | None:
         return self.state._placer.place(request, room, self.rules.place)

@@ -21,13 +21,13 @@ ViewFunction = Callable[[View], Any]
 class ViewRules(Rules):
     """Asks the function for one start at a time, for as long as anything fits."""
 
-    def __init__(self, function: ViewFunction, preempt: bool, scenario: Scenario) -> None:
-        if scenario.uses("gang"):
+    def __init__(self, function: ViewFunction, scenario: Scenario) -> None:
+        if scenario.workload._uses("gang"):
             raise InputError(
                 f"Policy {policy_name(function)} starts one instance at a time, so it cannot start "
                 "a gang. Use a sim.Scheduler, or a scheduler object."
             )
-        super().__init__(Scheduler(preempt="priority" if preempt else None), scenario)
+        super().__init__(Scheduler(preempt="priority" if scenario.preempt else None), scenario)
         self.function = function
 
     def serve(self) -> None:

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from trace_lib.sim.workload import Workload, check_values
+from trace_lib.sim.workload import Workload
 from trace_lib.sim.workloads import columns
 
 _OUR_NAMES = {
@@ -20,14 +20,7 @@ REQUIRED = tuple(name for name in _OUR_NAMES if name != "disk")
 
 def workload(table: pd.DataFrame) -> tuple[Workload, list[str]]:
     """The workload in a table of text, and notes for the user."""
-    tasks = pd.DataFrame(index=table.index)
-    for name in filter(table.__contains__, _OUR_NAMES):
-        column = _OUR_NAMES[name]
-        if column in ("job", "task"):
-            tasks[column] = columns.identifiers(table[name])
-        else:
-            tasks[column] = values = columns.numbers(table[name])
-            columns.require(table[name], *check_values(column, values))
+    tasks = columns.task_columns(table, _OUR_NAMES)
     columns.require(table["task_id"], ~tasks.duplicated(["job", "task"]), "unique within its job")
     tasks["submit"] = tasks.groupby("job")["submit"].transform("last")
     tasks = columns.with_other_columns(tasks, table, _OUR_NAMES)

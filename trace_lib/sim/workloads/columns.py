@@ -1,13 +1,13 @@
 """Columns of text, indexed by line number, turned into checked values."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError
 from trace_lib.sim.precedence import Floats
-from trace_lib.sim.workload import LARGEST_VALUE
+from trace_lib.sim.task_table import LARGEST_VALUE, check_values
 
 
 def require(column: pd.Series, sound: np.ndarray | pd.Series, rule: str) -> None:
@@ -30,6 +30,19 @@ def identifiers(texts: pd.Series) -> pd.Series:
     require(texts, texts != "", "a name or a number")
     digits = texts.str.fullmatch(r"(0|[1-9][0-9]{0,17})(\.0+)?").all()
     return texts.str.partition(".")[0].astype(np.int64) if digits else texts.astype(str)
+
+
+def task_columns(table: pd.DataFrame, our_names: Mapping[str, str]) -> pd.DataFrame:
+    """Those of these columns that the table has, under our names and checked as ours are."""
+    tasks = pd.DataFrame(index=table.index)
+    for name in filter(table.__contains__, our_names):
+        ours, texts = our_names[name], table[name]
+        if ours in ("job", "task"):
+            tasks[ours] = identifiers(texts)
+        else:
+            tasks[ours] = values = numbers(texts)
+            require(texts, *check_values(ours, values))
+    return tasks
 
 
 def with_other_columns(

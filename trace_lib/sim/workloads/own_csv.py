@@ -5,11 +5,10 @@ import json
 import pandas as pd
 
 from trace_lib.files import csv_text
-from trace_lib.sim.workload import Workload, check_values
+from trace_lib.sim.task_table import NEVER_EMPTY
+from trace_lib.sim.workload import Workload
 from trace_lib.sim.workloads import columns
 
-REQUIRED = ("job", "submit", "duration")
-_NUMERIC = ("submit", "duration", "cpu", "memory", "disk", "instances", "priority", "estimate")
 _ORIGINS = ("synthetic", "simulated", "real")
 
 
@@ -17,13 +16,7 @@ def workload(table: pd.DataFrame) -> tuple[Workload, list[str]]:
     """The workload in a table of text, and notes for the user."""
     # `csv_text` puts an apostrophe before text that a spreadsheet would run.
     table = table.apply(lambda texts: texts.str.replace(r"^'([=+@-])", r"\1", regex=True))
-    tasks = pd.DataFrame(index=table.index)
-    for name in table:
-        if name in ("job", "task"):
-            tasks[name] = columns.identifiers(table[name])
-        elif name in _NUMERIC:
-            tasks[name] = values = columns.numbers(table[name])
-            columns.require(table[name], *check_values(name, values))
+    tasks = columns.task_columns(table, {name: name for name in ("job", "task", *NEVER_EMPTY)})
     if "parents" in table:
         named = "task" in tasks and tasks["task"].dtype.kind != "i"
         tasks["parents"] = [_parents(cell, named) for cell in table["parents"]]

@@ -5,18 +5,16 @@ from __future__ import annotations
 import os
 import re
 import tempfile
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-import pandas as pd
-
-from trace_lib.errors import InputError, TraceWarning, check_choice
+from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.files import PathLike, open_bytes
 from trace_lib.formats.delimited import Layout, read_frame, top_rows
 from trace_lib.formats.swf_file import looks_like_swf, read_swf
+from trace_lib.sim.task_table import REQUIRED
 from trace_lib.sim.workload import Workload
 from trace_lib.sim.workloads import alibaba, cloudsimpy, own_csv, swf
 
@@ -24,15 +22,11 @@ if TYPE_CHECKING:
     from trace_lib.store.store import Store
 
 
-class _CsvLayout(NamedTuple):
-    required: Sequence[str]
-    workload: Callable[[pd.DataFrame], tuple[Workload, list[str]]]
-
-
+# For each layout of CSV, the columns that tell it, and what makes a workload of its table of text.
 _LAYOUTS = {
-    "cloudsimpy": _CsvLayout(cloudsimpy.REQUIRED, cloudsimpy.workload),
-    "alibaba2018": _CsvLayout(alibaba.REQUIRED, alibaba.workload),
-    "csv": _CsvLayout(own_csv.REQUIRED, own_csv.workload),
+    "cloudsimpy": (cloudsimpy.REQUIRED, cloudsimpy.workload),
+    "alibaba2018": (alibaba.REQUIRED, alibaba.workload),
+    "csv": (REQUIRED, own_csv.workload),
 }
 
 
@@ -96,7 +90,7 @@ def read_workload(
         notes.insert(0, f"kept {workload.jobs:,} jobs, and left out {reasons}.")
     if notes:
         source = path if isinstance(path, str | os.PathLike) else "The store"
-        warnings.warn(f"{source}: {' '.join(notes)}", TraceWarning, stacklevel=2)
+        warn(f"{source}: {' '.join(notes)}")
     return workload
 
 
@@ -137,12 +131,12 @@ def _read(path: PathLike, format: str | None) -> tuple[Workload, list[str]]:
     for place, (line, delimiter, cells) in enumerate(top if layouts else ()):
         names = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
         alibaba.refuse_2017(names)
-        layout = min(layouts, key=lambda one: _share_missing(one.required, names))
-        if _share_missing(layout.required, names) < 0.6:
-            _check_header(names, layout.required, line)
+        required, to_workload = min(layouts, key=lambda layout: _share_missing(layout[0], names))
+        if _share_missing(required, names) < 0.6:
+            _check_header(names, required, line)
             skip, first_row = line, top[min(place + 1, len(top) - 1)].cells
         elif _LAYOUTS["alibaba2018"] in layouts and alibaba.is_row(names):
-            layout, names = _LAYOUTS["alibaba2018"], list(alibaba.FIELDS)
+            to_workload, names = alibaba.workload, list(alibaba.FIELDS)
             first = next(row for row in top if sum(map(bool, row.cells)) > 4)  # below any title
             skip, first_row = first.line - 1, cells
         else:
@@ -156,11 +150,11 @@ def _read(path: PathLike, format: str | None) -> tuple[Workload, list[str]]:
             raise InputError("there are no rows below the header.")
         for stray in table.index[(table.iloc[:, len(names) :] != "").any(axis=1)]:
             raise InputError(f"line {stray} has more fields than the header. Mend or remove it.")
-        return layout.workload(table[list(places.values())].set_axis(list(places), axis=1))
+        return to_workload(table[list(places.values())].set_axis(list(places), axis=1))
     lines = (row.delimiter.join(row.cells) for row in top)
     if format == "swf" or (format is None and looks_like_swf(lines)):
         return swf.workload(read_swf(path))
-    headers = "; or ".join(", ".join(layout.required) for layout in _LAYOUTS.values())
+    headers = "; or ".join(", ".join(required) for required, _ in _LAYOUTS.values())
     raise InputError(f"not a known workload. Expected an SWF log, or a CSV with {headers}.")
 
 

@@ -1,10 +1,9 @@
 """Writing a workload to a file that `read_workload` reads back."""
 
 import gzip
-import warnings
 from pathlib import Path
 
-from trace_lib.errors import InputError, TraceWarning
+from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike, output_file
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.workload import Workload
@@ -49,4 +48,4 @@ def write_workload(workload: Workload, path: PathLike) -> None:
         content = text.encode()
         stream.write(gzip.compress(content, mtime=0) if name.endswith(".gz") else content)
     if lost:
-        warnings.warn(f"{path} does not hold {', '.join(lost)}.", TraceWarning, stacklevel=2)
+        warn(f"{path} does not hold {', '.join(lost)}.")

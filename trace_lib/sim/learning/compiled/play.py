@@ -21,13 +21,15 @@ def play(
     while status == DECIDE and made < len(log) and kept + len(workspace.pairs) <= len(features):
         if run.placed == len(state.attempts):
             return FULL, made, kept
-        count, action = _decide(state, workspace, scorer, features[kept:], keep)
+        count = _describe(state, workspace, scorer.deepjs, features[kept:], keep)
+        if scorer.deepjs:
+            action = deepjs.draw(state, workspace, scorer, features[kept : kept + count])
+        else:
+            action = relative.highest_sum(workspace, scorer.weights, count)
         entry = log[made]
         entry.now, entry.candidates, entry.action = run.now, count, action
         made, kept = made + 1, kept + count * keep
-        number = workspace.pairs[action, TASK]
-        workspace.last_end[0] = max(workspace.last_end[0], run.now + state.tasks[number].estimate)
-        status = step(state, number, workspace.pairs[action, MACHINE])
+        status = step(state, workspace.pairs[action, TASK], workspace.pairs[action, MACHINE])
     return status, made, kept
 
 
@@ -49,13 +51,3 @@ def _describe(
         if keep:
             relative.write_features(workspace, count, features)
     return count
-
-
-@helper
-def _decide(
-    state: State, workspace: Workspace, scorer: Scorer, features: Array, keep: bool
-) -> tuple[int, int]:
-    count = _describe(state, workspace, scorer.deepjs, features, keep)
-    if scorer.deepjs:
-        return count, deepjs.draw(state, workspace, scorer, features[:count])
-    return count, relative.highest_sum(workspace, scorer.weights, count)

@@ -34,7 +34,7 @@ _SPREAD = 4.0  # most leans are within a quarter of 0, and a search likes featur
 def write_factors(state: State, workspace: Workspace, queued: int, count: int) -> None:
     """Factors for the listed pairs, from estimates and from tasks that have arrived."""
     run, tasks, facts, machines = state.run[0], state.tasks, workspace.facts, len(state.machines)
-    cpu_work, memory_work, horizon = 0.0, 0.0, workspace.last_end[0] - run.now
+    cpu_work, memory_work, horizon = 0.0, 0.0, run.last_estimated_end - run.now
     for number in workspace.queue[:queued]:
         task, fact = tasks[number], facts[number]
         cpu_work += task.waiting * task.estimate * fact.cpu

@@ -10,9 +10,8 @@ from trace_lib.sim.compiled.state import Array
 MOST_TASKS = 1024
 MOST_MACHINES = 64
 
-TASK, MACHINE, PLACE = range(
-    3
-)  # the columns of `Workspace.pairs`; PLACE is the task's in `Workspace.queue`
+# The columns of `Workspace.pairs`. PLACE is the task's in `Workspace.queue`.
+TASK, MACHINE, PLACE = range(3)
 
 # What never changes about a task. Its demands are shares of the mean machine.
 FACT = np.dtype(
@@ -26,14 +25,13 @@ class Scorer(NamedTuple):
     deepjs: bool  # its network and a draw from the softmax, in place of the highest sum
     # DeepJS: for each layer, an [outputs, inputs] matrix and then, if it is hidden, its biases.
     weights: Array
-    center: Array
-    scale: Array
+    center: Array = np.empty(0)
+    scale: Array = np.empty(0)
 
 
 class Workspace(NamedTuple):
     units: Array
     facts: Array
-    last_end: Array  # one number: the latest estimated end of anything started
     # The rest is written anew for each decision.
     queue: Array
     pairs: Array
