@@ -296,3 +296,9 @@ def test_jobs_are_grouped_by_a_gangs_whole_demand_with_the_gpu_time_that_they_lo
     columns = {"gpu": 8, "instances": [1, 2], "gang": True, "fail_after": [[], [3]]}
     groups = sim.simulate(workload(sim.Cluster(2, gpu=8), **columns)).metrics_by("gpu")
     assert groups[["gpu", "lost_gpu_s"]].to_numpy().tolist() == [[8, 0], [16, 48]]
+
+
+def test_a_column_named_like_a_measure_keeps_its_values_in_a_grouping():
+    table = sim.simulate(workload(failures=[7, 9, 7])).metrics_by("failures")
+    columns = ["workload_failures", "jobs", "failures"]
+    assert table[columns].to_numpy().tolist() == [[7, 2, 0], [9, 1, 0]]

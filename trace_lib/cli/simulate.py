@@ -22,14 +22,15 @@ if TYPE_CHECKING:
 
 _RULES = ("order", "place", "backfill", "backfill_order", "preempt", "predict")
 _ROWS_PER_WRITE = 100_000
-_COUNT, _AMOUNT = click.IntRange(min=1), click.FloatRange(min=0)
+COUNT, _AMOUNT = click.IntRange(min=1), click.FloatRange(min=0)
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def workload_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add WORKLOAD and the cluster's flags, and pass the command `workload` and `cluster`."""
+    """Add what `simulate` and `train` share, and pass the command a `workload` on its cluster."""
 
     @click.argument("path", metavar="WORKLOAD", type=click.Path(path_type=Path))
-    @click.option("--machines", type=_COUNT, help="Default: 5, or one pool for an SWF log.")
+    @click.option("--machines", type=COUNT, help="Default: 5, or one pool for an SWF log.")
     @click.option("--cpu", type=_AMOUNT, help="Per machine. Default: 64, or the log's MaxProcs.")
     @click.option("--memory", type=_AMOUNT, help="Per machine. Default: 1.")
     @click.option("--disk", type=_AMOUNT, help="Per machine. Default: 1.")
@@ -54,6 +55,10 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--where", multiple=True, metavar="SQL", help="If it is a store: which jobs.")
     @click.option("--start-h", type=float, help="If it is a store: the hour at which to begin.")
     @click.option("--hours", type=float, help="If it is a store: how many hours to take.")
+    @click.option("--offset", type=click.IntRange(min=0), default=0, help="Jobs to skip.")
+    @click.option("--overcommit", type=float, default=1.0, help="A factor on every capacity.")
+    @click.option("--compat", is_flag=True, help="Give CloudSimPy's numbers, its faults included.")
+    @click.option("--seed", type=click.IntRange(min=0), default=0, help="For all that draws lots.")
     @functools.wraps(command)
     def run(
         path: Path, machines: int | None, types: list[tuple[int, float, float]], **options: Any
@@ -71,12 +76,19 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
         window = {name: options.pop(name) for name in ("start_h", "hours")}
         window |= {"cell": options.pop("from_cell"), "where": list(options.pop("where")) or None}
         workload = sim.read_workload(path, **{k: x for k, x in window.items() if x is not None})
-        cluster = workload.cluster
         if sizes or machines:
-            cluster = _resized(cluster, sizes, len(sizes["cpu"]) if types else machines)
-        command(workload=workload, cluster=cluster, **options)
+            machines = len(sizes["cpu"]) if types else machines
+            workload.cluster = _resized(workload.cluster, sizes, machines)
+        command(workload=workload, **options)
 
     return run
+
+
+def refuse_overwriting(flag: str, target: Path | None, **inputs: Path | str | None) -> None:
+    """Refuse an output that is the command's WORKLOAD, or one of these other inputs."""
+    for what, path in {"workload": click.get_current_context().params["path"], **inputs}.items():
+        if target and path and target.exists() and Path(path).exists() and target.samefile(path):
+            raise click.UsageError(f"{flag} would overwrite the {what}. Name another file.")
 
 
 def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Cluster:
@@ -121,7 +133,7 @@ def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Clust
 @click.option("--load", type=float, help="Scale the arrivals to this offered load.")
 @click.option(
     "--outages",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="A CSV file of machine, down, up. Machines count from 0, and seconds from the first job.",
 )
 @click.option("--kill-at-requested", is_flag=True, help="End a job at its requested time.")
@@ -129,17 +141,9 @@ def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Clust
 @click.option("--horizon", type=float, help="Stop this many seconds after the first job.")
 @click.option("--warmup", type=float, default=0.0, help="Leave this share of the jobs unmeasured.")
 @click.option("--by", metavar="COLUMN", help="Print a row for each value, such as of user.")
-@click.option("--offset", type=click.IntRange(min=0), default=0, help="Jobs to skip.")
-@click.option("--jobs", type=_COUNT, help="Jobs in a window. Default: the rest, shared evenly.")
-@click.option("--windows", type=_COUNT, default=1, help="Consecutive windows, a row for each.")
-@click.option("--overcommit", type=float, default=1.0, help="A factor on every capacity.")
-@click.option("--compat", is_flag=True, help="Give CloudSimPy's numbers, its faults included.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="For policies that draw lots.")
-@click.option(
-    "--schedule",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write a CSV row per attempt to this file.",
-)
+@click.option("--jobs", type=COUNT, help="Jobs in a window. Default: the rest, shared evenly.")
+@click.option("--windows", type=COUNT, default=1, help="Consecutive windows, a row for each.")
+@click.option("--schedule", type=FILE, help="Write a CSV row per attempt to this file.")
 @click.option(
     "--store",
     type=click.Path(file_okay=False, path_type=Path),
@@ -150,7 +154,6 @@ def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Clust
 @engine_options
 def simulate(
     workload: Workload,
-    cluster: Cluster,
     policy: str | None,
     columns: list[str],
     load: float | None,
@@ -172,29 +175,17 @@ def simulate(
     from trace_lib.sim.faults import read_outages
     from trace_lib.sim.task_table import MODEL_COLUMNS
 
-    source = click.get_current_context().params["path"]
-    for what, path in {"workload": source, "policy": policy, "outages": outages}.items():
-        if (
-            schedule
-            and path
-            and schedule.exists()
-            and Path(path).exists()
-            and schedule.samefile(path)
-        ):
-            raise click.UsageError(f"--schedule would overwrite the {what}. Name another file.")
+    refuse_overwriting("--schedule", schedule, policy=policy, outages=outages)
     for flag, given in {"--schedule": schedule, "--store": store, "--by": by}.items():
         if given and windows > 1:
             raise click.UsageError(f"{flag} holds one window. Choose it with --offset and --jobs.")
     if cell is not None and not store:
         raise click.UsageError("--cell names the run in a store. Give --store too.")
     scheduler = _scheduler(policy, {rule: options.pop(rule) for rule in _RULES})
-    workload.cluster = cluster
-    if columns:
-        settings = dict(map(_column, columns))
+    if settings := dict(map(_column, columns)):
+        known = dict.fromkeys([*MODEL_COLUMNS, *workload.cluster.resources])
         for name in settings:
-            check_choice(
-                "column for --set", name, dict.fromkeys([*MODEL_COLUMNS, *cluster.resources])
-            )
+            check_choice("column for --set", name, known)
         workload = workload.assign(**settings)
     parts = workload.windows(windows, jobs, offset=offset)
     if load is not None:

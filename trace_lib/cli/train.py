@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from trace_lib.cli.engine_options import engine_options
-from trace_lib.cli.simulate import workload_options
+from trace_lib.cli.simulate import COUNT, FILE, refuse_overwriting, workload_options
 from trace_lib.files import csv_text
 
 if TYPE_CHECKING:
     from trace_lib.sim import Workload
-
-_COUNT = click.IntRange(min=1)
 
 
 @click.command()
@@ -36,26 +33,20 @@ _COUNT = click.IntRange(min=1)
 @click.option(
     "--out",
     required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="The policy file. The same command goes on from it, and another keeps it as a copy.",
 )
 @click.option("--resume", is_flag=True, help="Refuse if --out is from another command.")
-@click.option("--iterations", type=_COUNT, help="In all. Default: 60, or 100 for deepjs.")
-@click.option("--offset", type=click.IntRange(min=0), default=0, help="Jobs to skip.")
-@click.option("--jobs", type=_COUNT, default=10, show_default=True, help="Jobs in a window.")
-@click.option("--windows", type=_COUNT, help="Consecutive windows to learn from. Default: all.")
-@click.option("--overcommit", type=float, default=1.0, help="A factor on every capacity.")
-@click.option("--compat", is_flag=True, help="Use CloudSimPy's clock and arithmetic.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="For all that is drawn by lot.")
+@click.option("--iterations", type=COUNT, help="In all. Default: 60, or 100 for deepjs.")
+@click.option("--jobs", type=COUNT, default=10, show_default=True, help="Jobs in a window.")
+@click.option("--windows", type=COUNT, help="Consecutive windows to learn from. Default: all.")
 @engine_options
 def train(workload: Workload, offset: int, jobs: int, windows: int | None, **options: Any) -> None:
     """Learn a policy for `simulate --policy FILE`, and print its learning curve as CSV."""
     from trace_lib.sim import learning
 
     options["resume"] = options["resume"] or None
-    out = options["out"]
-    if out.exists() and out.samefile(click.get_current_context().params["path"]):
-        raise click.UsageError("--out would overwrite the workload. Name another file.")
+    refuse_overwriting("--out", options["out"])
     count = windows or max(1, (workload.jobs - offset) // jobs)
     parts = workload.windows(count, jobs, offset=offset)
     try:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trace_lib.sim.history import FINISH, RUNNING, History
-from trace_lib.sim.precedence import Floats, Integers
+from trace_lib.sim.precedence import Floats
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.workload import TaskArrays
 
@@ -16,56 +16,50 @@ HIGHER_IS_BETTER = ("utilisation", "goodput")  # how the names of such measures 
 Selection = slice | np.ndarray
 
 
-def job_times(arrays: TaskArrays, history: History) -> dict[str, Floats]:
-    """Each job's wait, completion and slowdowns; NaN for what had not happened at the horizon."""
+def job_results(arrays: TaskArrays, history: History) -> dict[str, np.ndarray]:
+    """Each job's wait, completion, slowdowns and outcome. What had not happened is NaN."""
     jobs = len(arrays.job_submit)
     start, end = np.full(jobs, np.inf), np.full(jobs, -np.inf)
     np.minimum.at(start, arrays.job, np.fmin(history.first_start, np.inf))
     np.maximum.at(end, arrays.job, np.fmin(history.last_end, np.inf))
     wait, completion = (np.where(x < np.inf, x - arrays.job_submit, np.nan) for x in (start, end))
     bounded = completion / np.maximum(arrays.job_path, SLOWDOWN_FLOOR_SECONDS)
+    outcome = np.zeros(jobs, np.int64)  # the worst of its tasks', unless one has not ended
+    np.maximum.at(outcome, arrays.job, history.outcome)
+    outcome[arrays.job[history.outcome == RUNNING]] = RUNNING
     return {
         "wait": wait,
         "completion": completion,
         "slowdown": completion / arrays.job_path,
         "bounded_slowdown": np.maximum(1, bounded),
+        "outcome": outcome,
     }
 
 
-def job_outcomes(arrays: TaskArrays, history: History) -> Integers:
-    """RUNNING if any task has not ended, and otherwise the worst of their outcomes."""
-    outcome = np.zeros(len(arrays.job_submit), np.int64)
-    np.maximum.at(outcome, arrays.job, history.outcome)
-    outcome[arrays.job[history.outcome == RUNNING]] = RUNNING
-    return outcome
-
-
-def job_metrics(times: dict[str, Floats], outcomes: Integers, jobs: Selection) -> dict[str, Any]:
-    """The measures of these jobs that need nothing but the jobs' own times."""
-    waits = _known(times["wait"][jobs])
-    return {
-        "jobs": len(outcomes[jobs]),
-        **{f"mean_{name}": _mean(values[jobs]) for name, values in times.items()},
-        "p95_wait": nearest_rank(waits, 0.95),
-        "max_wait": nearest_rank(waits, 1),
-        "unfinished": np.count_nonzero(outcomes[jobs] != FINISH),
-    }
-
-
-def task_metrics(scenario: Scenario, history: History, tasks: Selection) -> dict[str, Any]:
-    """The measures of these tasks."""
+def group_measures(
+    scenario: Scenario, history: History, jobs: dict[str, np.ndarray], tasks: Selection
+) -> dict[str, Any]:
+    """The measures of some jobs, from their `job_results` and their tasks."""
     arrays, span = scenario.workload._arrays, history.last_end[tasks] - history.first_start[tasks]
+    waits = _known(jobs["wait"])
+    lost = {
+        f"lost_{name}_s": (scenario.amounts_of(name)[tasks] * history.lost[tasks]).sum()
+        for name in ("cpu", *scenario.cluster._named)
+    }
     return {
+        "jobs": len(jobs["outcome"]),
         "tasks": len(span),
         "instances": arrays.instances[tasks].sum(),
+        **{f"mean_{name}": _mean(times) for name, times in jobs.items() if name != "outcome"},
         "mean_task_span": _mean(span),
         "mean_task_stretch": _mean(span / arrays.duration[tasks]),
         "evictions": history.evictions[tasks].sum(),
         "failures": history.failures[tasks].sum(),
-        **{
-            f"lost_{name}_s": (scenario.amounts_of(name)[tasks] * history.lost[tasks]).sum()
-            for name in ("cpu", *scenario.cluster._named)
-        },
+        "lost_cpu_s": lost.pop("lost_cpu_s"),
+        "p95_wait": nearest_rank(waits, 0.95),
+        "max_wait": nearest_rank(waits, 1),
+        "unfinished": np.count_nonzero(jobs["outcome"] != FINISH),
+        **lost,
     }
 
 

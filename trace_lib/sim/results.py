@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, check_count
-from trace_lib.sim import metrics
 from trace_lib.sim.history import EVICT, FAIL, FINISH, KILL, OUTCOMES, RUNNING, History
 from trace_lib.sim.memory import memory_errors_explained
-from trace_lib.sim.metrics import Selection, mean_level
+from trace_lib.sim.metrics import Selection, group_measures, job_results, mean_level
 from trace_lib.sim.precedence import Floats, Integers
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.task_table import TASK_COLUMNS
@@ -88,10 +87,10 @@ class Run:
             "job": first["job"],
             "submit": arrays.job_submit,
             "critical_path": arrays.job_path,
-            **self._job_times,
+            **self._job_results,
             "origin": self._origin,
-            "outcome": pd.Series(OUTCOMES[1:]).reindex(self._job_outcomes - 1).array,
         }
+        columns["outcome"] = pd.Series(OUTCOMES[1:]).reindex(columns.pop("outcome") - 1).array
         for name in tasks.columns.difference(TASK_COLUMNS, sort=False):
             columns[f"workload_{name}" if name in columns else name] = first[name]
         return pd.DataFrame(columns).iloc[self._measured.start : self._measured.stop]
@@ -148,7 +147,8 @@ class Run:
         Parameters
         ----------
         column
-            A column of `jobs`, such as "user". Jobs without a value form a group too.
+            A column of `jobs`, such as "user". Jobs without a value form a group too. A column
+            that is named like a measure gets the prefix `workload_`.
 
         Examples
         --------
@@ -158,21 +158,16 @@ class Run:
         [3, 1]
         """
         check_choice("column", column, self.jobs.columns.drop(["policy", "origin"]))
-        arrays, rows = self.workload._arrays, []
         code, groups = pd.factorize(self.jobs[column], sort=True, use_na_sentinel=False)
         group_of_job = pd.Series(code, self.jobs.index).reindex(range(self.workload.jobs))
         jobs, tasks = (
             of.groupby(of.to_numpy()).indices
-            for of in (group_of_job, group_of_job.take(arrays.job))
+            for of in (group_of_job, group_of_job.take(self.workload._arrays.job))
         )
-        for number, group in enumerate(groups):
-            measures = self._measures_of(jobs[number], tasks[number])
-            rows.append({"policy": self.policy, column: group} | measures)
-        table = pd.DataFrame(rows)
-        names = ["policy", column, *(name for name in _METRICS[1:] if name in table)]
-        return table[[*names, *table.columns.difference(names, sort=False)]].assign(
-            origin=self._origin
-        )
+        table = pd.DataFrame(self._measures_of(jobs[i], tasks[i]) for i in range(len(groups)))
+        table.insert(0, f"workload_{column}" if column in table else column, list(groups))
+        table.insert(0, "policy", self.policy)
+        return table.assign(origin=self._origin)
 
     def trimmed(self, warmup: float = 0.1, cooldown: float = 0.0) -> Run:
         """The same run, measured without its first and last jobs.
@@ -247,12 +242,8 @@ class Run:
         return np.asarray(self._history.row_of_task.take(self._attempts["task"]))
 
     @cached_property
-    def _job_times(self) -> dict[str, Floats]:
-        return metrics.job_times(self.workload._arrays, self._history)
-
-    @cached_property
-    def _job_outcomes(self) -> Integers:
-        return metrics.job_outcomes(self.workload._arrays, self._history)
+    def _job_results(self) -> dict[str, np.ndarray]:
+        return job_results(self.workload._arrays, self._history)
 
     @cached_property
     def _pending(self) -> tuple[Integers, Integers, Integers, Floats]:
@@ -288,8 +279,8 @@ class Run:
         return submit
 
     def _measures_of(self, jobs: Selection, tasks: Selection) -> dict[str, Any]:
-        of_jobs = metrics.job_metrics(self._job_times, self._job_outcomes, jobs)
-        return of_jobs | metrics.task_metrics(self._scenario, self._history, tasks)
+        of_jobs = {name: values[jobs] for name, values in self._job_results.items()}
+        return group_measures(self._scenario, self._history, of_jobs, tasks)
 
     def _measures(self) -> dict[str, Any]:
         arrays, history, jobs = self.workload._arrays, self._history, self._measured

@@ -48,7 +48,7 @@ class Scenario:
         self.kill_at_requested, self.decision_s = kill_at_requested, decision_s
         self.start = float(workload._arrays.submit[0])
         self.horizon = np.inf if horizon is None else horizon
-        if not isinstance(self.horizon, Real) or not self.horizon > self.start:
+        if horizon is not None and not (isinstance(horizon, Real) and horizon > self.start):
             raise InputError(
                 f"The horizon is {horizon!r}. Give a time in seconds on the workload's clock, "
                 f"after its first submission at {self.start:g}."

@@ -30,23 +30,24 @@ def write_store(
     """Write a run or a replay as one cell of origin "simulated", and open the store.
 
     It gets task, job and machine events, and no usage. An earlier simulation of that name is
-    replaced; other cells stay. `year`, 2011 or 2019, decides the tier of each priority: a replay
-    keeps its trace's, and a run's default is 2019.
+    replaced; other cells stay.
 
     The run begins as the trace's window opens, and amounts keep their units. Each instance becomes
     a task. Jobs and machines keep their names if all are positive whole numbers, and otherwise
     count from 1 in the order of `run.jobs` and of the cluster. A job ends with its last task, and
     with that one's outcome, or else with that of a task that failed or was killed for good.
-    Time spent waiting for parents counts as queued, and a task whose
-    parent failed is killed in the queue. An outage removes its machine and adds it again. What ran
-    or waited at a horizon has no end. Resources other than CPU and memory are left out.
+    Time spent waiting for parents counts as queued, and a task whose parent failed is killed in
+    the queue. An outage removes its machine and adds it again. What ran or waited at a horizon has
+    no end. Resources other than CPU and memory are left out.
 
     Parameters
     ----------
     run
         The result of `simulate` or of `replay`.
-    store, cell, year
-        The store's folder, the cell's name, and the trace whose tiers apply.
+    store, cell
+        The store's folder, and the cell's name.
+    year
+        2011 or 2019: the trace whose tiers apply. A replay keeps its own, and a run gets 2019.
 
     Examples
     --------
@@ -106,13 +107,12 @@ def _attempts_of(run: Run) -> pd.DataFrame:
     first_index = (instances.groupby(arrays.job).cumsum() - instances).to_numpy()
     job = _ids(pd.Index(run.workload._tasks["job"].unique()))[arrays.job[rows]]
     task = first_index[rows] + schedule["instance"].to_numpy()
+    job_outcome = run._job_results["outcome"][arrays.job[rows]]
     attempts = schedule.assign(
         job=job,
         task=task,
         outcome=schedule["outcome"].astype("category"),
-        job_outcome=pd.Categorical.from_codes(
-            run._job_outcomes[arrays.job[rows]] - 1, OUTCOMES[1:]
-        ),
+        job_outcome=pd.Categorical.from_codes(job_outcome - 1, OUTCOMES[1:]),
         carried_over=False,
         alloc_set=False,
         **{time: schedule[time] - arrays.submit[0] for time in ("submit", "start", "end")},

@@ -44,6 +44,17 @@ def test_nothing_to_decide(policy):
     assert len(episode.features) == len(episode.reward) == 0
 
 
+def test_a_horizon_may_come_before_the_first_decision(policy):
+    run = sim.simulate(workload(pool(1), machine=[0, None]), policy, horizon=3)
+    assert (run.schedule["outcome"].tolist(), run.pending["job"].tolist()) == (["RUNNING"], [1])
+
+
+def test_a_machine_that_never_returns_is_named_as_the_cause_of_a_stall(policy):
+    outages = pd.DataFrame({"machine": [0], "down": [5], "up": [None]})
+    with pytest.raises(InputError, match=r"job 0 was never placed.*never return from an outage"):
+        sim.simulate(workload(pool(1), cpu=[1]), policy, outages=outages)
+
+
 def test_compat_rounding_that_strands_a_task_is_an_error(policy):
     jobs = workload(pool(64), memory=[0.06, 0.08, 1], duration=[5, 9, 1], submit=[0, 2, 100])
     with pytest.raises(InputError, match="rounding"):

@@ -36,10 +36,10 @@ class Settings(msgspec.Struct, omit_defaults=True):
     cost: str = ""  # a digest, where the objective is a measure or a function
 
 
-class Contents(msgspec.Struct):
-    format: str
-    version: int
-    checksum: int
+class Contents(msgspec.Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    checksum: int = 0  # set as it is written
     features: list[str]
     weights: list[Number]
     center: list[Number]  # DeepJS's network sees (feature - center) / scale

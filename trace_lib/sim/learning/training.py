@@ -13,7 +13,6 @@ from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.files import PathLike
 from trace_lib.parallel import Engine, resolve_engine
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.learning import policy_file
 from trace_lib.sim.learning.playing import Player
 from trace_lib.sim.learning.policy import LearnedPolicy
 from trace_lib.sim.learning.policy_file import FEATURES, Contents, Iteration
@@ -96,9 +95,6 @@ def train(
     def checkpoint() -> LearnedPolicy:
         nonlocal other_run
         contents = Contents(
-            format=policy_file.FORMAT,
-            version=policy_file.VERSION,
-            checksum=0,
             features=list(FEATURES[method]),
             weights=learner.scorer.weights.tolist(),
             center=learner.scorer.center.tolist(),

@@ -38,8 +38,7 @@ class Replay:
     ) -> None:
         self.cell, self.year, self.seconds = window.name, window.record.profile.year, window.seconds
         self.workload, self.cluster = run.workload, run.cluster
-        machine, down, up = run._scenario.outages
-        self.outages = pd.DataFrame({"machine": run.cluster.names[machine], "down": down, "up": up})
+        self.outages = run._scenario.outage_table()
         self.policy, self.overcommit, self.counts = run.policy, run.overcommit, counts
         self.observed, self.simulated = window.observed, simulated
         self._run, self._window = run, window

@@ -45,7 +45,8 @@ def eviction_plan(
         if machines := state._placer.place(request, room, place):
             victims = evict_until_it_fits(state._free, request, machines, candidates)
             if rules.preempt != "priority":
-                victims = _reprieve(state._free, request, machines, victims)
+                # Spare a small victim if a larger one, chosen after it, makes room without it.
+                victims = evict_until_it_fits(state._free, request, machines, victims[::-1])[::-1]
             return machines, victims
     return None
 
@@ -61,13 +62,6 @@ def evict_until_it_fits(
             np.add.at(left, other.machines, other._demand)
             victims.append(other)
     return victims
-
-
-def _reprieve(
-    free: Floats, request: Request, machines: list[int], victims: list[Request]
-) -> list[Request]:
-    """Spare a small victim if a larger one, chosen after it, makes enough room without it."""
-    return evict_until_it_fits(free, request, machines, victims[::-1])[::-1]
 
 
 def _named_by(rule: Any, state: ClusterState, request: Request) -> list[Request]:
