@@ -1,36 +1,15 @@
 """Tables of a trace or a job log: one question, one function, one tidy DataFrame.
 
-Every table has a `cell` and an `origin` column, and takes these arguments:
-
-store
-    A `Store`, a path, a list of them, or None for the synthetic sample.
-by
-    An attribute such as "user" or "tier", or a list of them. Each adds a column. "cell" groups by
-    nothing more, and None or an empty list gives the table's default.
-where
-    An SQL condition on the attributes, or a list of them, as for `Store.where`.
-ci, seed
-    A level such as 0.95 adds `<column>_low` and `<column>_high` to each mean and share, by
-    resampling whole jobs with this seed. A value that rests on fewer than ten jobs gets none.
-cells
-    The cells to read. The default is all.
-pool
-    True gives one set of rows, with cell "all". "year" pools each trace apart.
-compat
-    Follow the thesis's rules: the outcome is the last termination whatever follows it, and
-    slowdown sums all of a task's attempts.
-engine
-    Where the work runs: an `Engine`, or "local", "dask", "mpi" or "spark".
+Every table has a `cell` and an `origin` column, and takes `store`, `by`, `where`, `ci`, `seed`,
+`cells`, `pool`, `compat` and `engine`, which its own `help` describes. `by="cell"` groups by
+nothing more, and None or an empty list gives the table's default.
 
 A table's `attrs` record its selection, the limits of its data, and the totals of what it left out.
 """
 
-from collections.abc import Callable
-
-import pandas as pd
-
 from trace_lib.borg.arrivals import arrivals
 from trace_lib.borg.backtest import Backtest
+from trace_lib.borg.catalogue import TABLES
 from trace_lib.borg.concentration import concentration
 from trace_lib.borg.eviction_causes import eviction_causes
 from trace_lib.borg.job_cycle import job_cycle
@@ -51,30 +30,6 @@ from trace_lib.borg.time_to_termination import time_to_termination
 from trace_lib.borg.time_waste import time_waste
 from trace_lib.borg.top_jobs import top_jobs
 from trace_lib.borg.totals import totals
-
-TABLES: dict[str, Callable[..., pd.DataFrame]] = {
-    "slowdown": slowdown,
-    "locality": locality,
-    "machines": machines,
-    "time_waste": time_waste,
-    "resource_waste": resource_waste,
-    "task_terminations": task_terminations,
-    "job_terminations": job_terminations,
-    "success_probability": success_probability,
-    "task_outcomes": task_outcomes,
-    "job_outcomes": job_outcomes,
-    "load": load,
-    "arrivals": arrivals,
-    "scheduling_delay": scheduling_delay,
-    "job_usage": job_usage,
-    "totals": totals,
-    "top_jobs": top_jobs,
-    "time_to_termination": time_to_termination,
-    "machine_availability": machine_availability,
-    "eviction_causes": eviction_causes,
-    "job_cycle": job_cycle,
-    "job_features": job_features,
-}
 
 __all__ = [
     "TABLES",

@@ -4,18 +4,15 @@ from typing import Unpack
 
 import pandas as pd
 
-from trace_lib.borg.export_edges import with_edges_noted
+from trace_lib.borg.catalogue import catalogued
+from trace_lib.borg.export_edges import note_edges
 from trace_lib.formats.schema import HOUR
 from trace_lib.query.gaps import blanked, every_hour, observed_hours
-from trace_lib.query.grouping import By, Key
-from trace_lib.query.measures import (
-    Count,
-    LargestJob,
-    TimeMean,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.opening import StoreLike
+from trace_lib.query.grouping import Key
+from trace_lib.query.measures import Count, LargestJob, TimeMean
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 from trace_lib.store.periods import spans_of
 from trace_lib.store.views import OPENS
 
@@ -41,6 +38,7 @@ _ARRIVALS = Table(
 )
 
 
+@catalogued(example='by="tier"')
 def arrivals(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) -> pd.DataFrame:
     """New `jobs`, `new_tasks` and `resubmissions` in each `hour` since the trace opened.
 
@@ -48,18 +46,6 @@ def arrivals(store: StoreLike = None, *, by: By = None, **options: Unpack[Option
     attempt. `jobs_per_h` and so on are rates over the `observed_s` seconds of the hour.
     `largest_job` has the most new tasks. Submissions outside the window and alloc sets are left
     out. Without job events or without task events, their columns are empty.
-
-    Parameters
-    ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
-    by
-        Attributes to group by.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.arrivals(by="tier")
     """
     scope = Scope(store, [("task_events", "job_events")], **options)
     scope.also("job_events", "the job columns are empty")
@@ -74,4 +60,5 @@ def arrivals(store: StoreLike = None, *, by: By = None, **options: Unpack[Option
     table = blanked(table, ~table.pop("whole"), "_per_h")
     table = blanked(table, ~table.pop("job_events"), "jobs")
     table = blanked(table, ~table.pop("task_events"), "new_tasks", "resubmissions", "largest_job")
-    return with_edges_noted(scope.finished(table, keys), scope)
+    note_edges(scope)
+    return scope.finished(table, keys)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from trace_lib.errors import InputError, MissingDataError, check_choice, warn
 from trace_lib.query import intervals
 from trace_lib.query.measures import Values
+from trace_lib.query.options import checked_ci
 
 FEWEST_CASES = 10
 _TRAINING_PART = 5 / 7
@@ -98,25 +99,14 @@ class Backtest:
         `cases` of the `jobs` had the outcome. The columns of `curves` follow, at `threshold`. `ci`
         adds intervals by resampling users, since one user's jobs tend to fail together.
         """
-        if ci and not 0.5 <= ci <= 0.99:
-            raise InputError(f"ci is a level from 0.5 to 0.99, such as 0.95, not {ci!r}.")
+        ci = checked_ci(ci)
         rows = []
         for names, jobs in self._each():
-            level, is_case = _levels(jobs), jobs["is_case"].to_numpy()
-            row = {**names, "split_day": jobs["split_day"].iloc[0]}
-            row |= {"jobs": len(jobs), "cases": is_case.sum()}
-            exact = _areas(level, is_case, np.ones(len(jobs)))
-            ends = _resampled_areas(jobs, ci, seed) if ci else []
-            for number, name in enumerate(("auc", "average_precision")):
-                row[name] = exact[number]
-                row |= {
-                    f"{name}_{end}": at[number]
-                    for end, at in zip(("low", "high"), ends, strict=False)
-                }
-            row["brier"] = math.fsum((jobs["score"] - is_case) ** 2) / len(jobs)
+            row = {**names, "split_day": jobs["split_day"].iloc[0], **_quality(jobs, ci, seed)}
+            row["brier"] = math.fsum((jobs["score"] - jobs["is_case"]) ** 2) / len(jobs)
             rows.append(pd.DataFrame([row]).join(_stopping(jobs, [_checked(threshold)])))
         table = self._table(rows)
-        table.attrs["ci"] = ci or None
+        table.attrs["ci"] = ci
         return table
 
     def curves(self, threshold: float = 0.5) -> pd.DataFrame:
@@ -133,10 +123,8 @@ class Backtest:
             scores = np.sort(jobs["score"].to_numpy())[::-1]
             ranks = np.geomspace(1, len(scores), _POINTS_PER_CURVE).round().astype(int) - 1
             curve = _stopping(jobs, np.unique([*scores[ranks], _checked(threshold)])[::-1])
-            areas = _areas(_levels(jobs), jobs["is_case"].to_numpy(), np.ones(len(jobs)))
-            whole = {"jobs": len(jobs), "cases": jobs["is_case"].sum()}
-            whole |= {"auc": areas[0], "average_precision": areas[1]}
-            rows.append(curve.assign(chosen=curve["threshold"] == threshold, **whole, **names))
+            chosen = curve["threshold"] == threshold
+            rows.append(curve.assign(chosen=chosen, **_quality(jobs), **names))
         return self._table(rows)
 
     def calibration(self) -> pd.DataFrame:
@@ -250,9 +238,23 @@ def _inputs(jobs: pd.DataFrame) -> pd.DataFrame:
     return numbers
 
 
-def _levels(jobs: pd.DataFrame) -> NDArray[np.intp]:
-    """Each job's place among the different scores, from the highest down."""
-    return np.unique(-jobs["score"].to_numpy(), return_inverse=True)[1]
+def _quality(jobs: pd.DataFrame, ci: float | None = None, seed: int = 0) -> dict[str, Any]:
+    """The jobs, the cases and the two areas, which `ci` gives intervals by resampling users."""
+    # A job's level is its place among the different scores, from the highest down.
+    level = np.unique(-jobs["score"].to_numpy(), return_inverse=True)[1]
+    is_case = jobs["is_case"].to_numpy()
+    exact = _areas(level, is_case, np.ones(len(jobs)))
+    if ci:
+        user, users = pd.factorize(jobs["user"], use_na_sentinel=False)
+        weights = np.random.default_rng(seed).poisson(1, (intervals.RESAMPLES, len(users)))
+        resampled = np.column_stack([_areas(level, is_case, of_user[user]) for of_user in weights])
+    columns = {"jobs": len(jobs), "cases": is_case.sum()}
+    for number, name in enumerate(("auc", "average_precision")):
+        columns[name] = exact[number]
+        if ci:
+            ends = intervals.ends(name, resampled[[number]], ci, len(users))
+            columns |= {end: at.item() for end, at in ends.items()}
+    return columns
 
 
 def _areas(level: NDArray[np.intp], is_case: NDArray[np.bool_], weights: Values) -> Values:
@@ -263,14 +265,6 @@ def _areas(level: NDArray[np.intp], is_case: NDArray[np.bool_], weights: Values)
     outranked = (others * (cases.cumsum() - cases / 2)).sum() / others.sum()
     precision = cases.cumsum() / np.maximum((cases + others).cumsum(), 1)
     return np.array([outranked / cases.sum(), (cases * precision).sum() / cases.sum()])
-
-
-def _resampled_areas(jobs: pd.DataFrame, ci: float, seed: int) -> list[Values]:
-    user, users = pd.factorize(jobs["user"], use_na_sentinel=False)
-    level, is_case = _levels(jobs), jobs["is_case"].to_numpy()
-    weights = np.random.default_rng(seed).poisson(1, (intervals.RESAMPLES, len(users)))
-    areas = np.column_stack([_areas(level, is_case, of_user[user]) for of_user in weights])
-    return list(intervals.bounds(areas, ci, np.full(2, len(users))))
 
 
 def _stopping(jobs: pd.DataFrame, thresholds: Any) -> pd.DataFrame:

@@ -30,12 +30,11 @@ def spans_sql(spans: Mapping[str, list[Span]]) -> str:
 def leave_out_logs(scope: Scope) -> None:
     """A log's machines are a fixed list, which must not pass for machines that never fail."""
     scope.leave_out(
-        {
-            cell.name: f"Cell {cell.name} is a job log, which records no removals of machines. "
+        lambda cell: (
+            cell.record.profile.is_log
+            and f"Cell {cell.name} is a job log, which records no removals of machines. "
             "They are in the machine_events of a Borg trace."
-            for cell in scope.cells
-            if cell.record.profile.is_log
-        }
+        )
     )
 
 

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-import pandas as pd
-
-from trace_lib.query.measures import LargestJob, Measure, Sum
+from trace_lib.query.buckets import EXACT_ONE
+from trace_lib.query.measures import Amount, LargestJob, Measure, Sum
 from trace_lib.query.scope import Scope
 
 _STRETCH = {"requested": ("since", "until"), "used": ("start_time", "end_time")}
@@ -35,21 +34,22 @@ def held(kind: str, view: str, where: str = "true") -> str:
         FROM {view} WHERE {where}"""
 
 
-def hours_held(demand: str) -> Sum:
+def hours_held(demand: str) -> Amount:
     """The resource-hours of one of the columns of `held`."""
-    return Sum(f"{demand} * ((closes - opens) / 1e6)", per=3600)
+    return Amount(f"{demand} * ((closes - opens) / 1e6)", per=3600)
 
 
-def with_unseen_starts(table: pd.DataFrame, scope: Scope) -> pd.DataFrame:
+def hours_sql(resource: str, microseconds: str = "clipped(until) - clipped(since)") -> str:
+    """An SQL aggregate for the same exact hours. By default it is of requests, in the window."""
+    return f"exact_sum(amount({resource}) * (({microseconds}) / 1e6)) / {EXACT_ONE} / 3600"
+
+
+def count_unseen_starts(scope: Scope) -> None:
     """Count as left out the attempts that an excerpt shows no start of, and so no running time."""
-    if all(cell.has_start or not cell.has("task_events") for cell in scope.cells):
-        return table
-    counts = scope.per_bucket(unseen=_UNSEEN_STARTS)["unseen"].to_pandas()
-    for label, count in counts.groupby("cell")["attempts"].sum().items():
-        if count:
-            left_out = table.attrs["left_out"].setdefault(label, {})
-            left_out["running times with no start seen"] = int(count)
-    return table
+    if any(cell.has("task_events") and not cell.has_start for cell in scope.cells):
+        unseen = scope.per_bucket(unseen=_UNSEEN_STARTS)["unseen"].to_pandas()
+        counts = unseen.groupby("cell")["attempts"].sum()
+        scope.count_left_out("running times with no start seen", counts)
 
 
 def largest_jobs(sums: Mapping[str, Sum]) -> dict[str, Measure]:

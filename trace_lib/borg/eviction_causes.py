@@ -8,17 +8,18 @@ from typing import Unpack
 import pandas as pd
 import pyarrow as pa
 
+from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.coverage import leave_out_logs, recorded_spans, spans_sql
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import SECOND
-from trace_lib.query.grouping import By, Key
+from trace_lib.query.grouping import Key
 from trace_lib.query.machine_groups import per_machine
 from trace_lib.query.measures import Count, Jobs, LargestJob, ShareOfTotal
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.scope import Scope
 from trace_lib.query.shuffle import Pieces
+from trace_lib.query.table import Table
 from trace_lib.store.database import connect
-from trace_lib.store.opening import StoreLike
 
 _LONGEST_WITHIN_S = 3600
 
@@ -58,6 +59,7 @@ _EVICTED = Count("NOT is_control")
 _COINCIDENCES = Table(
     f"FROM ({_EVICTIONS}) LEFT JOIN coincidences USING (job, task, attempt)",
     left_out=_LEFT_OUT,
+    noun="evictions",
     split=[Key("coincidence")],
     measures={
         "evictions": _EVICTED,
@@ -69,6 +71,7 @@ _COINCIDENCES = Table(
 )
 
 
+@catalogued(example='by="tier"')
 def eviction_causes(
     store: StoreLike = None, *, by: By = None, within_s: float = 1, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -87,25 +90,16 @@ def eviction_causes(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes of the evicted task to group by.
     within_s
         How far apart two events may be and still coincide, from 0 to 3,600 seconds.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.eviction_causes(by="tier")
     """
     if not (isinstance(within_s, Real) and 0 <= within_s <= _LONGEST_WITHIN_S):
         raise InputError(f"within_s is from 0 to {_LONGEST_WITHIN_S:,} seconds, not {within_s!r}.")
     scope = Scope(store, ["task_events"], **options)
     leave_out_logs(scope)
-    lacking = [cell for cell in scope.cells if not cell.has("machine_events")]
-    scope.leave_out({cell.name: str(cell.missing("machine_events")) for cell in lacking})
-    scope.tables.append("machine_events")
+    scope.require("machine_events")
     keys = _COINCIDENCES.keys(scope, by)
     moments = _MOMENTS.format(
         evictions=_EVICTIONS,
@@ -117,12 +111,7 @@ def eviction_causes(
         scope, "coincidences", test, moments=moments, starts=_STARTS, absences=_ABSENCES
     ):
         table = _COINCIDENCES.answer(scope, keys)
-    table.attrs["left_out"] = {
-        cell: {what.replace("attempts", "evictions"): n for what, n in counts.items()}
-        for cell, counts in table.attrs["left_out"].items()
-    }
-    for notes in scope.notes.values():
-        notes.append(f"coincidence within {within_s:g} s, not proof of cause")
+    scope.note(f"coincidence within {within_s:g} s, not proof of cause")
     return scope.finished(table, keys)
 
 

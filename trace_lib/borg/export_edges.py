@@ -1,14 +1,12 @@
 """The hours at the edges of a job log, in which it holds only some of the cluster's jobs."""
 
-import pandas as pd
-
 from trace_lib.formats.schema import HOUR
 from trace_lib.query.scope import Scope
 from trace_lib.store.clock import hour_zero
 from trace_lib.store.periods import window_of
 
 
-def with_edges_noted(table: pd.DataFrame, scope: Scope) -> pd.DataFrame:
+def note_edges(scope: Scope) -> None:
     """Note the hours between which each log is complete, also as `attrs["complete_h"]`.
 
     A log lacks the jobs submitted after it was cut, and an export of `sacct` also those that ended
@@ -16,7 +14,7 @@ def with_edges_noted(table: pd.DataFrame, scope: Scope) -> pd.DataFrame:
     """
     logs = [cell for cell in scope.cells if cell.record.profile.is_log]
     if not logs:
-        return table
+        return
     times = "min(end_time) AS first_end, max(begin_time) AS last_begin FROM all_attempts"
     found = scope.per_bucket(edges=f"SELECT cell_name() AS name, {times}")["edges"].to_pandas()
     complete: dict[str, tuple[float, float]] = {}
@@ -30,8 +28,7 @@ def with_edges_noted(table: pd.DataFrame, scope: Scope) -> pd.DataFrame:
             since, until = complete.get(label, (0, float("inf")))
             complete[label] = max(since, (first - zero) / HOUR), min(until, (last - zero) / HOUR)
             cut_at_start |= {label} if first > opens else set()
-    table.attrs["complete_h"] = complete
+    scope.attrs["complete_h"] = complete
     for label, (since, until) in complete.items():
         days = f"from day {since / 24:.1f} to" if label in cut_at_start else "up to"
-        table.attrs["notes"][label].append(f"log complete only {days} day {until / 24:.1f}")
-    return table
+        scope.note(f"log complete only {days} day {until / 24:.1f}", label)

@@ -1,28 +1,28 @@
 """The daily and weekly cycle of submissions, as rates over the time that was observed."""
 
 import re
-from collections.abc import Mapping
 from typing import Unpack
 
 import pandas as pd
 
+from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.coverage import recorded_spans, spans_sql
-from trace_lib.borg.export_edges import with_edges_noted
+from trace_lib.borg.export_edges import note_edges
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import HOUR, SECOND, TERMINATIONS
-from trace_lib.query.grouping import By, Key, names_in
+from trace_lib.query.gaps import with_first, zero_filled
+from trace_lib.query.grouping import Key, columns_of
 from trace_lib.query.measures import Count, Distinct, Share, TimeMean
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
+from trace_lib.query.options import By, Options, StoreLike, names_in
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 from trace_lib.store.cells import StoredCell
 from trace_lib.store.clock import clock_sql, hour_zero
 from trace_lib.store.database import connect
-from trace_lib.store.opening import StoreLike
 from trace_lib.store.periods import MAX_HOURS, Span
 
 _CLOCK = ("begin_h", "day", "hour_of_day", "weekday")
 _MINUTE = 60 * SECOND
-_MOST_ROWS = 5_000_000
 _UNSEEN = "not_submitted_in_the_window"
 _COUNTS = ("jobs", "users", "not_ended")
 _MEASURES = {
@@ -37,6 +37,7 @@ _MEASURES = {
 }
 
 
+@catalogued(example='by=["weekday", "hour_of_day"]')
 def job_cycle(
     store: StoreLike = None, *, by: By = "hour_of_day", **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -54,20 +55,12 @@ def job_cycle(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Any of "hour_of_day", "weekday", "day" and "begin_h", and other attributes to group by.
         Without one of those four, "hour_of_day" is added.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.job_cycle(by=["weekday", "hour_of_day"])
     """
     scope = Scope(store, ["job_events"], **options)
-    edges = with_edges_noted(scope.finished(pd.DataFrame({"cell": []})), scope).attrs
-    spans = _complete_spans(scope, edges.get("complete_h", {}))
+    spans = _complete_spans(scope)
     cycle = Table(
         f"""FROM jobs LEFT JOIN {spans_sql(spans)}
             ON begin_time > 0 AND begin_time BETWEEN opens AND closes""",
@@ -82,18 +75,13 @@ def job_cycle(
         _observed(cell, spans[cell.name], times).assign(cell=scope.labels[cell.name])
         for cell in scope.cells
     )
-    table = _as_rates(counted.drop(columns=_UNSEEN), hours, keys)
-    table.attrs = counted.attrs
-    table = scope.finished(table, keys)
-    table.attrs["notes"] = edges["notes"]
-    return table
+    return scope.finished(_as_rates(counted.drop(columns=_UNSEEN), hours, keys), keys)
 
 
-def _complete_spans(
-    scope: Scope, complete_h: Mapping[str, tuple[float, float]]
-) -> dict[str, list[Span]]:
+def _complete_spans(scope: Scope) -> dict[str, list[Span]]:
     """The recorded time, without the edges of a log, where it holds only some of the jobs."""
-    spans = recorded_spans(scope, "job_events")
+    note_edges(scope)
+    spans, complete_h = recorded_spans(scope, "job_events"), scope.attrs.pop("complete_h", {})
     for cell in scope.cells:
         if hours := complete_h.get(scope.labels[cell.name]):
             since, until = (hour_zero(cell.record) + round(hour * HOUR) for hour in hours)
@@ -103,22 +91,15 @@ def _complete_spans(
 
 def _as_rates(counted: pd.DataFrame, hours: pd.DataFrame, keys: list[Key]) -> pd.DataFrame:
     """A row for each group at each time that was observed, whether or not it submitted a job."""
-    names = ["cell", *(key.column for key in keys)]
+    names = columns_of(keys)
     hours = hours.groupby(list(hours.columns.drop("observed_us")), as_index=False).sum()
     groups = counted[[name for name in names if name not in _CLOCK]].drop_duplicates()
-    if len(groups) * hours["cell"].value_counts().max() > _MOST_ROWS:
-        raise InputError(
-            f"The table would have over {_MOST_ROWS:,} rows. Group more coarsely, or select with "
-            "where."
-        )
-    table = groups.merge(hours, on="cell").merge(counted, on=names, how="left")
-    table = table.fillna(dict.fromkeys([*_COUNTS, "jobs_per_h"], 0))
-    table = table.astype(dict.fromkeys(_COUNTS, "int64"))
-    table.insert(len(names), "observed_h", table.pop("observed_us") / HOUR)
+    table = zero_filled(counted, groups, hours, names, [*_COUNTS, "jobs_per_h"])
+    table["observed_h"] = table.pop("observed_us") / HOUR
     for name in table.filter(like="jobs_per_h"):
         table[name] /= table["observed_h"].where(table["observed_h"] > 0)
     kept = (table["observed_h"] > 0) | (table["jobs"] > 0)
-    return table.loc[kept, [*names, *table.columns.drop(names)]]
+    return with_first(table[kept], *names, "observed_h")
 
 
 def _observed(cell: StoredCell, spans: list[Span], times: list[Key]) -> pd.DataFrame:

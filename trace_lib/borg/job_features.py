@@ -1,5 +1,6 @@
 """What was known of each job at its submission, and what became of it."""
 
+from collections import Counter
 from copy import copy
 from dataclasses import replace
 from typing import Unpack
@@ -9,23 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.borg import known_outcomes
+from trace_lib.borg.catalogue import catalogued
+from trace_lib.borg.demands import hours_sql
 from trace_lib.errors import warn
 from trace_lib.formats.schema import HOUR, SECOND
-from trace_lib.query.buckets import EXACT_ONE, BucketQueries
-from trace_lib.query.grouping import By
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
+from trace_lib.query.buckets import BucketQueries
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.scope import Scope
 from trace_lib.store.cells import StoredCell
 from trace_lib.store.clock import clock_sql
 from trace_lib.store.database import identifier
-from trace_lib.store.opening import StoreLike
 from trace_lib.store.selection import ATTRIBUTES, Selection
 
-_JOBS = Table("jobs")
-_UNSEEN = "jobs not submitted in the window"
 _WHOLE_NUMBERS = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}
 
 
+@catalogued(example="")
 def job_features(
     store: StoreLike = None, *, by: By = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -51,31 +51,23 @@ def job_features(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes by which figures are to group the rows. Every attribute is a column anyway.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.job_features()
-    >>> features = table.drop(columns=["outcome", *table.filter(like="label_")])
     """
     scope = Scope(store, ["job_events"], **options)
-    keys = _JOBS.keys(scope, by)
+    keys = scope.keys(by)
     labels = list(dict.fromkeys(scope.labels.values()))
-    tables, left_out = [], {label: {_UNSEEN: 0} for label in labels}
+    tables, left_out = [], Counter[str]()
     for cell in sorted(scope.cells, key=lambda cell: labels.index(scope.labels[cell.name])):
         rows, unseen = _of_cell(scope, cell)
         tables.append(rows)
-        left_out[scope.labels[cell.name]][_UNSEEN] += unseen
+        left_out[scope.labels[cell.name]] += unseen
+    scope.count_left_out("jobs not submitted in the window", left_out)
     if len({table["job"].dtype for table in tables}) > 1:
         tables = [table.astype({"job": str}) for table in tables]
     table = pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
     # The rows are in order, and too many to be copied for the sake of `finished`.
     table.attrs = scope.finished(table[:0], keys).attrs
-    table.attrs["left_out"] = {label: n for label, n in left_out.items() if n[_UNSEEN]}
     return table
 
 
@@ -127,8 +119,7 @@ def _jobs(cell: StoredCell, resources: tuple[str, ...]) -> str:
 
 
 def _labels(resources: tuple[str, ...]) -> str:
-    seconds = f"(clipped(until) - clipped(since)) / {SECOND}"
-    sums = (f"exact_sum(amount({r}) * ({seconds})) / {EXACT_ONE} / 3600 AS {r}" for r in resources)
+    sums = (f"{hours_sql(r)} AS {r}" for r in resources)
     hours = (
         f"coalesce({r}, if(tasks > 0 AND never_ran, 0, NULL)) AS label_{r}_h" for r in resources
     )

@@ -7,37 +7,26 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trace_lib.borg.demands import with_unseen_starts
+from trace_lib.borg.catalogue import catalogued
+from trace_lib.borg.demands import count_unseen_starts, hours_sql
 from trace_lib.borg.usage import checked_usage
 from trace_lib.query import intervals
-from trace_lib.query.buckets import EXACT_ONE, open_parts
-from trace_lib.query.grouping import Bins, By, Key, checked_edges, names_in
-from trace_lib.query.measures import (
-    Values,
-    ratio,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
+from trace_lib.query.grouping import Key, columns_of
+from trace_lib.query.measures import Values, ratio
+from trace_lib.query.options import Bins, By, Options, StoreLike, checked_edges, names_in
+from trace_lib.query.scope import Scope
 from trace_lib.store.database import identifier
-from trace_lib.store.opening import StoreLike
 
 _EDGES = [float(f"{digit}e{power}") for power in range(-6, 10) for digit in (1, 1.5, 2, 3, 5, 7)]
-# For each way to charge a job: the stored table, the view, and the microseconds of each row.
-_CHARGES = {
-    "used": (
-        "task_usage",
-        "job_usage",
-        "greatest(end_time, hour_zero()) - greatest(start_time, hour_zero())",
-    ),
-    "requested": ("task_events", "job_requests", "clipped(until) - clipped(since)"),
-}
-_JOBS = Table("jobs", traits={charge: Key(charge) for charge in _CHARGES})
+_TABLE_OF_CHARGE = {"used": "task_usage", "requested": "task_events"}
+_USED_US = "greatest(end_time, hour_zero()) - greatest(start_time, hour_zero())"
 _COLUMNS = [
     *("hours", "jobs_at_least", "job_share", "hours_share", "overall_jobs", "overall_mean_h"),
     *("overall_top_1pct_share", "overall_squared_cv", "overall_largest_job_share"),
 ]
 
 
+@catalogued(example='by=["requested", "tier"]')
 def job_usage(
     store: StoreLike = None, *, by: By = "used", bins: Bins = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -54,27 +43,23 @@ def job_usage(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         "used" (from the usage table) or "requested" (requests times running time), and attributes
         to group by.
     bins
         The thresholds, in hours.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.job_usage(by=["requested", "tier"])
     """
     names = names_in(by)
     charge = "requested" if "requested" in names else "used"
     edges = sorted({0.0, *(checked_edges(bins) or _EDGES)} - {math.inf})
-    scope = Scope(store, [_CHARGES[charge][0]], **options)
+    scope = Scope(store, [_TABLE_OF_CHARGE[charge]], **options)
     if charge == "used":
         checked_usage(scope, "jobs have used more than is shown")
-    keys = _JOBS.keys(scope, [name for name in names if name not in _CHARGES])
-    groups = ["cell", *(key.column for key in keys)]
+    else:
+        count_unseen_starts(scope)
+    keys = scope.keys(names, traits={name: Key(name) for name in _TABLE_OF_CHARGE})
+    keys = [key for key in keys if key.column not in _TABLE_OF_CHARGE]
+    groups = columns_of(keys)
     jobs = _hours_per_job(scope, charge, keys)
     hours = {name: jobs[name].to_numpy(float, na_value=np.nan) for name in scope.resources}
     hashes, curves = jobs["hash"].to_numpy(), []
@@ -85,8 +70,7 @@ def job_usage(
             if len(known := rising[~np.isnan(hours[resource][rising])]):
                 curve = _survival(hours[resource][known], hashes[known], edges, scope)
                 curves.append({**curve, "resource": resource, "largest": known[-1]})
-    table = scope.finished(_as_table(curves, jobs[groups], jobs["job"], charge), keys)
-    return with_unseen_starts(table, scope) if charge == "requested" else table
+    return scope.finished(_as_table(curves, jobs[groups], jobs["job"], charge), keys)
 
 
 def _as_table(
@@ -108,19 +92,16 @@ def _as_table(
 
 
 def _hours_per_job(scope: Scope, charge: str, keys: list[Key]) -> pd.DataFrame:
-    _, view, microseconds = _CHARGES[charge]
+    if charge == "requested":
+        view, hours = "job_requests", {name: hours_sql(name) for name in scope.resources}
+    else:
+        view, hours = "job_usage", {name: hours_sql(name, _USED_US) for name in ("cpu", "memory")}
     groups = "".join(f"{key.named_sql}, " for key in keys if key.column != "job")
-    hours = (
-        f"exact_sum(amount({name}) * (({microseconds}) / 1e6)) / {EXACT_ONE} / 3600 AS {name}"
-        if (charge, name) != ("used", "gpu")
-        else "NULL::DOUBLE AS gpu"
-        for name in scope.resources
-    )
-    sums = f"SELECT {groups} job, {', '.join(hours)} FROM {view} GROUP BY ALL"
-    parts = scope.per_bucket(jobs=f"SELECT *, job_hash(job) AS hash FROM ({sums})")
+    sums = ", ".join(f"{hours.get(name, 'NULL::DOUBLE')} AS {name}" for name in scope.resources)
+    per_job = f"SELECT {groups} job, {sums} FROM {view} GROUP BY ALL"
     order = ["cell", *(key.order_sql(identifier(key.column)) for key in keys), "hash"]
-    with open_parts(parts) as connection:
-        return connection.sql(f"FROM jobs ORDER BY {', '.join(order)}").df()
+    with scope.gathered(jobs=f"SELECT *, job_hash(job) AS hash FROM ({per_job})") as database:
+        return database.sql(f"FROM jobs ORDER BY {', '.join(order)}").df()
 
 
 def _survival(
@@ -146,8 +127,7 @@ def _survival(
         steps = step[-1] + 1
         resampled = intervals.resampled_sums(step, hashes, values, steps, scope.seed)
         for name, shares in _along_curve(resampled).items():
-            ends = intervals.bounds(shares, scope.ci, np.full(steps, count))
-            curve[f"{name}_low"], curve[f"{name}_high"] = ends
+            curve |= intervals.ends(name, shares, scope.ci, count)
     return curve
 
 

@@ -4,21 +4,16 @@ from typing import Unpack
 
 import pandas as pd
 
+from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.demands import demands, held, largest_jobs
-from trace_lib.borg.export_edges import with_edges_noted
+from trace_lib.borg.export_edges import note_edges
 from trace_lib.borg.usage import checked_usage
-from trace_lib.errors import warn
-from trace_lib.query.gaps import blanked, every_hour, observed_hours
-from trace_lib.query.grouping import By, Key, names_in
-from trace_lib.query.measures import (
-    Count,
-    Sum,
-    TimeMean,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.cells import StoredCell
-from trace_lib.store.opening import StoreLike
+from trace_lib.query.gaps import blanked, every_hour, observed_hours, with_first
+from trace_lib.query.grouping import Key
+from trace_lib.query.measures import Sum, TimeMean
+from trace_lib.query.options import By, Options, StoreLike, names_in
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 from trace_lib.store.periods import window_of
 
 _SHARED_MACHINE = "machine IS DISTINCT FROM -1"
@@ -46,6 +41,7 @@ def _hour_by_hour(rows: str) -> str:
         )"""
 
 
+@catalogued(example='by="scheduling_class"')
 def load(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) -> pd.DataFrame:
     """Requested and used share of capacity, per `hour` since the trace opened and `tier`.
 
@@ -57,15 +53,8 @@ def load(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) 
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes to group by, beside the tier.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.load(by="scheduling_class")
     """
     scope = Scope(store, ["task_events"], **options)
     scope.warn_of_missing_start()
@@ -74,15 +63,17 @@ def load(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) 
             scope.notes[cell.name].append("jobs submitted before the log absent")
         if not cell.has("waits"):
             scope.notes[cell.name].append("jobs taken to start when submitted")
-    with_machines = _with_known_capacity(scope)
+    # A job log can state its capacity without listing machines.
+    sized = [c for c in scope.cells if c.has("machine_events") or c.record.profile.capacity]
+    scope.also("machine_events", "capacity and shares are empty", spared=sized)
     scope.also("task_usage", "the used columns are empty")
     hours = observed_hours(
         scope,
         has_usage=checked_usage(scope, "the used columns of the other hours are empty"),
-        has_capacity={cell.name: [window_of(cell.record)] for cell in with_machines},
+        has_capacity={cell.name: [window_of(cell.record)] for cell in sized},
     )
     means = {name: TimeMean(f"{name} * part") for name in demands(scope)}
-    stated = {f"stated_{name}": Count(f"{name} IS NOT NULL") for name in means}
+    stated = {f"stated_{name}": Sum(mean.value) for name, mean in means.items()}
     question = Table(
         f"{_hour_by_hour(_DEMANDS)} WHERE coalesce({', '.join(means)}) IS NOT NULL",
         split=[Key("hour")],
@@ -90,10 +81,10 @@ def load(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) 
     )
     keys = question.keys(scope, ["tier", *names_in(by)])
     table = question.answer(scope, keys)
-    table = every_hour(table, hours[hours["observed_s"] > 0], keys, [*means, *stated, "jobs"])
-    table = _with_capacity(table, scope)
+    table = every_hour(table, hours[hours["observed_s"] > 0], keys, [*means, "jobs"])
+    table = table.merge(_capacity(scope), on=["cell", "hour"], how="left")
     for name in means:
-        nothing_stated = table.groupby("cell")[f"stated_{name}"].transform("sum") == 0
+        nothing_stated = table.groupby("cell")[f"stated_{name}"].transform("count") == 0
         table = blanked(table, nothing_stated, name)
     table = blanked(table, ~table["whole"], "requested_")
     table = blanked(table, ~table["has_usage"], "used_")
@@ -103,28 +94,13 @@ def load(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) 
         for end in ("", "_low", "_high") if scope.ci else ("",):
             table[f"{name}_share{end}"] = table[name + end] / capacity
     table = table.drop(columns=[*stated, "whole", "has_usage", "has_capacity"])
-    first = [*table.columns[: table.columns.get_loc("observed_s") + 1]]
-    first += [*(f"{name}_share" for name in means), *means, *table.filter(like="capacity_")]
-    return with_edges_noted(
-        scope.finished(table[[*first, *table.columns.drop(first)]], keys), scope
-    )
+    names = table.loc[:, :"observed_s"]
+    shares, capacities = (f"{name}_share" for name in means), table.filter(like="capacity_")
+    note_edges(scope)
+    return scope.finished(with_first(table, *names, *shares, *means, *capacities), keys)
 
 
-def _with_known_capacity(scope: Scope) -> list[StoredCell]:
-    """A job log can state its capacity without listing machines."""
-    known = [c for c in scope.cells if c.has("machine_events") or c.record.profile.capacity]
-    for cell in scope.cells:
-        if cell not in known:
-            warn(f"{cell.missing('machine_events')} Without it, capacity and shares are empty.")
-        elif cell.has("machine_events"):
-            cell.warn_of_limits(["machine_events"])
-    scope.tables.append("machine_events")
-    return known
-
-
-def _with_capacity(table: pd.DataFrame, scope: Scope) -> pd.DataFrame:
+def _capacity(scope: Scope) -> pd.DataFrame:
     means = {f"capacity_{name}": Sum(f"{name} * part") for name in scope.resources}
     machines = Table(_hour_by_hour(_CAPACITY), unit="machine", split=[Key("hour")], measures=means)
-    joined = table.merge(machines.answer(scope, []), on=["cell", "hour"], how="left")
-    joined.attrs = table.attrs
-    return joined
+    return machines.answer(scope, [])

@@ -4,17 +4,15 @@ from typing import Unpack
 
 import pandas as pd
 
+from trace_lib.borg.catalogue import catalogued
 from trace_lib.formats.borg2019 import CODE_OF_EVENT
-from trace_lib.query.buckets import open_parts
-from trace_lib.query.grouping import By
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.opening import StoreLike
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.scope import Scope
 
 LOCALITY = "CASE WHEN machines > 0 THEN (10 * machines // tasks) / 10 END"
-_JOBS = Table("jobs")
 
 
+@catalogued(example='by="user"')
 def locality(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) -> pd.DataFrame:
     """Machines per task, for each job that has both job and task events. The thesis's definition.
 
@@ -28,15 +26,8 @@ def locality(store: StoreLike = None, *, by: By = None, **options: Unpack[Option
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes to add as columns.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.locality(by="user")
     """
     table = locality_of_jobs(store, by=by, **options)
     if not options.get("compat"):
@@ -50,17 +41,13 @@ def locality(store: StoreLike = None, *, by: By = None, **options: Unpack[Option
 def locality_of_jobs(store: StoreLike, *, by: By, **options: Unpack[Options]) -> pd.DataFrame:
     """`locality` in its usual columns, also under the thesis's rules."""
     scope = Scope(store, ["placements", "task_events", "job_events"], **options)
-    keys = [key for key in _JOBS.keys(scope, by) if key.column != "job"]
+    keys = [key for key in scope.keys(by) if key.column != "job"]
     attributes = "".join(f"{key.named_sql}, " for key in keys)
-    parts = scope.per_bucket(
-        rows=f"""
-            SELECT {attributes} job, outcome, tasks, machines, {LOCALITY} AS locality
-            FROM jobs LEFT JOIN job_sizes USING (job)"""
-    )
-    with open_parts(parts) as connection:
-        table = connection.sql("FROM rows WHERE tasks > 0 ORDER BY job, COLUMNS(*)").df()
-        taskless = connection.sql("SELECT cell, count(*) FROM rows WHERE tasks IS NULL GROUP BY 1")
-        table.attrs["left_out"] = {
-            c: {"jobs without task events": n} for c, n in taskless.fetchall()
-        }
+    rows = f"""
+        SELECT {attributes} job, outcome, tasks, machines, {LOCALITY} AS locality
+        FROM jobs LEFT JOIN job_sizes USING (job)"""
+    with scope.gathered(rows=rows) as database:
+        table = database.sql("FROM rows WHERE tasks > 0 ORDER BY job, COLUMNS(*)").df()
+        taskless = database.sql("SELECT cell, count(*) FROM rows WHERE tasks IS NULL GROUP BY 1")
+        scope.count_left_out("jobs without task events", dict(taskless.fetchall()))
     return scope.finished(table, keys)

@@ -1,45 +1,18 @@
 """How often machines were removed, and for how long."""
 
-from dataclasses import dataclass
 from typing import Unpack
 
 import pandas as pd
 
+from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.coverage import leave_out_logs
 from trace_lib.formats.schema import SECOND
-from trace_lib.query.grouping import Bins, By, Key, names_in
-from trace_lib.query.measures import (
-    Count,
-    Jobs,
-    Mean,
-    Measure,
-    Quantile,
-    ShareOfTotal,
-    Sum,
-    Sums,
-    Term,
-    Values,
-    ratio,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
+from trace_lib.query.grouping import Key
+from trace_lib.query.measures import Count, Jobs, Mean, Measure, Quantile, Ratio, Sum, distribution
+from trace_lib.query.options import Bins, By, Options, StoreLike, names_in
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 from trace_lib.store.clock import DAY
-from trace_lib.store.opening import StoreLike
-
-
-@dataclass(frozen=True)
-class _Ratio(Measure):
-    above: Count | Sum
-    below: Sum
-    has_interval = True
-
-    @property
-    def terms(self) -> tuple[Term, ...]:
-        return *self.above.terms, *self.below.terms
-
-    def evaluate(self, sums: Sums) -> Values:
-        return ratio(self.above.evaluate(sums).astype(float), self.below.evaluate(sums))
-
 
 # A spell is a stretch in which a machine stays present or stays absent. Machine events often cover
 # more time than an excerpt's task events do, so the last of them can close the window.
@@ -95,18 +68,14 @@ _OF_MACHINES: dict[str, Measure] = {
     "median_downtime_s": Quantile("downtime_s", 0.5),
     "p95_downtime_s": Quantile("downtime_s", 0.95),
     "mean_downtime_s": Mean("downtime_s"),
-    "up_share": _Ratio(Sum(_SECONDS, where="present"), Sum(_SECONDS)),
+    "up_share": Ratio(Sum(_SECONDS, where="present"), Sum(_SECONDS)),
     "removed_machines": Jobs("is_removal"),
-    "removals_per_machine_day": _Ratio(_REMOVALS, Sum(_SECONDS, per=86400)),
+    "removals_per_machine_day": Ratio(_REMOVALS, Sum(_SECONDS, per=86400)),
     "machine_h": Sum(_SECONDS, per=3600),
 }
-_OF_BINS: dict[str, Measure] = {
-    **_OF_REMOVALS,
-    "share": ShareOfTotal(_REMOVALS, within="group"),
-    "cumulative_share": ShareOfTotal(_REMOVALS, within="group", running=1),
-}
 
 
+@catalogued(example='by="platform"')
 def machine_availability(
     store: StoreLike = None, *, by: By = None, bins: Bins = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -123,19 +92,12 @@ def machine_availability(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Any of "platform", "cpu" and "memory" (the last known capacity), "machine" and "day".
         "downtime" gives the distribution instead: each bin's `share` of the group's removals and
         the `cumulative_share`. Those that never returned form a last row with an empty bin.
     bins
         The edges of the downtimes, in seconds.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.machine_availability(by="platform")
     """
     scope = Scope(store, [("machine_events", "job_records")], **options)
     leave_out_logs(scope)
@@ -150,6 +112,6 @@ def machine_availability(
         unit="machine",
         traits=_TRAITS,
         split=[_TRAITS["downtime"].with_bins(bins)],
-        measures=_OF_BINS,
+        measures=_OF_REMOVALS | distribution(_REMOVALS),
     )
     return binned.over(scope, [name for name in names if name != "downtime"])

@@ -4,14 +4,11 @@ from typing import Unpack
 
 import pandas as pd
 
-from trace_lib.query.grouping import By, Key
-from trace_lib.query.measures import (
-    Count,
-    ShareOfTotal,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options
-from trace_lib.store.opening import StoreLike
+from trace_lib.borg.catalogue import catalogued
+from trace_lib.query.grouping import Key
+from trace_lib.query.measures import Count, ShareOfTotal
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.table import Table
 
 _MACHINES, _EVENTS = Count("is_machine"), Count("NOT is_machine")
 _CONFIGURATIONS = Table(
@@ -37,6 +34,7 @@ _CONFIGURATIONS = Table(
 )
 
 
+@catalogued(example="")
 def machines(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) -> pd.DataFrame:
     """Machine configurations, per `cpu` and `memory` capacity. The thesis's table.
 
@@ -50,17 +48,10 @@ def machines(store: StoreLike = None, *, by: By = None, **options: Unpack[Option
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Nothing, or "platform".
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.machines()
     """
-    table = _CONFIGURATIONS(store, by=by, **options)
+    table = _CONFIGURATIONS(store, by, **options)
     place = table.groupby("cell", sort=False).ngroup()
     order = table.assign(place=-place).sort_values(
         ["place", "machines", "events"], ascending=False, kind="stable"

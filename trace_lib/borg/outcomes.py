@@ -7,19 +7,15 @@ from typing import Unpack
 import pandas as pd
 
 from trace_lib.borg import crowding
+from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.locality import LOCALITY
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import TERMINATIONS
-from trace_lib.query.grouping import Bins, By, Key, names_in
-from trace_lib.query.measures import (
-    Count,
-    Jobs,
-    LargestJob,
-    Share,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.opening import StoreLike
+from trace_lib.query.grouping import Key
+from trace_lib.query.measures import Count, Jobs, LargestJob, Share
+from trace_lib.query.options import Bins, By, Options, StoreLike, names_in
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 from trace_lib.store.views import IS_ATTEMPT, OPENS
 
 _SECONDS = (10, 60, 300, 1800, 3600, 4 * 3600, 24 * 3600)
@@ -56,6 +52,7 @@ _JOB_TRAITS = {
 }
 
 
+@catalogued(example='by=["tier", "running_time"], bins=[60, 3600]')
 def task_outcomes(
     store: StoreLike = None, *, by: By = None, bins: Bins = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -67,8 +64,6 @@ def task_outcomes(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes, and the traits "running_time" (seconds), "cpu_request", "memory_request",
         "gpu_request" and "state". One more can be what an attempt found on its machine when it
@@ -77,11 +72,6 @@ def task_outcomes(
         priority, or a job log's partition or queue.
     bins
         Edges for the last trait in `by`. A row holds its `..._from` and not its `..._to`.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.task_outcomes(by=["tier", "running_time"], bins=[60, 3600])
     """
     levels = [crowding.LEVELS[name] for name in names_in(by) if name in crowding.LEVELS]
     if len(levels) > 1:
@@ -110,6 +100,7 @@ def task_outcomes(
         return scope.finished(outcomes.answer(scope, keys), keys)
 
 
+@catalogued(example='by="duration"')
 def job_outcomes(
     store: StoreLike = None, *, by: By = "size", bins: Bins = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -120,18 +111,11 @@ def job_outcomes(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes, and the traits "size" (tasks), "duration" (seconds from the opening to the last
         termination), "locality" (as in `locality`) and "parent" (whether it has one; 2019 only).
     bins
         Edges for the last trait in `by`. A row holds its `..._from` and not its `..._to`.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.job_outcomes(by="duration")
     """
     names = names_in(by) or ["size"]
     needs_tasks = "size" in names or "locality" in names
@@ -139,15 +123,14 @@ def job_outcomes(
     scope = Scope(store, ["job_events", *["task_events"] * needs_tasks, *placements], **options)
     if "parent" in names:
         scope.leave_out(
-            {
-                cell.name: f"Cell {cell.name} is of the {cell.record.profile.name} format, which "
-                "records no parents. They are in the 2019 trace's collection_events-*.json.gz."
-                for cell in scope.cells
-                if not cell.record.profile.has_parents
-            }
+            lambda cell: (
+                not cell.record.profile.has_parents
+                and f"Cell {cell.name} is of the {cell.record.profile.name} format, which records "
+                "no parents. They are in the 2019 trace's collection_events-*.json.gz."
+            )
         )
     outcomes = Table(
-        "FROM jobs LEFT JOIN job_sizes USING (job)" if needs_tasks else "jobs",
+        "FROM jobs LEFT JOIN job_sizes USING (job)" if needs_tasks else "FROM jobs",
         traits=_JOB_TRAITS,
         left_out=_NOT_ENDED,
         measures={"jobs": Count(), **_SHARES},

@@ -4,16 +4,15 @@ from typing import Unpack
 
 import pandas as pd
 
-from trace_lib.borg.demands import demands, held, hours_held, largest_jobs, with_unseen_starts
+from trace_lib.borg.catalogue import catalogued
+from trace_lib.borg.demands import count_unseen_starts, demands, held, hours_held, largest_jobs
 from trace_lib.borg.usage import checked_usage
-from trace_lib.query.gaps import blanked, zero_where_measured
-from trace_lib.query.grouping import By, Key
-from trace_lib.query.measures import (
-    ShareOfTotal,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.opening import StoreLike
+from trace_lib.query.gaps import blanked
+from trace_lib.query.grouping import Key
+from trace_lib.query.measures import ShareOfTotal
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 
 _ROWS = f"""{held("requested", "requests")}
     UNION ALL BY NAME {held("used", "usage", "opens < closes")}"""
@@ -25,6 +24,7 @@ _ROWS_OF_THE_THESIS = f"""
     ) USING (job, task)"""
 
 
+@catalogued(example='by="tier"')
 def resource_waste(
     store: StoreLike = None, *, by: By = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -35,22 +35,11 @@ def resource_waste(
     usage table, and are empty without it. Each has a `_share` of the cell, and a largest job. The
     row without an outcome holds tasks that have not ended, and the usage of tasks without events.
     Alloc sets are left out.
-
-    Parameters
-    ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
-    by
-        Attributes to group by.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.resource_waste(by="tier")
     """
     scope = Scope(store, ["task_events"], **options)
     scope.also("task_usage", "the used columns are empty")
     checked_usage(scope, "the used columns are too low beside the requested")
+    count_unseen_starts(scope)
     hours = {name: hours_held(name) for name in demands(scope)}
     measures = {
         **{f"{name}_h": total for name, total in hours.items()},
@@ -59,7 +48,4 @@ def resource_waste(
     }
     rows = _ROWS_OF_THE_THESIS if scope.compat else _ROWS
     table = Table(rows, split=[Key("outcome", "task_outcome")], measures=measures).over(scope, by)
-    for column in (f"{name}_h" for name in hours):
-        table[column] = zero_where_measured(table, column)
-    table = with_unseen_starts(table, scope)
     return blanked(table, table["cell"].isin(scope.labels_without("task_usage")), "used_")

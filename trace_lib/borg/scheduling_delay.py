@@ -4,18 +4,12 @@ from typing import Unpack
 
 import pandas as pd
 
-from trace_lib.query.grouping import Bins, By, Key
-from trace_lib.query.measures import (
-    Count,
-    Jobs,
-    LargestJob,
-    Mean,
-    Quantile,
-    ShareOfTotal,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.opening import StoreLike
+from trace_lib.borg.catalogue import catalogued
+from trace_lib.query.grouping import Key, columns_of
+from trace_lib.query.measures import Count, Jobs, LargestJob, Mean, Quantile, distribution
+from trace_lib.query.options import Bins, By, Options, StoreLike
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 from trace_lib.store.views import IS_ATTEMPT
 
 _EDGES = [float(f"{digit}e{power}") for power in range(-2, 5) for digit in (1, 1.5, 2, 3, 5, 7)]
@@ -42,6 +36,7 @@ _OVERALL = Table(
 )
 
 
+@catalogued(example="bins=[1, 10, 100]")
 def scheduling_delay(
     store: StoreLike = None, *, by: By = None, bins: Bins = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -58,17 +53,10 @@ def scheduling_delay(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes to group by. The default is the tier, or a job log's partition or queue.
     bins
         The edges of the bins, in seconds.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.scheduling_delay(bins=[1, 10, 100])
     """
     delay = _DELAY.with_bins(bins)
     scope = Scope(store, ["waits", "task_events"], **options)
@@ -81,13 +69,9 @@ def scheduling_delay(
             "attempts": Count(),
             "jobs": Jobs(),
             "largest_job": LargestJob(Count()),
-            "share": ShareOfTotal(Count(), within="group"),
-            "cumulative_share": ShareOfTotal(Count(), within="group", running=1),
+            **distribution(Count()),
         },
     )
     overall = _OVERALL.answer(scope, keys).drop(columns=list(_LEFT_OUT))
     overall = overall.rename(columns={name: f"overall_{name}" for name in _OF_JOBS})
-    bins_of_groups = binned.answer(scope, keys)
-    table = bins_of_groups.merge(overall, on=["cell", *(c for key in keys for c in key.columns)])
-    table.attrs = bins_of_groups.attrs
-    return scope.finished(table, keys)
+    return scope.finished(binned.answer(scope, keys).merge(overall, on=columns_of(keys)), keys)

@@ -4,19 +4,10 @@ from typing import Unpack
 
 import pandas as pd
 
-from trace_lib.query.grouping import By
-from trace_lib.query.measures import (
-    Count,
-    Jobs,
-    LargestJob,
-    Mean,
-    Quantile,
-    Share,
-    Sum,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options
-from trace_lib.store.opening import StoreLike
+from trace_lib.borg.catalogue import catalogued
+from trace_lib.query.measures import Count, Jobs, LargestJob, Mean, Quantile, Share, Sum
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.table import Table
 
 _MEASURED = "kind = 'measured'"
 _SLOWDOWN = Table(
@@ -48,6 +39,7 @@ _SLOWDOWN = Table(
 )
 
 
+@catalogued(example='by="tier", ci=0.95')
 def slowdown(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) -> pd.DataFrame:
     """Slowdown of finished tasks. The thesis's definition, over each task's last run.
 
@@ -62,14 +54,7 @@ def slowdown(store: StoreLike = None, *, by: By = None, **options: Unpack[Option
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes to group by. The default is the priority, or a job log's partition or queue.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.slowdown(by="tier", ci=0.95)
     """
-    return _SLOWDOWN(store, by=by, **options)
+    return _SLOWDOWN(store, by, **options)

@@ -1,7 +1,6 @@
 """Slowdown from the thesis's intermediate `<cell>_state_changes.json.gz` files."""
 
 import math
-import os
 import re
 from array import array
 from collections import defaultdict
@@ -15,11 +14,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, listed
 from trace_lib.files import PathLike
 from trace_lib.formats.gzip_json import read_json
 from trace_lib.formats.profile import BORG_2019
-from trace_lib.query.grouping import By, names_in
+from trace_lib.query.options import By, names_in
 from trace_lib.query.scope import with_origins
 
 _FINISH = 6
@@ -96,7 +95,7 @@ def slowdown_from_state_changes(
     """
     by = ",".join(names_in(by)) or "priority"
     check_choice("grouping", by, ("priority", "tier"))
-    paths = [Path(files)] if isinstance(files, str | os.PathLike) else list(map(Path, files))
+    paths = list(map(Path, listed(files)))
     if compat:
         if len(paths) != 1 or by != "priority" or pool:
             raise InputError("--compat gives the table of one file, by priority and not pooled.")

@@ -4,20 +4,13 @@ from typing import Unpack
 
 import pandas as pd
 
+from trace_lib.borg.catalogue import catalogued
 from trace_lib.formats.schema import TERMINATIONS
-from trace_lib.query.grouping import By, Key
-from trace_lib.query.measures import (
-    Count,
-    Jobs,
-    LargestJob,
-    Mean,
-    Quantile,
-    Share,
-    Sum,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.opening import StoreLike
+from trace_lib.query.grouping import Key
+from trace_lib.query.measures import Count, Jobs, LargestJob, Mean, Quantile, Share, Sum
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 
 _COUNTS = [f"{name.lower()}_count" for name in TERMINATIONS]
 _ALL = " + ".join(_COUNTS)
@@ -25,7 +18,7 @@ _MEAN_OF_EACH = {f"mean_{count.removesuffix('_count')}": Mean(count) for count i
 _NOT_ENDED = {"not_ended": "outcome IS NULL"}
 
 _OF_TASKS = Table(
-    "tasks",
+    "FROM tasks",
     left_out=_NOT_ENDED,
     split=[Key("outcome")],
     measures={
@@ -65,6 +58,7 @@ _SUCCESS = Table(
 )
 
 
+@catalogued(example='by="tier"')
 def task_terminations(
     store: StoreLike = None, *, by: By = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -73,22 +67,11 @@ def task_terminations(
     Gives `tasks`, `mean_terminations`, the nearest-rank `p95_terminations`, and the mean of each
     kind, as `mean_evict` and so on. `largest_job` holds the most of the row's terminations. Tasks
     that have not ended are left out, and `not_ended` counts them for the whole group.
-
-    Parameters
-    ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
-    by
-        Attributes to group by.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.task_terminations(by="tier")
     """
-    return _OF_TASKS(store, by=by, **options)
+    return _OF_TASKS(store, by, **options)
 
 
+@catalogued(example="ci=0.95")
 def job_terminations(
     store: StoreLike = None, *, by: By = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -98,22 +81,11 @@ def job_terminations(
     terminations, in all (`mean_terminations`) and of each kind (`mean_evict` and so on).
     `largest_job` holds the most of the row's terminations. `not_ended` and `without_tasks` count
     the jobs of the whole group that are left out.
-
-    Parameters
-    ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
-    by
-        Attributes to group by.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.job_terminations(ci=0.95)
     """
-    return _OF_JOBS(store, by=by, **options)
+    return _OF_JOBS(store, by, **options)
 
 
+@catalogued(example="ci=0.95")
 def success_probability(
     store: StoreLike = None, *, by: By = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -122,18 +94,6 @@ def success_probability(
     The thesis's definition. `event` is EVICT, FAIL or KILL, and the count includes the task's last
     termination. `tasks` and `success_share` are of the tasks that have ended, and `not_ended`
     counts the others with that history. A count that no ended task has gets no row.
-
-    Parameters
-    ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
-    by
-        Attributes to group by.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.success_probability(ci=0.95)
     """
     scope = Scope(store, ["task_events"], **options)
     keys = _SUCCESS.keys(scope, by)

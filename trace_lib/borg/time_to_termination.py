@@ -11,16 +11,18 @@ from typing import Unpack
 import numpy as np
 import pandas as pd
 
+from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.coverage import recorded_spans, spans_sql
-from trace_lib.borg.export_edges import with_edges_noted
+from trace_lib.borg.export_edges import note_edges
 from trace_lib.formats.schema import SECOND, TERMINATIONS
 from trace_lib.query import intervals
 from trace_lib.query.buckets import BucketQueries, open_parts
-from trace_lib.query.grouping import Bins, By, Key, checked_edges, names_in
+from trace_lib.query.gaps import with_first
+from trace_lib.query.grouping import Key, columns_of
 from trace_lib.query.measures import Count, Jobs, LargestJob, Measure, Values, ratio
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.opening import StoreLike
+from trace_lib.query.options import Bins, By, Options, StoreLike, checked_edges, names_in
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 from trace_lib.store.views import IS_ATTEMPT
 
 _TIMES = [
@@ -54,6 +56,7 @@ _OF_ATTEMPTS = {
 }
 
 
+@catalogued(example='by="tier", bins=[60, 3600]')
 def time_to_termination(
     store: StoreLike = None, *, by: By = None, bins: Bins = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -71,18 +74,11 @@ def time_to_termination(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes to group by. With "whole_jobs" among them, the table follows jobs from their
         first start to their outcome, and needs only job events.
     bins
         The running times of the rows, in seconds.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.time_to_termination(by="tier", bins=[60, 3600])
     """
     names, asked = names_in(by), [time for time in checked_edges(bins) if time < math.inf]
     of_jobs = "whole_jobs" in names
@@ -113,20 +109,16 @@ def time_to_termination(
     estimates = _estimates(counts, per_job, times, asked)
     if scope.ci:
         estimates = _with_intervals(estimates, per_job, len(times), scope.ci, scope.seed)
-    table = groups.merge(estimates, on="curve")
-    first = ["cell", *(key.column for key in keys), *estimates.columns]
-    table = table[list(dict.fromkeys([*first, *groups]))].drop(columns=["curve", "step"])
-    table.attrs = groups.attrs
-    return with_edges_noted(scope.finished(table, keys), scope)
+    table = with_first(groups.merge(estimates, on="curve"), *columns_of(keys), *estimates)
+    note_edges(scope)
+    return scope.finished(table.drop(columns=["curve", "step"]), keys)
 
 
 def _counts(scope: Scope, runs: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The endings of each curve in the order of time, and those of each job in each step."""
-    found = scope.per_bucket(
-        times=f"SELECT DISTINCT curve, followed_s AS time FROM ({runs}) WHERE ending = 'censored'"
-    )
-    with open_parts(found) as connection:
-        censorings = connection.sql("SELECT DISTINCT curve, time FROM times").to_arrow_table()
+    times = f"SELECT DISTINCT curve, followed_s AS time FROM ({runs}) WHERE ending = 'censored'"
+    with scope.gathered(times=times) as database:
+        censorings = database.sql("SELECT DISTINCT curve, time FROM times").to_arrow_table()
     per_step = f"SELECT curve, job_hash(job) AS hash, step, {_COUNTS} FROM runs GROUP BY ALL"
     furthest = (
         "SELECT curve, job_hash(job) AS hash, max(step) AS step FROM runs GROUP BY curve, job"
@@ -142,10 +134,10 @@ def _counts(scope: Scope, runs: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     merge = f"SELECT cell, curve, step, time, {_SUMS} FROM parts GROUP BY ALL"
     work = BucketQueries(queries, f"CREATE TEMP TABLE runs AS {runs}", {"censorings": censorings})
     parts = scope.run(work, {"counts": merge})
-    with open_parts({"parts": parts["counts"], "per_job": parts["per_job"]}) as connection:
+    with open_parts({"parts": parts["counts"], "per_job": parts["per_job"]}) as database:
         return (
-            connection.sql(f"{merge} ORDER BY curve, step, time").df(),
-            connection.sql("SELECT * EXCLUDE (cell) FROM per_job ORDER BY curve, step, hash").df(),
+            database.sql(f"{merge} ORDER BY curve, step, time").df(),
+            database.sql("SELECT * EXCLUDE (cell) FROM per_job ORDER BY curve, step, hash").df(),
         )
 
 
@@ -196,7 +188,8 @@ def _with_intervals(
     estimates: pd.DataFrame, per_job: pd.DataFrame, steps: int, level: float, seed: int
 ) -> pd.DataFrame:
     """Resamples are life tables on the grid. Their spread is laid around the exact estimate."""
-    ends = np.full((2, len(_SHARES), len(estimates)), np.nan)
+    columns = [f"{name}{end}" for name in _SHARES for end in ("", "_low", "_high")]
+    ends = {name: np.full(len(estimates), np.nan) for name in columns if name not in _SHARES}
     places_of, exact = estimates.groupby("curve").indices, estimates[_SHARES].to_numpy().T
     sizes = per_job.groupby("curve")["hash"].transform("nunique")
     for curve, own in per_job[sizes >= intervals.FEWEST_JOBS].groupby("curve"):
@@ -207,15 +200,11 @@ def _with_intervals(
         resampled = intervals.resampled_sums(step, own["hash"].to_numpy(), values, steps + 1, seed)
         errors = _life_table(resampled) - _life_table(whole.astype(float))
         errors = errors[:, estimates["step"].to_numpy()[places]]
-        enough = np.full(len(places), intervals.FEWEST_JOBS)
-        for number, error in enumerate(errors):
-            shares = (exact[number, places, None] + error).clip(0, 1)
-            ends[:, number, places] = intervals.bounds(shares, level, enough)
-    columns = dict(estimates[["curve", "step", "running_s"]].items())
-    for number, name in enumerate(_SHARES):
-        columns |= {name: exact[number], f"{name}_low": ends[0, number]}
-        columns[f"{name}_high"] = ends[1, number]
-    return pd.DataFrame(columns).join(estimates[["at_risk", "jobs_at_risk"]])
+        for name, share, error in zip(_SHARES, exact, errors, strict=True):
+            shares = (share[places, None] + error).clip(0, 1)
+            for end, at in intervals.ends(name, shares, level, intervals.FEWEST_JOBS).items():
+                ends[end][places] = at
+    return with_first(estimates.assign(**ends), "curve", "step", "running_s", *columns)
 
 
 def _life_table(endings: Values) -> Values:

@@ -4,17 +4,14 @@ from typing import Unpack
 
 import pandas as pd
 
-from trace_lib.borg.demands import with_unseen_starts
+from trace_lib.borg.catalogue import catalogued
+from trace_lib.borg.demands import count_unseen_starts
 from trace_lib.formats.schema import SECOND
-from trace_lib.query.grouping import By, Key
-from trace_lib.query.measures import (
-    LargestJob,
-    ShareOfTotal,
-    Sum,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.opening import StoreLike
+from trace_lib.query.grouping import Key
+from trace_lib.query.measures import LargestJob, ShareOfTotal, Sum
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 from trace_lib.store.views import IS_ATTEMPT
 
 _SECONDS = Sum("us", per=SECOND)
@@ -45,6 +42,7 @@ _TIME = Table(
 )
 
 
+@catalogued(example='by="tier"')
 def time_waste(
     store: StoreLike = None, *, by: By = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -57,18 +55,7 @@ def time_waste(
 
     Time before the window is left out. So are attempts that do not end inside it, which
     `not_ended` counts for the whole group.
-
-    Parameters
-    ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
-    by
-        Attributes to group by.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.time_waste(by="tier")
     """
     scope = Scope(store, ["waits", "task_events"], **options)
-    return with_unseen_starts(_TIME.over(scope, by), scope)
+    count_unseen_starts(scope)
+    return _TIME.over(scope, by)

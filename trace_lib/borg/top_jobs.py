@@ -1,19 +1,18 @@
 """The jobs that make the most of a table."""
 
-from numbers import Integral
 from typing import Unpack
 
 import pandas as pd
 
+from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.demands import held
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, check_count
 from trace_lib.formats.schema import TERMINATIONS
-from trace_lib.query.buckets import EXACT_ONE, open_parts
-from trace_lib.query.grouping import By, Key, names_in
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
+from trace_lib.query.buckets import EXACT_ONE
+from trace_lib.query.grouping import Key
+from trace_lib.query.options import By, Options, StoreLike, names_in
+from trace_lib.query.scope import Scope
 from trace_lib.store.database import identifier
-from trace_lib.store.opening import StoreLike
 from trace_lib.store.views import IS_ATTEMPT
 
 _SUMS = {
@@ -27,9 +26,9 @@ _SUMS = {
 _ROWS = f"""
     SELECT *, true AS is_attempt FROM job_attempts WHERE {IS_ATTEMPT}
     UNION ALL BY NAME SELECT *, false AS is_attempt FROM ({held("requested", "job_requests")})"""
-_JOBS = Table("jobs", traits={name: Key(name) for name in _SUMS})
 
 
+@catalogued(example='by="fail", n=3')
 def top_jobs(
     store: StoreLike = None, *, by: By = "attempts", n: int = 10, **options: Unpack[Options]
 ) -> pd.DataFrame:
@@ -42,25 +41,16 @@ def top_jobs(
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         What to rank by: "attempts", "evict", "fail", "finish", "kill", "lost", "cpu_h", "memory_h"
         or "gpu_h". Attributes beside it give a ranking for each of their groups.
     n
         The most jobs in a ranking.
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.top_jobs(by="fail", n=3)
     """
-    if not (isinstance(n, Integral) and 0 < n < 2**63):
-        raise InputError(f"n is the number of jobs to list, 1 or more, not {n!r}.")
+    check_count("n", n, 1, 2**63 - 1)
     scope = Scope(store, ["task_events"], **options)
-    keys = _JOBS.keys(
-        scope, [name.lower() if name in TERMINATIONS else name for name in names_in(by)]
-    )
+    names = [name.lower() if name in TERMINATIONS else name for name in names_in(by)]
+    keys = scope.keys(names, traits={name: Key(name) for name in _SUMS})
     ranks = [key.column for key in keys if key.column in _SUMS] or ["attempts"]
     if len(ranks) > 1:
         raise InputError(f"Rank by one measure, not by both {ranks[0]} and {ranks[1]}.")
@@ -75,16 +65,14 @@ def top_jobs(
     )
     # A bucket returns only its own n largest. The first of them carries the bucket's total.
     within, size = f"PARTITION BY {', '.join(groups)}" if groups else "", ranks[0]
-    parts = scope.per_bucket(
-        jobs=f"""
-            SELECT * EXCLUDE (place) REPLACE (if(place = 1, total, 0)::DECIMAL(38, 0) AS total)
-            FROM (
-                SELECT *, sum({size}) OVER ({within}) AS total,
-                    row_number() OVER ({within} ORDER BY {size} DESC, job::TEXT) AS place
-                FROM (SELECT {named}, {sums} FROM ({_ROWS}) GROUP BY ALL) WHERE {size} > 0
-            )
-            WHERE place <= {n}"""
-    )
+    largest = f"""
+        SELECT * EXCLUDE (place) REPLACE (if(place = 1, total, 0)::DECIMAL(38, 0) AS total)
+        FROM (
+            SELECT *, sum({size}) OVER ({within}) AS total,
+                row_number() OVER ({within} ORDER BY {size} DESC, job::TEXT) AS place
+            FROM (SELECT {named}, {sums} FROM ({_ROWS}) GROUP BY ALL) WHERE {size} > 0
+        )
+        WHERE place <= {n}"""
     types = {name: "DOUBLE" if name.endswith("_h") else "BIGINT" for name in _SUMS}
     numbers = ", ".join(f"({m}::HUGEINT / {EXACT_ONE})::{types[m]} AS {m}" for m in _SUMS)
     whole = f"PARTITION BY {', '.join(['cell', *groups])}"
@@ -93,8 +81,8 @@ def top_jobs(
         [f"jobs.{size} DESC", "job::TEXT", *map(identifier, [*further, *_SUMS])]
     )
     order = [key.order_sql(name) for key, name in zip(keys, groups, strict=True)]
-    with open_parts(parts) as connection:
-        table = connection.sql(f"""
+    with scope.gathered(jobs=largest) as database:
+        table = database.sql(f"""
             SELECT * EXCLUDE (total) REPLACE ({numbers}),
                 jobs.{size}::HUGEINT / sum(total) OVER ({whole})::HUGEINT AS share,
                 row_number() OVER ({whole} ORDER BY {largest_first}) AS rank

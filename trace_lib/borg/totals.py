@@ -4,20 +4,14 @@ from typing import Unpack
 
 import pandas as pd
 
-from trace_lib.borg.demands import held, hours_held, with_unseen_starts
-from trace_lib.query.gaps import blanked, zero_where_measured
-from trace_lib.query.grouping import By, Key
-from trace_lib.query.measures import (
-    Count,
-    Distinct,
-    DistinctPerJob,
-    Jobs,
-    LargestJob,
-    Sum,
-)
-from trace_lib.query.question import Table
-from trace_lib.query.scope import Options, Scope
-from trace_lib.store.opening import StoreLike
+from trace_lib.borg.catalogue import catalogued
+from trace_lib.borg.demands import count_unseen_starts, held, hours_held
+from trace_lib.query.gaps import blanked
+from trace_lib.query.grouping import Key
+from trace_lib.query.measures import Amount, Count, Distinct, DistinctPerJob, Jobs, LargestJob
+from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.scope import Scope
+from trace_lib.query.table import Table
 from trace_lib.store.views import IS_ATTEMPT
 
 _ATTEMPT = "kind = 'attempt'"
@@ -28,7 +22,7 @@ _OF_TASKS = {
     "attempts": Count(_ATTEMPT),
     "started": Count(_STARTED),
     **_HOURS,
-    "wait_h": Sum("wait_s", where=_STARTED, per=3600),
+    "wait_h": Amount("wait_s", where=_STARTED, per=3600),
     "not_ended": Count(f"{_ATTEMPT} AND not_ended"),
     "largest_job": LargestJob(Count(_ATTEMPT)),
     "largest_job_cpu": LargestJob(_HOURS["cpu_h"]),
@@ -44,6 +38,7 @@ _TOTALS = Table(
 )
 
 
+@catalogued(example='by="state"')
 def totals(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) -> pd.DataFrame:
     """The `jobs`, `users`, `tasks` and `attempts` of a store, and the resources that they held.
 
@@ -56,19 +51,11 @@ def totals(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]
 
     Parameters
     ----------
-    store, **options
-        As for every table: see `help(trace_lib.borg)`.
     by
         Attributes, or how attempts ended: their "outcome", or the source's own word, the "state".
-
-    Examples
-    --------
-    >>> from trace_lib import borg
-    >>> table = borg.totals(by="state")
     """
     scope = Scope(store, [("task_events", "job_events")], **options)
-    table = with_unseen_starts(_TOTALS.over(scope, by), scope)
-    for column in [*_HOURS, "wait_h"]:
-        table[column] = zero_where_measured(table, column)
+    count_unseen_starts(scope)
+    table = _TOTALS.over(scope, by)
     table["users"] = table["users"].astype("Int64").replace(0, pd.NA)
     return blanked(table, table["cell"].isin(scope.labels_without("task_events")), *_OF_TASKS)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from trace_lib.cli.table import print_csv, store_options
+from trace_lib.cli.table import print_csv, say_if_sample, store_options
 
 
 @click.command()
@@ -25,6 +25,5 @@ def sql(
     """
     from trace_lib.store.opening import open_store
 
-    if not store:
-        click.echo("No --store given: using the built-in synthetic sample.", err=True)
+    say_if_sample(store)
     print_csv(open_store(store).where(where).sql(query, cells=cell, compat=compat), output)

@@ -87,8 +87,7 @@ def table(
         function = borg.TABLES[name]
         for flag in {"bins", "n"} & options.keys() - inspect.signature(function).parameters.keys():
             raise click.UsageError(f"Table {name} takes no {'-n' if flag == 'n' else '--bins'}.")
-        if not store:
-            click.echo("No --store given: using the built-in synthetic sample.", err=True)
+        say_if_sample(store)
         pooling = "year" if pool_by_year else pool
         result = function(store, cells=cell, pool=pooling, engine=engine, **options)
     for label, counts in result.attrs.get("left_out", {}).items():
@@ -98,6 +97,11 @@ def table(
     if as_the_script:
         result = result.astype({"locality": str}).replace({"locality": {"-1.0": "-1"}})
     print_csv(result, output, header=not as_the_script)
+
+
+def say_if_sample(store: tuple[Path, ...]) -> None:
+    if not store:
+        click.echo("No --store given: using the built-in synthetic sample.", err=True)
 
 
 def print_csv(result: "pd.DataFrame", output: Path | None, header: bool = True) -> None:

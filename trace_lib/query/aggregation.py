@@ -1,9 +1,8 @@
 """From rows to a table: sums per job in each bucket, then totals per group, then the measures."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,37 +11,36 @@ import pyarrow as pa
 
 from trace_lib.query import intervals
 from trace_lib.query.buckets import EXACT_ONE, BucketQueries, open_parts
-from trace_lib.query.grouping import Key
+from trace_lib.query.grouping import Key, columns_of
 from trace_lib.query.measures import (
     Count,
     Distinct,
     LargestJob,
     Measure,
     Quantile,
+    Sums,
     Term,
-    Values,
     ratio,
 )
 from trace_lib.query.quantiles import quantiles
 from trace_lib.query.scope import Scope
-from trace_lib.store.database import Connection
 
-_AGGREGATES = {
+# What is left out is only counted: its values, such as an endless wait, could overflow a sum.
+_OF_A_JOB = {
     "count": "count({})",
     "any": "least(count({}), 1)",
     "distinct": "count(DISTINCT {})",
-    "sum": "exact_sum({}::DOUBLE)",
+    "sum": "exact_sum(if(reason = 0, {}, NULL)::DOUBLE)",
 }
-(_ROWS,) = Count().terms
 
 
 @dataclass
 class Aggregation:
-    """The `measures` of `rows`, per cell and `by`, and within those per `split`.
+    """The work behind a `Table`, which describes the fields.
 
-    Rows that meet a condition in `left_out` enter no measure. They are counted per cell and `by`.
-    `unit` is the column whose values are resampled. Inside the SQL, the keys are k0, k1 and so on,
-    and the terms are t0, t1 and so on, so that no name of a user's can collide with another.
+    Inside the SQL, the keys are k0, k1 and so on, and the terms are t0, t1 and so on, so that no
+    name of a user's can collide with another. A row's `reason` is the place of the first condition
+    in `left_out` that it meets, or else 0.
     """
 
     scope: Scope
@@ -53,58 +51,42 @@ class Aggregation:
     left_out: Mapping[str, str]
     unit: str
 
-    def table(self) -> pd.DataFrame:
-        """The rows of the table. `attrs["left_out"]` has each cell's totals of what was."""
-        parts = self._sums_per_bucket()
-        with open_parts(parts) as connection:
-            self._add_up(connection)
-            names = [key.columns_sql(name) for name, key in self._keys.items()]
-            table = self._in_order(connection, ", ".join(["cell", *names]))
-            totals = self._in_order(connection, self._as_numbers(self._terms))
-            sums = _Sums(
-                self._partitions(table),
-                {
-                    term: totals[[name]].to_numpy(float, na_value=np.nan)
-                    for term, name in self._terms.items()
-                },
-            )
-            columns = self._unsummed_columns(connection)
-            if self._resampled_terms:
-                resampled, jobs = self._resample(connection, sums)
+    def __post_init__(self) -> None:
+        self._keys = {f"k{number}": key for number, key in enumerate([*self.by, *self.split])}
+        measures = self.measures.values()
+        self._names = {term: f"t{n}" for n, term in enumerate(_terms_of([Count(), *measures]))}
+        self._resampled = _terms_of(m for m in measures if m.has_interval and self.scope.ci)
+        self._ranked = _terms_of(m for m in measures if isinstance(m, LargestJob))
+
+    def result(self) -> tuple[pd.DataFrame, dict[str, dict[str, int]]]:
+        """The rows of the table, and for each reason the number left out of each cell."""
+        with open_parts(self._sums_per_bucket()) as self._database:
+            table = self._add_up()
+            totals = self._per_group(self._as_numbers(self._names))
+            values = totals.to_numpy(float, na_value=np.nan).T[..., None]
+            sums = Sums(self._starts(table), dict(zip(self._names, values, strict=True)))
+            unsummed = self._distinct_counts() | self._quantiles()
+            ends = self._intervals(sums, len(table)) if self._resampled else {}
             for name, measure in self.measures.items():
                 if isinstance(measure, LargestJob):
-                    table = table.assign(**self._largest(connection, name, measure, sums))
+                    columns = self._largest(name, measure.terms[0], sums)
+                elif name in unsummed:
+                    columns = {name: unsummed[name]}
                 else:
-                    table[name] = columns[name] if name in columns else measure.evaluate(sums)[:, 0]
-                if self.scope.ci and measure.has_interval:
-                    table[f"{name}_low"], table[f"{name}_high"] = intervals.bounds(
-                        measure.evaluate(resampled), self.scope.ci, jobs[measure.support]
-                    )
+                    columns = {name: measure.evaluate(sums)[:, 0], **ends.get(name, {})}
+                for column, found in columns.items():
+                    table[column] = found
             if "largest_job" in table:  # last, so that released columns keep their places
                 table["largest_job"] = table.pop("largest_job")
-            return self._with_left_out(connection, table)
+            of_cells = {}
+            for reason, name in enumerate(self.left_out, 1):
+                table[name], of_cells[name] = self._count_left_out(reason)
+            return table, of_cells
 
-    @cached_property
-    def _keys(self) -> dict[str, Key]:
-        return {f"k{number}": key for number, key in enumerate([*self.by, *self.split])}
-
-    @cached_property
-    def _terms(self) -> dict[Term, str]:
-        terms = [_ROWS, *(term for measure in self.measures.values() for term in measure.terms)]
-        return {term: f"t{number}" for number, term in enumerate(dict.fromkeys(terms))}
-
-    @cached_property
-    def _resampled_terms(self) -> dict[Term, str]:
-        measures = [m for m in self.measures.values() if m.has_interval and self.scope.ci]
-        return {term: self._terms[term] for measure in measures for term in measure.terms}
-
-    @cached_property
-    def _largest_terms(self) -> list[str]:
-        largest = [m for m in self.measures.values() if isinstance(m, LargestJob)]
-        return list(dict.fromkeys(self._terms[measure.terms[0]] for measure in largest))
+    # In the buckets.
 
     def _projected(self, **values: str) -> str:
-        """SQL for the rows: their keys, the `reason` for which they are left out, and `values`."""
+        """SQL for the rows: their keys, their `reason`, and `values`."""
         reasons = (f"WHEN {why}\n THEN {n}" for n, why in enumerate(self.left_out.values(), 1))
         reason = f"CASE {' '.join(reasons)} ELSE 0 END" if self.left_out else "0"
         columns = {**{name: key.value_sql for name, key in self._keys.items()}, **values}
@@ -113,161 +95,145 @@ class Aggregation:
         outer = [f"{groups.get(name, f'_{name}')} AS {name}" for name in [*columns, "reason"]]
         return f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM ({self.rows}\n))"
 
+    def _kept(self, value: str) -> str:
+        return f"FROM ({self._projected(value=value)}) WHERE reason = 0"
+
     def _sums_per_bucket(self) -> dict[str, pa.Table]:
         group = ", ".join(["reason", *self._keys])
-        values = {name: term.value for term, name in self._terms.items()}
-        # What is left out is only counted: its values, such as an endless wait, could overflow.
-        kept = {
-            name: f"if(reason = 0, {name}, NULL)" if term.kind == "sum" else name
-            for term, name in self._terms.items()
-        }
-        sums = (f"{_AGGREGATES[t.kind].format(kept[n])} AS {n}" for t, n in self._terms.items())
+        values = {name: term.value for term, name in self._names.items()}
+        sums = (f"{_OF_A_JOB[t.kind].format(name)} AS {name}" for t, name in self._names.items())
         setup = f"""
             CREATE TEMP TABLE per_job AS SELECT {group}, job, {", ".join(sums)}
             FROM ({self._projected(job=self.unit, **values)}) GROUP BY {group}, job"""
         largest = "".join(
-            f", {{'less': -{n}::DOUBLE, 'job': job::TEXT}} AS largest_{n}"
-            for n in self._largest_terms
+            f", {{'less': -{name}::DOUBLE, 'job': job::TEXT}} AS largest_{name}"
+            for name in map(self._names.get, self._ranked)
         )
         queries = {
-            "parts": self._merge(f"(SELECT * {largest} FROM per_job)", group),
+            "parts": self._merge(f"(SELECT * {largest} FROM per_job)", "reason"),
             "id_types": "SELECT typeof(any_value(job)) AS id_type FROM (FROM per_job LIMIT 0)",
         }
-        if self._resampled_terms:
+        if self._resampled:
             queries["per_job"] = f"""
-                SELECT {group}, job_hash(job) AS hash,
-                    {self._as_numbers(self._resampled_terms)}
+                SELECT {group}, job_hash(job) AS hash, {self._as_numbers(self._resampled)}
                 FROM per_job WHERE reason = 0"""
-        merge = self._merge("parts", f"cell, {group}")
-        return self.scope.run(BucketQueries(queries, setup), {"parts": merge})
+        return self.scope.run(BucketQueries(queries, setup), {"parts": self._merge("parts")})
 
-    def _merge(self, parts: str, group: str) -> str:
+    def _merge(self, parts: str, beside_keys: str = "cell, reason") -> str:
         """SQL that adds up rows of `parts`. Of equally large jobs, the first id wins."""
-        columns = [f"sum({name})::DECIMAL(38, 0) AS {name}" for name in self._terms.values()]
-        columns += [f"min(largest_{name}) AS largest_{name}" for name in self._largest_terms]
-        return f"""
-            SELECT {group}, {", ".join(columns)}
-            FROM {parts} GROUP BY {group}"""
+        group = ", ".join([beside_keys, *self._keys])
+        columns = [f"sum({name})::DECIMAL(38, 0) AS {name}" for name in self._names.values()]
+        columns += [f"min(largest_{n}) AS largest_{n}" for n in map(self._names.get, self._ranked)]
+        return f"SELECT {group}, {', '.join(columns)} FROM {parts} GROUP BY {group}"
 
-    def _add_up(self, connection: Connection) -> None:
-        """Make `totals`, and `groups`, which are the table's rows, numbered in their `place`."""
+    def _as_numbers(self, terms: Iterable[Term]) -> str:
+        names = {term: self._names[term] for term in terms}
+        return ", ".join(f"{n}::HUGEINT::DOUBLE / {_one(t)} AS {n}" for t, n in names.items())
+
+    # On this machine.
+
+    def _add_up(self) -> pd.DataFrame:
+        """Make `totals`, and `groups`, which are the table's rows. Gives what names each."""
         order = ["cell", *(key.order_sql(name) for name, key in self._keys.items())]
-        totals = self._merge("parts", ", ".join(["cell", "reason", *self._keys]))
-        connection.execute(f"""
-            CREATE TABLE totals AS {totals};
+        self._database.execute(f"""
+            CREATE TABLE totals AS {self._merge("parts")};
             CREATE TABLE groups AS
                 SELECT row_number() OVER (ORDER BY {", ".join(order)}) - 1 AS place, *
                 FROM totals WHERE reason = 0""")
+        names = [key.columns_sql(name) for name, key in self._keys.items()]
+        return self._per_group(", ".join(["cell", *names]))
 
-    def _as_numbers(self, terms: Mapping[Term, str]) -> str:
-        return ", ".join(
-            f"{name}::HUGEINT::DOUBLE / {EXACT_ONE if term.kind == 'sum' else 1} AS {name}"
-            for term, name in terms.items()
-        )
+    def _per_group(self, columns: str, join: str = "") -> pd.DataFrame:
+        return self._database.sql(f"SELECT {columns} FROM groups {join} ORDER BY place").df()
 
-    def _in_order(self, connection: Connection, columns: str, join: str = "") -> pd.DataFrame:
-        return connection.sql(f"SELECT {columns} FROM groups {join} ORDER BY groups.place").df()
-
-    def _joined(self, other: str, keys: Sequence[str]) -> str:
-        same = (f"groups.{key} IS NOT DISTINCT FROM other.{key}" for key in ["cell", *keys])
-        return f"LEFT JOIN {other} AS other ON {' AND '.join(same)}"
-
-    def _partitions(self, table: pd.DataFrame) -> dict[str, Any]:
+    def _starts(self, table: pd.DataFrame) -> dict[str, Any]:
         """The first row of each cell, of each group, and of each value of a key within those."""
-        starts, columns = {}, ["cell"]
-        steps = [("cell", []), ("group", self.by), *((key.column, [key]) for key in self.split)]
-        for name, keys in steps:
-            columns += [column for key in keys for column in key.columns]
-            starts[name] = np.flatnonzero(~table.duplicated(columns))
-        return starts
+        levels = {"cell": [], "group": self.by}
+        levels |= {key.column: [*self.by, *self.split[: n + 1]] for n, key in enumerate(self.split)}
+        return {n: np.flatnonzero(~table.duplicated(columns_of(k))) for n, k in levels.items()}
 
-    def _largest(
-        self, connection: Connection, name: str, measure: LargestJob, sums: "_Sums"
-    ) -> dict[str, Any]:
-        (term,) = measure.terms
-        types = connection.sql("SELECT DISTINCT id_type FROM id_types").fetchall()
-        id_type = "TEXT" if ("VARCHAR",) in types else "BIGINT"
-        largest = f"largest_{self._terms[term]}"
-        found = self._in_order(
-            connection,
-            f"""if({largest}.less < 0, {largest}.job, NULL)::{id_type} AS job,
-                -{largest}.less / {EXACT_ONE if term.kind == "sum" else 1} AS size""",
-        )
+    def _largest(self, name: str, term: Term, sums: Sums) -> dict[str, Any]:
+        is_text = ("VARCHAR",) in self._database.sql("SELECT id_type FROM id_types").fetchall()
+        largest = f"largest_{self._names[term]}"
+        found = self._per_group(f"""
+            if({largest}.less < 0, {largest}.job, NULL)::{"TEXT" if is_text else "BIGINT"} AS job,
+            -{largest}.less / {_one(term)} AS size""")
         part = "largest_job_share" if name == "largest_job" else f"{name}_fraction"
         return {
-            name: found["job"].astype("Int64") if id_type == "BIGINT" else found["job"],
+            name: found["job"] if is_text else found["job"].astype("Int64"),
             part: ratio(found[["size"]].to_numpy(float), sums[term])[:, 0],
         }
 
-    def _unsummed_columns(self, connection: Connection) -> dict[str, pd.Series]:
-        """The measures that are no sums: counts of different values, and quantiles."""
-        columns, keys = {}, list(self._keys)
-        quantiles_of: dict[str, dict[str, Quantile]] = defaultdict(dict)
+    def _distinct_counts(self) -> dict[str, pd.Series]:
+        columns = {}
         for name, measure in self.measures.items():
-            if isinstance(measure, Quantile):
-                quantiles_of[measure.sql][name] = measure
-            elif isinstance(measure, Distinct):
+            if isinstance(measure, Distinct):
                 work = BucketQueries({"parts": f"SELECT DISTINCT * {self._kept(measure.sql)}"})
                 values = self.scope.run(work, {"parts": "SELECT DISTINCT * FROM parts"})
-                connection.register("found", values["parts"])
-                counts = f"""(
-                    SELECT {", ".join(["cell", *keys])}, count(DISTINCT value) AS n
-                    FROM found GROUP BY ALL)"""
-                columns[name] = self._in_order(connection, "n", self._joined(counts, keys))["n"]
-        for value, wanted in quantiles_of.items():
-            connection.register("found", quantiles(self.scope, self._kept(value), keys, wanted))
-            picks = ", ".join(f"q{number}" for number in range(len(wanted)))
-            found = self._in_order(connection, picks, self._joined("found", keys))
-            columns |= {name: found[f"q{number}"] for number, name in enumerate(wanted)}
+                self._database.register("found", values["parts"])
+                counts = _totalled("count(DISTINCT value)", "found", list(self._keys))
+                columns[name] = self._per_group("n", f"LEFT {counts}")["n"]
         return columns
 
-    def _kept(self, value: str) -> str:
-        return f"FROM ({self._projected(value=value)}) WHERE reason = 0"
+    def _quantiles(self) -> dict[str, pd.Series]:
+        """The quantiles of one value share their passes over the buckets."""
+        levels_of: dict[str, dict[str, float]] = defaultdict(dict)
+        for name, measure in self.measures.items():
+            if isinstance(measure, Quantile):
+                levels_of[measure.sql][name] = measure.q
+        columns: dict[str, pd.Series] = {}
+        for value, levels in levels_of.items():
+            rows = quantiles(self.scope, self._kept(value), [*self._keys], [*levels.values()])
+            self._database.register("found", rows)
+            found = self._per_group("other.*", f"LEFT {_join('found', self._keys)}")
+            columns |= {name: found[f"q{number}"] for number, name in enumerate(levels)}
+        return columns
 
-    def _resample(self, connection: Connection, sums: "_Sums") -> tuple["_Sums", dict[Any, Any]]:
-        """The sums of every resample, and how many jobs of each group add to each term."""
-        terms, groups = self._resampled_terms, len(sums[_ROWS])
-        values = ", ".join(f"coalesce(other.{name}, 0) AS {name}" for name in terms.values())
-        rows = connection.sql(f"""
-            SELECT place, hash, {values}
-            FROM groups {self._joined("per_job", list(self._keys)).removeprefix("LEFT")}
-            ORDER BY place, hash""").fetchnumpy()
+    def _intervals(self, sums: Sums, groups: int) -> dict[str, dict[str, Any]]:
+        """The columns for the two ends of each measure that has an interval."""
+        names = [self._names[term] for term in self._resampled]
+        rows = self._database.sql(f"""
+            SELECT place, hash, {", ".join(f"coalesce(other.{n}, 0) AS {n}" for n in names)}
+            FROM groups {_join("per_job", self._keys)} ORDER BY place, hash""").fetchnumpy()
         group_of, hashes = np.asarray(rows["place"]), np.asarray(rows["hash"])
-        matrix = np.column_stack([np.asarray(rows[name]) for name in terms.values()])
-        totals = intervals.resampled_sums(group_of, hashes, matrix, groups, self.scope.seed)
-        jobs: dict[Term | None, Any] = {None: np.bincount(group_of, minlength=groups)}
-        for term, of_job in zip(terms, matrix.T, strict=True):
-            jobs[term] = np.bincount(group_of[of_job != 0], minlength=groups)
-        return _Sums(sums.starts, dict(zip(terms, totals, strict=True))), jobs
+        values = np.column_stack([np.asarray(rows[name]) for name in names])
+        totals = intervals.resampled_sums(group_of, hashes, values, groups, self.scope.seed)
+        resampled = Sums(sums.starts, dict(zip(self._resampled, totals, strict=True)))
+        ends = {}
+        for name, measure in self.measures.items():
+            if measure.has_interval and self.scope.ci:
+                term = measure.support
+                counted = (
+                    group_of[values[:, self._resampled.index(term)] != 0] if term else group_of
+                )
+                jobs = np.bincount(counted, minlength=groups)
+                ends[name] = intervals.ends(name, measure.evaluate(resampled), self.scope.ci, jobs)
+        return ends
 
-    def _with_left_out(self, connection: Connection, table: pd.DataFrame) -> pd.DataFrame:
-        keys = list(self._keys)[: len(self.by)]
-        of_cell: dict[str, dict[str, int]] = defaultdict(dict)
-        for reason, name in enumerate(self.left_out, 1):
-            counts = f"""(
-                SELECT {", ".join(["cell", *keys])}, sum(t0)::BIGINT AS n
-                FROM totals WHERE reason = {reason} GROUP BY ALL)"""
-            found = self._in_order(connection, "coalesce(n, 0) AS n", self._joined(counts, keys))
-            table[name] = found["n"]
-            for cell, n in connection.sql(
-                f"SELECT cell, sum(n) FROM {counts} GROUP BY cell ORDER BY cell"
-            ).fetchall():
-                of_cell[cell][name] = n
-        table.attrs["left_out"] = dict(of_cell)
-        return table
+    def _count_left_out(self, reason: int) -> tuple[pd.Series, dict[str, int]]:
+        """The rows left out for one reason: of each row's whole group, and of each cell."""
+        rows = f"totals WHERE reason = {reason}"
+        counts = _totalled("sum(t0)::BIGINT", rows, list(self._keys)[: len(self.by)])
+        of_cells = self._database.sql(f"SELECT cell, sum(t0)::BIGINT FROM {rows} GROUP BY cell")
+        of_groups = self._per_group("coalesce(n, 0) AS n", f"LEFT {counts}")["n"]
+        return of_groups, dict(sorted(of_cells.fetchall()))
 
 
-@dataclass
-class _Sums:
-    starts: dict[str, Any]
-    totals: dict[Term, Values]
+def _terms_of(measures: Iterable[Measure]) -> list[Term]:
+    return list(dict.fromkeys(term for measure in measures for term in measure.terms))
 
-    def __getitem__(self, term: Term) -> Values:
-        return self.totals[term]
 
-    def over(self, term: Term, within: str, running: int = 0) -> Values:
-        values = np.nan_to_num(self[term])
-        for part in np.split(values, self.starts[within][1:]):
-            # Each part is a view, so this fills `values`.
-            part[:] = part[::running].cumsum(axis=0)[::running] if running else part.sum(axis=0)
-        return values
+def _one(term: Term) -> int:
+    return EXACT_ONE if term.kind == "sum" else 1
+
+
+def _join(other: str, keys: Iterable[str]) -> str:
+    """SQL that joins `groups` to the rows of `other` that have their cell and these keys."""
+    same = (f"groups.{key} IS NOT DISTINCT FROM other.{key}" for key in ["cell", *keys])
+    return f"JOIN {other} AS other ON {' AND '.join(same)}"
+
+
+def _totalled(aggregate: str, rows: str, keys: list[str]) -> str:
+    """SQL that joins `groups` to an aggregate `n` of the rows that have their cell and keys."""
+    totals = f"(SELECT {', '.join(['cell', *keys])}, {aggregate} AS n FROM {rows} GROUP BY ALL)"
+    return _join(totals, keys)

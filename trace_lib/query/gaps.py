@@ -7,11 +7,11 @@ import pandas as pd
 
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import SECOND
-from trace_lib.query.grouping import Key
+from trace_lib.query.grouping import Key, columns_of
 from trace_lib.query.scope import Scope
 from trace_lib.store.periods import Span, covers, hours_of
 
-_MOST_HOURLY_ROWS = 5_000_000
+_MOST_ROWS = 5_000_000
 
 
 def observed_hours(scope: Scope, **known: Mapping[str, list[Span]]) -> pd.DataFrame:
@@ -45,23 +45,29 @@ def every_hour(
     table: pd.DataFrame, hours: pd.DataFrame, keys: Sequence[Key], zeros: list[str]
 ) -> pd.DataFrame:
     """The table with a row for each of the `hours` and each group. New rows have 0 in `zeros`."""
-    names = ["cell", *(column for key in keys for column in key.columns)]
+    names = columns_of(keys)
     groups = (table if keys else hours)[names].drop_duplicates()
-    if (
-        size := (groups["cell"].value_counts() * hours["cell"].value_counts()).sum()
-    ) > _MOST_HOURLY_ROWS:
+    filled = zero_filled(table, hours, groups, [*names, "hour"], zeros)
+    return with_first(filled, "cell", "hour", *names[1:], "observed_s")
+
+
+def zero_filled(
+    table: pd.DataFrame, outer: pd.DataFrame, inner: pd.DataFrame, on: list[str], zeros: list[str]
+) -> pd.DataFrame:
+    """The table with a row for each pair of rows of `outer` and `inner` that are of one cell."""
+    size = (outer["cell"].value_counts() * inner["cell"].value_counts()).sum()
+    if size > _MOST_ROWS:
         raise InputError(
-            f"The table would have {size:,.0f} rows, and the limit is {_MOST_HOURLY_ROWS:,}. "
+            f"The table would have {size:,.0f} rows, and the limit is {_MOST_ROWS:,}. "
             "Group more coarsely, or select with where."
         )
-    grid = hours.merge(groups, on="cell").merge(table, on=[*names, "hour"], how="left")
-    filled = grid.fillna(dict.fromkeys(zeros, 0)).astype(
-        {name: table[name].dtype for name in zeros}
-    )
-    first = ["cell", "hour", *names[1:], "observed_s"]
-    filled = filled[[*first, *filled.columns.drop(first)]]
-    filled.attrs = table.attrs
-    return filled
+    grid = outer.merge(inner, on="cell").merge(table, on=on, how="left")
+    return grid.fillna(dict.fromkeys(zeros, 0)).astype(table[zeros].dtypes.to_dict())
+
+
+def with_first(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    """The table with these columns in front of its others."""
+    return table[list(dict.fromkeys([*columns, *table]))]
 
 
 def blanked(table: pd.DataFrame, rows: pd.Series, *parts: str) -> pd.DataFrame:
@@ -72,8 +78,3 @@ def blanked(table: pd.DataFrame, rows: pd.Series, *parts: str) -> pd.DataFrame:
                 is_count = pd.api.types.is_integer_dtype(table[name])
                 table[name] = (table[name].astype("Int64") if is_count else table[name]).mask(rows)
     return table
-
-
-def zero_where_measured(table: pd.DataFrame, column: str) -> pd.Series:
-    """A sum of nothing is 0, but only in a cell where something was measured."""
-    return table[column].fillna(0).where(table.groupby("cell")[column].transform("count") > 0)

@@ -3,15 +3,12 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
-from trace_lib.errors import InputError
+from trace_lib.query.options import Bins, checked_edges
 from trace_lib.store.database import identifier
 
-By = str | Iterable[str] | None
-Bins = Iterable[float] | None
-
-MAX_EDGES = 200
+# What stands in for the tier in a job log, in order of preference.
+LIKE_TIERS = ("partition", "queue", "vc", "qos")
 
 
 @dataclass(frozen=True)
@@ -67,23 +64,6 @@ class Key:
         return [f"'{float(edge)!r}'::DOUBLE" for edge in sorted({0, *self.edges, math.inf})]
 
 
-def names_in(by: By) -> list[str]:
-    """The names in `by`: a list, or text with commas."""
-    if by is not None and not isinstance(by, Iterable):
-        raise InputError(f"by is a name or a list of names, not {by!r}.")
-    texts = [by] if isinstance(by, str) else [] if by is None else map(str, by)
-    return list(dict.fromkeys(filter(None, (n.strip() for t in texts for n in t.split(",")))))
-
-
-def checked_edges(bins: Bins) -> list[float]:
-    try:
-        if isinstance(bins, str):
-            raise TypeError
-        edges = [] if bins is None else [float(edge) for edge in bins]
-    except (TypeError, ValueError):
-        raise InputError(f"bins must be a list of numbers, not {bins!r:.60}.") from None
-    if len(edges) > MAX_EDGES:
-        raise InputError(f"bins has {len(edges):,} edges, and the limit is {MAX_EDGES}.")
-    if edges and not (edges[0] >= 0 and all(a < b for a, b in pairwise(edges))):
-        raise InputError(f"Bin edges must rise from 0 or more, unlike {edges!r:.80}.")
-    return edges
+def columns_of(keys: Iterable[Key]) -> list[str]:
+    """The columns that name a row of a table with these keys."""
+    return ["cell", *(column for key in keys for column in key.columns)]

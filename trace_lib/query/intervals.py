@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from trace_lib.errors import InputError
 from trace_lib.query.measures import Values
@@ -48,16 +48,19 @@ def resampled_sums(
     for group in range(groups):
         for first in range(edges[group], edges[group + 1], _JOBS_AT_ONCE):
             jobs = slice(first, min(first + _JOBS_AT_ONCE, edges[group + 1]))
-            # A matrix product would be faster, but its last bit depends on the number of threads.
+            # Not a matrix product, whose last bit depends on the number of threads.
             sums[:, group] += np.einsum("jt,jr->tr", values[jobs], job_weights(hashes[jobs], seed))
     return sums
 
 
-def bounds(resampled: Values, level: float, jobs: NDArray[np.int64]) -> tuple[Values, Values]:
-    """The ends of the middle `level` of each row's known values. A row of few `jobs` has none."""
+def ends(name: str, resampled: Values, level: float, jobs: ArrayLike) -> dict[str, Values]:
+    """The columns for the ends of the middle `level` of each row's known values.
+
+    A row that rests on few `jobs` has none.
+    """
     ordered = np.sort(resampled, axis=1)
     known = np.isfinite(ordered).sum(axis=1)
     beyond = ((1 - level) / 2 * (known + 1)).astype(int).clip(1) - 1
-    rows, enough = np.arange(len(ordered)), jobs >= FEWEST_JOBS
-    low, high = ordered[rows, beyond], ordered[rows, known - 1 - beyond]
-    return np.where(enough, low, np.nan), np.where(enough, high, np.nan)
+    rows, enough = np.arange(len(ordered)), np.asarray(jobs) >= FEWEST_JOBS
+    places = {f"{name}_low": beyond, f"{name}_high": known - 1 - beyond}
+    return {end: np.where(enough, ordered[rows, place], np.nan) for end, place in places.items()}

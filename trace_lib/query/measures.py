@@ -6,7 +6,7 @@ table's value and that of each resample of its jobs.
 
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,19 +24,30 @@ class Term(NamedTuple):
     value: str
 
 
-class Sums(Protocol):
+@dataclass
+class Sums:
+    """Each group's total of each term. The sum of no values is NaN.
+
+    `starts` has the first row of each "cell", of each "group", and of each value of a key within.
+    """
+
+    starts: dict[str, NDArray[np.intp]]
+    totals: dict[Term, Values]
+
     def __getitem__(self, term: Term) -> Values:
-        """Each group's total. The sum of no values is NaN."""
+        return self.totals[term]
 
-    def over(self, term: Term, within: str, running: int = 0) -> Values:
-        """For each group, the total of all groups that agree with it up to the key `within`.
-
-        A `running` total takes only the groups up to this one (1), or from this one on (-1).
-        """
+    def over(self, values: Values, within: str, running: bool = False) -> Values:
+        """For each row, the total of its part of the table. A `running` one stops at the row."""
+        totals = np.nan_to_num(values)
+        for part in np.split(totals, self.starts[within][1:]):
+            # Each part is a view, so this fills `totals`.
+            part[:] = part.cumsum(axis=0) if running else part.sum(axis=0)
+        return totals
 
 
 class Measure:
-    """A column of a question's table."""
+    """A column of a table. Unless it says otherwise, it is the whole number of its one term."""
 
     has_interval: ClassVar[bool] = False
 
@@ -50,7 +61,20 @@ class Measure:
         return None
 
     def evaluate(self, sums: Sums) -> NDArray[Any]:
-        raise NotImplementedError
+        return sums[self.terms[0]].astype(np.int64)
+
+
+class _PerRow(Measure):
+    """Its first term over its second, which counts rows. Only jobs with such rows support it."""
+
+    has_interval = True
+
+    @property
+    def support(self) -> Term:
+        return self.terms[1]
+
+    def evaluate(self, sums: Sums) -> Values:
+        return ratio(*(sums[term] for term in self.terms))
 
 
 def _only(value: str, where: str | None) -> str:
@@ -82,9 +106,6 @@ class Count(Measure):
     def terms(self) -> tuple[Term, ...]:
         return (Term("count", _only("true", self.where)),)
 
-    def evaluate(self, sums: Sums) -> NDArray[np.int64]:
-        return sums[self.terms[0]].astype(np.int64)
-
 
 class Jobs(Count):
     """The number of different jobs that have such a row."""
@@ -103,10 +124,6 @@ class OfValue(Measure):
     @property
     def sql(self) -> str:
         return _only(self.value, self.where)
-
-    @property
-    def terms(self) -> tuple[Term, ...]:
-        return (Term("sum", self.sql),)
 
 
 @dataclass(frozen=True)
@@ -130,8 +147,21 @@ class Sum(OfValue):
 
     per: float = 1
 
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return (Term("sum", self.sql),)
+
     def evaluate(self, sums: Sums) -> Values:
         return sums[self.terms[0]] / self.per
+
+
+class Amount(Sum):
+    """A sum in which no values make 0, but only in a cell where something was measured."""
+
+    def evaluate(self, sums: Sums) -> Values:
+        values = super().evaluate(sums)
+        is_measured = sums.over(np.isfinite(values).astype(float), "cell") > 0
+        return np.where(is_measured, np.nan_to_num(values), np.nan)
 
 
 class TimeMean(Sum):
@@ -143,7 +173,7 @@ class TimeMean(Sum):
         return np.nan_to_num(super().evaluate(sums))
 
 
-class Mean(OfValue):
+class Mean(OfValue, _PerRow):
     """The mean of an SQL `value` over the rows that have one and meet `where`.
 
     Parameters
@@ -157,22 +187,13 @@ class Mean(OfValue):
     >>> retry_wait_s = Mean("wait_s", where="attempt > 0")
     """
 
-    has_interval = True
-
     @property
     def terms(self) -> tuple[Term, ...]:
         return Term("sum", self.sql), Term("count", self.sql)
 
-    @property
-    def support(self) -> Term:
-        return self.terms[1]
-
-    def evaluate(self, sums: Sums) -> Values:
-        return ratio(*(sums[term] for term in self.terms))
-
 
 @dataclass(frozen=True)
-class Share(Measure):
+class Share(_PerRow):
     """The part of the rows that meet an SQL `condition`, among those that meet `where`.
 
     A row for which the condition is unknown does not meet it.
@@ -191,18 +212,26 @@ class Share(Measure):
     condition: str
     _: KW_ONLY
     where: str | None = None
-    has_interval = True
 
     @property
     def terms(self) -> tuple[Term, ...]:
         return *Count(_only(self.condition, self.where)).terms, *Count(self.where).terms
 
+
+@dataclass(frozen=True)
+class Ratio(Measure):
+    """A count or a sum, over a sum."""
+
+    above: Count | Sum
+    below: Sum
+    has_interval = True
+
     @property
-    def support(self) -> Term:
-        return self.terms[1]
+    def terms(self) -> tuple[Term, ...]:
+        return *self.above.terms, *self.below.terms
 
     def evaluate(self, sums: Sums) -> Values:
-        return ratio(*(sums[term] for term in self.terms))
+        return ratio(self.above.evaluate(sums).astype(float), self.below.evaluate(sums))
 
 
 @dataclass(frozen=True)
@@ -211,7 +240,7 @@ class ShareOfTotal(Measure):
 
     of: Count | Sum
     within: str = "cell"
-    running: int = 0
+    running: bool = False
     has_interval = True
 
     @property
@@ -219,9 +248,17 @@ class ShareOfTotal(Measure):
         return self.of.terms
 
     def evaluate(self, sums: Sums) -> Values:
-        (term,) = self.terms
-        part = sums.over(term, self.within, self.running) if self.running else sums[term]
-        return ratio(part, sums.over(term, self.within))
+        values = sums[self.terms[0]]
+        part = sums.over(values, self.within, running=True) if self.running else values
+        return ratio(part, sums.over(values, self.within))
+
+
+def distribution(count: Count) -> dict[str, Measure]:
+    """For a table that is split into bins: each one's share of the group, and that up to it."""
+    return {
+        "share": ShareOfTotal(count, within="group"),
+        "cumulative_share": ShareOfTotal(count, within="group", running=True),
+    }
 
 
 class DistinctPerJob(OfValue):
@@ -230,9 +267,6 @@ class DistinctPerJob(OfValue):
     @property
     def terms(self) -> tuple[Term, ...]:
         return (Term("distinct", self.sql),)
-
-    def evaluate(self, sums: Sums) -> NDArray[np.int64]:
-        return sums[self.terms[0]].astype(np.int64)
 
 
 class Distinct(OfValue):
@@ -248,8 +282,6 @@ class Distinct(OfValue):
     >>> from trace_lib.query import Distinct
     >>> users = Distinct("user")
     """
-
-    terms = ()
 
 
 @dataclass(frozen=True)
@@ -272,7 +304,6 @@ class Quantile(OfValue):
     """
 
     q: float
-    terms = ()
 
     def __post_init__(self) -> None:
         if not (isinstance(self.q, Real) and 0 <= self.q <= 1):

@@ -4,20 +4,18 @@ A first pass counts values in narrow bands. A second one counts each value, but 
 that hold a quantile.
 """
 
-from collections.abc import Mapping
 from fractions import Fraction
 
 import pyarrow as pa
 
 from trace_lib.query.buckets import BucketQueries, open_parts
-from trace_lib.query.measures import Quantile
 from trace_lib.query.scope import Scope
 from trace_lib.store.views import tables_behind, views_read_by
 
 _MERGE = "SELECT * REPLACE (sum(n)::BIGINT AS n) FROM parts GROUP BY ALL"
 
 
-def quantiles(scope: Scope, rows: str, keys: list[str], wanted: Mapping[str, Quantile]) -> pa.Table:
+def quantiles(scope: Scope, rows: str, keys: list[str], levels: list[float]) -> pa.Table:
     """Per cell and `keys`, the quantiles of the column `value` of `rows`, as q0, q1 and so on."""
     place = f"hash({', '.join(['cell_label()', *keys, 'band'])})"
 
@@ -33,21 +31,21 @@ def quantiles(scope: Scope, rows: str, keys: list[str], wanted: Mapping[str, Qua
             GROUP BY ALL"""
         parts = scope.run(BucketQueries({"parts": counts}, inputs=inputs), {"parts": _MERGE})
         with open_parts(parts) as connection:
-            return connection.sql(_nearest_ranks(["cell", *keys], wanted)).to_arrow_table()
+            return connection.sql(_nearest_ranks(["cell", *keys], levels)).to_arrow_table()
 
     tables = tables_behind(views_read_by(rows))
     if not any(cell.depth(tables) for cell in scope.cells):
         return ranked("true")  # cells of one bucket need no first pass
     first = ranked("false")
-    places = [chunk for n in range(len(wanted)) for chunk in first[f"place{n}"].chunks]
+    places = [chunk for n in range(len(levels)) for chunk in first[f"place{n}"].chunks]
     bands = pa.table({"wanted": pa.chunked_array(places, pa.uint64())})
     return ranked(f"{place} IN (SELECT wanted FROM bands)", bands=bands)
 
 
-def _nearest_ranks(keys: list[str], wanted: Mapping[str, Quantile]) -> str:
+def _nearest_ranks(keys: list[str], levels: list[float]) -> str:
     picks = []
-    for number, quantile in enumerate(wanted.values()):
-        q = Fraction(quantile.q).limit_denominator(10**9)  # 0.95 as 19/20, not a little less
+    for number, level in enumerate(levels):
+        q = Fraction(level).limit_denominator(10**9)  # 0.95 as 19/20, not a little less
         reached = f"FILTER ({q.denominator} * rank >= {q.numerator} * total)"
         picks.append(f"arg_min_null(value, rank) {reached} AS q{number}")
         picks.append(f"arg_min(place, rank) {reached} AS place{number}")

@@ -1,56 +1,42 @@
 """What a table is about: its cells, selection and options, and the buckets that they come to."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral, Real
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, Unpack
 
 import pandas as pd
 import pyarrow as pa
 
-from trace_lib.errors import InputError, MissingDataError, warn
-from trace_lib.parallel import Engine, map_reduce
+from trace_lib.errors import InputError, MissingDataError, check_choice, check_count, warn
+from trace_lib.parallel import map_reduce
 from trace_lib.parallel.resources import cores
 from trace_lib.query.buckets import Bucket, BucketQueries, open_parts, run_queries
-from trace_lib.query.grouping import Key
+from trace_lib.query.grouping import LIKE_TIERS, Key
+from trace_lib.query.options import Bins, By, Options, Pool, checked_ci, checked_edges, names_in
 from trace_lib.query.shuffle import Pieces
 from trace_lib.store.cells import StoredCell
 from trace_lib.store.clock import hour_zero
+from trace_lib.store.database import Connection
 from trace_lib.store.log_views import views_of
 from trace_lib.store.opening import StoreLike, open_store
 from trace_lib.store.periods import window_of
 from trace_lib.store.reading import check_selection, prepare
-from trace_lib.store.store import Cells
+from trace_lib.store.selection import Selection
+from trace_lib.store.store import Store
 from trace_lib.store.views import tables_behind, views_read_by
-
-Pool = bool | Literal["year"]
 
 _ROWS_BEFORE_MERGING = 2**20
 
 
-class Options(TypedDict, total=False):
-    """The keywords that every table takes. `help(trace_lib.borg)` describes them."""
-
-    where: str | list[str] | None
-    ci: float | None
-    seed: int
-    cells: Cells
-    pool: Pool
-    compat: bool
-    engine: Engine | str | None
-
-
 class Scope:
-    """The cells that a table is about, and the label of each in the result.
+    """The cells that a table is about, the label of each in the result, and what it must say.
 
-    Each of `needs` is a stored table, or a tuple of which any will do. Cells that lack one are left
-    out with a warning; if all do, that is an error.
+    `needs` are as for `require`. While a table is made, it adds to the `notes` of each cell, to
+    what was `left_out` of each label, and to any further `attrs`. `finished` hands them on.
     """
-
-    cells: list[StoredCell]
-    tables: list[str]
-    compat: bool
-    _pool: Pool
 
     def __init__(
         self, store: StoreLike, needs: Sequence[str | tuple[str, ...]], **options: Unpack[Options]
@@ -60,51 +46,52 @@ class Scope:
             raise TypeError(
                 f"This table has no option {min(unknown)!r}. All tables take: {choices}."
             )
-        self.engine = options.get("engine")
-        self.ci, self.seed = _checked_ci(options.get("ci")), options.get("seed", 0)
-        if not (isinstance(self.seed, Integral) and self.seed >= 0):
-            raise InputError(f"seed is a whole number, 0 or more, not {self.seed!r}.")
+        self.engine, self._pool = options.get("engine"), options.get("pool", False)
+        self.ci, self.seed = checked_ci(options.get("ci")), options.get("seed", 0)
+        check_count("seed", self.seed, 0)
         self.compat = bool(options.get("compat"))
-        opened = open_store(store).where(options.get("where"))
-        selected = opened.select(options.get("cells"), self.compat)
-        if opened.selection and options.get("cells"):
-            check_selection(selected)
-        choices_of_table = [(need,) if isinstance(need, str) else need for need in needs]
-        self.tables = [table for tables in choices_of_table for table in tables]
-        for cell in selected:
-            cell.warn_of_limits(self.tables)
-        self._pool = options.get("pool", False)
-        self.cells = selected
-        self.leave_out(
-            {
-                cell.name: str(cell.missing(tables[0]))
-                for cell in selected
-                for tables in reversed(choices_of_table)
-                if not any(map(cell.has, tables))
-            }
-        )
+        self.cells = _selected(open_store(store), options)
+        self.tables: list[str] = []
+        self.notes: dict[str, list[str]] = {cell.name: [] for cell in self.cells}
+        self.left_out: dict[str, dict[str, int]] = {}
+        self.attrs: dict[str, Any] = {}
         # By the name of the table, then by cell: scratch files, and the depth of their groups.
         self.shuffled: dict[str, dict[str, tuple[list[Path], int]]] = {}
-        self.notes: dict[str, list[str]] = {cell.name: [] for cell in self.cells}
+        self.require(*needs)
 
-    def leave_out(self, reasons: Mapping[str, str]) -> None:
-        """Go on without these cells, and say why."""
-        self.cells = [cell for cell in self.cells if cell.name not in reasons]
+    # The cells.
+
+    def require(self, *needs: str | tuple[str, ...]) -> None:
+        """Leave out the cells that lack one of `needs`: a stored table, or any of a tuple."""
+        choices = [(need,) if isinstance(need, str) else need for need in needs]
+        self.tables += [table for tables in choices for table in tables]
+        for cell in self.cells:
+            cell.warn_of_limits([table for tables in choices for table in tables])
+
+        def lack(cell: StoredCell) -> str:
+            lacking = [tables[0] for tables in choices if not any(map(cell.has, tables))]
+            return str(cell.missing(lacking[0])) if lacking else ""
+
+        self.leave_out(lack)
+
+    def leave_out(self, why: Callable[[StoredCell], str | Literal[False]]) -> None:
+        """Go on without each cell for which there is a reason, and warn. None left is an error."""
+        reasons = [reason for reason in map(why, self.cells) if reason]
+        self.cells = [cell for cell in self.cells if not why(cell)]
         if not self.cells:
-            raise MissingDataError(" ".join(list(reasons.values())[:4]))
-        for reason in reasons.values():
+            raise MissingDataError(" ".join(reasons[:4]))
+        for reason in reasons:
             warn(f"{reason} It is left out.")
         self.labels = _labels(self.cells, self._pool)
 
-    def also(self, table: str, otherwise: str) -> list[StoredCell]:
-        """The cells that have `table` too. The rest are warned of `otherwise`."""
+    def also(self, table: str, otherwise: str, spared: Collection[StoredCell] = ()) -> None:
+        """Read `table` where there is one. Other cells, unless `spared`, are warned `otherwise`."""
         for cell in self.cells:
-            if not cell.has(table):
-                warn(f"{cell.missing(table)} Without it, {otherwise}.")
-            elif table not in self.tables:
+            if cell.has(table) and table not in self.tables:
                 cell.warn_of_limits([table])
+            elif not cell.has(table) and cell not in spared:
+                warn(f"{cell.missing(table)} Without it, {otherwise}.")
         self.tables = list(dict.fromkeys([*self.tables, table]))
-        return [cell for cell in self.cells if cell.has(table)]
 
     def labels_without(self, table: str) -> list[str]:
         """The labels that hold a cell which lacks this table."""
@@ -122,6 +109,47 @@ class Scope:
                     f"Cell {cell.name} lacks the start of its trace. Tasks that were already "
                     "running are invisible, so machines look emptier than they were."
                 )
+
+    # The grouping.
+
+    def default(self, by: By) -> list[str]:
+        """Where no cell has tiers, priorities say little, and a partition or a queue stands in."""
+        profiles = [cell.record.profile for cell in self.cells]
+        if by not in ("priority", "tier") or any(profile.tiers for profile in profiles):
+            return names_in(by)
+        stated = {name for profile in profiles for name in profile.attributes}
+        return [name for name in LIKE_TIERS if name in stated][:1]
+
+    def keys(
+        self,
+        by: By,
+        bins: Bins = None,
+        traits: Mapping[str, Key] = {},
+        columns: Sequence[str] = (),
+        of_jobs: bool = True,
+    ) -> list[Key]:
+        """The grouping that `by` names, from `traits`, attributes and further `columns`.
+
+        `bins` are for the last that takes them: a trait with edges, `begin_h`, or such a column.
+        """
+        names = [name for name in names_in(by) if name != "cell"]
+        known = [*traits, *(self.cells[0].attributes if of_jobs else ())]
+        for name in names:
+            check_choice("grouping", name, dict.fromkeys([*known, *columns]))
+        for cell in self.cells:
+            cell.warn_of_lost_attributes(names)
+        keys = {name: traits.get(name, Key(name)) for name in names}
+        if edges := checked_edges(bins):
+            binned = [n for n, key in keys.items() if key.edges or n == "begin_h" or n not in known]
+            if not binned:
+                raise InputError(
+                    f"Rows by {', '.join(names) or 'cell'} are not binned. Leave out the bins."
+                )
+            keys[binned[-1]] = replace(keys[binned[-1]], edges=edges)
+        whole_hours = Key("begin_h", "floor(begin_h)")
+        return [whole_hours if key == Key("begin_h") else key for key in keys.values()]
+
+    # The work.
 
     def buckets(self, views: list[str]) -> list[Bucket]:
         """Every bucket of every cell. A view of a table that a cell lacks is empty."""
@@ -143,6 +171,10 @@ class Scope:
     def per_bucket(self, **queries: str) -> dict[str, pa.Table]:
         """Run each query on every bucket. Each result gains `cell`, the label of its bucket."""
         return self.run(BucketQueries(queries))
+
+    def gathered(self, **queries: str) -> AbstractContextManager[Connection]:
+        """A database on this machine, with a table for each result of `per_bucket`."""
+        return open_parts(self.per_bucket(**queries))
 
     def run(
         self, work: BucketQueries, merges: Mapping[str, str] | None = None
@@ -180,9 +212,22 @@ class Scope:
             releases_gil=True,
         )
 
+    # What the table must say.
+
+    def note(self, text: str, label: str | None = None) -> None:
+        """Add a note to every cell, or to those with a label."""
+        for cell in self.cells:
+            if label in (None, self.labels[cell.name]):
+                self.notes[cell.name].append(text)
+
+    def count_left_out(self, what: str, counts: Mapping[str, int]) -> None:
+        """Record how many of `what` were left out of each label."""
+        for label, count in counts.items():
+            if count:
+                self.left_out.setdefault(label, {})[what] = int(count)
+
     def finished(self, table: pd.DataFrame, keys: Iterable[Key] = ()) -> pd.DataFrame:
         """The table as users get it: in the order of the cells, with all that it must say."""
-        left_out = table.attrs.get("left_out", {})
         of_label = {self.labels[cell.name]: cell.record for cell in self.cells}
         table = with_origins(table, {label: cell.origin for label, cell in of_label.items()})
         notes: dict[str, list[str]] = {label: [] for label in of_label}
@@ -195,8 +240,9 @@ class Scope:
             "ci": self.ci,
             "compat": self.compat,
             "notes": notes,
-            "left_out": left_out,
+            "left_out": self.left_out,
             "units": {label: dict(cell.profile.units) for label, cell in of_label.items()},
+            **self.attrs,
         }
         return table
 
@@ -218,10 +264,17 @@ def _stacked(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(map(pa.Table.cast, tables, schemas), promote_options="permissive")
 
 
-def _checked_ci(ci: float | None) -> float | None:
-    if ci and not (isinstance(ci, Real) and 0.5 <= ci <= 0.99):
-        raise InputError(f"ci is a confidence level from 0.5 to 0.99, such as 0.95, not {ci!r}.")
-    return ci or None
+def _selected(store: Store, options: Options) -> list[StoredCell]:
+    """The chosen cells. The selection is checked once, on those alone, unless it already was."""
+    where, cells = options.get("where"), options.get("cells")
+    conditions = [
+        c for c in (where if isinstance(where, list | tuple) else [where]) if c is not None
+    ]
+    selection = reduce(Selection.and_condition, conditions, store.selection)
+    selected = Store(store.paths, selection).select(cells, bool(options.get("compat")))
+    if selection and (cells or selection is not store.selection):
+        check_selection(selected)
+    return selected
 
 
 def _labels(cells: list[StoredCell], pool: Pool) -> dict[str, str]:

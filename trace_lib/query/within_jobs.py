@@ -124,7 +124,8 @@ def _source(
     else:
         _check_subqueries(node, tables, outer)
     table = node["alias"] or node.get("table_name", "")
-    names = {f"{table}.": False}
+    # The table's name hides an outer one, even if none of its columns is known.
+    names: Names = {f"{table}.": False}
     for name, is_id in _renamed(columns, node.get("column_name_alias", [])):
         unique = f"{name}_1" if name in names else name
         names[unique] = names[f"{table}.{unique}"] = is_id

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from trace_lib.formats.schema import SECOND
-from trace_lib.query.question import LIKE_TIERS
+from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.sim.replays import tasks
 from trace_lib.sim.replays.pool import pool_of
 from trace_lib.sim.replays.window import Window

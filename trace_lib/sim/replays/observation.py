@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_lib.borg.export_edges import with_edges_noted
+from trace_lib.borg.export_edges import note_edges
 from trace_lib.errors import InputError, warn
 from trace_lib.formats.schema import HOUR, SECOND, TERMINATIONS
 from trace_lib.query.buckets import Bucket, open_bucket
@@ -44,7 +44,8 @@ def span_of(cell: StoredCell, start_h: float, hours: float | None) -> Span:
 def caveats(scope: Scope, span: Span) -> dict[str, Any]:
     """The `attrs` of the window's tables. Warns if much of it lies at the edges of an export."""
     cell = scope.cells[0]
-    attrs = with_edges_noted(scope.finished(pd.DataFrame({"cell": [cell.name]})), scope).attrs
+    note_edges(scope)
+    attrs = scope.finished(pd.DataFrame({"cell": [cell.name]})).attrs
     if complete := attrs.get("complete_h", {}).get(cell.name):
         first, last = (hour_zero(cell.record) + hour * HOUR for hour in complete)
         if min(last, span[1]) - max(first, span[0]) < 0.9 * (span[1] - span[0]):

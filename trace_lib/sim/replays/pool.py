@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from trace_lib.query.question import LIKE_TIERS
+from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.replays.observation import AMOUNTS
 from trace_lib.sim.scheduler import Scheduler

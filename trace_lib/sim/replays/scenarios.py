@@ -8,7 +8,7 @@ import pandas as pd
 
 from trace_lib.display import progress
 from trace_lib.errors import InputError, check_choice, check_count
-from trace_lib.query.question import LIKE_TIERS
+from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.sim.replays.calibration import SIZES, Calibration, measured
 from trace_lib.sim.replays.replaying import replay_window
 from trace_lib.sim.replays.window import Window

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.formats.schema import SECOND
-from trace_lib.query.question import LIKE_TIERS
+from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.sim.history import EVICT
 from trace_lib.sim.results import Run
 

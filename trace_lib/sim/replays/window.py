@@ -13,7 +13,7 @@ import pyarrow as pa
 from trace_lib.errors import InputError, MissingDataError, TraceWarning, warn
 from trace_lib.formats.schema import SECOND
 from trace_lib.parallel import Engine
-from trace_lib.query.question import LIKE_TIERS
+from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.query.scope import Scope
 from trace_lib.sim.replays import observation, sampling, tasks
 from trace_lib.sim.replays.machines import Machines
