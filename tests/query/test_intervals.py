@@ -49,6 +49,14 @@ def test_a_value_that_rests_on_fewer_than_ten_jobs_has_no_interval(tmp_path):
     assert borg.slowdown(store, ci=0.5)["mean_slowdown_low"][1] > low
 
 
+def test_the_seconds_of_time_waste_have_an_interval(tmp_path):
+    events = [row for job in range(1, 101) for row in history("SCHEDULE@0 FINISH@10", job=job)]
+    [running] = borg.time_waste(store_of(tmp_path, task_events=events), ci=0.95).to_dict("records")
+    # A resample has a Poisson number of jobs, with mean 100, so about 80 to 120 of them.
+    assert running["seconds"] == 1000
+    assert (running["seconds_low"], running["seconds_high"]) == pytest.approx((800, 1200), abs=50)
+
+
 @pytest.mark.parametrize("ci", [95, 1, -0.5, "0.95", True])
 def test_a_level_that_is_none_is_refused(sample_store, ci):
     with pytest.raises(tl.InputError, match=r"such as 0\.95"):

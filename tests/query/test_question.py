@@ -1,5 +1,7 @@
+import inspect
 import io
 import math
+import re
 
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ import trace_lib as tl
 from tests.shards import history, store_of
 from trace_lib import borg
 from trace_lib.query import Count, Distinct, Mean, Quantile, Question, Share, Sum
+from trace_lib.query.options import Options
 
 ODD_NAME = "x' OR 'a' = 'a"
 
@@ -139,6 +142,29 @@ def test_mistakes_get_a_short_message(store, ask, message):
     with pytest.raises(tl.InputError, match=message) as refusal:
         ask(store)
     assert len(str(refusal.value)) < 700
+
+
+def test_a_selection_is_checked_once_and_on_the_chosen_cells(tmp_path):
+    for cell in "ab":
+        events = history("SUBMIT@0", job=1, priority=0) + history("SUBMIT@0", job=2)
+        store = store_of(tmp_path, cell=cell, task_events=events)
+    with pytest.warns(tl.TraceWarning) as said:
+        borg.totals(store, where="priority != 9", cells="b")
+    undecided = [str(warning.message) for warning in said if "unknown" in str(warning.message)]
+    assert [text[:6] for text in undecided] == ["Cell b"]
+
+
+def test_a_view_that_only_a_measure_reads_is_needed_too(tmp_path):
+    store = store_of(tmp_path, task_events=history("SUBMIT@0", job=1))
+    with pytest.raises(tl.MissingDataError, match="collection_events"):
+        Question("tasks", of_jobs=Count("job IN (SELECT job FROM jobs)"))(store)
+
+
+@pytest.mark.parametrize("table", borg.TABLES.values())
+def test_a_tables_help_describes_each_argument(table):
+    described = re.findall(r"^\w+(?:, \w+)?(?=\n    \S)", table.__doc__, re.MULTILINE)
+    arguments = {*inspect.signature(table).parameters, *Options.__annotations__} - {"options"}
+    assert sorted(", ".join(described).split(", ")) == sorted(arguments)
 
 
 def test_top_jobs(store, rows):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from trace_lib.errors import InputError, MissingDataError, check_choice, warn
 from trace_lib.query import intervals
+from trace_lib.query.gaps import with_first
 from trace_lib.query.measures import Values
 from trace_lib.query.options import checked_ci
 
@@ -72,12 +73,7 @@ class Backtest:
         if split_day is not None and not (isinstance(split_day, Real) and split_day >= 0):
             raise InputError(f"split_day is a number of days, 0 or more, not {split_day!r}.")
         self.outcome = outcome
-        self._attrs: dict[str, Any] = {
-            **features.attrs,
-            "by": ["predictor"],
-            "ci": None,
-            "left_out": {},
-        }
+        self._attrs = {**features.attrs, "by": ["predictor"], "ci": None, "left_out": {}}
         self._attrs["notes"] = dict(features.attrs.get("notes", {}))
         scored, refusals = [], []
         for cell, jobs in features.groupby("cell", sort=False):
@@ -201,8 +197,8 @@ class Backtest:
             yield dict(zip(keys, names, strict=True)), jobs
 
     def _table(self, parts: list[pd.DataFrame]) -> pd.DataFrame:
-        table, first = pd.concat(parts, ignore_index=True), ["cell", "predictor"]
-        table = table[[*first, *table.columns.drop([*first, "origin"]), "origin"]]
+        table = with_first(pd.concat(parts, ignore_index=True), "cell", "predictor")
+        table["origin"] = table.pop("origin")
         table.attrs = dict(self._attrs)
         return table
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, MissingDataError, check_choice
+from trace_lib.query.gaps import with_first
 
 
 def concentration(table: pd.DataFrame, of: str, columns: Sequence[str] = ("jobs",)) -> pd.DataFrame:
@@ -49,8 +50,7 @@ def concentration(table: pd.DataFrame, of: str, columns: Sequence[str] = ("jobs"
     ]
     if not rankings:
         raise MissingDataError(f"No {of} in the table has any {' or '.join(columns)}.")
-    ranked = pd.concat(rankings, ignore_index=True)
-    ranked = ranked[[*keys, *ranked.columns.drop(keys)]]
+    ranked = with_first(pd.concat(rankings, ignore_index=True), *keys)
     left_out = {cell: dict(counts) for cell, counts in table.attrs.get("left_out", {}).items()}
     if "jobs" in table:
         for cell, jobs in table[table[of].isna()].groupby("cell")["jobs"].sum().items():

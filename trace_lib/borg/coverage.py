@@ -29,13 +29,9 @@ def spans_sql(spans: Mapping[str, list[Span]]) -> str:
 
 def leave_out_logs(scope: Scope) -> None:
     """A log's machines are a fixed list, which must not pass for machines that never fail."""
-    scope.leave_out(
-        lambda cell: (
-            cell.record.profile.is_log
-            and f"Cell {cell.name} is a job log, which records no removals of machines. "
-            "They are in the machine_events of a Borg trace."
-        )
-    )
+    logs = [cell.name for cell in scope.cells if cell.record.profile.is_log]
+    why = "which records no removals of machines. They are in the machine_events of a Borg trace."
+    scope.leave_out({name: f"Cell {name} is a job log, {why}" for name in logs})
 
 
 def _spans_of(cell: StoredCell, table: str) -> list[Span]:

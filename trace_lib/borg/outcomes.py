@@ -123,11 +123,12 @@ def job_outcomes(
     scope = Scope(store, ["job_events", *["task_events"] * needs_tasks, *placements], **options)
     if "parent" in names:
         scope.leave_out(
-            lambda cell: (
-                not cell.record.profile.has_parents
-                and f"Cell {cell.name} is of the {cell.record.profile.name} format, which records "
-                "no parents. They are in the 2019 trace's collection_events-*.json.gz."
-            )
+            {
+                cell.name: f"Cell {cell.name} is of the {cell.record.profile.name} format, which "
+                "records no parents. They are in the 2019 trace's collection_events-*.json.gz."
+                for cell in scope.cells
+                if not cell.record.profile.has_parents
+            }
         )
     outcomes = Table(
         "FROM jobs LEFT JOIN job_sizes USING (job)" if needs_tasks else "FROM jobs",

@@ -8,13 +8,13 @@ from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.demands import count_unseen_starts
 from trace_lib.formats.schema import SECOND
 from trace_lib.query.grouping import Key
-from trace_lib.query.measures import LargestJob, ShareOfTotal, Sum
+from trace_lib.query.measures import LargestJob, ShareOfTotal, Total
 from trace_lib.query.options import By, Options, StoreLike
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
 from trace_lib.store.views import IS_ATTEMPT
 
-_SECONDS = Sum("us", per=SECOND)
+_SECONDS = Total("us", per=SECOND)
 _TIME = Table(
     f"""
     SELECT *, CASE phase
@@ -51,7 +51,8 @@ def time_waste(
     An attempt is "queued" until it starts and "running" until it ends, and "resubmitting" is the
     pause before it. One that never starts is all "queued", or "unknown" if it opens with
     UPDATE_RUNNING. The earlier attempts of a task that has not ended have an empty outcome.
-    `share_of_outcome` and `share_of_cell` are the row's part of those totals.
+    `share_of_outcome` and `share_of_cell` are the row's part of those totals. `ci` gives
+    `seconds` an interval too.
 
     Time before the window is left out. So are attempts that do not end inside it, which
     `not_ended` counts for the whole group.

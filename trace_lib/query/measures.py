@@ -1,4 +1,4 @@
-"""What a question measures in each group of rows.
+"""What a question measures in each group of rows. Values and conditions are SQL on those rows.
 
 Most measures are arithmetic on sums. Sums add up over jobs and buckets, so one formula gives both a
 table's value and that of each resample of its jobs.
@@ -89,11 +89,6 @@ def ratio(above: Values, below: Values) -> Values:
 class Count(Measure):
     """The number of rows, or of those that meet the SQL condition `where`.
 
-    Parameters
-    ----------
-    where
-        An SQL condition. The default counts every row.
-
     Examples
     --------
     >>> from trace_lib.query import Count
@@ -130,14 +125,8 @@ class OfValue(Measure):
 class Sum(OfValue):
     """The sum of an SQL `value` over the rows that meet `where`, divided by `per`.
 
-    Values are added exactly, in steps of 2**-52. It is empty if no row has a value.
-
-    Parameters
-    ----------
-    value, where
-        SQL on the question's rows.
-    per
-        The divisor, such as 3600 for hours from seconds.
+    `per` changes the unit, as 3600 gives hours from seconds. Values are added exactly, in steps of
+    2**-52. The sum is empty if no row has a value.
 
     Examples
     --------
@@ -164,10 +153,14 @@ class Amount(Sum):
         return np.where(is_measured, np.nan_to_num(values), np.nan)
 
 
-class TimeMean(Sum):
-    """A sum whose values are already divided by a length of time: a mean level, or a rate."""
+class Total(Sum):
+    """A sum with an interval."""
 
     has_interval = True
+
+
+class TimeMean(Total):
+    """A sum whose values are already divided by a length of time: a mean level, or a rate."""
 
     def evaluate(self, sums: Sums) -> Values:
         return np.nan_to_num(super().evaluate(sums))
@@ -175,11 +168,6 @@ class TimeMean(Sum):
 
 class Mean(OfValue, _PerRow):
     """The mean of an SQL `value` over the rows that have one and meet `where`.
-
-    Parameters
-    ----------
-    value, where
-        SQL on the question's rows.
 
     Examples
     --------
@@ -197,11 +185,6 @@ class Share(_PerRow):
     """The part of the rows that meet an SQL `condition`, among those that meet `where`.
 
     A row for which the condition is unknown does not meet it.
-
-    Parameters
-    ----------
-    condition, where
-        SQL on the question's rows.
 
     Examples
     --------
@@ -272,11 +255,6 @@ class DistinctPerJob(OfValue):
 class Distinct(OfValue):
     """The number of different known values of an SQL `value`, in the rows that meet `where`.
 
-    Parameters
-    ----------
-    value, where
-        SQL on the question's rows.
-
     Examples
     --------
     >>> from trace_lib.query import Distinct
@@ -288,14 +266,7 @@ class Distinct(OfValue):
 class Quantile(OfValue):
     """The exact `q`-quantile of an SQL `value`, over the rows that have one and meet `where`.
 
-    It is by nearest rank: of n values in rising order, the one at rank ceil(q n).
-
-    Parameters
-    ----------
-    value, where
-        SQL on the question's rows.
-    q
-        From 0 to 1.
+    `q` is from 0 to 1. It is by nearest rank: of n values in rising order, that at rank ceil(q n).
 
     Examples
     --------

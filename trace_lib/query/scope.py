@@ -1,11 +1,11 @@
 """What a table is about: its cells, selection and options, and the buckets that they come to."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 import pandas as pd
 import pyarrow as pa
@@ -67,20 +67,21 @@ class Scope:
         self.tables += [table for tables in choices for table in tables]
         for cell in self.cells:
             cell.warn_of_limits([table for tables in choices for table in tables])
+        self.leave_out(
+            {
+                cell.name: str(cell.missing(tables[0]))
+                for cell in self.cells
+                for tables in reversed(choices)
+                if not any(map(cell.has, tables))
+            }
+        )
 
-        def lack(cell: StoredCell) -> str:
-            lacking = [tables[0] for tables in choices if not any(map(cell.has, tables))]
-            return str(cell.missing(lacking[0])) if lacking else ""
-
-        self.leave_out(lack)
-
-    def leave_out(self, why: Callable[[StoredCell], str | Literal[False]]) -> None:
-        """Go on without each cell for which there is a reason, and warn. None left is an error."""
-        reasons = [reason for reason in map(why, self.cells) if reason]
-        self.cells = [cell for cell in self.cells if not why(cell)]
+    def leave_out(self, reasons: Mapping[str, str]) -> None:
+        """Go on without these cells, and say why. If none is left, that is an error."""
+        self.cells = [cell for cell in self.cells if cell.name not in reasons]
         if not self.cells:
-            raise MissingDataError(" ".join(reasons[:4]))
-        for reason in reasons:
+            raise MissingDataError(" ".join(list(reasons.values())[:4]))
+        for reason in reasons.values():
             warn(f"{reason} It is left out.")
         self.labels = _labels(self.cells, self._pool)
 
