@@ -211,7 +211,7 @@ def _histories(attempts: pd.DataFrame) -> pd.DataFrame:
         ended=is_last & ending.notna() & ~attempts["state"].isin(["REQUEUED"]),
         **{count: ending == name for count, name in COUNTS.items()},
     ).groupby("task_id")
-    return tasks.agg(
+    histories = tasks.agg(
         last_termination=("ending", "last"),
         ended=("ended", "any"),
         begin_time=("begin_time", "first"),
@@ -222,7 +222,8 @@ def _histories(attempts: pd.DataFrame) -> pd.DataFrame:
         run_begin_time=("run_begin", "first"),
         run_response_us=("run_response", "sum"),
         **{count: (count, "sum") for count in COUNTS},
-    ).replace(np.inf, np.nan)
+    )
+    return histories.assign(**histories.filter(like="response").replace(np.inf, np.nan))
 
 
 def _typed(rows: pd.DataFrame) -> pa.Table:
