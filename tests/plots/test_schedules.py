@@ -108,3 +108,12 @@ def test_a_gantt_chart_names_each_of_a_few_lanes_and_counts_what_it_cannot_draw(
     with pytest.warns(TraceWarning, match="1 of 11 attempts hold no gpu"):
         ax = plots.gantt(schedule)
     assert [int(label.get_text()) for label in ax.get_yticklabels()] == machines
+
+
+def test_a_mean_of_runs_is_arithmetic_on_an_axis_that_is_already_logarithmic():
+    ax = plots.subplots()[1]
+    ax.set_yscale("log")
+    runs = pd.DataFrame({"load": [1, 1, 2, 2, 2], "wait_s": [1, 100, 0.1, 0.1, 0.1]})
+    plots.sweep_response(runs, ax, x="load", y="wait_s")
+    assert ax.lines[0].get_ydata() == pytest.approx([50.5, 0.1])
+    assert plots.sweep_response(runs, x="load", y="wait_s").lines[0].get_ydata()[1] == 0.1

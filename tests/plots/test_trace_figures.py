@@ -1,5 +1,7 @@
 """The figures of the trace tables: what they draw, and what they refuse to."""
 
+import inspect
+
 import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
@@ -299,3 +301,75 @@ def test_the_ticks_of_a_crash_loop_do_not_hide_its_colour():
     runs, ticks = ax.collections
     assert "200 attempts drawn" in face(ax.figure)
     assert (ticks.get_colors() == runs.get_facecolor()).all()
+
+
+def band(ax, number=0):
+    """The lowest and the highest value of a band."""
+    return ax.collections[number].get_paths()[0].get_extents().intervaly.tolist()
+
+
+def test_hourly_rates_have_their_bands_unless_they_are_daily_means():
+    rates = {"jobs_per_h": 8.0, "jobs_per_h_low": 5.0, "jobs_per_h_high": 12.0}
+    assert band(plots.arrivals(pd.DataFrame({"hour": range(3), **rates}))) == [5, 12]
+    daily = plots.arrivals(pd.DataFrame({"hour": range(2400), **rates}))
+    assert not daily.collections and "No bands" in face(daily.figure)
+
+
+def test_loads_are_stacked_unless_they_have_intervals():
+    share = pd.Series([0.125, 0.25])
+    table = pd.DataFrame({"hour": 0, "tier": ["free", "batch"], "requested_cpu_share": share})
+    assert band(plots.load(table), 1) == [0.125, 0.375]
+    ax = plots.load(table.assign(requested_cpu_share_low=share / 2, requested_cpu_share_high=0.5))
+    heights = {line.get_label(): line.get_ydata()[0] for line in ax.lines[:3]}
+    assert heights == {"free": 0.125, "batch": 0.25, "total": 0.375}
+    assert band(ax, 1) == [0.125, 0.5] and ax.get_ylim()[1] > 0.5
+
+
+def test_wasted_time_has_its_interval_in_hours():
+    times = {"seconds": 7200, "seconds_low": 3600, "seconds_high": 18_000}
+    ax = plots.time_waste(pd.DataFrame({"outcome": ["FAIL"], "phase": "running", **times}))
+    assert ax.collections[0].get_segments()[0][:, 1].tolist() == [1, 5]
+
+
+def test_groups_of_waste_are_drawn_as_the_shares_that_their_intervals_are_of():
+    table = pd.DataFrame({"cell": "a", "tier": ["free", "batch"], "outcome": "FAIL"})
+    table = table.assign(requested_cpu_h=[1.0, 3.0], requested_cpu_share=[0.25, 0.75])
+    assert [bar.get_width() for bar in plots.resource_waste(table).patches] == [1, 1]
+    table = table.assign(requested_cpu_share_low=[0.1, 0.6], requested_cpu_share_high=[0.4, 0.9])
+    ax = plots.resource_waste(table)
+    assert ax.get_xlabel() == "Share of the cell's requested CPU-hours"
+    assert ax.lines[0].get_xdata().tolist() == [0.25, 0.75]
+    whiskers = [line[:, 0].tolist() for line in ax.collections[0].get_segments()]
+    assert whiskers == [[0.1, 0.4], [0.6, 0.9]]
+    assert not plots.resource_waste(table[:1]).collections  # A part of the cell has other shares.
+
+
+@pytest.mark.parametrize("column", ["width", "x", "few"])
+def test_a_users_columns_may_have_any_names(column):
+    ax = plots.measure(pd.DataFrame({"group": ["p", "q"], column: [30.0, 50.0]}), column=column)
+    assert ax.lines[0].get_ydata().tolist() == [30, 50]
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["p", "q"]
+
+
+def test_panels_keep_their_legends_where_a_colour_means_two_things():
+    table = pd.DataFrame({"cell": list("aabb"), "user": ["ann", "bob"] * 2, "tasks": [9, 5, 5, 9]})
+    table = table.assign(event="EVICT", count=0, success_share=0.5)
+    figure = plots.per_cell(plots.success_probability, table)
+    assert [legend_labels(ax) for ax in figure.axes] == [["ann", "bob"], ["bob", "ann"]]
+    alike = plots.per_cell(plots.success_probability, table.assign(tasks=[9, 5, 9, 5]))
+    assert legend_labels(alike) == ["ann", "bob"]
+
+
+def test_a_legend_of_wide_names_stays_inside_the_figure():
+    users = [f"WWW{letter}QQQ" for letter in "ABCDEF"]
+    figure = plots.arrivals(pd.DataFrame({"hour": 0, "user": users, "new_tasks_per_h": 8.0})).figure
+    figure.draw_without_rendering()
+    assert figure.get_tightbbox().x1 <= figure.get_figwidth()
+
+
+def test_help_explains_each_parameter_of_each_plot():
+    for name in plots.__all__:
+        if inspect.isfunction(plot := getattr(plots, name)):
+            listed = inspect.getdoc(plot).split("Parameters\n----------\n")[-1].splitlines()
+            explained = {word.strip("*") for line in listed for word in line.split(", ")}
+            assert set(inspect.signature(plot).parameters) <= explained, name

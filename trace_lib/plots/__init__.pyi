@@ -1,16 +1,15 @@
+from .distributions import downtime as downtime
+from .distributions import job_durations as job_durations
 from .distributions import job_usage as job_usage
 from .distributions import scheduling_delay as scheduling_delay
+from .distributions import time_to_termination as time_to_termination
 from .evictions import eviction_causes as eviction_causes
 from .evictions import removals as removals
 from .gantt_chart import gantt as gantt
 from .hourly import arrivals as arrivals
 from .hourly import load as load
-from .incidence import downtime as downtime
-from .incidence import job_durations as job_durations
-from .incidence import time_to_termination as time_to_termination
 from .job_locality import locality as locality
 from .job_locality import machines_per_job as machines_per_job
-from .learning import learning_curve as learning_curve
 from .machine_shapes import machines as machines
 from .moldable_comparison import moldable_makespans as moldable_makespans
 from .moldable_comparison import moldable_solve_times as moldable_solve_times
@@ -30,6 +29,7 @@ from .replays import replay_timeline as replay_timeline
 from .scaling import parallel_efficiency as parallel_efficiency
 from .scaling import speedup as speedup
 from .scaling import worker_timeline as worker_timeline
+from .schedules import learning_curve as learning_curve
 from .schedules import policy_differences as policy_differences
 from .schedules import queue_length as queue_length
 from .schedules import slowdown_distribution as slowdown_distribution

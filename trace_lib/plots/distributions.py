@@ -1,67 +1,131 @@
-"""Figures of the `scheduling_delay` and `job_usage` tables."""
+"""Cumulative distributions: of delays, durations, downtimes, running times and usage."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from trace_lib.errors import MissingDataError, check_choice
-from trace_lib.plots import marks
+from trace_lib.plots import marks, scales, words
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
 from trace_lib.plots.groups import (
-    RESOURCE_NAMES,
-    Look,
-    cell_key,
     grouping,
-    heading,
-    hours_of,
     one_cell,
+    require_one_group,
     require_rows,
-    series,
+    telling,
 )
-from trace_lib.plots.notes import note, short_count
-from trace_lib.plots.scales import duration_axis, legend, log_axis, plain_log_labels, share_axis
-from trace_lib.plots.style import axes_for
+from trace_lib.plots.outcome_shares import SHARES
 
 
+@draws("`borg.scheduling_delay`")
 def scheduling_delay(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 8) -> Axes:
     """The cumulative distribution of scheduling delay per group, for one cell.
 
     Curves are exact at the bin edges, and straight between them. The legend counts attempts.
-
-    Parameters
-    ----------
-    table
-        From `borg.scheduling_delay`.
-    ax, top
-        As in `slowdown`.
 
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.scheduling_delay(borg.scheduling_delay(pool=True))
     """
-    bins = require_rows(one_cell(table), "delay_s_from", "delay_s_to", "cumulative_share")
-    edges = np.unique(bins[["delay_s_from", "delay_s_to"]])
-    edges = edges[(edges > 0) & np.isfinite(edges)]
-    if not len(edges):
-        raise MissingDataError("The delays need a bin edge above 0 to be drawn.")
-    ax, keys = axes_for(table, ax), grouping(table, "delay_s_from")
-    for own, look in series(ax, bins, keys, "attempts", top):
-        shares = own.set_index("delay_s_to").filter(like="cumulative_share")
-        line = shares.reindex(edges, method="ffill").reset_index(names="x")
-        line["cumulative_share"] = line["cumulative_share"].fillna(0)
-        size = own["attempts"].sum() if "attempts" in own else np.nan
-        look, few = _described(ax, own, keys, look, size, "attempts")
-        marker = "o" if len(edges) < 3 else ""
-        marks.curve(ax, line.assign(few=few), "cumulative_share", look, marker=marker)
-    ax.set(xscale="log", xlim=(edges[0] / 1.5, edges[-1] * 1.5))
-    duration_axis(ax, "Scheduling delay")
-    share_axis(ax, "Started attempts below", margin=0.02)
-    ax.grid()
-    note(ax, "In brackets: attempts", "The legend counts each curve's attempts.")
-    legend(ax, heading(keys) if keys != ["tier"] else "", shared=False)
-    return ax
+    chart = Chart(one_cell(table), ax, "delay_s_from", "delay_s_to", "cumulative_share")
+    edges = _edges(chart.rows, "delay_s", least=1)
+    chart = chart.colored(grouping(table, "delay_s_from"), "attempts", top)
+    chart = chart.starred("attempts", "overall_largest_job").few(chart.column("overall_jobs"))
+    chart = chart.counted(chart.series_total("attempts"), "attempts")
+    return _through_edges(chart, "delay_s", edges, "Scheduling delay", "Started attempts below")
 
 
+@draws('`borg.job_outcomes(by="duration")`, best with many bins')
+def job_durations(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The cumulative distribution of job duration for each outcome, for one cell and group.
+
+    Curves are exact at the bin edges, and straight between them. The legend counts jobs.
+
+    Examples
+    --------
+    >>> from trace_lib import borg, plots
+    >>> ax = plots.job_durations(borg.job_outcomes(by="duration", pool=True))
+    """
+    chart = Chart(one_cell(table), ax, "duration_s_from", "duration_s_to", "jobs")
+    require_one_group(chart.rows, "duration_s_from")
+    edges = _edges(chart.rows, "duration_s")
+    chart = chart.melted("outcome", SHARES).colored(["outcome"])
+    chart = chart.assign(jobs=(chart["value"] * chart["jobs"]).round().fillna(0))
+    reached, jobs = chart.rows.groupby("outcome")["jobs"].cumsum(), chart.series_total("jobs")
+    chart = chart.assign(cumulative_share=reached / jobs).few(jobs).counted(jobs, "jobs")
+    if unknown := table.loc[table["duration_s_from"].isna(), "jobs"].sum():
+        caption = f"The duration is unknown for {unknown:,} jobs, which are not drawn."
+        chart.note("Jobs of unknown duration not drawn", caption)
+    return _through_edges(chart, "duration_s", edges, "Duration of the job", "Share of jobs below")
+
+
+@draws('`borg.machine_availability(by="downtime")`')
+def downtime(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 6) -> Axes:
+    """The share of removals after which the machine was back within each time, per cell and group.
+
+    Curves are exact at the bin edges. One ends below 100% if some machines never returned.
+
+    Examples
+    --------
+    >>> from trace_lib import borg, plots
+    >>> ax = plots.downtime(borg.machine_availability(by="downtime"))
+    """
+    edges = _edges(require_rows(table, "downtime_s_from", "downtime_s_to"), "downtime_s")
+    chart = Chart(table, ax).colored(["cell", *grouping(table, "downtime_s_from")], "removals", top)
+    removals = chart.series_total("removals")
+    chart = chart.few(removals, of="removals").counted(removals, "removals")
+    labels = "Time since the removal", "Share of removals returned"
+    return _through_edges(chart, "downtime_s", edges, *labels)
+
+
+@draws("`borg.time_to_termination`")
+def time_to_termination(table: pd.DataFrame, ax: Axes | None = None, *, log: bool = False) -> Axes:
+    """The cumulative incidence of each termination by running time, for one cell and group.
+
+    Above the plot is the number still at risk. A curve is dotted once fewer than ten jobs are, and
+    a star in the corner means that one job has most of the attempts, or of the unsuccessful ones.
+    `per_group` makes a panel for each group.
+
+    Parameters
+    ----------
+    log
+        Use a logarithmic axis for the shares, on which rare terminations can be seen.
+
+    Examples
+    --------
+    >>> from trace_lib import borg, plots
+    >>> ax = plots.time_to_termination(borg.time_to_termination(pool=True, ci=0.95))
+    """
+    chart = Chart(one_cell(table), ax, "running_s", "running_share")
+    require_one_group(chart.rows, "running_s")
+    chart = chart.at(chart["running_s"]).where(chart["running_s"] > 0)
+    if len(chart.rows) < 2 or (chart["running_share"] == 1).all():
+        raise MissingDataError("Too little was seen to run and to end for a curve to be drawn.")
+    ax, unit = chart.ax, "attempts" if "attempts" in table else "jobs"
+    if chart.starred(unit).starred("unsuccessful attempts", "most_unsuccessful_job")["_star"].any():
+        ax.text(0.02, 0.96, "*", transform=ax.transAxes, va="top", size=10)
+    shares = chart.few(chart["jobs_at_risk"]).melted("outcome", SHARES).colored(["outcome"])
+    if log:
+        shares = shares.assign(value=shares["value"].where(shares["value"] > 0))
+    for one in shares:
+        ax.plot([], [], **one.look(marker=""))  # The legend is solid, whatever the curve is.
+        marks.curves(one.styled(label=""), "value")
+    scales.duration_x(ax, "Running time", min(chart.x.min(), 1), max(chart.x.max(), 3600))
+    # Panels are narrow, so only whole units keep their tick.
+    units = {at: text for at in ax.get_xticks() if (text := scales.DURATIONS[at]).startswith("1 ")}
+    scales.only_ticks(ax.xaxis, units)
+    if log:
+        scales.log_y(ax, f"Share of {unit} ended")
+        ax.set_ylim(max(ax.get_ylim()[0], shares["value"].max() / 2e4), 1.2)
+    else:
+        scales.share_y(ax, f"Share of {unit} ended")
+    marks.sizes(chart.where(chart.x.isin(units)), "at_risk", unit=f"{unit} at risk")
+    return chart.finish()
+
+
+@draws("`borg.job_usage`")
 def job_usage(
     table: pd.DataFrame, ax: Axes | None = None, *, resource: str = "cpu", top: int = 6
 ) -> Axes:
@@ -72,58 +136,55 @@ def job_usage(
 
     Parameters
     ----------
-    table
-        From `borg.job_usage`.
     resource
         "cpu", "memory" or "gpu".
-    ax, top
-        As in `slowdown`.
 
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.job_usage(borg.job_usage(by="requested"), resource="memory")
     """
-    check_choice("resource", resource, RESOURCE_NAMES)
-    rows = require_rows(table, "resource", "hours", "job_share")
-    drawn = (rows["resource"] == resource) & (rows["hours"] > 0) & (rows["job_share"] > 0)
+    check_choice("resource", resource, words.RESOURCE_NAMES)
+    chart = Chart(table, ax, "resource", "hours", "job_share")
+    drawn = (chart["resource"] == resource) & (chart["hours"] > 0) & (chart["job_share"] > 0)
     if not drawn.any():
         raise MissingDataError(f"No job reaches the lowest threshold of {resource}-hours.")
-    ax, by = axes_for(table, ax), grouping(table, "resource", "hours")
-    keys, hours = [*cell_key(rows), *by], hours_of(table, resource)
+    keys = telling(table, ["cell", *grouping(table, "resource", "hours")])
     # Groups are ranked over all resources, so that each has one colour in every panel.
-    first = ~rows.duplicated([*keys, "resource"])
-    rows = rows.assign(drawn=drawn, jobs=rows.get("jobs_at_least", 1) * first)
-    for own, look in series(ax, rows, keys, "jobs", top):
-        if (own := own[own["drawn"]]).empty:
-            continue
-        # The thresholds that every job reaches say nothing, but for the last of them.
-        own = own.iloc[max(0, (own["job_share"] == 1).sum() - 1) :].assign(x=own["hours"])
-        size = own["overall_jobs"].iloc[0] if "overall_jobs" in own else np.nan
-        look, _ = _described(ax, own, keys, look, size, hours)
-        sound = int((own.get("jobs_at_least", own["x"] + np.inf) >= marks.FEW_JOBS).sum())
-        if sound:
-            marks.curve(ax, own[:sound], "job_share", look)
-        if sound < len(own):
-            tail = own[max(sound - 1, 0) :].assign(few=True)
-            marks.curve(ax, tail, "job_share", {**look, "label": "" if sound else look["label"]})
-    measure = rows["measure"].iloc[0].capitalize() if "measure" in rows else "Total"
-    ax.set(xscale="log", xlabel=f"{measure} {hours} per job")
-    log_axis(ax, "Share of jobs at or above")
-    ax.set_ylim(rows.loc[drawn, "job_share"].min() / 2, 1.5)
-    plain_log_labels(ax.xaxis)
-    ax.grid()
-    note(ax, "In brackets: jobs", "The legend counts each curve's jobs.")
-    marks.note_unit(ax, table)
-    legend(ax, heading(by), shared=False)
-    return ax
+    first = ~chart.rows.duplicated(["resource", *keys])
+    chart = chart.assign(jobs=chart.rows.get("jobs_at_least", 1) * first).colored(keys, "jobs", top)
+    chart = chart.at(chart["hours"]).where(drawn)
+    # The thresholds that every job reaches say nothing, but for the last of them.
+    chart = chart.where(chart.rows.groupby("_series")["job_share"].shift(-1) != 1)
+    hours = words.hours_of(table, resource)
+    chart = chart.starred(hours, "overall_largest_job").few(chart.column("jobs_at_least"))
+    marks.curves(chart.counted(chart.column("overall_jobs"), "jobs"), "job_share")
+    measure = table["measure"].iloc[0].capitalize() if "measure" in table else "Total"
+    scales.log_x(chart.ax, f"{measure} {hours} per job")
+    scales.log_y(chart.ax, "Share of jobs at or above")
+    chart.ax.set_ylim(chart["job_share"].min() / 2, 1.5)
+    chart.note_unit()
+    return chart.finish()
 
 
-def _described(
-    ax: Axes, rows: pd.DataFrame, keys: list[str], look: Look, size: float, of: str
-) -> tuple[Look, bool]:
-    """A curve's look, with its size and any star in the label, and whether it has few jobs."""
-    overall = rows[:1].filter(like="overall_").rename(columns=lambda name: name[len("overall_") :])
-    group = marks.flagged(ax, overall.join(rows[:1][keys]), keys, of).iloc[0]
-    label = f"{look['label']} ({short_count(size)})" if pd.notna(size) else look["label"]
-    return {**look, "label": label + "*" * int(group["star"])}, bool(group["few"])
+def _edges(bins: pd.DataFrame, name: str, least: int = 2) -> pd.Index:
+    """The edges of the bins that a logarithmic axis has a place for."""
+    edges = np.unique(bins[[f"{name}_from", f"{name}_to"]])
+    edges = edges[(edges > 0) & np.isfinite(edges)]
+    if len(edges) < least:
+        needed = "two bin edges" if least == 2 else "a bin edge"
+        raise MissingDataError(f"A distribution needs {needed} above 0 to be drawn.")
+    return pd.Index(edges, name="_x")
+
+
+def _through_edges(chart: Chart, name: str, edges: pd.Index, x_label: str, y_label: str) -> Axes:
+    """Draw the cumulative share at every edge, also those of bins that hold nothing."""
+    for one in chart:
+        bins = one.rows.dropna(subset=f"{name}_to").set_index(f"{name}_to")
+        shares = bins.filter(like="cumulative_share").reindex(edges, method="ffill")
+        line = one.with_rows(shares.fillna({"cumulative_share": 0}).reset_index())
+        line = line.assign(_few=one["_few"].all())
+        marks.curves(line, "cumulative_share", marker="o" if len(edges) < 3 else "")
+    scales.duration_x(chart.ax, x_label, edges[0], edges[-1])
+    scales.share_y(chart.ax, y_label)
+    return chart.finish()

@@ -1,24 +1,21 @@
 """Gantt charts of cluster schedules and of moldable schedules."""
 
-import heapq
-from collections import defaultdict
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba_array
-from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from trace_lib.errors import InputError, warn
-from trace_lib.plots.schedules import RESOURCE_LABELS, seconds_axis
-from trace_lib.plots.style import OUTCOME_COLORS, PALETTE, axes_for, legend_above, plain
-
-Floats = NDArray[np.float64]
+from trace_lib.errors import warn
+from trace_lib.plots.boxes import Floats, boxes, first_free
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
+from trace_lib.plots.groups import require_columns
+from trace_lib.plots.scales import seconds_x
+from trace_lib.plots.schedules import RESOURCE_LABELS
+from trace_lib.plots.style import GUIDE, OUTCOME_COLORS, PALETTE, Look
+from trace_lib.plots.words import plain
 
 _MOST_BOXES = 3000  # more are thinner than their outlines, and make a PDF slow to open
 _MOST_LABELS, _MOST_JOB_LABELS, _MOST_NAMED_LANES = 60, 20, 12
@@ -28,6 +25,7 @@ _ENDINGS = {"EVICT": ("v", "Evicted"), "FAIL": ("X", "Failed"), "KILL": ("s", "K
 _COLORS = [color for color in PALETTE if color != "#000000"]
 
 
+@draws("`Run.schedule` or a moldable algorithm")
 def gantt(
     schedule: pd.DataFrame,
     ax: Axes | None = None,
@@ -50,8 +48,8 @@ def gantt(
 
     Parameters
     ----------
-    schedule, ax, color_by
-        The table, where to draw it, and the column that decides the colours.
+    color_by
+        The column that decides the colours.
     cores, gpus
         For a moldable schedule, these show the lanes that stayed idle.
     resource
@@ -69,21 +67,14 @@ def gantt(
     moldable = "device" in schedule
     color_by = color_by or ("task" if moldable else "job")
     place = ["task", "first_unit", "units"] if moldable else ["machine", resource]
-    if missing := [name for name in (*place, "start", "end", color_by) if name not in schedule]:
-        raise InputError(f"The schedule has no column {', '.join(map(repr, missing))}.")
+    require_columns(schedule, *place, "start", "end", color_by)
     if not moldable and resource != "cpu" and (unseen := (schedule[resource] == 0).sum()):
         warn(f"{unseen:,} of {len(schedule):,} attempts hold no {resource}, and are not drawn.")
-    ax = axes_for(schedule, ax, "page")
+    chart = Chart(schedule, ax, width="page")
+    ax, own = chart.ax, OUTCOME_COLORS if color_by == "outcome" else {}
     codes, names = pd.factorize(schedule[color_by], sort=True, use_na_sentinel=False)
-    palette = to_rgba_array(
-        [
-            OUTCOME_COLORS.get(name, _COLORS[i % len(_COLORS)])
-            if color_by == "outcome"
-            else _COLORS[i % len(_COLORS)]
-            for i, name in enumerate(names)
-        ]
-    )
-    marks: list[Artist] = []
+    colors = [own.get(name, _COLORS[i % len(_COLORS)]) for i, name in enumerate(names)]
+    palette = to_rgba_array(colors)
     if len(schedule):
         first, last = 0 if moldable else schedule["start"].min(), schedule["end"].max()
         for other in ax.get_shared_x_axes().get_siblings(ax):
@@ -93,32 +84,30 @@ def gantt(
         if moldable:
             _draw_units(ax, schedule, palette[codes], cores or 0, gpus or 0)
         else:
-            marks = _draw_machines(ax, schedule, codes, palette, resource, outages)
+            _draw_machines(ax, schedule, codes, palette, resource, outages)
     if moldable:
         ax.set_xlabel("Time")
     else:
-        seconds_axis(ax)
-    if color_by not in ("job", "task") and 0 < len(names) <= len(_COLORS):
-        marks += [Patch(color=c, label=plain(n)) for c, n in zip(palette, names, strict=True)]
-    if marks:
-        legend_above(ax, ncols=len(marks), handles=marks)
-    return ax
+        seconds_x(ax)
+    if color_by not in ("job", "task") and len(names) <= len(_COLORS):
+        for name, color in zip(names, colors, strict=True):
+            ax.fill([], [], color=color, label=plain(name))  # for the legend
+    return chart.finish()
 
 
 def _draw_boxes(
-    ax: Axes, start: Floats, end: Floats, low: Floats, high: Floats, colors: Floats
+    ax: Axes, edges: tuple[Floats, ...], colors: Floats, names: pd.Series | None, top: float
 ) -> None:
-    corners: Any = np.array([[start, low], [end, low], [end, high], [start, high]])
-    ax.add_collection(
-        PolyCollection(
-            corners.transpose(2, 0, 1),
-            facecolors=colors,
-            edgecolors="white",
-            linewidths=0.4 if len(start) <= 300 else 0.05,
-            rasterized=len(start) > 10 * _MOST_BOXES,
-        ),
-        autolim=False,
-    )
+    """Boxes from `start` to `end` and from `low` to `high`, with any `names` where they fit."""
+    start, end, low, high = edges
+    look: Look = {"edgecolors": "white", "linewidths": 0.4 if len(start) <= 300 else 0.05}
+    boxes(ax, *edges, facecolors=colors, rasterized=len(start) > 10 * _MOST_BOXES, **look)
+    for i, name in enumerate(() if names is None else names):
+        wide = end[i] - start[i] > 0.012 * len(str(name)) * (end.max() - start.min())
+        if wide and high[i] - low[i] > top / 24:
+            x, y = (start[i] + end[i]) / 2, (low[i] + high[i]) / 2
+            ink = "white" if colors[i, :3] @ (0.3, 0.59, 0.11) < 0.55 else "black"
+            ax.text(x, y, plain(name), color=ink, ha="center", va="center_baseline", size=6)
 
 
 def _draw_units(ax: Axes, blocks: pd.DataFrame, colors: Floats, cores: int, gpus: int) -> None:
@@ -134,34 +123,14 @@ def _draw_units(ax: Axes, blocks: pd.DataFrame, colors: Floats, cores: int, gpus
     if gpus:
         ax.axhspan(cores + gap, top, color="#F0F0F0", linewidth=0, zorder=0)
     if gap:
-        ax.axhline(cores + gap / 2, color="#777777", linewidth=0.5, linestyle="--")
-    _draw_boxes(ax, start, end, low, high, colors)
+        ax.axhline(cores + gap / 2, linestyle="--", **GUIDE)
+    names = blocks["task"] if len(blocks) <= _MOST_LABELS else None
+    _draw_boxes(ax, (start, end, low, high), colors, names, top)
     ticks = {core + 0.5: f"Core {core}" for core in range(0, cores, -(-cores // 8) or 1)}
     for gpu in range(0, gpus, -(-gpus // 4) or 1):
         ticks[cores + gap + (gpu + 0.5) * gpu_height] = f"GPU {gpu}"
     ax.set_yticks(list(ticks), list(ticks.values()))
     ax.set_ylim(0, top)
-    if len(blocks) <= _MOST_LABELS:
-        _label_boxes(ax, blocks["task"], (start, end, low, high), colors, top)
-
-
-def _label_boxes(
-    ax: Axes, names: pd.Series, boxes: tuple[Floats, ...], colors: Floats, top: float
-) -> None:
-    start, end, low, high = boxes
-    for i, task in enumerate(names):
-        wide = end[i] - start[i] > 0.012 * len(str(task)) * (end.max() - start.min())
-        if wide and high[i] - low[i] > top / 24:
-            dark = colors[i, :3] @ (0.3, 0.59, 0.11) < 0.55
-            ax.text(
-                (start[i] + end[i]) / 2,
-                (low[i] + high[i]) / 2,
-                plain(task),
-                color="white" if dark else "black",
-                ha="center",
-                va="center_baseline",
-                size=6,
-            )
 
 
 def _draw_machines(
@@ -171,8 +140,7 @@ def _draw_machines(
     palette: Floats,
     resource: str,
     outages: pd.DataFrame | None,
-) -> list[Artist]:
-    """Draw the lanes, and return the marks that the legend must explain."""
+) -> None:
     start, end, cpu = schedule[["start", "end", resource]].to_numpy(float).T
     down = pd.DataFrame({"machine": schedule["machine"][:0]})
     if outages is not None:
@@ -184,16 +152,14 @@ def _draw_machines(
     # One machine is a pool, whose axis counts CPUs.
     scale, top = (1.0, peak) if len(machines) == 1 else (_BAND / peak, float(len(machines)))
     bottom = 0.0 if len(machines) == 1 else -_BAND / 2
-    marks: list[Artist] = []
     if len(schedule) <= _MOST_BOXES:
-        pieces = _stack(lane, start, end, cpu)
+        pieces = first_free(lane, start, end, cpu)
         rows = pieces[:, 0].astype(int)
         low, high = bottom + lane[rows] + pieces[:, 1:].T * scale
-        _draw_boxes(ax, start[rows], end[rows], low, high, palette[codes[rows]])
-        if len(schedule) <= _MOST_JOB_LABELS and "job" in schedule:
-            jobs = schedule["job"].take(rows)
-            _label_boxes(ax, jobs, (start[rows], end[rows], low, high), palette[codes[rows]], top)
-        marks += _mark_endings(ax, schedule.take(rows), (low + high) / 2)
+        attempts = schedule.take(rows)
+        names = attempts.get("job") if len(schedule) <= _MOST_JOB_LABELS else None
+        _draw_boxes(ax, (start[rows], end[rows], low, high), palette[codes[rows]], names, top)
+        _mark_endings(ax, attempts, (low + high) / 2)
     else:
         pixels = _sample(lane, start, end, cpu * scale, codes, top)
         ax.imshow(
@@ -215,50 +181,20 @@ def _draw_machines(
         floor = bottom + machines.get_indexer(down["machine"])
         ceiling = floor + (top if len(machines) == 1 else _BAND)
         begin, until = down[["down", "up"]].to_numpy(float).clip(*ax.get_xlim()).T
-        corners: Any = np.array(
-            [[begin, floor], [until, floor], [until, ceiling], [begin, ceiling]]
-        )
-        look: dict[str, Any] = {"facecolor": "white", "edgecolor": "#444444", "hatch": "//////"}
-        ax.add_collection(PolyCollection(corners.transpose(2, 0, 1), linewidth=0.6, **look))
-        marks.append(Patch(label="Machine down", linewidth=0.6, **look))
-    return marks
+        look: Look = {"facecolor": "white", "edgecolor": "#444444", "hatch": "//////"}
+        boxes(ax, begin, until, floor, ceiling, linewidth=0.6, label="Machine down", **look)
 
 
-def _mark_endings(ax: Axes, pieces: pd.DataFrame, middle: Floats) -> list[Artist]:
-    marks: list[Artist] = []
+def _mark_endings(ax: Axes, pieces: pd.DataFrame, middle: Floats) -> None:
     for outcome, (marker, label) in _ENDINGS.items() if "outcome" in pieces else ():
         if (which := (pieces["outcome"] == outcome).to_numpy(bool, na_value=False)).any():
-            look: dict[str, Any] = {"color": "white", "mec": "black", "mew": 0.6, "ms": 5}
-            marks += ax.plot(pieces["end"][which], middle[which], marker, label=label, **look)
-    return marks
+            look: Look = {"color": "white", "mec": "black", "mew": 0.6, "ms": 5}
+            ax.plot(pieces["end"][which], middle[which], marker, label=label, **look)
 
 
 def _peak_cpu(lane: NDArray[np.intp], start: Floats, end: Floats, cpu: Floats) -> float:
     order = np.lexsort((np.concatenate([end, start]), np.tile(lane, 2)))  # stable: ends first
     return float(np.concatenate([-cpu, cpu])[order].cumsum().max())
-
-
-def _stack(lane: NDArray[np.intp], start: Floats, end: Floats, cpu: Floats) -> Floats:
-    """(row, low, high) pieces: each attempt takes the lowest free CPU, split if it is scattered."""
-    gaps: dict[int, list[tuple[float, float]]] = defaultdict(lambda: [(0.0, np.inf)])
-    held: list[tuple[float, int, float, float]] = []
-    pieces = []
-    for row in np.argsort(start, kind="stable"):
-        while held and held[0][0] <= start[row]:
-            _, freed, low, high = heapq.heappop(held)
-            heapq.heappush(gaps[freed], (low, high))
-        free, need = gaps[lane[row]], cpu[row]
-        while need > 1e-9 * cpu[row]:
-            low, limit = heapq.heappop(free)
-            while free and free[0][0] == limit:
-                limit = heapq.heappop(free)[1]
-            high = min(limit, low + need)
-            if high < limit:
-                heapq.heappush(free, (high, limit))
-            heapq.heappush(held, (end[row], lane[row], low, high))
-            pieces.append((row, low, high))
-            need -= limit - low
-    return np.array(pieces, float).reshape(-1, 3)
 
 
 def _sample(

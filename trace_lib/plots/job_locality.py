@@ -5,13 +5,17 @@ import seaborn as sns
 from matplotlib.axes import Axes
 
 from trace_lib.errors import MissingDataError
-from trace_lib.plots.groups import NOT_ENDED, grouping, heading, one_cell, require_rows, series
-from trace_lib.plots.marks import FEW_JOBS, note_few
-from trace_lib.plots.notes import note, short_count
-from trace_lib.plots.scales import legend, log_axis, plain_log_labels, share_axis
-from trace_lib.plots.style import axes_for
+from trace_lib.plots import marks, scales, words
+from trace_lib.plots.chart import FEW_JOBS, Chart
+from trace_lib.plots.docstrings import draws
+from trace_lib.plots.groups import (
+    grouping,
+    one_cell,
+)
+from trace_lib.plots.style import GUIDE
 
 
+@draws("`borg.locality`")
 def locality(
     table: pd.DataFrame, ax: Axes | None = None, *, min_tasks: int = 2, top: int = 8
 ) -> Axes:
@@ -22,68 +26,55 @@ def locality(
 
     Parameters
     ----------
-    table
-        From `borg.locality`.
     min_tasks
         Jobs of fewer tasks are left out, as are those that were never placed.
-    ax, top
-        As in `slowdown`.
 
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.locality(borg.locality(cells=["sample-a"]))
     """
-    jobs = require_rows(one_cell(table), "locality", "tasks").query("tasks >= @min_tasks")
-    if jobs.empty:
+    chart = Chart(one_cell(table), ax, "locality", "tasks", shows=words.NOT_ENDED)
+    if not (large := chart["tasks"] >= min_tasks).any():
         raise MissingDataError(f"No placed job has {min_tasks} or more tasks.")
-    ax, keys = axes_for(table, ax, shows=NOT_ENDED), _keys(table)
-    for own, look in series(ax, jobs.assign(jobs=1), keys, "jobs", top):
-        label, few = f"{look['label']} ({short_count(len(own))})", len(own) < FEW_JOBS
-        values = own["locality"].to_numpy(float)
-        sns.ecdfplot(x=values, ax=ax, color=look["color"], label=label, ls=":" if few else "-")
-        if few:
-            note_few(ax, "Dotted", own)
-    ax.set(xlim=(-0.02, 2.05), xlabel="Locality (machines per task)")
-    share_axis(ax, "Jobs at or below", margin=0.02)
-    ax.grid()
-    note(ax, f"In brackets: placed jobs of {min_tasks} or more tasks")
-    legend(ax, heading(keys) if len(keys) > 1 else "", shared=False)
-    return ax
+    chart = _by_outcome(chart.where(large), f"placed jobs of {min_tasks} or more tasks", top)
+    for one in chart:
+        if few := len(one.rows) < FEW_JOBS:
+            marks.note_few(chart, "Dotted")
+        look = one.look(marker="", linestyle=":" if few else "-")
+        sns.ecdfplot(x=one.column("locality"), ax=chart.ax, **look)
+    chart.ax.set(xlim=(-0.02, 2.05), xlabel="Locality (machines per task)")
+    scales.share_y(chart.ax, "Jobs at or below")
+    chart.ax.grid(True)
+    return chart.finish()
 
 
+@draws("`borg.locality`")
 def machines_per_job(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 8) -> Axes:
     """Each placed job's machines against its tasks, for one cell. Equal jobs share a dot.
-
-    Parameters
-    ----------
-    table, ax, top
-        As in `locality`.
 
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.machines_per_job(borg.locality(cells=["sample-a"]))
     """
-    jobs = require_rows(one_cell(table), "locality", "tasks", "machines")
-    ax, keys = axes_for(table, ax, shows=NOT_ENDED), _keys(table)
-    for own, look in series(ax, jobs.assign(jobs=1), keys, "jobs", top):
-        dots = own[["tasks", "machines"]].drop_duplicates().astype(float)
-        label = f"{look['label']} ({short_count(len(own))})"
-        style = {"s": 8, "linewidth": 0, "alpha": 0.7, "rasterized": len(dots) > 5000}
-        style["zorder"] = 2 - len(own) / len(jobs)  # Small groups lie on top.
-        sns.scatterplot(
-            dots, x="tasks", y="machines", ax=ax, color=look["color"], label=label, **style
-        )
-    ax.set(xscale="log", xlabel="Tasks in the job", xlim=(0.8, 1.4 * max(jobs["tasks"].max(), 5)))
-    log_axis(ax, "Distinct machines")
+    jobs = Chart(one_cell(table), ax, "locality", "tasks", "machines", shows=words.NOT_ENDED)
+    chart, ax = _by_outcome(jobs, "placed jobs", top), jobs.ax
+    for one in chart:
+        dots = one.rows[["tasks", "machines"]].drop_duplicates().astype(float)
+        look = one.look(marker="o", s=8, linewidth=0, alpha=0.7)
+        look["zorder"] = 2 - len(one.rows) / len(jobs.rows)  # Small groups lie on top.
+        sns.scatterplot(dots, x="tasks", y="machines", ax=ax, rasterized=len(dots) > 5000, **look)
+    scales.log_x(ax, "Tasks in the job", 0.8, 1.4 * max(jobs["tasks"].max(), 5))
+    scales.log_y(ax, "Distinct machines")
     ax.set_ylim(0.8, 1.4 * max(jobs["machines"].max(), 5))
-    ax.axline((1, 1), (2, 2), color="#777777", linewidth=0.6, linestyle="--", zorder=0)
-    plain_log_labels(ax.xaxis)
-    note(ax, "In brackets: placed jobs. Dashed: one machine per task")
-    legend(ax, heading(keys) if len(keys) > 1 else "", shared=False)
-    return ax
+    ax.axline((1, 1), (2, 2), linestyle="--", **GUIDE)
+    chart.note("Dashed: one machine per task")
+    return chart.finish()
 
 
-def _keys(table: pd.DataFrame) -> list[str]:
-    return [*grouping(table, "job", "outcome"), "outcome"]
+def _by_outcome(jobs: Chart, which: str, top: int) -> Chart:
+    """A series for each outcome and group, whose legend counts its jobs."""
+    keys = [*grouping(jobs.table, "job", "outcome"), "outcome"]
+    chart = jobs.assign(jobs=1).colored(keys, "jobs", top)
+    return chart.counted(chart.series_total("jobs"), which, f"The legend counts {which}.")

@@ -1,14 +1,17 @@
 """The moldable algorithms side by side, from the table of `moldable.compare`."""
 
-from typing import Any
-
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter
 
-from trace_lib.errors import InputError, check_choice
-from trace_lib.plots.style import PALETTE, axes_for, plain
+from trace_lib.errors import check_choice
+from trace_lib.plots import marks, scales
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
+from trace_lib.plots.estimates import estimates
+from trace_lib.plots.groups import (
+    require_columns,
+)
+from trace_lib.plots.style import GUIDE, PALETTE, Look
 
 _SIZES = {"tasks": "Tasks (n)", "cores": "Cores (m)", "gpus": "GPUs (k)"}
 _COLORS = {
@@ -22,6 +25,7 @@ _COLORS = {
 }
 
 
+@draws("`moldable.compare`")
 def moldable_makespans(
     table: pd.DataFrame, ax: Axes | None = None, *, by: str | None = None
 ) -> Axes:
@@ -32,10 +36,6 @@ def moldable_makespans(
 
     Parameters
     ----------
-    table
-        From `moldable.compare`.
-    ax
-        Where to draw. The default is a new figure.
     by
         The size to put on the x axis.
 
@@ -46,16 +46,14 @@ def moldable_makespans(
     >>> ax = plots.moldable_makespans(table)
     """
     ax = _draw(table, ax, "makespan_over_bound", "Makespan / lower bound", by)
-    (ax.axhline if by else ax.axvline)(1, color="#777777", linewidth=0.5, zorder=0)
-    if (worst := table["makespan_over_bound"].max()) > 4:
+    (ax.axhline if by else ax.axvline)(1, **GUIDE)
+    if table["makespan_over_bound"].max() > 4:
         (ax.set_yscale if by else ax.set_xscale)("log")
-        axis = ax.yaxis if by else ax.xaxis
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if worst < 300 else (1,)))
-        axis.set_major_formatter("{x:g}")
-        axis.set_minor_formatter(NullFormatter())
+        scales.plain_log_labels(ax.yaxis if by else ax.xaxis)
     return ax
 
 
+@draws("`moldable.compare`")
 def moldable_solve_times(
     table: pd.DataFrame, ax: Axes | None = None, *, by: str | None = None
 ) -> Axes:
@@ -63,8 +61,8 @@ def moldable_solve_times(
 
     Parameters
     ----------
-    table, ax, by
-        As for `moldable_makespans`.
+    by
+        The size to put on the x axis.
 
     Examples
     --------
@@ -80,32 +78,26 @@ def moldable_solve_times(
 def _draw(table: pd.DataFrame, ax: Axes | None, value: str, label: str, by: str | None) -> Axes:
     if by is not None:
         check_choice("size", by, _SIZES)
-    if missing := [name for name in ("algorithm", value, by) if name and name not in table]:
-        raise InputError(f"The table has no column {missing[0]!r}. Make it with moldable.compare.")
-    ax = axes_for(table, ax)
-    algorithms = table.groupby("algorithm", sort=False, observed=True)
+    require_columns(table, "algorithm", value, *filter(None, [by]), source="moldable.compare")
+    chart = Chart(table, ax).split("algorithm", {name: _look(name) for name in table["algorithm"]})
+    ax = chart.ax
     if by is None:
-        for lane, (name, rows) in enumerate(algorithms):
-            # Spreading the dots in table order needs no random numbers.
-            lanes = lane + np.linspace(-0.25, 0.25, len(rows) + 2)[1:-1]
-            ax.scatter(rows[value], lanes, s=6, color=_look(name)["color"], alpha=0.6, linewidths=0)
-            ax.vlines(rows[value].mean(), lane - 0.4, lane + 0.4, color="black", linewidth=0.8)
-        ax.set_yticks(range(len(algorithms)), [plain(name) for name, _ in algorithms])
-        ax.yaxis.set_inverted(True)
+        for lane, one in enumerate(chart):
+            lanes = lane + marks.spread_out(len(one.rows))
+            ax.scatter(one[value], lanes, s=6, color=one.color, alpha=0.6, linewidths=0)
+            ax.vlines(one[value].mean(), lane - 0.4, lane + 0.4, color="black", linewidth=0.8)
+        scales.lanes_y(ax, [one.look()["label"] for one in chart])
         ax.set_xlabel(label)
-        return ax
-
-    sizes = sorted(set(table[by]))
-    for name, rows in algorithms:
-        means = rows.groupby(by)[value].mean()
-        ax.plot(np.searchsorted(sizes, means.index), means, label=plain(name), **_look(name))
-    ax.set_xticks(range(len(sizes)), [str(size) for size in sizes])
-    ax.set(xlabel=_SIZES[by], ylabel=label)
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6)
-    return ax
+    else:
+        places, sizes = pd.factorize(table[by], sort=True)
+        estimates(chart.at(places), value)
+        ax.set_xticks(range(len(sizes)), [str(size) for size in sizes])
+        ax.set(xlabel=_SIZES[by], ylabel=label)
+        ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=2.6)
+    return chart.finish(legend=False)
 
 
-def _look(algorithm: object) -> dict[str, Any]:
+def _look(algorithm: object) -> Look:
     name = str(algorithm)
     look = {"color": _COLORS.get(name.removesuffix("-sequential"), PALETTE[9]), "marker": "o"}
     if name == "best":  # mostly on top of pack, which must show through

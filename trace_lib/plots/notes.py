@@ -5,27 +5,21 @@ itself what data it rests on. Some caveats come from the table's `attrs`, and ot
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties
-from matplotlib.textpath import text_to_path
 
-_POINTS = 6
-_LINE_INCHES = 0.105
+from trace_lib.plots.words import capital, in_series, short_count, shortened
+
 _LONGEST_SELECTION = 150
 _MOST_JOBS_NAMED = 5
 _MOST_PLACES_NAMED = 3
 
 
 @dataclass
-class _Caveats:
+class Caveats:
     """What the tables and the marks of one figure have given it to say."""
 
     origins: set[str] = field(default_factory=set)
@@ -33,16 +27,15 @@ class _Caveats:
     left_out: dict[str, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
     selections: dict[str, None] = field(default_factory=dict)
     compat: bool = False
+    # Words for what a table counts as left out, but the figure draws.
     drawn: set[str] = field(default_factory=set)
     # The words on the face, and their sentences for the caption.
     marks: dict[str, dict[str, None]] = field(default_factory=dict)
     # For each job that is most of a mark: of what, and at which places.
     jobs: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    # How far the figure has grown: lines of notes, and inches for labels.
-    lines: int = 0
-    room: float = 0
 
-    def add(self, table: pd.DataFrame) -> "_Caveats":
+    def add(self, table: pd.DataFrame) -> "Caveats":
+        """Take in what the table's `origin` column and `attrs` say."""
         self.origins |= set(table["origin"].dropna()) if "origin" in table else set()
         notes, left_out = table.attrs.get("notes", {}), table.attrs.get("left_out", {})
         for cell in table["cell"].unique() if "cell" in table else notes | left_out:
@@ -56,10 +49,11 @@ class _Caveats:
         return self
 
     def origin(self) -> str:
+        """What a reader must be told of where the data comes from, or "" if it is all real."""
         unreal = " and ".join(sorted(self.origins - {"real"}))
         if not unreal:
             return ""
-        return f"Includes {unreal} data" if "real" in self.origins else f"{_capital(unreal)} data"
+        return f"Includes {unreal} data" if "real" in self.origins else f"{capital(unreal)} data"
 
     def coverage(self) -> list[str]:
         """What each cell lacks. Cells that lack the same are named together."""
@@ -68,7 +62,7 @@ class _Caveats:
             if phrases:
                 alike[", ".join(phrases)].append(str(cell))
         return [
-            _capital(text) if len(cells) == len(self.cells) else f"In {', '.join(cells)}: {text}"
+            capital(text) if len(cells) == len(self.cells) else f"In {', '.join(cells)}: {text}"
             for text, cells in alike.items()
         ]
 
@@ -77,6 +71,7 @@ class _Caveats:
         return {what: sum(n.values()) for what, n in self.left_out.items() if what not in shown}
 
     def face(self) -> list[str]:
+        """Phrases for the strip at the figure's foot."""
         totals = [f"{short_count(n)} {what}" for what, n in self.set_aside().items()]
         named = f" ({', '.join(self.jobs)})" if len(self.jobs) <= 2 and all(self.jobs) else ""
         phrases = [
@@ -91,6 +86,7 @@ class _Caveats:
         return [phrase for phrase in phrases if phrase]
 
     def caption(self) -> list[str]:
+        """Sentences for a caption. They do not repeat the `origin`."""
         sentences = [f"{phrase}." for phrase in self.coverage()]
         sentences += [f"The selection is {where}." for where in self.selections]
         if self.compat:
@@ -98,7 +94,7 @@ class _Caveats:
                 "Histories follow the thesis's rules (compat), not the corrected ones."
             )
         if totals := [f"{n:,} {what}" for what, n in self.set_aside().items()]:
-            sentences.append(f"Left out are {_listed(totals)}.")
+            sentences.append(f"Left out are {in_series(totals)}.")
         for face, captions in self.marks.items():
             sentences += [caption or f"{face}." for caption in captions]
         return [*sentences, *self._job_sentences()]
@@ -118,164 +114,21 @@ class _Caveats:
         return sentences
 
 
-_OF_FIGURE: WeakKeyDictionary[Figure, _Caveats] = WeakKeyDictionary()
+_OF_FIGURE: WeakKeyDictionary[Figure, Caveats] = WeakKeyDictionary()
 
 
-def origin_note(table: pd.DataFrame) -> str:
-    """What a reader must be told of a table's `origin` column, or "" if it is all real."""
-    return _Caveats().add(table).origin()
-
-
-def table_notes(table: pd.DataFrame) -> list[str]:
-    """Sentences for a table's caption: what the data lacks, its selection, and what was left out.
-
-    They do not repeat `origin_note`.
-    """
-    return _Caveats().add(table).caption()
+def caveats_of(figure: Figure) -> Caveats:
+    """The caveats that all of a figure's plots share."""
+    return _OF_FIGURE.setdefault(figure, Caveats())
 
 
 def figure_notes(figure: Figure, table: pd.DataFrame) -> list[str]:
-    """Sentences for a figure's caption: the `table_notes`, what marks mean, and starred jobs."""
-    return _caveats(figure).add(table).caption()
-
-
-def label_origin(figure: Figure, table: pd.DataFrame) -> None:
-    """Say on the figure's face where the table's data comes from, and what it lacks."""
-    _caveats(figure).add(table)
-    _write(figure)
-
-
-def note(ax: Axes, face: str, caption: str = "") -> None:
-    """Explain a mark, in a few words on the figure's `face` and in a sentence of its `caption`.
-
-    Without a sentence, the caption repeats the words.
-    """
-    figure = figure_of(ax)
-    _caveats(figure).marks.setdefault(face, {})[caption] = None
-    _write(figure)
-
-
-def note_jobs(ax: Axes, of: str, starred: Iterable[tuple[str, float, str]]) -> None:
-    """Name the jobs behind stars. Each entry is a job, its share `of` a mark, and the mark's place.
-
-    A job is "" where the table does not name it. The title of the panel joins the place.
-    """
-    figure = figure_of(ax)
-    for job, share, place in starred:
-        places = _caveats(figure).jobs.setdefault(job, {}).setdefault(of, [])
-        places.append(f"{place or 'the whole'}{in_panel(ax)} ({_percent(share)})")
-    _write(figure)
-
-
-def in_panel(ax: Axes) -> str:
-    """Words such as " in cell a" for a note that holds for one panel, or "" for a lone one."""
-    title = ax.get_title().replace("\n", ", ").replace(r"\$", "$")
-    return f" in {title[:1].lower()}{title[1:]}" if title else ""
-
-
-def cells_of(ax: Axes) -> list[str]:
-    """The cells that the whole figure draws."""
-    return list(_caveats(figure_of(ax)).cells)
-
-
-def note_drawn(ax: Axes, words: str) -> None:
-    """Say that the figure draws what its table's `left_out` counts under these words."""
-    _caveats(figure_of(ax)).drawn.add(words)
-
-
-def make_room(ax: Axes, inches: float) -> None:
-    """Make each row of the figure's panels this much taller than it was made, if it is not yet."""
-    figure, grid = figure_of(ax), ax.get_gridspec()
-    caveats = _caveats(figure)
-    if (more := inches - caveats.room) > 0:
-        caveats.room = inches
-        figure.set_figheight(figure.get_figheight() + more * (grid.nrows if grid else 1))
-        _write(figure)
-
-
-def figure_of(ax: Axes) -> Figure:
-    """The whole figure, through any subfigure."""
-    figure = ax.get_figure(root=True)
-    assert figure is not None
-    return figure
-
-
-def short_count(number: float) -> str:
-    """About three digits at most: 950, 1.2k, 35k, 4.1M."""
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if number >= 0.9995 * size:
-            return f"{number / size:.{1 if number < 9.95 * size else 0}f}{suffix}"
-    return f"{float(f'{number:.3g}'):g}"
-
-
-def shortened(text: str, length: int) -> str:
-    """The text in at most `length` characters. Its end stays, since names often differ there."""
-    return text if len(text) <= length else f"{text[: length - 4]}…{text[-3:]}"
-
-
-def _caveats(figure: Figure) -> _Caveats:
-    return _OF_FIGURE.setdefault(figure, _Caveats())
-
-
-def _write(figure: Figure) -> None:
-    """Set the caveats in a strip at the foot. The figure grows by every line after the first."""
-    caveats = _caveats(figure)
-    if not (phrases := caveats.face()):
-        return
-    lines = _wrapped(phrases, 0.92 * 72 * figure.get_figwidth())
-    for old in [text for text in figure.texts if text.get_gid() == "origin"]:
-        old.remove()
-    layout: Any = figure.get_layout_engine()
-    arranged = layout is not None and hasattr(layout, "get") and "rect" in layout.get()
-    before = figure.get_figheight()
-    added = (max(len(lines), 1) - max(caveats.lines, 1)) * _LINE_INCHES
-    height, caveats.lines = before + added, len(lines)
-    figure.set_figheight(height)
-    if arranged:
-        strip = len(lines) * _LINE_INCHES / height
-        layout.set(rect=(0, strip, 1, 1 - strip))
-    elif added:
-        bottom, top = figure.subplotpars.bottom, figure.subplotpars.top
-        figure.subplots_adjust(
-            bottom=(bottom * before + added) / height, top=(top * before + added) / height
-        )
-    look: dict[str, Any] = {"size": _POINTS, "color": "#555555", "parse_math": False}
-    figure.text(0.008, 0.015 / height, "\n".join(lines), gid="origin", va="bottom", **look)
-
-
-@cache
-def _width(text: str) -> float:
-    font = FontProperties(size=_POINTS)
-    return float(text_to_path.get_text_width_height_descent(text, font, ismath=False)[0])
-
-
-def _wrapped(phrases: list[str], points: float) -> list[str]:
-    """Lines of this width, which break between phrases or within a long one."""
-    lines: list[str] = []
-    for phrase in (text + "." * (len(phrases) > 1) for text in phrases):
-        for piece in [phrase] if _width(phrase) <= points / 2 else phrase.split():
-            if lines and _width(f"{lines[-1]} {piece}") <= points:
-                lines[-1] += f" {piece}"
-            else:
-                lines.append(piece)
-    return lines
-
-
-def _capital(text: str) -> str:
-    return text[:1].upper() + text[1:]
+    """Sentences for a figure's caption: the table's caveats, what marks mean, and starred jobs."""
+    return caveats_of(figure).add(table).caption()
 
 
 def _at(places: list[str], most: int) -> str:
     shown = list(dict.fromkeys(places))
     if (more := len(shown) - most) > 1:
         shown[most:] = [f"{more} other marks"]
-    return f" for {_listed(shown)}"
-
-
-def _percent(share: float) -> str:
-    return "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
-
-
-def _listed(items: Sequence[str]) -> str:
-    comma = "; " if any(", " in item for item in items) else ", "
-    return " and ".join(filter(None, [comma.join(items[:-1]), items[-1]]))
+    return f" for {in_series(shown)}"

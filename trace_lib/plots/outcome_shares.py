@@ -5,20 +5,16 @@ import math
 import pandas as pd
 from matplotlib.axes import Axes
 
-from trace_lib.errors import InputError, MissingDataError
-from trace_lib.plots import marks
+from trace_lib.errors import MissingDataError
+from trace_lib.plots import layout, marks, scales, words
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
 from trace_lib.plots.groups import (
     grouping,
-    heading,
-    name_of,
     one_cell,
-    require_rows,
-    series,
-    unit_of,
+    require_columns,
 )
-from trace_lib.plots.notes import in_panel, note, short_count
-from trace_lib.plots.scales import fit_across, legend, share_axis
-from trace_lib.plots.style import OUTCOME_COLORS, axes_for, plain
+from trace_lib.plots.style import OUTCOME_COLORS
 
 _AXIS_LABELS = {
     "has_parent": "Job",
@@ -35,9 +31,10 @@ _AXIS_LABELS = {
     "tasks_from": "Tasks in the job",
     "locality_from": "Locality (machines per task)",
 }
-_SHARES = {outcome: f"{outcome.lower()}_share" for outcome in OUTCOME_COLORS}
+SHARES = {outcome: f"{outcome.lower()}_share" for outcome in OUTCOME_COLORS}
 
 
+@draws("`borg.task_outcomes` or `borg.job_outcomes`, with any grouping")
 def outcomes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
     """The share of each outcome per group, for one cell.
 
@@ -45,79 +42,63 @@ def outcomes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> A
     half of its attempts or of the unsuccessful ones. Rows whose bin is unknown are counted in a
     note. Shares with intervals are drawn as points, since a stack cannot show them.
 
-    Parameters
-    ----------
-    table
-        From `borg.task_outcomes` or `borg.job_outcomes`, with any grouping.
-    ax, top
-        As in `slowdown`.
-
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.outcomes(borg.task_outcomes(by="running_time", pool=True))
     """
-    if "finish_share" not in table:
-        raise InputError("This plot needs a table from task_outcomes or job_outcomes.")
-    rows, keys = require_rows(one_cell(table), "finish_share"), grouping(table)
-    unit = "attempts" if "attempts" in rows else "jobs"
+    require_columns(table, "finish_share", source="borg.task_outcomes or borg.job_outcomes")
+    chart, keys = Chart(one_cell(table), ax, "finish_share"), grouping(table)
+    unit = "attempts" if "attempts" in table else "jobs"
     binned = [key for key in keys if key.endswith("_from")]
-    unknown = rows[binned].isna().any(axis="columns")
-    if unknown.all():
-        raise MissingDataError(
-            f'"{_label(table, binned[0])}" is unknown for everything that ended.'
-        )
-    ax = axes_for(table, ax)
-    if unknown.any() and unit in rows:
-        _note_unknown(ax, rows.loc[unknown, unit].sum(), unit)
+    chart = _of_known_bins(chart, binned, unit)
     if len(keys) == len(binned) == 1:
-        rows = _between_edges(ax, rows[~unknown], binned[0])
+        chart = _between_edges(chart, binned[0])
     else:
-        rows = marks.categories(ax, rows[~unknown], keys, unit, top)
-    ax.set_xlabel(", ".join(_label(table, key) for key in keys))
+        chart = chart.categories(keys, unit, top)
+    chart.ax.set_xlabel(", ".join(_label(table, key) for key in keys))
 
-    rows = marks.flagged(ax, rows, keys, unit, where=unit != "jobs")
-    visible = (rows["finish_share"] < 1 - marks.VISIBLE) & ~rows["star"]
-    rows = marks.flagged(
-        ax, rows, keys, "unsuccessful attempts", "most_unsuccessful_job", where=visible
-    )
-    shares = marks.long_form(rows.assign(star=False, width=0.85), "outcome", _SHARES)
-    if intervals := marks.has_interval(shares, "value"):
-        seen = shares[shares.groupby("outcome")["value"].transform("max") > 0]
-        for own, look in marks.dodged(series(ax, seen, ["outcome"]), 0.6):
-            marks.points(ax, own, "value", {**look, "markersize": 2.5})
-    else:
-        marks.stacks(ax, shares, "value", "outcome")
-    share_axis(ax, f"Share of {unit}", margin=0.03 * intervals)
-    marks.sizes(ax, [(rows, {})], unit, stars=True, alive=True)
-    legend(ax)
-    return ax
+    chart = chart.flagged(unit, where=unit != "jobs")
+    visible = (chart["finish_share"] < 1 - marks.VISIBLE) & ~chart["_star"]
+    chart = chart.starred("unsuccessful attempts", "most_unsuccessful_job", where=visible)
+    shares = chart.melted("outcome", SHARES).colored(["outcome"])
+    marks.stacks(shares.assign(_width=0.85), "value", crowded=True)
+    scales.share_y(chart.ax, f"Share of {unit}", margin=0.03 * shares.has_interval("value"))
+    marks.sizes(chart, unit, stars=True, alive=True)
+    return chart.finish()
 
 
 def _label(table: pd.DataFrame, key: str) -> str:
-    label = _AXIS_LABELS.get(key, heading([key]))
-    unit = unit_of(table, key.split("_")[0]) if key.endswith("_request_from") else ""
-    return f"{label} ({plain(unit)})" if unit else label
+    label = _AXIS_LABELS.get(key, words.heading([key]))
+    unit = words.unit_of(table, key.split("_")[0]) if key.endswith("_request_from") else ""
+    return f"{label} ({words.plain(unit)})" if unit else label
 
 
-def _between_edges(ax: Axes, rows: pd.DataFrame, key: str) -> pd.DataFrame:
-    """Put the edges of the bins along the x axis, and each row between its own two."""
-    ends, shared = (key, key.removesuffix("from") + "to"), rows.attrs.get("edges", {})
-    edges = sorted({edge for end in ends for edge in shared.get(end, rows[end])})
+def _of_known_bins(chart: Chart, binned: list[str], unit: str) -> Chart:
+    """The rows whose bins are known. A note counts the others."""
+    unknown = chart.rows[binned].isna().any(axis="columns")
+    if unknown.all():
+        label = _label(chart.table, binned[0])
+        raise MissingDataError(f'"{label}" is unknown for everything that ended.')
+    if count := chart.column(unit)[unknown].sum():
+        panel = chart.in_panel()
+        face = f"{'Some' if panel else words.short_count(count)} {unit} of unknown bin not drawn"
+        chart.note(face, f"The bin is unknown for {count:,.0f} {unit}{panel}, which are not drawn.")
+    return chart.where(~unknown)
+
+
+def _between_edges(chart: Chart, key: str) -> Chart:
+    """The edges of the bins along the x axis, and each row between its own two."""
+    ends, shared = (key, key.removesuffix("from") + "to"), chart.table.attrs.get("edges", {})
+    edges = sorted({edge for end in ends for edge in shared.get(end, chart[end])})
     scale = 100 if "%" in _AXIS_LABELS.get(key, "") else 1
-    ticks = ["∞" if math.isinf(edge) else name_of(key, float(scale * edge)) for edge in edges]
-    ax.set_xlim(-0.1, len(edges) - 0.9)
-    if fit_across(ax, ticks, places=len(edges) - 1):
+    ticks = ["∞" if math.isinf(edge) else words.name_of(key, float(scale * edge)) for edge in edges]
+    ax, bins = chart.ax, len(edges) - 1
+    ax.set_xlim(-0.1, bins + 0.1)
+    if layout.fit_across(ax, ticks, places=bins):
         ax.set_xticks(range(len(edges)), ticks, size=6.5)
-    elif fit_across(ax, [max(tick.split(), key=len) for tick in ticks], places=len(edges) - 1):
+    elif layout.fit_across(ax, [max(tick.split(), key=len) for tick in ticks], places=bins):
         ax.set_xticks(range(len(edges)), [tick.replace(" ", "\n") for tick in ticks], size=6.5)
     else:  # On its side, ∞ reads as 8.
         ax.set_xticks(range(len(edges)), [tick.replace("∞", "inf") for tick in ticks], rotation=90)
-    return rows.assign(x=[edges.index(edge) + 0.5 for edge in rows[key]])
-
-
-def _note_unknown(ax: Axes, count: int, unit: str) -> None:
-    panel = in_panel(ax)
-    face = f"Some {unit}" if panel else f"{short_count(count)} {unit}"
-    caption = f"The bin is unknown for {count:,.0f} {unit}{panel}, which are not drawn."
-    note(ax, f"{face} of unknown bin not drawn", caption)
+    return chart.at([edges.index(edge) + 0.5 for edge in chart[key]], key)

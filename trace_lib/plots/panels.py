@@ -6,19 +6,27 @@ from itertools import pairwise
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator
 
 from trace_lib.errors import InputError, MissingDataError
-from trace_lib.plots.groups import grouping, heading, names, numbered, require_rows
-from trace_lib.plots.notes import label_origin
-from trace_lib.plots.scales import headroom, legend_columns, plain_log_labels
-from trace_lib.plots.style import WIDTH_INCHES, plain, subplots
+from trace_lib.plots import layout
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.groups import grouping
+from trace_lib.plots.scales import plain_log_labels
+from trace_lib.plots.style import WIDTH_INCHES
+from trace_lib.plots.words import heading, labels, plain
+
+# A panel's title, its table, and the options of its plot.
+Panel = tuple[str, pd.DataFrame, dict[str, Any]]
 
 _PANELS_PER_ROW = 3
-_HEIGHT = 2.2
 # What makes a group large: the first of these that a table has.
 _SIZES = ("attempts", "tasks", "seconds", "submissions", "requested_cpu_h", "requested_cpu", "jobs")
 
@@ -34,6 +42,8 @@ def per_cell(
     ----------
     plot
         A function that takes a table and an Axes.
+    table
+        Its table, with any number of cells.
     height
         Inches for each row of panels.
     options
@@ -64,7 +74,7 @@ def per_group(
         Grouping columns of the table. With none, this is `per_cell`.
     groups
         The most groups to draw. The largest are chosen, and the figure counts the others.
-    plot, height, options
+    plot, table, height, options
         As in `per_cell`.
 
     Examples
@@ -74,29 +84,23 @@ def per_group(
     >>> figure = plots.per_group(plots.outcomes, table, "tier")
     """
     keys = [by] if isinstance(by, str) else list(by)
-    rows = require_rows(table, "cell")
-    if absent := [key for key in keys if key not in rows]:
+    chart = Chart(table, None, "cell")
+    if absent := [key for key in keys if key not in table]:
         raise InputError(f"The table is not grouped by {absent[0]}.")
-    cells = list(rows["cell"].unique())
-    if {"new_tasks", "resubmissions"} <= set(rows):
-        rows["submissions"] = rows["new_tasks"] + rows["resubmissions"]
-    size = next((name for name in _SIZES if name in rows and rows[name].notna().any()), "")
+    chart = chart.assign(submissions=chart.column("new_tasks") + chart.column("resubmissions"))
+    size = next((name for name in _SIZES if chart.column(name).notna().any()), "")
     # Every panel gets the edges of all bins, so that a bin has the same place in each.
-    edges = {name: set(rows[name].dropna()) for name in rows.filter(regex="_(from|to)$")}
-    rows.attrs = {**table.attrs, "by": grouping(rows, *keys), "edges": edges}
-
-    def panels(ax: Axes) -> list[tuple[str, pd.DataFrame, dict[str, Any]]]:
-        shown, made = numbered(ax, rows, keys, size, min(groups, 11)), []
-        for cell in cells:
-            for _, own in shown[shown["cell"] == cell].groupby("group"):
-                title = [_cell_title(cell)] if len(cells) > 1 or not keys else []
-                title += [
-                    f"{heading([key])} {names(own[:1], [key], short=True)[0]}" for key in keys
-                ]
-                made.append(("\n".join(title), own.drop(columns="group").sort_index(), options))
-        return made
-
-    return _panels(plot, table, panels, height, unlisted={plain(cell) for cell in cells})
+    edges = {name: set(table[name].dropna()) for name in table.filter(regex="_(from|to)$")}
+    shown, cells = chart.largest(keys, size, min(groups, 11)).rows, list(chart["cell"].unique())
+    panels = []
+    for cell in cells:
+        for _, rows in shown[shown["cell"] == cell].groupby("_group"):
+            title = [_cell_title(cell)] if len(cells) > 1 or not keys else []
+            title += [f"{heading([key])} {labels(rows[:1], [key])[0]}" for key in keys]
+            own = table.dropna(subset="cell").iloc[rows.index]
+            own.attrs = {**table.attrs, "by": grouping(table, *keys), "edges": edges}
+            panels.append(("\n".join(title), own, options))
+    return _figure(plot, chart, panels, height, unlisted={plain(cell) for cell in cells})
 
 
 def per_option(
@@ -114,7 +118,7 @@ def per_option(
     ----------
     option, values
         The name of one of the plot's keywords, and its value in each panel.
-    plot, height, options
+    plot, table, height, options
         As in `per_cell`.
 
     Examples
@@ -125,7 +129,7 @@ def per_option(
     if not values:
         raise InputError(f"per_option needs at least one value of {option}.")
     panels = [("", table, {**options, option: value}) for value in values]
-    return _panels(plot, table, lambda _: panels, height, unlisted=set())
+    return _figure(plot, Chart(table, None), panels, height, unlisted=set())
 
 
 def _cell_title(cell: object) -> str:
@@ -135,27 +139,20 @@ def _cell_title(cell: object) -> str:
     return f"Thesis, {rest}" if first_word == "thesis" and rest else f"Cell {plain(cell)}"
 
 
-def _panels(
-    plot: Callable[..., Axes],
-    table: pd.DataFrame,
-    choose: Callable[[Axes], list[tuple[str, pd.DataFrame, dict[str, Any]]]],
-    height: float,
-    unlisted: set[str],
+def _figure(
+    plot: Callable[..., Axes], whole: Chart, panels: list[Panel], height: float, unlisted: set[str]
 ) -> Figure:
-    """`choose` gives each panel's title, rows and options. A legend of only `unlisted` is cut."""
-    figure, first = subplots(height=_HEIGHT)
-    panels = choose(first)
-    first.remove()
+    """The panels, in place of the one Axes of the `whole` table's chart."""
+    figure = layout.figure_of(whole.ax)
+    whole.ax.remove()
     nrows = math.ceil(len(panels) / _PANELS_PER_ROW)
-    ncols = math.ceil(len(panels) / nrows)
-    inches = WIDTH_INCHES["column" if len(panels) == 1 else "page"]
-    figure.set_size_inches(inches, figure.get_figheight() - _HEIGHT + height * nrows)
-    grid = figure.subplots(nrows, ncols, squeeze=False)
-    label_origin(figure, table)
-    entries: dict[str, Any] = {}
-    drawn, gaps, title = [], [], None
-    for ax, (name, rows, options) in zip(grid.flat, panels, strict=False):
-        ax.set_title(name if len(panels) > 1 else "")  # Notes on marks name the panel.
+    figure.set_size_inches(WIDTH_INCHES["column" if len(panels) == 1 else "page"], height * nrows)
+    grid = figure.subplots(nrows, math.ceil(len(panels) / nrows), squeeze=False)
+    for ax in grid.flat[len(panels) :]:
+        ax.remove()
+    drawn, gaps = [], []
+    for ax, (title, rows, options) in zip(grid.flat, panels, strict=False):
+        ax.set_title(title if len(panels) > 1 else "")  # Notes on marks name the panel.
         try:
             plot(rows, ax, **options)
             drawn.append(ax)
@@ -163,34 +160,49 @@ def _panels(
             gaps.append(gap)
             ax.text(0.5, 0.5, "No data", ha="center", transform=ax.transAxes)
             ax.set_axis_off()
-        if (legend := ax.get_legend()) and legend.get_gid() != "own":
-            labels = [text.get_text() for text in legend.get_texts()]
-            entries = _merged(entries, dict(zip(labels, legend.legend_handles, strict=True)))
-            title = legend.get_title().get_text()
-            legend.remove()
     if not drawn:
         plt.close(figure)
         raise gaps[0]
-    for ax in grid.flat[len(panels) :]:
-        ax.remove()
-    room = max(headroom(ax) for ax in drawn)
-    for ax, (name, _, _) in zip(grid.flat, panels, strict=False):
-        ax.set_title(name or ax.get_title(), pad=room + 4)
+    _share_legend(figure, [legend for ax in drawn if (legend := ax.get_legend())], unlisted)
+    room = max(map(layout.headroom, drawn))
+    for ax, (title, _, _) in zip(grid.flat, panels, strict=False):
+        ax.set_title(title or ax.get_title(), pad=room + 4)
     for label in {ax.get_ylabel() for ax in drawn}:  # Another label may mean another unit.
         _equalise_scales([ax for ax in drawn if ax.get_ylabel() == label])
     _hide_repeated_labels(grid, drawn)
-    if entries.keys() - unlisted:
-        figure.legend(
-            entries.values(),
-            entries.keys(),
-            title=title or None,
-            loc="outside upper center",
-            ncols=legend_columns(list(entries), inches),
-            columnspacing=1.0,
-            handlelength=1.2,
-            handletextpad=0.4,
-        )
+    layout.make_room(drawn[0])
+    layout.write_caveats(figure)
     return figure
+
+
+def _share_legend(figure: Figure, legends: list[Legend], unlisted: set[str]) -> None:
+    """One legend in place of the panels', unless a label or a look means two things among them.
+
+    A legend of only `unlisted` labels, which the titles already give, is cut.
+    """
+    entries: dict[str, Any] = {}
+    meanings = set()
+    for legend in legends:
+        texts = [text.get_text() for text in legend.get_texts()]
+        own = dict(zip(texts, legend.legend_handles, strict=True))
+        entries = _merged(entries, own)
+        meanings |= {(label, _look_of(handle)) for label, handle in own.items()}
+    listed = entries.keys() - unlisted
+    if listed and not len(meanings) == len(entries) == len({look for _, look in meanings}):
+        return
+    for legend in legends:
+        legend.remove()
+    if listed:
+        title = legends[-1].get_title().get_text() or None
+        shape = layout.legend_shape(list(entries), figure.get_figwidth())
+        figure.legend(entries.values(), entries, title=title, loc="outside upper center", **shape)
+
+
+def _look_of(handle: Any) -> tuple[Any, ...]:
+    """The colour and the marker that a reader tells a legend's entry by."""
+    if isinstance(handle, Line2D):
+        return to_rgb(handle.get_color()), handle.get_marker()
+    return tuple(np.ravel(handle.get_facecolor())[:3]), type(handle)
 
 
 def _hide_repeated_labels(grid: Any, drawn: list[Axes]) -> None:

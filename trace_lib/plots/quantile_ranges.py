@@ -4,32 +4,33 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from trace_lib.errors import InputError, MissingDataError
-from trace_lib.plots import marks
-from trace_lib.plots.groups import names, require_columns
-from trace_lib.plots.notes import note, short_count
-from trace_lib.plots.scales import plain_log_labels
-from trace_lib.plots.style import PALETTE, axes_for, plain
+from trace_lib.plots import marks, scales, words
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
+from trace_lib.plots.groups import (
+    require_columns,
+)
+from trace_lib.plots.style import PALETTE
 
 _QUANTILES = ["p5", "p25", "median", "p75", "p95"]
 _TIMES = {0: "0", 1: "1 s", 60: "1 min", 3600: "1 h", 86400: "1 d", 30 * 86400: "30 d"}
 
 
+@draws("a `Question`")
 def spread(
     table: pd.DataFrame, ax: Axes | None = None, *, label: str, seconds: bool = False
 ) -> Axes:
     """A box from the lower to the upper quartile for each cell, on a logarithmic axis.
 
+    The table has a row per cell, with the quantiles `p5`, `p25`, `median`, `p75` and `p95` of
+    `count` values. A cell without values is marked as unknown.
+
     Parameters
     ----------
-    table
-        A row per cell, with the quantiles `p5`, `p25`, `median`, `p75` and `p95` of `count` values.
-        A cell without values is marked as unknown.
     label
         The name of the quantity, with its unit.
     seconds
         Label the axis in minutes, hours and days, and give it a place for zero.
-    ax
-        As in `slowdown`.
 
     Examples
     --------
@@ -45,40 +46,30 @@ def spread(
         raise MissingDataError(f"{label} is unknown in every cell.")
     if table["cell"].duplicated().any():
         raise InputError("This plot takes one row per cell. Leave out `by`.")
-    ax = axes_for(table, ax)
-    rows = table.reset_index(drop=True)
-    rows = marks.flagged(ax, rows, ["cell"], "values", where=rows["count"] > 0)
-    rows["few"] |= rows["count"] < marks.FEW_JOBS
-    for place, row in enumerate(rows.to_dict("records")):
-        if pd.isna(row["median"]):
-            ax.text(
-                0.5, place, "unknown", ha="center", va="center", transform=ax.get_yaxis_transform()
-            )
-            continue
-        ax.hlines(place, row["p5"], row["p95"], color=PALETTE[0], linewidth=1)
-        ax.hlines(place, row["p25"], row["p75"], color=PALETTE[0], linewidth=7, alpha=0.5)
-        face = "white" if row["few"] else "black"
-        marker, points = ("*", 7) if row["star"] else ("o", 4)
-        ax.plot(row["median"], place, marker, ms=points, color="black", mfc=face, clip_on=False)
-        size = short_count(row["count"])
-        ax.text(1.015, place, size, va="center", size=6, transform=ax.get_yaxis_transform())
-    note(
-        ax,
+    chart = Chart(table, ax)
+    chart = chart.flagged("values", where=chart["count"] > 0).few(chart["count"])
+    ax, known = chart.ax, chart.rows.dropna(subset="median")
+    ax.hlines(known.index, known["p5"], known["p95"], color=PALETTE[0], linewidth=1)
+    ax.hlines(known.index, known["p25"], known["p75"], color=PALETTE[0], linewidth=7, alpha=0.5)
+    for lane, row in known.iterrows():
+        marker, points = ("*", 7) if row["_star"] else ("o", 4)
+        face = "white" if row["_few"] else "black"
+        ax.plot(row["median"], lane, marker, ms=points, color="black", mfc=face, clip_on=False)
+    for lane in chart.rows.index:
+        marks.label_lane(chart, lane, known["count"].get(lane), "unknown")
+    chart.note(
         "Dot: median. Box: middle half. Line: 5% to 95%. Right: count",
         "The dot is the median, the box holds the middle half, and the line runs from the 5th to "
         "the 95th percentile. Beside each is the number of values.",
     )
-    if rows["few"][rows["count"] > 0].any():
-        note(ax, "Hollow: few jobs", "A hollow dot rests on fewer than ten jobs.")
+    if known["_few"].any():
+        marks.note_few(chart, "Hollow")
     if seconds:
         ax.set_xscale("symlog", linthresh=1, linscale=0.5)
-        ax.set_xticks(list(_TIMES), list(_TIMES.values()))
-        ax.set_xticks([], minor=True)
-        ax.set_xlim(0, max(3600, 2 * rows["p95"].max()))
+        scales.only_ticks(ax.xaxis, _TIMES)
+        ax.set(xlim=(0, max(3600, 2 * known["p95"].max())), xlabel=words.plain(label))
     else:
-        ax.set_xscale("log")
-        plain_log_labels(ax.xaxis)
-    ax.set_yticks(range(len(rows)), names(rows, ["cell"], short=True))
-    ax.set(ylim=(len(rows) - 0.5, -0.5), xlabel=plain(label))
-    ax.grid(axis="x")
-    return ax
+        scales.log_x(ax, words.plain(label))
+    scales.lanes_y(ax, words.labels(table, ["cell"]))
+    ax.grid(True, axis="x")
+    return chart.finish()

@@ -2,29 +2,21 @@
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from trace_lib.errors import InputError
-from trace_lib.plots import marks
+from trace_lib.plots import marks, scales, words
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
 from trace_lib.plots.groups import (
-    RESOURCE_NAMES,
-    cell_key,
     grouping,
-    heading,
-    hours_of,
-    names,
-    numbered,
     require_rows,
-    series,
-    varying,
+    telling,
 )
-from trace_lib.plots.notes import note, short_count
-from trace_lib.plots.scales import legend, log_axis
-from trace_lib.plots.style import axes_for, plain
 
 _UNITS = {"s": "s", "h": "h", "us": "µs"}
 
 
+@draws("a `Question`")
 def measure(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -36,46 +28,40 @@ def measure(
 ) -> Axes:
     """One column of any table, as a point for each group and cell, with its interval.
 
+    The table has a row per group. Without `attrs["by"]`, its attributes and its columns of text
+    are taken as the grouping.
+
     Parameters
     ----------
-    table
-        The answer to a `Question`, or any table with a row per group. Without `attrs["by"]`, its
-        attributes and its columns of text are taken as the grouping.
     column
         The column to draw. A name that ends in `_share` is drawn in percent.
     size
         The column that is written above each point, and that ranks the groups.
     log
         Use a logarithmic axis.
-    ax, top
-        As in `slowdown`.
 
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.measure(borg.task_outcomes(by="tier", ci=0.95), column="evict_share")
     """
-    rows, keys = _one_row_each(table, column), grouping(table, column)
-    ax = axes_for(table, ax)
-    rows = marks.categories(ax, rows, keys or cell_key(rows), size, top)
-    rows = marks.flagged(ax, rows, [*keys, *cell_key(rows)], _counted(rows))
-    each = marks.dodged(series(ax, rows, cell_key(rows) if keys else []))
-    for own, look in each:
-        marks.points(ax, own, column, look)
-    label = _words(table, column)
+    _require_one_row_each(table, column)
+    keys, label = grouping(table, column), words.capital(_words(table, column))
+    chart = Chart(table, ax, column).categories(keys or telling(table, ["cell"]), size, top)
+    chart = chart.flagged(_counted(table)).colored(["cell"] if keys else []).dodged()
+    marks.points(chart, column)
     if log:
-        log_axis(ax, label[:1].upper() + label[1:])
+        scales.log_y(chart.ax, label)
     else:
-        low, high = ax.get_ylim()
-        ax.set(ylim=(min(low, -0.03 * high), 1.05 * high), ylabel=label[:1].upper() + label[1:])
-        ax.grid(axis="y")
+        low, high = chart.ax.get_ylim()
+        scales.linear_y(chart.ax, label, min(low, -0.03 * high), 1.05 * high)
     if column.endswith("_share"):
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
-    marks.sizes(ax, each, size)
-    legend(ax)
-    return ax
+        scales.percent(chart.ax.yaxis)
+    marks.sizes(chart, size)
+    return chart.finish()
 
 
+@draws("a `Question`")
 def composition(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -87,86 +73,77 @@ def composition(
 ) -> Axes:
     """One bar per cell and group: a count or a sum, split by `part`, with the total beside it.
 
+    The table has a row per group and part, as in `measure`.
+
     Parameters
     ----------
-    table
-        Any table with a row per group and part, as in `measure`.
     column
         The count or sum.
     part
         The grouping column that splits each bar, such as a job log's `state`.
     size
         The column that ranks the groups, if not `column`. Panels that share it share their order.
-    ax, top
-        As in `slowdown`.
 
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.composition(borg.totals(by=["tier", "state"]), column="attempts", part="state")
     """
-    _one_row_each(table, column, part)
-    ax = axes_for(table, ax)
-    job, words = f"largest_job_{column.removesuffix('_h')}", _words(table, column)
-    star = (words, job) if job in table else (_counted(table), "largest_job")
-    shares_of_bars(ax, table, column, part, of=words, star=star, size=size or column, top=top)
-    return ax
+    _require_one_row_each(table, column, part)
+    job, of = f"largest_job_{column.removesuffix('_h')}", _words(table, column)
+    star = (of, job) if job in table else (_counted(table), "largest_job")
+    chart = Chart(table, ax)
+    return split_bars(chart, column, part, of=of, star=star, size=size or column, top=top).finish()
 
 
-def shares_of_bars(
-    ax: Axes,
-    table: pd.DataFrame,
-    column: str,
-    part: str,
-    *,
-    of: str,
-    star: tuple[str, str],
-    size: str,
-    top: int = 12,
-) -> None:
+def split_bars(
+    chart: Chart, column: str, part: str, *, of: str, star: tuple[str, str], size: str, top: int
+) -> Chart:
     """Draw the bars of `composition`. `of` names what `column` holds.
 
     `star` says what a starred job holds most of, and which column names that job.
     """
-    by = grouping(table, part, column)
-    keys = varying(table, [*cell_key(table), *by])
-    rows = numbered(ax, table.reset_index(drop=True), by, size, top)
-    if "cell" in keys:
-        cells = list(table["cell"].unique())
-        rows = rows.sort_values("cell", key=lambda own: own.map(cells.index), kind="stable")
-    rows["x"] = rows.groupby([*cell_key(rows), "group"], sort=False).ngroup()
-    totals = rows.groupby("x")[column].sum(min_count=1).astype(float)
-    rows["share"] = rows[column].astype(float) / rows["x"].map(totals)
-    rows["text"] = [f"{share:.0%}" if share >= 0.12 else "" for share in rows["share"]]
-    if not by:  # The table's intervals are of shares of the cell, which only then is one bar.
-        for end in ("_low", "_high"):
-            rows[f"share{end}"] = rows.get(f"{column.removesuffix('_h')}_share{end}")
-    rows = marks.flagged(ax, rows, [part, *keys], *star, where=rows["share"] >= marks.VISIBLE)
-    marks.stacks(ax, rows.assign(width=0.7), "share", part, size=size, horizontal=True)
-    for x, total in enumerate(totals):
-        if pd.isna(total):
-            ax.text(0.5, x, "No data", ha="center", va="center")
-        else:
-            ax.text(1.015, x, short_count(total), va="center", size=6)
-    note(ax, "Right: total", "Beside each bar is its total.")
-    ax.set_yticks(range(len(totals)), names(rows.drop_duplicates("x"), keys, short=True))
-    ax.set(ylim=(len(totals) - 0.5, -0.5), ylabel=heading(keys), xlim=(0, 1))
-    ax.set_xlabel(f"Share of {of}")
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    legend(ax, shared=part in ("outcome", "state"))
+    by = grouping(chart.table, part, column)
+    keys, ax = telling(chart.rows, ["cell", *by]), chart.ax
+    chart = _with_shares_of_cell(chart, column).largest(by, size, top)
+    chart = chart.at(chart.groups_within_cells(), *keys)
+    scales.lanes_y(ax, words.labels(chart.rows.sort_values("_x").drop_duplicates("_x"), keys))
+    for lane, total in enumerate(chart.totals(column)[column]):
+        marks.label_lane(chart, lane, total, "No data")
+    # Divided by a group's total, which varies too, the interval of a share would be wrong.
+    if across_groups := bool(by) and chart.has_interval("_share"):
+        of = f"the cell's {of}"
+    else:
+        chart = chart.assign(_share=chart.column(column) / chart.place_total(column))
+    chart = chart.colored([part], size).flagged(*star, where=chart["_share"] >= marks.VISIBLE)
+    texts = [f"{share:.0%}" if share >= 0.12 else "" for share in chart["_share"]]
+    chart = chart.assign(_width=0.7, _text=texts)
+    marks.stacks(chart, "_share", horizontal=True, crowded=across_groups)
+    chart.note("Right: total", "Beside each bar is its total.")
+    ax.set(xlim=(-0.03 * across_groups, 1), xlabel=f"Share of {of}", ylabel=words.heading(keys))
+    ax.grid(across_groups, axis="y")
+    scales.percent(ax.xaxis)
+    return chart
 
 
-def _one_row_each(table: pd.DataFrame, column: str, *parts: str) -> pd.DataFrame:
-    """The rows with a value, after checking that no two would be drawn in one place."""
+def _with_shares_of_cell(chart: Chart, column: str) -> Chart:
+    """Each row's `_share` of its cell, with the table's interval if it has one of just that."""
+    amounts, stated = chart.column(column), f"{column.removesuffix('_h')}_share"
+    shares = amounts / amounts.groupby(chart.rows.get("cell", chart["_series"])).transform("sum")
+    agree = (chart.column(stated) - shares).abs().max() < 1e-6
+    return (chart.with_interval("_share", stated) if agree else chart).assign(_share=shares)
+
+
+def _require_one_row_each(table: pd.DataFrame, column: str, *parts: str) -> None:
+    """Refuse a table in which two values would be drawn in one place."""
     rows = require_rows(table, column)
     require_rows(table, *parts)
-    keys = [*cell_key(rows), *grouping(table, column, *parts), *parts]
+    keys = [*telling(rows, ["cell"]), *grouping(table, column, *parts), *parts]
     if rows.duplicated(keys).any() if keys else len(rows) > 1:
         raise InputError(
             f"This plot needs one row for each {', '.join(keys) or 'group'}. Select rows, or name "
             'the grouping columns in table.attrs["by"].'
         )
-    return rows
 
 
 def _counted(table: pd.DataFrame) -> str:
@@ -177,7 +154,7 @@ def _counted(table: pd.DataFrame) -> str:
 def _words(table: pd.DataFrame, column: str) -> str:
     """A column's name as words, with its unit."""
     stem, _, suffix = column.rpartition("_")
-    if suffix == "h" and stem in RESOURCE_NAMES:
-        return hours_of(table, stem)
-    words = f"{stem} ({_UNITS[suffix]})" if stem and suffix in _UNITS else column
-    return plain(words.replace("_", " "))
+    if suffix == "h" and stem in words.RESOURCE_NAMES:
+        return words.hours_of(table, stem)
+    text = f"{stem} ({_UNITS[suffix]})" if stem and suffix in _UNITS else column
+    return words.plain(text.replace("_", " "))

@@ -1,16 +1,16 @@
 """Figures of replays: what was observed beside what was simulated."""
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullLocator
 
 from trace_lib.errors import check_choice
-from trace_lib.plots.groups import RELATIVE_UNIT, one_cell, require_rows, series, unit_of
-from trace_lib.plots.marks import categories
-from trace_lib.plots.notes import note, short_count
-from trace_lib.plots.scales import legend
-from trace_lib.plots.style import PALETTE, axes_for, plain
+from trace_lib.plots import layout, marks, scales, words
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
+from trace_lib.plots.groups import (
+    one_cell,
+)
+from trace_lib.query.grouping import LIKE_TIERS
 
 MODEL_MEASURES = {
     "median_wait_s": "Median wait (s)",
@@ -33,6 +33,7 @@ _TIMELINE = {**_RUNNING, "waiting": "Tasks waiting", "backlog": "Tasks waiting"}
 _MOST_GROUPS = 6
 
 
+@draws("`sim.replay_summary`")
 def replay_summary(
     table: pd.DataFrame, ax: Axes | None = None, *, measure: str = "mean_wait_s"
 ) -> Axes:
@@ -49,23 +50,18 @@ def replay_summary(
     >>> ax = plots.replay_summary(sim.replay_summary(sim.replay(cell="sample-a", hours=1)))
     """
     check_choice("measure", measure, _SUMMARY)
-    rows = require_rows(one_cell(table), "scenario", measure)
-    ax = axes_for(table, ax)
-    names = list(rows["scenario"].unique())
-    rows, width = along_tiers(ax, rows, "tasks"), 0.84 / len(names)
-    colors = iter(PALETTE * len(names))
-    for number, scenario in enumerate(names):
-        part = rows[rows["scenario"] == scenario]
-        places = part["x"] + (number - (len(names) - 1) / 2) * width
-        color = OBSERVED_COLOR if scenario == "observed" else next(colors)
-        bars = ax.bar(places, part[measure], width, color=color, label=plain(scenario))
-        labels = ["<0.01" if 0 < value < 0.01 else short_count(value) for value in part[measure]]
-        ax.bar_label(bars, labels, rotation=90, padding=1.5, size=5.5)
-    _value_axis(ax, table, measure, _SUMMARY[measure], rows[measure].max())
-    legend(ax)
-    return ax
+    chart = along_tiers(Chart(one_cell(table), ax, "scenario", measure), "tasks")
+    chart = chart.split("scenario", {"observed": {"color": OBSERVED_COLOR}}).dodged(0.84)
+    for one in chart:
+        color, label = one.color, one.look()["label"]
+        bars = chart.ax.bar(one.x, one[measure], one["_width"], color=color, label=label)
+        texts = ["<0.01" if 0 < n < 0.01 else words.short_count(n) for n in one[measure]]
+        chart.ax.bar_label(bars, texts, rotation=90, padding=1.5, size=5.5)
+    _value_axis(chart, measure, _SUMMARY[measure], chart[measure].max())
+    return chart.finish()
 
 
+@draws("`sim.replay_timeline`")
 def replay_timeline(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -89,75 +85,59 @@ def replay_timeline(
     >>> ax = plots.replay_timeline(sim.replay_timeline(sim.replay(cell="sample-a", hours=1)))
     """
     check_choice("measure", measure, _TIMELINE)
-    rows = require_rows(one_cell(table), "scenario", "start_s", measure)
-    check_choice("scenario", scenario, list(rows["scenario"].unique()))
-    ax = axes_for(table, ax)
-    unit, seconds = ("Days", 86400) if rows["end_s"].max() > 4 * 86400 else ("Hours", 3600)
-    below, top = np.zeros(1), 0.0
+    chart = Chart(one_cell(table), ax, "scenario", "start_s", measure)
+    check_choice("scenario", scenario, list(chart["scenario"].unique()))
+    seconds = 3600 * scales.hours_x(chart.ax, 0, chart["end_s"].max() / 3600, "into the window")
+    chart = chart.assign(since=chart["start_s"] / seconds, until=chart["end_s"] / seconds)
     # Groups are ranked over all scenarios, so that each keeps its colour in every panel.
-    for group, look in series(ax, rows, [group_column(rows)], "running_cpu", _MOST_GROUPS):
-        part = group[group["scenario"] == scenario]
-        if part.empty:
-            continue
-        times = part[["start_s", "end_s"]].to_numpy().ravel() / seconds
-        level = np.repeat(part[measure].to_numpy(), 2)
-        style = {"color": look["color"], "label": look["label"]}
-        if rows[group_column(rows)].isna().all():
-            style = {"color": PALETTE[0], "label": ""}
-        if measure in _RUNNING:
-            level, base = below + level, below
-            ax.fill_between(times, base, level, linewidth=0, **style)
-            below = level
-        else:
-            ax.plot(times, level, linewidth=0.9, **style)
-        top = max(top, level.max())
-    ax.set(xlim=(0, rows["end_s"].max() / seconds), xlabel=f"{unit} into the window")
-    ax.set_title(plain(scenario))
-    _value_axis(ax, table, measure, _TIMELINE[measure], top)
-    legend(ax)
-    if made := ax.get_legend():
-        made.set_bbox_to_anchor((0, 1.14))  # above the title
+    if table[group := _group_column(table)].notna().any():
+        chart = chart.colored([group], "running_cpu", _MOST_GROUPS)
+    chart, stacked = (
+        chart.at(chart["since"]).where(chart["scenario"] == scenario),
+        measure in _RUNNING,
+    )
+    marks.steps(chart.styled(linewidth=0 if stacked else 0.9), measure, filled=stacked)
+    heights = chart.place_total(measure) if stacked else chart[measure]
+    _value_axis(chart, measure, _TIMELINE[measure], heights.max())
+    ax = chart.finish()
+    ax.set_title(words.plain(scenario), pad=layout.headroom(ax) + 4)
     return ax
 
 
-def group_column(table: pd.DataFrame) -> str:
-    """A replay is split by tier, or by a job log's partition or queue."""
-    return next((name for name in ("partition", "queue") if name in table), "tier")
+def along_tiers(chart: Chart, size: str) -> Chart:
+    """The largest of a replay's groups along the x axis."""
+    group = _group_column(chart.table)
+    chart = chart.categories([group], size, _MOST_GROUPS)
+    if chart.table[group].isna().all():
+        chart.ax.set(xticklabels=["all jobs"], xlabel="")
+    return chart
 
 
-def along_tiers(ax: Axes, rows: pd.DataFrame, size: str) -> pd.DataFrame:
-    """The rows of the largest groups, each with its place `x`."""
-    group = group_column(rows)
-    placed = categories(ax, rows, [group], size, _MOST_GROUPS)
-    if rows[group].isna().all():
-        ax.set(xticklabels=["all jobs"], xlabel="")
-    return placed
-
-
-def wide_axis(ax: Axes, label: str, largest: float) -> None:
+def wide_axis(chart: Chart, label: str, largest: float) -> None:
     """A y axis that is linear from 0 to 1 and logarithmic above, since values span many powers."""
+    ax = chart.ax
     ax.set_yscale("symlog", linthresh=1, linscale=0.5)
-    ax.set(ylabel=label, ylim=(0, max(10, 4 * largest)))
-    ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: short_count(value)))
-    ax.yaxis.set_minor_locator(NullLocator())
-    ax.grid(axis="y")
-    note(ax, "Log scale above 1", "The vertical axis is linear up to 1 and logarithmic above.")
+    scales.linear_y(ax, label, high=max(10, 4 * largest))
+    ax.yaxis.set_major_formatter(lambda value, _: words.short_count(value))
+    ax.set_yticks([], minor=True)
+    chart.note("Log scale above 1", "The vertical axis is linear up to 1 and logarithmic above.")
 
 
-def note_held(ax: Axes) -> None:
-    note(
-        ax,
-        "Without tasks that never start",
-        "Tasks that the trace never shows to start are not counted, observed or simulated.",
-    )
+def note_held(chart: Chart) -> None:
+    caption = "Tasks that the trace never shows to start are not counted, observed or simulated."
+    chart.note("Without tasks that never start", caption)
 
 
-def _value_axis(ax: Axes, table: pd.DataFrame, measure: str, label: str, largest: float) -> None:
+def _group_column(table: pd.DataFrame) -> str:
+    """A replay is split by tier, or by what a job log has in its place."""
+    return next((name for name in LIKE_TIERS if name in table), "tier")
+
+
+def _value_axis(chart: Chart, measure: str, label: str, largest: float) -> None:
     if measure in _RUNNING:
-        unit = unit_of(table, measure.removeprefix("running_")) or RELATIVE_UNIT
-        ax.set(ylabel=f"{label}\n({plain(unit)})", ylim=(0, 1.2 * largest or 1))
-        ax.grid(axis="y")
+        unit = words.unit_of(chart.table, measure.removeprefix("running_")) or words.RELATIVE_UNIT
+        scales.linear_y(chart.ax, f"{label}\n({words.plain(unit)})", high=1.2 * largest or 1)
         return
-    wide_axis(ax, label, largest)
+    wide_axis(chart, label, largest)
     if measure.endswith("wait_s") or measure == "backlog":
-        note_held(ax)
+        note_held(chart)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
@@ -20,10 +19,11 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from trace_lib import display, tabular
-from trace_lib.errors import InputError, MissingDataError, TraceWarning, check_choice
+from trace_lib.errors import InputError, MissingDataError, check_choice, warn
 from trace_lib.files import PathLike, csv_text, replacing, write_text
 from trace_lib.plots import journal, latex, style
-from trace_lib.plots.notes import figure_notes, label_origin, origin_note, table_notes
+from trace_lib.plots.layout import write_caveats
+from trace_lib.plots.notes import Caveats, figure_notes
 
 _METADATA: dict[str, dict[str, Any]] = {
     "png": {"Software": None},
@@ -77,8 +77,8 @@ def save_figure(
     if not isinstance(root, Figure):
         raise InputError(f"save_figure needs a Figure or an Axes, not {type(figure).__name__}.")
     tidy, folder, stem = _tidy(table), _folder(out), _file_stem(name)
-    label_origin(root, tidy)
     caption = " ".join(filter(None, [caption, *figure_notes(root, tidy)]))
+    write_caveats(root)
     with mpl.rc_context(_SETTINGS), _laid_out(root) as page:
         for extension, metadata in _METADATA.items():
             with replacing(folder / f"{stem}.{extension}") as file:
@@ -141,7 +141,8 @@ def save_table(
     """
     tidy, folder, stem = _tidy(table), _folder(out), _file_stem(name)
     check_choice("width", width, style.WIDTH_INCHES)
-    notes = [f"{note}." for note in [origin_note(tidy)] if note] + table_notes(tidy)
+    caveats = Caveats().add(tidy)
+    notes = [f"{note}." for note in [caveats.origin()] if note] + caveats.caption()
     if columns is None:
         is_noted = "origin" in tidy and tidy["origin"].nunique() == 1 < len(tidy.columns)
         columns = [column for column in tidy if column != "origin" or not is_noted]
@@ -217,7 +218,7 @@ def skip_if_missing(name: str) -> Iterator[None]:
             journal.record("note", text=note)
             display.show_notice(note)
         else:
-            warnings.warn(note, TraceWarning, stacklevel=3)
+            warn(note)
 
 
 @contextmanager
@@ -297,7 +298,7 @@ def _save_csv(kind: str, table: pd.DataFrame, folder: Path, stem: str, **fields:
             rows=len(table),
             types={name: _column_type(column) for name, column in table.items()},
             digest=hashlib.sha256(text.encode()).hexdigest(),
-            origin=origin_note(table),
+            origin=Caveats().add(table).origin(),
             **fields,
         )
 

@@ -1,7 +1,5 @@
-"""Axes, ticks and legends that fit a narrow figure."""
+"""Axes and ticks that fit a narrow figure."""
 
-from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,38 +14,57 @@ from matplotlib.ticker import (
     NullFormatter,
     PercentFormatter,
 )
-from matplotlib.transforms import offset_copy
-
-from trace_lib.plots.notes import figure_of, make_room
-from trace_lib.plots.style import legend_above
 
 HOURS_BEFORE_DAYS = 96
-_USUAL_LABEL_INCHES = 0.15
-_DURATIONS = {1e-3: "1 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min"}
-_DURATIONS |= {3600: "1 h", 86400: "1 d", 30 * 86400: "30 d"}
+DURATIONS = {1e-3: "1 ms", 0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min"}
+DURATIONS |= {3600: "1 h", 86400: "1 d", 30 * 86400: "30 d"}
 
 
-def share_axis(ax: Axes, label: str, *, margin: float = 0) -> None:
+def linear_y(ax: Axes, label: str, low: float | None = 0, high: float | None = None) -> None:
+    """Label the y axis and set its ends. None keeps an end where the data put it."""
+    ax.set(ylabel=label, ylim=(low, high))
+    ax.grid(True, axis="y")
+
+
+def share_y(ax: Axes, label: str, *, margin: float = 0.02) -> None:
     """Make the y axis run from 0 to 100%."""
-    ax.set(ylim=(-margin, 1 + margin), ylabel=label, yticks=np.linspace(0, 1, 5))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.grid(axis="y")
+    ax.set_yticks(np.linspace(0, 1, 5))
+    linear_y(ax, label, -margin, 1 + margin)
+    percent(ax.yaxis)
 
 
-def log_axis(ax: Axes, label: str) -> None:
+def log_y(ax: Axes, label: str) -> None:
     """Make the y axis logarithmic, around what is drawn and at least a factor of 4 tall."""
-    ax.set(yscale="log", ylabel=label)
+    ax.set_yscale("log")
     low, high = ax.get_ylim()
-    ax.set_ylim(low / 1.2, max(high * 1.3, low * 4))
+    linear_y(ax, label, low / 1.2, max(high * 1.3, low * 4))
     plain_log_labels(ax.yaxis)
-    ax.grid(axis="y")
 
 
-def time_axis(ax: Axes, first_h: float, last_h: float) -> float:
-    """Label the x axis in hours or in days since the trace began. Returns the hours in one unit."""
+def log_x(ax: Axes, label: str, low: float | None = None, high: float | None = None) -> None:
+    """Make the x axis logarithmic, by default around what is drawn."""
+    ax.set(xscale="log", xlabel=label)
+    ax.set_xlim(low, high)
+    plain_log_labels(ax.xaxis)
+    ax.grid(True)
+
+
+def duration_x(ax: Axes, label: str, shortest_s: float, longest_s: float) -> None:
+    """Make the x axis a logarithmic one of seconds, labelled with 1 min, 1 h and so on."""
+    low, high = shortest_s / 1.5, longest_s * 1.5
+    ticks = {at: text for at, text in DURATIONS.items() if low <= at <= high}
+    if high / low > 1e6:
+        ticks = {at: text for at, text in ticks.items() if at not in (0.1, 10, 600)}
+    log_x(ax, label if len(ticks) > 1 else f"{label} (s)", low, high)
+    if len(ticks) > 1:
+        only_ticks(ax.xaxis, ticks)
+
+
+def hours_x(ax: Axes, first_h: float, last_h: float, since: str = "since the trace began") -> float:
+    """Make the x axis one of hours or of days. Returns the hours in one unit."""
     unit, size = ("Days", 24) if last_h - first_h > HOURS_BEFORE_DAYS else ("Hours", 1)
-    ax.set(xlim=(first_h / size, last_h / size), xlabel=f"{unit} since the trace began")
-    if size == 1 and last_h - first_h >= 1:
+    ax.set(xlim=(first_h / size, last_h / size), xlabel=f"{unit} {since}")
+    if size == 1 and last_h - first_h > 2:
         step = next(hours for hours in (1, 2, 3, 6, 12, 24) if last_h - first_h <= 6 * hours)
         ax.xaxis.set_major_locator(MultipleLocator(step))
     else:
@@ -56,19 +73,36 @@ def time_axis(ax: Axes, first_h: float, last_h: float) -> float:
     return size
 
 
-def duration_axis(ax: Axes, label: str) -> None:
-    """Label a logarithmic x axis of seconds with 1 min, 1 h and so on. Set its limits first."""
-    low, high = ax.get_xlim()
-    ticks = {at: text for at, text in _DURATIONS.items() if low <= at <= high}
-    if high / low > 1e6:
-        ticks = {at: text for at, text in ticks.items() if at not in (0.1, 10, 600)}
-    if len(ticks) < 2:
-        plain_log_labels(ax.xaxis)
-        ax.set_xlabel(f"{label} (s)")
-    else:
-        ax.set_xticks(list(ticks), list(ticks.values()))
-        ax.set_xticks([], minor=True)
-        ax.set_xlabel(label)
+def seconds_x(ax: Axes) -> None:
+    """Label the x axis in seconds, hours or days, by its length. The data stay in seconds."""
+    first, last = ax.get_xlim()
+    unit, size = ("s", 1) if last - first < 3 * 3600 else ("hours", 3600)
+    if last - first > HOURS_BEFORE_DAYS * 3600:
+        unit, size = "days", 86_400
+    ax.set_xlabel(f"Time ({unit})")
+    if size > 1:
+        ax.xaxis.set_major_locator(_LocatorInUnits(size))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: f"{seconds / size:,.10g}"))
+
+
+def percent(axis: Axis) -> None:
+    axis.set_major_formatter(PercentFormatter(1))
+
+
+def whole_numbers(axis: Axis, most: Any = 6, steps: list[int] | None = None) -> None:
+    axis.set_major_locator(MaxNLocator(most, integer=True, min_n_ticks=1, steps=steps))
+
+
+def only_ticks(axis: Axis, labels: dict[Any, str]) -> None:
+    """Give the axis a label at each of these places, and no other tick."""
+    axis.set_ticks(list(labels), list(labels.values()))
+    axis.set_ticks([], minor=True)
+
+
+def lanes_y(ax: Axes, labels: list[str]) -> None:
+    """Name the lanes 0, 1, 2 and so on, from the top."""
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set_ylim(max(len(labels), 1) - 0.5, -0.5)
 
 
 def plain_log_labels(axis: Axis) -> None:
@@ -84,47 +118,10 @@ def plain_log_labels(axis: Axis) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
 
 
-def fit_across(ax: Axes, labels: Sequence[str], *, points: float = 7, places: float = 0) -> bool:
-    """Whether level labels, one in each of the x axis's equal places, stay clear of each other."""
-    longest = max(((len(a) + len(b)) / 2 for a, b in pairwise(labels)), default=0)
-    return (0.6 * longest + 0.25) * points / 72 <= _inches_wide(ax) / (places or len(labels))
+class _LocatorInUnits(MaxNLocator):
+    def __init__(self, size: float) -> None:
+        super().__init__("auto", steps=[1, 2, 5, 10])
+        self._size = size
 
-
-def legend(ax: Axes, title: str = "", *, shared: bool = True) -> None:
-    """A legend above the Axes and its row of sizes, in as many columns as fit.
-
-    Panels merge their legends into one, unless it is not `shared` because it holds one panel's
-    sizes or colours. Call this last: it also makes the figure taller if its labels need that.
-    """
-    labels, above = ax.get_legend_handles_labels()[1], headroom(ax)
-    if labels and labels != ["all"]:
-        lifted = offset_copy(ax.transAxes, figure_of(ax), y=above, units="points")
-        columns = legend_columns(labels, _inches_wide(ax))
-        legend_above(ax, columns, bbox_transform=lifted, title=title or None, alignment="left")
-        made: Any = ax.get_legend()
-        made.set_gid("shared" if shared else "own")
-        for handle in made.legend_handles:
-            handle.set_alpha(1)  # The first mark of a series may be a pale one.
-    ticks = [tick for tick in ax.get_xticklabels() if tick.get_rotation()]
-    below = max((tick.get_window_extent().height for tick in ticks), default=0) / figure_of(ax).dpi
-    make_room(ax, (above if shared else headroom(ax)) / 72 + below - _USUAL_LABEL_INCHES)
-
-
-def legend_columns(labels: list[str], inches: float) -> int:
-    """The columns of a legend that fits this width in as few, and as even, rows as it can."""
-    for rows in range(1, len(labels)):
-        columns = [labels[first : first + rows] for first in range(0, len(labels), rows)]
-        if sum(0.06 * max(map(len, column)) + 0.24 for column in columns) <= inches:
-            return len(columns)
-    return 1
-
-
-def headroom(ax: Axes) -> float:
-    """The points that the sizes and the legend take above the Axes."""
-    above = [*(text for text in ax.texts if text.get_gid() == "size"), ax.get_legend()]
-    tops = [artist.get_window_extent().y1 for artist in above if artist]
-    return float(max([ax.bbox.y1, *tops]) - ax.bbox.y1) * 72 / figure_of(ax).dpi
-
-
-def _inches_wide(ax: Axes) -> float:
-    return float(ax.get_position().width * figure_of(ax).get_figwidth())
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        return np.asarray(super().tick_values(vmin / self._size, vmax / self._size)) * self._size

@@ -1,23 +1,16 @@
 """Figures of simulated runs. Concatenate several runs' tables to draw a line for each policy."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import (
-    FuncFormatter,
-    LogLocator,
-    MaxNLocator,
-    NullFormatter,
-    PercentFormatter,
-    StrMethodFormatter,
-)
 
-from trace_lib.errors import InputError, check_choice
-from trace_lib.plots.scales import HOURS_BEFORE_DAYS
-from trace_lib.plots.style import PALETTE, axes_for, legend_above, plain
+from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.plots import scales, words
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
+from trace_lib.plots.style import GUIDE, PALETTE
 
 _MOST_POINTS = 2000
 RESOURCE_LABELS = {"cpu": "CPUs", "gpu": "GPUs", "memory": "Memory", "disk": "Disk"}
@@ -33,6 +26,7 @@ _METRIC_LABELS = {
 }
 
 
+@draws("`Run.timeline` of one run or of several, concatenated")
 def utilisation(
     timeline: pd.DataFrame, ax: Axes | None = None, *, resource: str | None = None
 ) -> Axes:
@@ -42,10 +36,6 @@ def utilisation(
 
     Parameters
     ----------
-    timeline
-        That of one run, or several concatenated.
-    ax
-        Where to draw. The default is a new figure.
     resource
         The resource to draw.
 
@@ -58,24 +48,15 @@ def utilisation(
     known = [name.removesuffix("_utilisation") for name in timeline.filter(like="_utilisation")]
     resource = resource or next((r for r in known if timeline[f"{r}_utilisation"].any()), "cpu")
     check_choice("resource", resource, dict.fromkeys(["cpu", "memory", *known]))
-    ax = _over_time(timeline, ax, f"{resource}_utilisation")
-    ax.set_ylim(0, max(1.02, ax.get_ylim()[1]))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_ylabel(
-        plain(f"{'CPU' if resource == 'cpu' else RESOURCE_LABELS.get(resource, resource)} in use")
-    )
+    name = "CPU" if resource == "cpu" else RESOURCE_LABELS.get(resource, resource)
+    ax = _over_time(timeline, ax, f"{resource}_utilisation", f"{name} in use", 1.02)
+    scales.percent(ax.yaxis)
     return ax
 
 
+@draws("`Run.timeline` of one run or of several, concatenated")
 def queue_length(timeline: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The number of instances that wait, over time, from `Run.timeline`.
-
-    Parameters
-    ----------
-    timeline
-        That of one run, or several concatenated.
-    ax
-        Where to draw. The default is a new figure.
 
     Examples
     --------
@@ -83,12 +64,10 @@ def queue_length(timeline: pd.DataFrame, ax: Axes | None = None) -> Axes:
     >>> run = sim.simulate(sim.generate_workload(5, seed=1), "first_fit")
     >>> ax = plots.queue_length(run.timeline())
     """
-    ax = _over_time(timeline, ax, "queue_length")
-    ax.set_ylim(0, max(1, ax.get_ylim()[1]))
-    ax.set_ylabel("Instances waiting")
-    return ax
+    return _over_time(timeline, ax, "queue_length", "Instances waiting", 1)
 
 
+@draws("`Run.jobs` of one run or of several, concatenated")
 def slowdown_distribution(
     jobs: pd.DataFrame, ax: Axes | None = None, *, bounded: bool = True
 ) -> Axes:
@@ -96,10 +75,6 @@ def slowdown_distribution(
 
     Parameters
     ----------
-    jobs
-        Those of one run, or several concatenated.
-    ax
-        Where to draw. The default is a new figure.
     bounded
         Draw the bounded slowdown, in which very short jobs weigh less.
 
@@ -110,25 +85,19 @@ def slowdown_distribution(
     >>> ax = plots.slowdown_distribution(run.jobs)
     """
     column = "bounded_slowdown" if bounded else "slowdown"
-    _require(jobs, ["policy", column], "Run.jobs")
-    ax = axes_for(jobs, ax)
-    for label, color, rows in _by_policy(jobs):
-        values = np.sort(rows[column].to_numpy())
+    chart = _by_policy(jobs, ax, "Run.jobs", column)
+    for one in chart.styled(marker=""):
+        values = np.sort(one[column].to_numpy())
         ranks = np.unique(np.linspace(0, len(values) - 1, _MOST_POINTS).round().astype(int))
         shares = np.r_[0, (ranks + 1) / len(values)]
-        ax.step(np.r_[values[0], values[ranks]], shares, where="post", label=label, color=color)
-    ax.set(xscale="log", ylim=(0, 1.02), ylabel="Share of jobs")
-    ax.set_xlabel("Bounded slowdown" if bounded else "Slowdown")
-    ax.set_xlim(0.9, max(2.1, ax.get_xlim()[1]))
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if ax.get_xlim()[1] < 300 else (1,)))
-    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.grid(True)
-    legend_above(ax)
-    return ax
+        chart.ax.step(np.r_[values[0], values[ranks]], shares, where="post", **one.look())
+    chart.ax.set_xscale("log")
+    scales.log_x(chart.ax, words.heading([column]), 0.9, max(2.1, chart.ax.get_xlim()[1]))
+    scales.share_y(chart.ax, "Share of jobs")
+    return chart.finish()
 
 
+@draws("`sim.paired_differences`")
 def policy_differences(
     summary: pd.DataFrame, ax: Axes | None = None, *, order: Iterable[str] | None = None
 ) -> Axes:
@@ -139,10 +108,6 @@ def policy_differences(
 
     Parameters
     ----------
-    summary
-        A row per policy.
-    ax
-        Where to draw. The default is a new figure.
     order
         The policies, from the top.
 
@@ -154,67 +119,87 @@ def policy_differences(
     >>> ax = plots.policy_differences(sim.paired_differences(runs, "makespan"))
     """
     ends = ["difference_low", "difference_high"]
-    _require(summary, ["policy", "difference", *ends], "sim.paired_differences")
-    ax = axes_for(summary, ax)
+    chart = _by_policy(summary, ax, "sim.paired_differences", "difference", *ends)
     rows, first = summary.sort_values("difference", kind="stable"), summary.iloc[0]
     if order is not None:
         for policy in (order := list(order)):
             check_choice("policy", policy, summary["policy"])
         rows = summary.set_index("policy").loc[order].reset_index()
-    places = np.arange(len(rows))
-    ax.axvline(0, color="#777777", linewidth=0.6)
-    ax.hlines(places, rows[ends[0]], rows[ends[1]], color=PALETTE[0])
-    ax.plot(rows["difference"], places, "o", color=PALETTE[0])
+    ax, lanes = chart.ax, np.arange(len(rows))
+    ax.axvline(0, **GUIDE)
+    ax.hlines(lanes, rows[ends[0]], rows[ends[1]], color=PALETTE[0])
+    ax.plot(rows["difference"], lanes, "o", color=PALETTE[0])
     if pd.notna(first["lower_bound"]):
         bound = first["lower_bound"] - (first["mean"] - first["difference"])
         ax.axvline(bound, color=PALETTE[1], linestyle="--", linewidth=0.8, label="Lower bound")
-        legend_above(ax)
-    ax.set_yticks(places, [plain(policy) for policy in rows["policy"]])
-    ax.set_ylim(len(rows) - 0.5, -0.5)
+    scales.lanes_y(ax, [words.plain(policy) for policy in rows["policy"]])
     metric = _METRIC_LABELS.get(first["metric"], first["metric"].replace("_", " "))
-    ax.set_xlabel(plain(f"Change in {metric}\nfrom {first['baseline']}"))
+    ax.set_xlabel(words.plain(f"Change in {metric}\nfrom {first['baseline']}"))
     ax.grid(True, axis="x")
-    return ax
+    return chart.finish()
 
 
-def seconds_axis(ax: Axes) -> None:
-    """Label an x axis in seconds, hours or days, by its length. The data stay in seconds."""
-    first, last = ax.get_xlim()
-    unit, size = ("s", 1) if last - first < 3 * 3600 else ("hours", 3600)
-    if last - first > HOURS_BEFORE_DAYS * 3600:
-        unit, size = "days", 86_400
-    ax.set_xlabel(f"Time ({unit})")
-    if size > 1:
-        ax.xaxis.set_major_locator(_LocatorInUnits(size))
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: f"{seconds / size:,.10g}"))
+@draws("`LearnedPolicy.history`")
+def learning_curve(history: pd.DataFrame, ax: Axes | None = None, *, smooth: int = 5) -> Axes:
+    """Training cost against first-fit's on the same windows, from `LearnedPolicy.history`.
+
+    A dot is an iteration, and the line pools the last `smooth` of them. Concatenate histories to
+    draw a line for each policy. These are training windows, so the curve flatters the policy.
+
+    Parameters
+    ----------
+    smooth
+        How many iterations the line pools.
+
+    Examples
+    --------
+    >>> from trace_lib import plots, sim
+    >>> from trace_lib.sim import learning
+    >>> work = sim.generate_workload(3, seed=1)
+    >>> policy = learning.train(work, iterations=1, seed=1)
+    >>> ax = plots.learning_curve(policy.history)
+    """
+    costs = ["cost", "first_fit_cost"]
+    chart = _by_policy(history, ax, "LearnedPolicy.history", "objective", "iteration", *costs)
+    check_count("smooth", smooth, 1)
+    ax = chart.ax
+    ax.axhline(0, **GUIDE)
+    for one in chart.at(chart["iteration"]).styled(marker=""):
+        pooled = one.rows[costs].rolling(smooth, min_periods=1).sum()
+        ax.plot(one.x, _change(one.rows), ".", color=one.color, alpha=0.35, mew=0)
+        ax.plot(one.x, _change(pooled), **one.look())
+    ax.set_xlabel("Iteration")
+    scales.whole_numbers(ax.xaxis, 5)
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    objectives = " or ".join(history["objective"].unique())
+    scales.linear_y(ax, words.plain(f"Change in {objectives}\nfrom first_fit"), low=None)
+    scales.percent(ax.yaxis)
+    return chart.finish()
 
 
-class _LocatorInUnits(MaxNLocator):
-    def __init__(self, size: float) -> None:
-        super().__init__("auto", steps=[1, 2, 5, 10])
-        self._size = size
-
-    def tick_values(self, vmin: float, vmax: float) -> Any:
-        return np.asarray(super().tick_values(vmin / self._size, vmax / self._size)) * self._size
+def _change(rows: pd.DataFrame) -> pd.Series:
+    return rows["cost"] / rows["first_fit_cost"] - 1
 
 
-def _over_time(timeline: pd.DataFrame, ax: Axes | None, column: str) -> Axes:
-    _require(timeline, ["policy", "start", "end", column], "Run.timeline()")
-    ax = axes_for(timeline, ax)
-    for label, color, rows in _by_policy(timeline):
-        edges = np.r_[rows["start"], rows["end"].iloc[-1]]
-        ax.stairs(rows[column], edges, baseline=None, label=label, color=color, linewidth=0.8)
+def _over_time(
+    timeline: pd.DataFrame, ax: Axes | None, column: str, label: str, least_top: float
+) -> Axes:
+    chart = _by_policy(timeline, ax, "Run.timeline()", "start", "end", column)
+    ax = chart.ax
+    for one in chart:
+        edges, look = np.r_[one["start"], one["end"].iloc[-1]], one.look()
+        ax.stairs(
+            one[column], edges, baseline=None, color=look["color"], label=look["label"], lw=0.8
+        )
     ax.set_xlim(timeline["start"].min(), timeline["end"].max())
-    seconds_axis(ax)
-    legend_above(ax)
-    return ax
+    scales.seconds_x(ax)
+    ax.set(ylim=(0, max(least_top, ax.get_ylim()[1])), ylabel=words.plain(label))
+    return chart.finish()
 
 
-def _by_policy(table: pd.DataFrame) -> Iterator[tuple[str, str, pd.DataFrame]]:
-    for i, (policy, rows) in enumerate(table.groupby("policy", sort=False)):
-        yield plain(policy), PALETTE[i % len(PALETTE)], rows
-
-
-def _require(table: pd.DataFrame, columns: list[str], source: str) -> None:
-    if table.empty or not set(columns) <= set(table):
-        raise InputError(f"This plot needs rows with {', '.join(columns)}, as from {source}.")
+def _by_policy(table: pd.DataFrame, ax: Axes | None, source: str, *columns: str) -> Chart:
+    if table.empty or not {"policy", *columns} <= set(table):
+        raise InputError(
+            f"This plot needs rows with policy, {', '.join(columns)}, as from {source}."
+        )
+    return Chart(table, ax).split("policy")

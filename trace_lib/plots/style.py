@@ -1,18 +1,16 @@
-"""One look for every figure: paper sizes, colour-blind-safe colours, and the origin label."""
+"""One look for every figure: paper sizes and colour-blind-safe colours."""
 
 from typing import Any
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
-import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 from trace_lib.errors import check_choice
-from trace_lib.plots.notes import figure_of, note_drawn
-from trace_lib.plots.notes import label_origin as label_origin
-from trace_lib.plots.notes import origin_note as origin_note
+
+# Keywords for matplotlib, such as a series' colour, marker and label.
+Look = dict[str, Any]
 
 WIDTH_INCHES = {"column": 3.33, "page": 7.0}
 
@@ -47,6 +45,15 @@ STATE_COLORS = {
 PHASE_COLORS = {"running": "#332288", "queued": "#88CCEE", "resubmitting": "#CC6677"}
 MISSING_COLOR = "#BBBBBB"
 MARKERS = "osD^vP<X>hp8"
+# The columns whose values have the same colour in every figure, and need no title in a legend.
+COLORS_OF = {
+    "tier": TIER_COLORS,
+    "outcome": OUTCOME_COLORS,
+    "phase": PHASE_COLORS,
+    "state": STATE_COLORS,
+}
+# A line to compare the data with, such as zero or chance.
+GUIDE: Look = {"color": "#777777", "linewidth": 0.6, "zorder": 1}
 
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
@@ -81,8 +88,6 @@ def subplots(
 ) -> tuple[Figure, Any]:
     """`pyplot.subplots` in the paper style, one "column" (3.33 in) or a "page" (7 in) wide.
 
-    `height` is in inches per row.
-
     Parameters
     ----------
     nrows, ncols, **options
@@ -99,44 +104,10 @@ def subplots(
     """
     check_choice("width", width, WIDTH_INCHES)
     use_style()
-    figure, axes = plt.subplots(
-        nrows, ncols, figsize=(WIDTH_INCHES[width], height * nrows), **options
-    )
-    return figure, axes
+    return plt.subplots(nrows, ncols, figsize=(WIDTH_INCHES[width], height * nrows), **options)
 
 
-def axes_for(
-    table: pd.DataFrame, ax: Axes | None, width: str = "column", *, shows: str = ""
-) -> Axes:
-    """The Axes that a plot draws on, the caller's or a new one, with the table's caveats.
-
-    `shows` names something that the table counts as left out, but that this plot draws.
-    """
-    if ax is None:
-        ax = subplots(width=width)[1]
-    assert ax is not None
-    if shows:
-        note_drawn(ax, shows)
-    label_origin(figure_of(ax), table)
-    return ax
-
-
-def plain(text: object) -> str:
-    """A user's name as a label that mathtext leaves alone and a legend does not hide."""
-    escaped = str(text).replace("$", r"\$")
-    return f" {escaped}" if escaped.startswith("_") else escaped
-
-
-def legend_above(ax: Axes, ncols: int = 3, **options: Any) -> None:
-    """Put the legend above the Axes, where it covers no data."""
-    ax.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1.02),
-        ncols=ncols,
-        borderaxespad=0,
-        borderpad=0,
-        columnspacing=1.0,
-        handlelength=1.2,
-        handletextpad=0.4,
-        **options,
-    )
+def nth_look(number: int, label: str) -> Look:
+    """The look of a series that has no colour of its own."""
+    color, marker = PALETTE[number % len(PALETTE)], MARKERS[number % len(MARKERS)]
+    return {"color": color, "marker": marker, "label": label}

@@ -2,21 +2,22 @@
 
 import itertools
 import textwrap
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
-from trace_lib.errors import InputError, MissingDataError, TraceWarning, check_choice
-from trace_lib.plots.style import PALETTE, axes_for, legend_above, plain
+from trace_lib.errors import InputError, MissingDataError, check_choice, warn
+from trace_lib.plots import scales, words
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
+from trace_lib.plots.estimates import estimates
+from trace_lib.plots.style import PALETTE, Look
 from trace_lib.tabular import heading_of
 
 _MAX_RESULTS = 3
 _MAX_PANELS = 12
-_MARKERS = "os^Dv<>P"
 _LOG_RATIO = 50
 
 
@@ -64,14 +65,14 @@ def sweep_panels(
         raise MissingDataError("the sweep's table has no numbers to plot.")
     groups = table.groupby(keys, sort=False, dropna=False) if keys else [((), table)]
     if (count := len(y) * len(groups)) > _MAX_PANELS:
-        message = f"Drawing {_MAX_PANELS} of {count} panels. Choose `y`, or filter the table."
-        warnings.warn(message, TraceWarning, stacklevel=2)
+        warn(f"Drawing {_MAX_PANELS} of {count} panels. Choose `y`, or filter the table.")
     panels = ((measure, *group) for measure in y for group in groups)
     for measure, values, rows in itertools.islice(panels, _MAX_PANELS):
         title = ", ".join(f"{name} = {value}" for name, value in zip(keys, values, strict=True))
         yield rows, {"x": x, "y": measure, "hue": hue, "title": title}
 
 
+@draws("`read_sweep`")
 def sweep_response(
     table: pd.DataFrame, ax: Axes | None = None, *, x: str, y: str, hue: str = "", title: str = ""
 ) -> Axes:
@@ -81,10 +82,6 @@ def sweep_response(
 
     Parameters
     ----------
-    table
-        A table from `read_sweep`, or any with these columns.
-    ax
-        The Axes to draw on. By default a new one.
     x, y, hue
         The columns for the two axes and the colours.
     title
@@ -101,46 +98,30 @@ def sweep_response(
         check_choice("column", name, table.columns)
     if table[y].dtype.kind not in "iufb":
         raise InputError(f"Column {y!r} is not numeric, so it cannot be averaged.")
-    ax = axes_for(table, ax)
-    is_number = table[x].dtype.kind in "iuf" and table[x].notna().all()
-    codes, labels = pd.factorize(table[x], use_na_sentinel=False)
-    points = pd.DataFrame({"x": table[x] if is_number else codes, "y": table[y].astype(float)})
-    series = list(points.groupby(table[hue], sort=False, dropna=False)) if hue else [("", points)]
-    for number, (label, rows) in enumerate(series):
-        spread = rows.groupby("x")["y"].agg(["mean", "min", "max"])
-        shift = 0 if is_number else 0.6 * ((number + 0.5) / len(series) - 0.5)
-        color = PALETTE[number % len(PALETTE)]
-        positions = spread.index.to_numpy(float) + shift
-        ax.vlines(positions, spread["min"], spread["max"], color=color, linewidth=0.8, alpha=0.7)
-        ax.plot(
-            positions,
-            spread["mean"],
-            marker=_MARKERS[number % len(_MARKERS)],
-            linestyle="-" if is_number else "none",
-            color=color,
-            label=plain(label),
-        )
-    if not is_number:
-        names = [plain(label) for label in labels]
-        crowded = sum(map(len, names)) > 35
-        ax.set_xticks(
-            range(len(names)), names, rotation=35 * crowded, ha="right" if crowded else "center"
-        )
-        ax.set_xlim(-0.5, len(names) - 0.5)
-    elif _is_wide(points["x"]):
-        ax.set_xscale("log")
-    elif table[x].dtype.kind != "f":
-        ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
-    if _is_wide(points["y"]):
-        ax.set_yscale("log")
-    ax.set(xlabel=plain(heading_of(x)), ylabel=plain(heading_of(y)))
-    ax.grid(axis="y")
-    if hue:
-        heading = f"{title}; by {hue}" if title else hue
-        legend_above(ax, title=plain(textwrap.fill(heading, 55)), alignment="left")
+    chart = Chart(table, ax).split(hue) if hue else Chart(table, ax)
+    ax = chart.ax
+    if table[x].dtype.kind in "iuf" and table[x].notna().all():
+        estimates(chart.at(chart[x]), y, ranges=True)
+        if _is_wide(chart.column(x)):
+            ax.set_xscale("log")
+        elif table[x].dtype.kind != "f":
+            scales.whole_numbers(ax.xaxis, "auto")
     else:
-        ax.set_title(plain(textwrap.fill(title, 50)), loc="left")
-    return ax
+        places, values = pd.factorize(table[x], use_na_sentinel=False)
+        estimates(chart.at(places).dodged(0.6).styled(linestyle=""), y, ranges=True)
+        names = [words.plain(value) for value in values]
+        slanted: Look = {"rotation": 35, "ha": "right"} if sum(map(len, names)) > 35 else {}
+        ax.set_xticks(range(len(names)), names, **slanted)
+        ax.set_xlim(-0.5, len(names) - 0.5)
+    if _is_wide(chart.column(y)):
+        ax.set_yscale("log")
+    ax.set(xlabel=words.plain(heading_of(x)), ylabel=words.plain(heading_of(y)))
+    ax.grid(True, axis="y")
+    if hue:
+        chart.legend_title = words.plain(textwrap.fill(f"{title}; by {hue}" if title else hue, 55))
+    else:
+        ax.set_title(words.plain(textwrap.fill(title, 50)), loc="left")
+    return chart.finish()
 
 
 def _is_wide(values: pd.Series) -> bool:

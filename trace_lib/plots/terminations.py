@@ -2,120 +2,89 @@
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from trace_lib.errors import MissingDataError, check_choice
-from trace_lib.plots import marks
+from trace_lib.plots import marks, scales, words
+from trace_lib.plots.chart import FEW_JOBS, Chart
+from trace_lib.plots.docstrings import draws
 from trace_lib.plots.groups import (
-    cell_key,
     grouping,
-    heading,
     one_cell,
     require_rows,
-    series,
 )
-from trace_lib.plots.notes import note
-from trace_lib.plots.scales import legend, log_axis, share_axis
-from trace_lib.plots.style import OUTCOME_COLORS, axes_for
+from trace_lib.plots.style import OUTCOME_COLORS
 
 _EVENT_NAMES = {"EVICT": "Evictions", "FAIL": "Failures", "KILL": "Kills"}
 _MEANS = {kind: f"mean_{kind.lower()}" for kind in OUTCOME_COLORS}
 
 
+@draws("`borg.task_terminations`")
 def task_terminations(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
     """Mean terminations per task, stacked by kind, per task outcome and group, for one cell.
-
-    Parameters
-    ----------
-    table
-        From `borg.task_terminations`.
-    ax, top
-        As in `slowdown`.
 
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.task_terminations(borg.task_terminations(pool=True))
     """
-    rows = require_rows(one_cell(table), "outcome", "mean_terminations", "mean_evict", "tasks")
-    ax = axes_for(table, ax)
-    rows = _by_outcome(ax, rows, "task", top)
-    kinds = marks.long_form(rows.assign(star=False, width=0.7), "outcome", _MEANS)
-    marks.stacks(
-        ax, kinds.drop(columns=["value_low", "value_high"], errors="ignore"), "value", "outcome"
-    )
-    marks.whiskers(ax, rows, "mean_terminations", "black")
-    tops = rows.filter(["mean_terminations", "mean_terminations_high"]).max(axis="columns")
-    for x, top_of_bar, mean in zip(rows["x"], tops, rows["mean_terminations"], strict=True):
-        ax.annotate(
-            f"{mean:.3g}", (x, top_of_bar), (0, 2), "data", "offset points", ha="center", size=6
-        )
-    ax.set(ylim=(0, 1.15 * tops.max()), ylabel="Terminations per task")
-    ax.grid(axis="y")
-    marks.sizes(ax, [(rows, {})], "tasks", stars=True)
-    legend(ax)
-    return ax
+    chart = Chart(one_cell(table), ax, "outcome", "mean_terminations", "mean_evict", "tasks")
+    chart = along_outcomes(chart, "task", "tasks", top).flagged("terminations")
+    kinds = chart.melted("outcome", _MEANS).colored(["outcome"]).stacked("value")
+    marks.bars(kinds.assign(_width=0.7, value_low=None), "value")  # The total has the interval.
+    marks.whiskers(chart, "mean_terminations", "black")
+    tops = chart.rows.filter(["mean_terminations", "mean_terminations_high"]).max(axis="columns")
+    for x, height, mean in zip(chart.x, tops, chart["mean_terminations"], strict=True):
+        marks.label_above(chart, x, height, f"{mean:.3g}")
+    scales.linear_y(chart.ax, "Terminations per task", high=1.15 * tops.max())
+    marks.sizes(chart, "tasks", stars=True)
+    return chart.finish()
 
 
+@draws("`borg.job_terminations`")
 def job_terminations(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
     """Mean task terminations of each kind per job, per job outcome and group, for one cell.
 
     The axis is logarithmic, so a kind that never occurred has no marker.
-
-    Parameters
-    ----------
-    table
-        From `borg.job_terminations`.
-    ax, top
-        As in `slowdown`.
 
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.job_terminations(borg.job_terminations(pool=True))
     """
-    rows = require_rows(one_cell(table), "outcome", "mean_tasks", "mean_terminations")
-    if not rows["mean_terminations"].any():
+    chart = Chart(one_cell(table), ax, "outcome", "mean_tasks", "mean_terminations")
+    if not chart["mean_terminations"].any():
         raise MissingDataError("No task of a job that ended has a termination.")
-    ax = axes_for(table, ax)
-    rows = _by_outcome(ax, rows, "job", top)
-    kinds = marks.long_form(rows.assign(star=False), "outcome", _MEANS).query("value > 0")
-    for own, look in marks.dodged(series(ax, kinds, ["outcome"]), 0.6):
-        marks.points(ax, own, "value", look)
-    log_axis(ax, "Task terminations per job")
-    marks.sizes(ax, [(rows, {})], "jobs", stars=True)
-    legend(ax)
-    return ax
+    chart = along_outcomes(chart, "job", "jobs", top).flagged("terminations")
+    kinds = chart.melted("outcome", _MEANS)
+    marks.points(kinds.where(kinds["value"] > 0).colored(["outcome"]).dodged(0.6), "value")
+    scales.log_y(chart.ax, "Task terminations per job")
+    marks.sizes(chart, "jobs", stars=True)
+    return chart.finish()
 
 
+@draws("`borg.job_terminations`")
 def job_sizes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
     """Tasks per job, per job outcome and cell: the mean (marker) and the 95th percentile (dash).
-
-    Parameters
-    ----------
-    table, ax, top
-        As in `job_terminations`.
 
     Examples
     --------
     >>> from trace_lib import borg, plots
     >>> ax = plots.job_sizes(borg.job_terminations())
     """
-    rows = require_rows(table, "outcome", "mean_tasks", "p95_tasks")
-    ax = axes_for(table, ax)
-    rows = _by_outcome(ax, rows, "job", top, of="tasks", job="largest_job_tasks")
-    each = marks.dodged(series(ax, rows, cell_key(rows)))
-    for own, look in each:
-        ax.plot(own["x"], own["p95_tasks"], "_", color=look["color"], markersize=6)
-        marks.points(ax, own, "mean_tasks", look)
-    note(ax, "Marker: mean. Dash: 95th percentile")
-    log_axis(ax, "Tasks per job")
-    ax.set_ylim(bottom=0.8)
-    marks.sizes(ax, each, "jobs")
-    legend(ax)
-    return ax
+    chart = Chart(table, ax, "outcome", "mean_tasks", "p95_tasks")
+    chart = along_outcomes(chart, "job", "jobs", top).flagged("tasks", "largest_job_tasks")
+    chart = chart.colored(["cell"]).dodged()
+    for one in chart:
+        chart.ax.plot(one.x, one["p95_tasks"], "_", color=one.color, markersize=6)
+    marks.points(chart, "mean_tasks")
+    chart.note("Marker: mean. Dash: 95th percentile")
+    scales.log_y(chart.ax, "Tasks per job")
+    chart.ax.set_ylim(bottom=0.8)
+    marks.sizes(chart, "jobs")
+    return chart.finish()
 
 
+@draws("`borg.success_probability`")
 def success_probability(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -129,16 +98,12 @@ def success_probability(
 
     Parameters
     ----------
-    table
-        From `borg.success_probability`.
     event
         "EVICT", "FAIL" or "KILL".
     max_count
         The highest count that is drawn.
     few_tasks
         A point of fewer tasks, or of fewer than ten jobs, is hollow. No line joins it.
-    ax, top
-        As in `slowdown`.
 
     Examples
     --------
@@ -146,37 +111,24 @@ def success_probability(
     >>> ax = plots.success_probability(borg.success_probability(), event="FAIL")
     """
     check_choice("event", event, _EVENT_NAMES)
-    rows = require_rows(table, "event", "count", "success_share")
-    rows = rows[rows["event"] == event]
-    require_rows(rows[rows["count"] <= max_count], "count")
-    ax, by = axes_for(table, ax), grouping(table, "event", "count")
-    ax.set(xlim=(-0.5, max_count + 0.5), xlabel=f"{_EVENT_NAMES[event]} of the task")
-    each, keys = [], [*cell_key(rows), *by]
-    for own, look in series(ax, rows, keys, "tasks", top):
-        own = own[own["count"] <= max_count].assign(x=lambda rows: rows["count"])
-        count = f"{event.lower()}_count"
-        own = marks.flagged(ax, own.assign(**{count: own["count"]}), [count, *keys], "tasks")
-        own["few"] |= own.get("tasks", own["x"] + few_tasks).astype(float) < few_tasks
-        own.attrs["few"] = f"{few_tasks} tasks or {marks.FEW_JOBS} jobs"
-        marks.points(ax, own, "success_share", look, joined=True)
-        each.append((own, look))
-    share_axis(ax, "Ended tasks that finished", margin=0.06)
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    marks.sizes(ax, each, "tasks", alive=True)
-    legend(ax, heading(by))
-    return ax
+    chart = Chart(table, ax, "event", "count", "success_share")
+    chart, count = chart.where(chart["event"] == event), f"{event.lower()}_count"
+    require_rows(chart.rows[chart["count"] <= max_count], "count")
+    chart = chart.assign(**{count: chart["count"]}).at(chart["count"], count)
+    chart = chart.colored(["cell", *grouping(table, "event", "count")], "tasks", top)
+    chart = chart.where(chart.x <= max_count).flagged("tasks")
+    chart = chart.few(chart.column("tasks"), few_tasks, f"tasks or {FEW_JOBS} jobs")
+    marks.points(chart, "success_share", joined=True)
+    chart.ax.set(xlim=(-0.5, max_count + 0.5), xlabel=f"{_EVENT_NAMES[event]} of the task")
+    scales.whole_numbers(chart.ax.xaxis)
+    scales.share_y(chart.ax, "Ended tasks that finished", margin=0.06)
+    marks.sizes(chart, "tasks", alive=True)
+    return chart.finish()
 
 
-def _by_outcome(
-    ax: Axes,
-    rows: pd.DataFrame,
-    unit: str,
-    top: int,
-    of: str = "terminations",
-    job: str = "largest_job",
-) -> pd.DataFrame:
-    """Set the outcomes of tasks or jobs, within any groups, along the x axis."""
-    by = grouping(rows, "outcome")
-    rows = marks.categories(ax, rows, [*by, "outcome"], f"{unit}s", top)
-    ax.set_xlabel(f"{heading([*by, 'outcome'])} of the {unit}")
-    return marks.flagged(ax, rows, [*by, "outcome", *cell_key(rows)], of, job)
+def along_outcomes(chart: Chart, unit: str, size: str, top: int) -> Chart:
+    """The outcomes of a "task" or a "job", within any groups, along the x axis."""
+    keys = [*grouping(chart.table, "outcome", "phase"), "outcome"]
+    chart = chart.categories(keys, size, top)
+    chart.ax.set_xlabel(f"{words.heading(keys)} of the {unit}")
+    return chart

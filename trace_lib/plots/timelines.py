@@ -2,26 +2,19 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
-from matplotlib.ticker import MaxNLocator
 
 from trace_lib.errors import InputError, MissingDataError
-from trace_lib.plots.groups import NOT_ENDED, name_of, one_cell, require_columns, require_rows
-from trace_lib.plots.notes import note
-from trace_lib.plots.scales import legend, time_axis
-from trace_lib.plots.style import (
-    MISSING_COLOR,
-    OUTCOME_COLORS,
-    PHASE_COLORS,
-    axes_for,
-    plain,
-    subplots,
-)
+from trace_lib.plots import scales
+from trace_lib.plots.boxes import boxes, first_free
+from trace_lib.plots.chart import Chart
+from trace_lib.plots.docstrings import draws
+from trace_lib.plots.groups import one_cell, require_columns, require_rows
+from trace_lib.plots.style import MISSING_COLOR, OUTCOME_COLORS, PHASE_COLORS, Look, subplots
+from trace_lib.plots.words import NOT_ENDED, name_of, plain
 
 _STARTS = ("SCHEDULE", "UPDATE_RUNNING")
 _WAITS = ("SUBMIT", "QUEUE", "ENABLE", "UPDATE_PENDING")
@@ -35,6 +28,7 @@ _COLORS = {**OUTCOME_COLORS, NOT_ENDED: MISSING_COLOR}
 _SHORTEST_PARTED = 0.01  # of the time that is drawn
 
 
+@draws("`Store.job`")
 def job_timeline(
     history: pd.DataFrame, ax: Axes | None = None, *, task: int | None = None, top: int = 40
 ) -> Axes:
@@ -44,12 +38,10 @@ def job_timeline(
 
     Parameters
     ----------
-    history
-        From `Store.job`.
     task
         Draw only this task, with a line for each attempt. By default each task has a line.
-    ax, top
-        As in `slowdown`. Of more than `top` tasks, an evenly spaced choice is drawn.
+    top
+        The most lines to draw. Of more, an evenly spaced choice is drawn.
 
     Examples
     --------
@@ -62,43 +54,35 @@ def job_timeline(
     attempts = _attempts(history)
     if task is not None and (attempts := attempts[attempts["task"] == task]).empty:
         raise InputError(f"The job has no task {task!r}.")
-    ax, lane = axes_for(history, ax), "task" if task is None else "attempt"
+    chart, lane = Chart(history, ax), "task" if task is None else "attempt"
     lanes = np.sort(attempts[lane].unique())
-    shown = lanes[
-        np.unique(np.linspace(0, len(lanes) - 1, min(top, len(lanes))).round().astype(int))
-    ]
+    spaced = np.linspace(0, len(lanes) - 1, min(top, len(lanes))).round().astype(int)
+    ax, shown = chart.ax, lanes[np.unique(spaced)]
     if len(shown) < len(lanes):
         caption = f"The figure shows {len(shown)} of the {len(lanes):,} {lane}s, evenly spaced."
-        note(ax, f"{len(shown)} of {len(lanes):,} {lane}s", caption)
+        chart.note(f"{len(shown)} of {len(lanes):,} {lane}s", caption)
     attempts = attempts[attempts[lane].isin(shown)]
     attempts = attempts.assign(y=np.searchsorted(shown, attempts[lane]))
     first, last = attempts["begin"].min(), attempts["end"].max()
     size, unit = next((size, unit) for least, size, unit in _UNITS if last - first >= least)
     times = ["begin", "start", "end"]
     attempts[times] = (attempts[times] - first) / size
-    _draw(ax, attempts, max(len(shown), 4))
+    _draw(chart, attempts, max(len(shown), 4))
     if len(attempts) > len(shown):  # short attempts merge into what looks like one long run
-        note(ax, f"{len(attempts):,} attempts drawn")
+        chart.note(f"{len(attempts):,} attempts drawn")
     ticks = range(0, len(shown), -(-len(shown) // 10))
     ax.set_yticks(ticks, [name_of(lane, shown[tick]) for tick in ticks])
     job = plain(name_of("job", attempts["job"].iloc[0]))
     ax.set_xlabel(f"{unit} since hour {first / 3600:,.2f} of the trace")
     ax.set_ylabel(f"Task of job {job}" if task is None else f"Attempt of task {task}\nof job {job}")
-    legend(ax)
-    return ax
+    return chart.finish()
 
 
+@draws("`Store.machine`")
 def machine_timeline(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The attempts that ran on one machine, in the colour of their termination, and its absences.
 
     Each attempt takes the first line that is free, so the lines in use show how many ran at once.
-
-    Parameters
-    ----------
-    history
-        From `Store.machine`.
-    ax
-        As in `slowdown`.
 
     Examples
     --------
@@ -111,37 +95,25 @@ def machine_timeline(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
     runs = _attempts(history).dropna(subset="start").sort_values("start", kind="stable")
     if runs.empty:
         raise MissingDataError("Nothing was seen to run on this machine.")
-    free_from: list[float] = []
-    lanes = []
-    for start, end in zip(runs["start"], runs["end"], strict=True):
-        lanes.append(next((i for i, free in enumerate(free_from) if free <= start), len(free_from)))
-        free_from[lanes[-1] : lanes[-1] + 1] = [end]
-    ax = axes_for(history, ax)
+    since, until = runs[["start", "end"]].to_numpy(float).T
+    lanes = first_free(np.zeros(len(runs), np.intp), since, until, np.ones(len(runs)))[:, 1]
+    chart, in_use = Chart(history, ax), int(lanes.max()) + 1
+    ax = chart.ax
     first, last = runs["start"].min(), max(runs["end"].max(), runs["start"].min() + 1)
     last = history.attrs.get("end_s", max(last, *history["time_s"][np.isfinite(history["time_s"])]))
-    seconds = 3600 * time_axis(ax, first / 3600, last / 3600)
+    seconds = 3600 * scales.hours_x(ax, first / 3600, last / 3600)
     starts, ends = runs["start"] / seconds, runs["end"] / seconds
-    _draw(ax, runs.assign(y=lanes, begin=starts, start=starts, end=ends), len(free_from))
+    _draw(chart, runs.assign(y=lanes, begin=starts, start=starts, end=ends), in_use)
     own = history[history["event"].isin(["ADD", "REMOVE"])]
     absent = own.assign(until=own["time_s"].shift(-1).fillna(last))
-    absent = absent[
-        (absent["event"] == "REMOVE") & (absent["time_s"] < last) & (absent["until"] > first)
-    ]
-    for number, (since, until) in enumerate(zip(absent["time_s"], absent["until"], strict=True)):
+    absent = absent.query("event == 'REMOVE' and time_s < @last and until > @first")
+    for number, span in enumerate(absent[["time_s", "until"]].to_numpy(float).clip(first, last)):
         label = "" if number else "removed"
-        ax.axvspan(
-            max(since, first) / seconds,
-            min(until, last) / seconds,
-            color="#DDCC77",
-            alpha=0.5,
-            label=label,
-            zorder=0,
-        )
+        ax.axvspan(*span / seconds, color="#DDCC77", alpha=0.5, label=label, zorder=0)
     machine = plain(name_of("machine", history["machine"].dropna().iloc[0]))
-    ax.set(ylim=(-0.6, len(free_from) - 0.4), ylabel=f"Attempts on\nmachine {machine}")
-    ax.yaxis.set_major_locator(MaxNLocator(5, integer=True))
-    legend(ax)
-    return ax
+    ax.set(ylim=(-0.6, in_use - 0.4), ylabel=f"Attempts on\nmachine {machine}")
+    scales.whole_numbers(ax.yaxis, 5)
+    return chart.finish()
 
 
 def sketch(histories: Mapping[str, str], ax: Axes | None = None, *, unit: str = "Minutes") -> Axes:
@@ -155,7 +127,7 @@ def sketch(histories: Mapping[str, str], ax: Axes | None = None, *, unit: str = 
     unit
         The label of the time axis.
     ax
-        As in `slowdown`.
+        The Axes to draw on. By default, a new figure in the paper style.
 
     Examples
     --------
@@ -173,27 +145,20 @@ def sketch(histories: Mapping[str, str], ax: Axes | None = None, *, unit: str = 
     events.attrs["end_s"] = events["time_s"].max()
     attempts = _attempts(events[events["event"] != "END"]).rename(columns={"task": "y"})
     ax = ax or subplots(width="page", height=0.9 + 0.3 * len(histories))[1]
-    _draw(ax, attempts, len(histories))
+    chart = Chart(events, ax)
+    _draw(chart, attempts, len(histories))
+    box = {"facecolor": "white", "linewidth": 0, "boxstyle": "round,pad=0.15"}
+    look: Look = {"ha": "center", "va": "center", "size": 7, "bbox": box}
     started = attempts["start"].fillna(attempts["end"])
     for since, until in ((attempts["begin"], started), (started, attempts["end"])):
         for y, left, right in zip(attempts["y"], since, until, strict=True):
             if right > left:
-                box = {"facecolor": "white", "linewidth": 0, "boxstyle": "round,pad=0.15"}
-                ax.text(
-                    (left + right) / 2,
-                    y,
-                    f"{right - left:g}",
-                    ha="center",
-                    va="center",
-                    size=7,
-                    bbox=box,
-                )
+                ax.text((left + right) / 2, y, f"{right - left:g}", **look)
     ax.set_yticks(range(len(histories)), [plain(name) for name in histories])
-    ax.xaxis.set_major_locator(MaxNLocator(12, integer=True, steps=[1, 2, 3, 5, 10]))
+    scales.whole_numbers(ax.xaxis, 12, steps=[1, 2, 3, 5, 10])
     ax.set_xlabel(plain(unit))
-    note(ax, "A made-up example")
-    legend(ax)
-    return ax
+    chart.note("A made-up example")
+    return chart.finish()
 
 
 def _attempts(history: pd.DataFrame) -> pd.DataFrame:
@@ -219,34 +184,22 @@ def _attempts(history: pd.DataFrame) -> pd.DataFrame:
     return attempts.fillna({"end": last, "outcome": NOT_ENDED})
 
 
-def _draw(ax: Axes, attempts: pd.DataFrame, lanes: int) -> None:
-    def spans(rows: pd.DataFrame, since: Any, until: Any, height: float, **look: Any) -> None:
-        corners = [(since, -1), (since, 1), (until, 1), (until, -1)]
-        boxes = [
-            np.column_stack([x, rows["y"] + side * height / 2]).astype(float) for x, side in corners
-        ]
-        ax.add_collection(PolyCollection(list(np.stack(boxes, axis=1)), linewidth=0, **look))
-
-    started = attempts["start"].fillna(attempts["end"])
+def _draw(chart: Chart, attempts: pd.DataFrame, lanes: int) -> None:
+    ax, y, started = chart.ax, attempts["y"], attempts["start"].fillna(attempts["end"])
     if (started > attempts["begin"]).any():
-        spans(
-            attempts,
-            attempts["begin"],
-            started,
-            0.25,
-            color=PHASE_COLORS["queued"],
-            label="waiting",
-        )
+        look: Look = {"color": PHASE_COLORS["queued"], "label": "waiting", "linewidth": 0}
+        boxes(ax, attempts["begin"], started, y - 0.125, y + 0.125, **look)
     shortest = _SHORTEST_PARTED * (attempts["end"].max() - attempts["begin"].min())
     for outcome, color in _COLORS.items():
         if len(own := attempts[attempts["outcome"] == outcome]):
-            spans(own, started[own.index], own["end"], 0.6, color=color, label=outcome)
+            edges = own["y"] - 0.3, own["y"] + 0.3
+            boxes(ax, started[own.index], own["end"], *edges, color=color, label=outcome, lw=0)
             if outcome != NOT_ENDED:
                 # A dark tick parts two runs of one colour. It would hide a short run, or the
                 # lack of one, so there the tick has the colour.
                 inks = np.where(own["end"] - own["start"] >= shortest, "#222222", color)
                 widths = np.where(own["start"].notna(), 0.4, 1.2)
-                ax.vlines(own["end"], own["y"] - 0.3, own["y"] + 0.3, inks.tolist(), lw=widths)
+                ax.vlines(own["end"], *edges, colors=inks.tolist(), lw=widths)
     ax.autoscale_view()
     ax.set_ylim(lanes - 0.4, -0.6)
-    note(ax, "Thick: running, in the colour of how it ended")
+    chart.note("Thick: running, in the colour of how it ended")
