@@ -33,7 +33,7 @@ def histories(rows, alloc_sets=False):
     merged = defaultdict(dict)
     for row in rows:
         if bool(row.get("alloc_set")) == alloc_sets:
-            event = merged[row["job"], row.get("task", 0)].setdefault(
+            event = merged[row["job"], row.get("task") or 0].setdefault(
                 (row["time"], row["event"]), {}
             )
             for column, value in row.items():

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -18,16 +17,16 @@ from trace_lib.formats.schema import COLUMNS
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store.checksums import is_sealed, seal
 from trace_lib.store.database import Connection, connect
-from trace_lib.store.histories import ABSENT, STEP, Histories, whole_tasks
+from trace_lib.store.event_order import ordered_events
+from trace_lib.store.histories import Histories
 from trace_lib.store.log_histories import log_products
-from trace_lib.store.manifest import DERIVED_FOLDER, Cell, Segment, Table
-from trace_lib.store.relations import stored_sql
+from trace_lib.store.manifest import DERIVED_FOLDER, Cell, Table
+from trace_lib.store.relations import BucketRows, stored_sql
 from trace_lib.store.segments import parquet_writer
 from trace_lib.store.soundness import check_segments
 
 # Raise this whenever a derived file gets other columns or values.
 _VERSION = 3
-_EVENTS_PER_BATCH = 2**17
 PRODUCTS = {
     "task_events": ("histories", "attempts", "resizes"),
     "job_events": ("histories",),
@@ -36,27 +35,13 @@ PRODUCTS = {
 }
 # Usage rows that agree in these columns are one measurement.
 USAGE_KEY = ("job", "task", "machine", "start_time", "end_time", "alloc_set")
-# The columns that histories are made from, beside the time and the event: numbers, then text.
-_VALUES = {
-    "task_events": ("priority", "scheduling_class", "machine", "cpu", "memory", "alloc_job"),
-    "job_events": ("priority", "scheduling_class", "parent"),
-}
-_TEXTS = {"task_events": ("user",), "job_events": ("user", "program")}
 
 
 @dataclass
-class Derivation:
-    """What is derived from one bucket of a stored table."""
+class Derivation(BucketRows):
+    """A bucket, and the file of each product that is derived from it."""
 
-    store: Path
-    table: str
-    depth: int
-    index: int
-    segments: list[Segment]
     files: dict[str, Path]
-
-    def __str__(self) -> str:
-        return f"bucket {self.index} of {self.table} in {self.store}"
 
 
 def plan(store: Path, cell: Cell) -> list[Derivation]:
@@ -98,7 +83,7 @@ def build(units: Iterable[Derivation], engine: Engine | str | None) -> None:
             _derive,
             missing.values(),
             engine=engine,
-            size=lambda unit: sum(segment.rows for segment in unit.segments),
+            size=lambda unit: unit.at_most,
             progress="Deriving attempts",
             needs={unit.store for unit in missing.values()},
             releases_gil=True,
@@ -107,9 +92,9 @@ def build(units: Iterable[Derivation], engine: Engine | str | None) -> None:
 
 def _derive(unit: Derivation) -> None:
     check_segments(unit.store, unit.table, unit.segments)
-    with connect() as connection, ExitStack() as files:
+    with ExitStack() as files:
         writers = {}
-        for product, table in _products(connection, unit):
+        for product, table in _products(unit):
             if product not in writers:
                 path = unit.files[product]
                 writers[product] = files.enter_context(_sealed_writer(path, table.schema))
@@ -120,18 +105,24 @@ def _derive(unit: Derivation) -> None:
 @contextmanager
 def _sealed_writer(path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
     with replacing(path) as temporary:
-        with parquet_writer(temporary, schema, quickly=True) as writer:
+        with parquet_writer(temporary, schema) as writer:
             yield writer
         seal(temporary)
 
 
-def _products(connection: Connection, unit: Derivation) -> Iterator[tuple[str, pa.Table]]:
+def _products(unit: Derivation) -> Iterator[tuple[str, pa.Table]]:
+    if unit.table in ("task_events", "job_events"):
+        for events, words in ordered_events(unit):
+            histories = Histories(events, words)
+            for product in PRODUCTS[unit.table]:
+                yield product, getattr(histories, product)
+        return
     rows = stored_sql(unit.store, unit.table, unit.segments, unit.depth, unit.index)
-    if unit.table == "task_usage":
-        return _repeats(connection, rows)
-    if unit.table == "job_records":
-        return log_products(connection, unit.table, rows)
-    return _histories(connection, unit.table, rows)
+    with connect() as connection:
+        if unit.table == "task_usage":
+            yield from _repeats(connection, rows)
+        else:
+            yield from log_products(connection, unit.table, rows)
 
 
 def _repeats(connection: Connection, rows: str) -> Iterator[tuple[str, pa.Table]]:
@@ -146,41 +137,3 @@ def _repeats(connection: Connection, rows: str) -> Iterator[tuple[str, pa.Table]
         WHERE hash({key}) IN (SELECT hash({key}) FROM {rows} GROUP BY 1 HAVING count(*) > 1)
         GROUP BY {key} HAVING copies > 1""")
     yield "repeats", repeats.to_arrow_table()
-
-
-def _histories(connection: Connection, table: str, rows: str) -> Iterator[tuple[str, pa.Table]]:
-    if table == "job_events":
-        rows = f"(SELECT *, 0 AS task, logical_name AS program FROM {rows})"
-    values = [f"coalesce({name}, {ABSENT}) AS {name}" for name in _VALUES[table]]
-    words, joins = {}, ""
-    for name in _TEXTS[table]:
-        # Text would slow the sort, so each word is replaced by its position among them all.
-        distinct = f'SELECT DISTINCT "{name}" AS word FROM {rows} WHERE word NOT NULL ORDER BY word'
-        words[name] = connection.sql(distinct).to_arrow_table()["word"].combine_chunks()
-        if not len(words[name]):
-            values.append(f'({ABSENT})::INTEGER AS "{name}"')
-            continue
-        codes = np.arange(len(words[name]), dtype=np.int32)
-        connection.register(f"{name}s", pa.table({"word": words[name], "code": codes}))
-        joins += f' LEFT JOIN {name}s ON {name}s.word = events."{name}"'
-        values.append(f'coalesce({name}s.code, {ABSENT}) AS "{name}"')
-    steps = " ".join(f"WHEN '{name}' THEN {step}" for name, step in STEP.items())
-    # The sort takes twice as long with a wider key. So an alloc instance is told by a negative
-    # index, and the few events of one instant are put in order afterwards.
-    batches = connection.sql(f"""
-        SELECT job, CASE WHEN alloc_set THEN ~task ELSE task END AS signed_task, time,
-            (CASE event {steps} END)::TINYINT AS step, {", ".join(values)}
-        FROM {rows} AS events {joins} ORDER BY job, signed_task, time""").to_arrow_reader(
-        _EVENTS_PER_BATCH
-    )
-    # One made-up event gives the files their columns, even if the bucket is empty.
-    blank = {
-        field.name: np.full(1, ABSENT).astype(field.type.to_pandas_dtype())
-        for field in batches.schema
-    }
-    for product in PRODUCTS[table]:
-        yield product, getattr(Histories(blank, words), product).slice(0, 0)
-    for events in whole_tasks(batches):
-        histories = Histories(events, words)
-        for product in PRODUCTS[table]:
-            yield product, getattr(histories, product)

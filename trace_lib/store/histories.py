@@ -1,10 +1,9 @@
 """From events to attempts and whole histories.
 
-The rules are in docs/tables.md. They run in NumPy on events that DuckDB has sorted once; as SQL
-window functions they would sort three times.
+The rules are in docs/tables.md. They run in NumPy on events that were sorted once; as SQL window
+functions they would sort three times.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,52 +11,36 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from trace_lib.formats.schema import EVENT_ORDER, TERMINATIONS
+from trace_lib.formats.schema import TERMINATIONS
+from trace_lib.store.event_order import (
+    ABSENT,
+    EVENT_NAMES,
+    FIRST_TERMINATION,
+    STEP,
+    Events,
+    Words,
+    opens_task,
+)
+from trace_lib.store.runs import Mask, Positions, Runs, changes
 
-Events = dict[str, NDArray[Any]]
-Mask = NDArray[np.bool_]
-Positions = NDArray[np.intp]
-
-STEP = {name: step for step, name in enumerate(EVENT_ORDER)}
-# This stands for an absent value. It is below every real one, so that a maximum passes over it.
-ABSENT = -(2**31)
-_FIRST_TERMINATION = STEP[TERMINATIONS[0]]
-_SIGNS_OF_LIFE = [STEP[name] for name in ("SUBMIT", "QUEUE", "ENABLE", "SCHEDULE")]
 # A history has the first of these that its events state.
 _STATED_ONCE = ("priority", "scheduling_class", "user", "program", "parent")
 
 
-def whole_tasks(batches: Iterable[pa.RecordBatch]) -> Iterator[Events]:
-    """Cut a stream of sorted events again, so that no task is in two pieces."""
-    held: list[Events] = []
-    for batch in filter(len, batches):
-        events = {name: batch[name].to_numpy(zero_copy_only=False) for name in batch.schema.names}
-        last_task = int(np.flatnonzero(_opens_task(events))[-1])
-        if last_task:
-            yield _joined([*held, _rows(events, slice(last_task))])
-            held = []
-        held.append(_rows(events, slice(last_task, None)))
-    if held:
-        yield _joined(held)
-
-
 class Histories:
-    """The tables that follow from the events of some whole tasks. A job is read as one task.
+    """The tables that follow from the events of some whole tasks, as `ordered_events` gives."""
 
-    `events` are sorted by job, task and time. A column of text holds positions in its `words`.
-    """
-
-    def __init__(self, events: Events, words: Mapping[str, pa.Array]) -> None:
-        self._events = _in_history_order(events)
+    def __init__(self, events: Events, words: Words) -> None:
+        self._events = events
         self._words = words
         self._time, self._step = self._events["time"], self._events["step"]
         self._row = np.arange(len(self._time))
-        self._terminal = self._step >= _FIRST_TERMINATION
+        self._terminal = self._step >= FIRST_TERMINATION
         self._scheduled = self._step == STEP["SCHEDULE"]
-        opens_task = _opens_task(self._events)
-        self._tasks = _Runs(opens_task)
-        self._attempts = _Runs(opens_task | np.roll(self._terminal, 1))
-        self._attempts_of_task = _Runs(opens_task[self._attempts.first])
+        opens = opens_task(events)
+        self._tasks = Runs(opens)
+        self._attempts = Runs(opens | np.roll(self._terminal, 1))
+        self._attempts_of_task = Runs(opens[self._attempts.first])
         self._start = self._attempts.first_where(self._scheduled)
         self._end = np.where(self._terminal[self._attempts.last], self._attempts.last, -1)
 
@@ -71,6 +54,7 @@ class Histories:
         # A task can finish and be submitted again. Its last run follows the FINISH before its end.
         earlier_finish = (step == STEP["FINISH"]) & (self._row < last_end[tasks.of_row])
         run_begins = np.maximum(tasks.last_where(earlier_finish) + 1, tasks.first)
+        is_sign_of_life = (step <= STEP["ENABLE"]) | self._scheduled
         signed_task = self._events["signed_task"][tasks.first]
         return pa.table(
             {
@@ -80,7 +64,7 @@ class Histories:
                 **{name: self._first_stated(name) for name in _STATED_ONCE if name in self._events},
                 "first_event": _event_at(step, tasks.first),
                 "last_termination": _event_at(step, last_end),
-                "ended": last_end > tasks.last_where(np.isin(step, _SIGNS_OF_LIFE)),
+                "ended": last_end > tasks.last_where(is_sign_of_life),
                 "begin_time": time[tasks.first],
                 "start_time": _at(time, tasks.first_where(self._scheduled)),
                 "end_time": _at(time, last_end),
@@ -133,7 +117,7 @@ class Histories:
         """An attempt's row again for each later request, from `since` to its `resize_time`."""
         rows = np.flatnonzero(self._resized)
         attempt = self._attempts.of_row[rows]
-        following = np.where(np.roll(_changes(attempt), -1), -1, np.roll(rows, -1))[: len(rows)]
+        following = np.where(np.roll(changes(attempt), -1), -1, np.roll(rows, -1))[: len(rows)]
         changed = {
             "resize_time": _at(self._time, following),
             **{name: self._request_at(name, rows) for name in ("cpu", "memory")},
@@ -181,65 +165,13 @@ class Histories:
         return values
 
 
-def _in_history_order(events: Events) -> Events:
-    """Order each instant, with terminations before a resubmission, and count equal events once."""
-    step, opens_task = events["step"], _opens_task(events)
-    instants = _Runs(opens_task | _changes(events["time"]))
-    has_submit = np.minimum.reduceat(step, instants.first) == STEP["SUBMIT"]
-    resubmits = has_submit & ~opens_task[instants.first]
-    closes_earlier_attempt = resubmits[instants.of_row] & (step >= _FIRST_TERMINATION)
-    # Each instant has two halves, and the terminations that close an earlier attempt get the first.
-    half = 2 * instants.of_row - closes_earlier_attempt
-    place = half * len(STEP) + step
-    order = np.argsort(place, kind="stable")
-    events, distinct = _rows(events, order), np.flatnonzero(_changes(place[order]))
-    if len(distinct) == len(order):
-        return events
-    return {name: np.maximum.reduceat(values, distinct) for name, values in events.items()}
-
-
-class _Runs:
-    """Consecutive runs of rows, such as the events of each attempt."""
-
-    def __init__(self, opens: Mask) -> None:
-        self.first = np.flatnonzero(opens)
-        self.last = np.append(self.first[1:], len(opens)) - 1
-        self.of_row = np.cumsum(opens) - 1
-
-    def first_where(self, mask: Mask) -> Positions:
-        """The first row of each run at which `mask` holds, or -1."""
-        rows = np.where(mask, np.arange(len(mask)), len(mask))
-        found = np.minimum.reduceat(rows, self.first)
-        return np.where(found < len(mask), found, -1)
-
-    def last_where(self, mask: Mask) -> Positions:
-        return np.maximum.reduceat(np.where(mask, np.arange(len(mask)), -1), self.first)
-
-    def sum(self, values: NDArray[Any]) -> NDArray[np.int64]:
-        return np.add.reduceat(values, self.first, dtype=np.int64)
-
-
-def _rows(events: Events, which: Any) -> Events:
-    return {name: values[which] for name, values in events.items()}
-
-
-def _joined(parts: list[Events]) -> Events:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
-
-def _changes(values: NDArray[Any]) -> Mask:
-    return np.concatenate([[True], values[1:] != values[:-1]])
-
-
-def _opens_task(events: Events) -> Mask:
-    return _changes(events["job"]) | _changes(events["signed_task"])
-
-
 def _at(values: NDArray[Any], rows: Positions) -> pa.Array:
     """The values at these rows. Row -1 and an absent value are null."""
     taken = values[rows]
-    return pa.array(taken, mask=(rows < 0) | (taken == ABSENT))
+    is_known = np.packbits((rows >= 0) & (taken != ABSENT), bitorder="little")
+    buffers = [pa.py_buffer(is_known), pa.py_buffer(taken)]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(taken.dtype), len(taken), buffers)
 
 
 def _event_at(steps: NDArray[Any], rows: Positions) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(pa.array(steps[rows], mask=rows < 0), list(EVENT_ORDER))
+    return pa.DictionaryArray.from_arrays(_at(steps, rows), EVENT_NAMES, safe=False)

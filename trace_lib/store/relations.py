@@ -1,13 +1,16 @@
-"""SQL for the rows of a bucket, whatever files they lie in."""
+"""The rows of a bucket, whatever files they lie in: as SQL, or as Arrow batches."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from trace_lib.formats.schema import COLUMNS
-from trace_lib.store.buckets import bucket_filter, overlapping
+from trace_lib.store.buckets import bucket_filter, bucket_of, overlapping
 from trace_lib.store.database import file_list, identifier
 from trace_lib.store.manifest import SEGMENTS_FOLDER, Segment
 
@@ -17,6 +20,60 @@ _SQL_TYPES = {
     pa.float64(): "DOUBLE",
     pa.bool_(): "BOOLEAN",
 }
+_ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
+
+
+@dataclass
+class BucketRows:
+    """One bucket of a stored table, and the segments that may hold its rows."""
+
+    store: Path
+    table: str
+    depth: int
+    index: int
+    segments: list[Segment]
+
+    def __str__(self) -> str:
+        return f"bucket {self.index} of {self.table} in {self.store}"
+
+    @property
+    def at_most(self) -> int:
+        """A bound on the number of its rows."""
+        return sum(segment.rows for segment in self.segments)
+
+    def read(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        """These columns, with text as dictionaries. The first batch is empty."""
+        own = COLUMNS[self.table]
+        texts = [name for name in columns if not pa.types.is_primitive(own.field(name).type)]
+        schema = pa.schema(
+            (name, _ENCODED_TEXT if name in texts else own.field(name).type) for name in columns
+        )
+        yield pa.RecordBatch.from_pylist([], schema)
+        for segment in self.segments:
+            is_wider = segment.depth < self.depth
+            wanted = list({*columns, *["job"] * is_wider})
+            for rows in live_rows(self.store, segment, wanted, set(texts) - set(segment.lacks)):
+                if is_wider:
+                    rows = rows.filter(bucket_of(rows["job"].to_numpy(), self.depth) == self.index)
+                for name in set(columns) & set(segment.lacks):
+                    rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
+                yield from rows.to_batches()
+
+
+def live_rows(
+    store: Path, segment: Segment, columns: list[str] | None = None, encoded: Iterable[str] = ()
+) -> Iterator[pa.Table]:
+    """A segment's rows that still count, a row group at a time. `encoded` text stays so."""
+    path = store / SEGMENTS_FOLDER / segment.file
+    if columns is not None and segment.without:
+        columns = [*columns, "shard"]
+    with pq.ParquetFile(path, pre_buffer=False, read_dictionary=list(encoded)) as file:
+        for group in range(file.num_row_groups):
+            rows = file.read_row_group(group, columns, use_threads=False)
+            if segment.without:
+                replaced = pc.is_in(rows["shard"], pa.array(segment.without, pa.int32()))
+                rows = rows.filter(pc.invert(replaced))
+            yield rows
 
 
 def parquet_sql(paths: list[Path]) -> str:

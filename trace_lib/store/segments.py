@@ -8,15 +8,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trace_lib.formats.schema import COLUMNS
-from trace_lib.store.buckets import MAX_DEPTH, bucket_of
+from trace_lib.store.buckets import MAX_DEPTH, by_bucket
 from trace_lib.store.checksums import checksum_of
 from trace_lib.store.manifest import SEGMENTS_FOLDER, Segment, Table
+from trace_lib.store.relations import live_rows
 from trace_lib.store.soundness import check_segments
 
 ROWS_PER_BUCKET = 2**22
@@ -30,16 +29,20 @@ def depth_for(rows: int) -> int:
     return min((max(rows - 1, 0) // ROWS_PER_BUCKET).bit_length(), MAX_DEPTH)
 
 
-def parquet_writer(path: Path, schema: pa.Schema, *, quickly: bool = False) -> pq.ParquetWriter:
-    """With `quickly`, only text gets a dictionary: a quarter less time, an eighth more bytes."""
-    # Trying a dictionary on a time column only costs time: its values do not repeat.
-    repeating = [
-        field.name
-        for field in schema
-        if not pa.types.is_primitive(field.type) or not (quickly or field.name.endswith("time"))
-    ]
+def parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    """Whole numbers are written as differences, which is quicker and smaller than a dictionary.
+
+    Only they get statistics, since those of text and amounts would not let a reader skip rows.
+    """
+    integers = [field.name for field in schema if pa.types.is_integer(field.type)]
     return pq.ParquetWriter(
-        path, schema, use_dictionary=repeating, write_page_checksum=True, write_batch_size=2**14
+        path,
+        schema,
+        column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+        use_dictionary=[name for name in schema.names if name not in integers],
+        write_statistics=[*integers, "alloc_set"],
+        write_page_checksum=True,
+        write_batch_size=2**14,
     )
 
 
@@ -81,16 +84,11 @@ class SegmentWriter(ExitStack):
         return [segment for segment, _ in self._open.values()]
 
     def write(self, rows: pa.Table) -> None:
-        if not len(rows):
-            return
-        if self._depth == 0:
+        if self._depth:
+            for index, piece in by_bucket(rows, rows["job"].to_numpy(), self._depth):
+                self._append(index, piece)
+        elif len(rows):
             self._append(0, rows)
-            return
-        buckets = bucket_of(rows["job"].to_numpy(), self._depth).astype(np.uint16)
-        rows = rows.take(np.argsort(buckets, kind="stable"))
-        counts = np.bincount(buckets)
-        for index in np.flatnonzero(counts):
-            self._append(int(index), rows.slice(counts[:index].sum(), counts[index]))
 
     def _append(self, index: int, rows: pa.Table) -> None:
         if index not in self._open:
@@ -166,7 +164,7 @@ def rewrite(work: Rewrite) -> list[Segment]:
     with SegmentWriter(work.store, work.table, shards, work.depth) as writer:
         held: list[pa.Table] = []
         held_rows = 0
-        for rows in (rows for segment in old for rows in _live_rows(work.store, segment)):
+        for rows in (rows for segment in old for rows in live_rows(work.store, segment)):
             columns = conformed(rows.drop_columns("shard"), work.table, further)
             held.append(columns.add_column(len(COLUMNS[work.table]), "shard", rows["shard"]))
             held_rows += len(rows)
@@ -176,13 +174,3 @@ def rewrite(work: Rewrite) -> list[Segment]:
         if held:
             writer.write(pa.concat_tables(held))
     return writer.segments
-
-
-def _live_rows(store: Path, segment: Segment) -> Iterator[pa.Table]:
-    with pq.ParquetFile(store / SEGMENTS_FOLDER / segment.file, pre_buffer=False) as file:
-        for group in range(file.num_row_groups):
-            rows = file.read_row_group(group, use_threads=False)
-            if segment.without:
-                replaced = pc.is_in(rows["shard"], pa.array(segment.without, pa.int32()))
-                rows = rows.filter(pc.invert(replaced))
-            yield rows
