@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trace_lib.sim.compiled.events import advance, final_status, fits, start
+from trace_lib.sim.compiled.events import advance, fits, start
 from trace_lib.sim.compiled.heap import pop, push
 from trace_lib.sim.compiled.jit import compiled, helper
 from trace_lib.sim.compiled.queue import next_queued
 from trace_lib.sim.compiled.state import (
+    DONE,
     EVENT,
     NONE,
     PAUSED,
@@ -45,7 +46,7 @@ def backfill(state: State, plan: Plan, conservative: bool) -> int:
     run.work = 0
     while run.work < WORK_PER_CALL:
         if not advance(state):
-            return final_status(run)
+            return DONE
         if not conservative:
             _easy_pass(state, plan)
         elif not _conservative_pass(state, plan):

@@ -4,7 +4,6 @@ from trace_lib.sim.compiled.events import (
     advance,
     decided,
     decline,
-    final_status,
     fits,
     make_room,
     start,
@@ -15,6 +14,7 @@ from trace_lib.sim.compiled.search import best_machine, best_pair
 from trace_lib.sim.compiled.state import (
     ALIGNED,
     DECIDE,
+    DONE,
     FIRST,
     FULL,
     LOOSEST,
@@ -52,7 +52,7 @@ def serve(state: State, in_order: bool) -> int:
                 continue
         if machine == NONE or not decided(run):
             if not advance(state):
-                return final_status(run)
+                return DONE
             continue
         task = state.tasks[number]
         again = True

@@ -7,12 +7,10 @@ from trace_lib.sim.compiled.jit import helper
 from trace_lib.sim.compiled.queue import dequeue, enqueue, index_task
 from trace_lib.sim.compiled.state import (
     BLOCKED,
-    DONE,
     LAST,
     LOOSEST,
     NONE,
     NOT_QUEUED,
-    STUCK,
     Array,
     Record,
     State,
@@ -112,11 +110,6 @@ def decline(state: State, number: int) -> None:
     """Take a task out of the queue until the next instant."""
     dequeue(state, number)
     state.tasks[number].next_declined, state.run[0].declined = state.run[0].declined, number
-
-
-@helper
-def final_status(run: Record) -> int:
-    return STUCK if run.unfinished and not run.halted else DONE
 
 
 @helper

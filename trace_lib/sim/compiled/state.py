@@ -15,7 +15,7 @@ Record = Any
 NONE = -1
 
 # Why the engine handed control back.
-DECIDE, DONE, STUCK, PAUSED, FULL, REFUSED, TOO_CROWDED = range(7)
+DECIDE, DONE, PAUSED, FULL, REFUSED, TOO_CROWDED = range(6)
 # Where a task is queued. A BLOCKED task has been found to fit nowhere, a FRESH one not yet.
 # FRESH and BLOCKED are also the numbers of their trees.
 FRESH, BLOCKED, NOT_QUEUED = range(3)

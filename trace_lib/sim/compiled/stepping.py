@@ -7,20 +7,20 @@ while status == DECIDE:
 
 import numpy as np
 
-from trace_lib.sim.compiled.events import advance, decided, final_status, fits, make_room, start
+from trace_lib.sim.compiled.events import advance, decided, fits, make_room, start
 from trace_lib.sim.compiled.jit import compiled
 from trace_lib.sim.compiled.queue import next_queued
 from trace_lib.sim.compiled.search import best_pair
-from trace_lib.sim.compiled.state import DECIDE, FULL, NONE, NOT_QUEUED, REFUSED, Array, State
+from trace_lib.sim.compiled.state import DECIDE, DONE, FULL, NONE, NOT_QUEUED, REFUSED, Array, State
 
 
 @compiled
 def step(state: State, number: int, machine: int) -> int:
     """Start an instance of task `number`, or wait if it is NONE, then run until something fits.
 
-    Returns DECIDE, DONE, or STUCK if work is left and no event is. Nothing has changed after
+    Returns DECIDE, or DONE if no event is left, although work may be. Nothing has changed after
     REFUSED (the pair is not a fitting one) or FULL (call `setup.with_more_attempts`; only
-    preemption needs it).
+    evictions need it).
     """
     run = state.run[0]
     if number != NONE:
@@ -37,7 +37,7 @@ def step(state: State, number: int, machine: int) -> int:
     wait = number == NONE
     while True:
         if wait and not advance(state):
-            return final_status(run)
+            return DONE
         if best_pair(state)[0] != NONE and decided(run):
             return DECIDE
         wait = True
