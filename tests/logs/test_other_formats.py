@@ -157,6 +157,7 @@ def test_dates_in_another_order_need_their_format(ingest):
         ({"start": None}, "needs `run_time`"),
         ({"states": {"ok": "FINISHED"}}, "Did you mean 'FINISH'"),
         ({"attributes": {"wait_s": "lab"}}, "cannot name an attribute"),
+        ({"attributes": {"stretch": "lab"}}, "cannot name an attribute"),
         ({"version": 2}, "version"),
     ],
 )
@@ -164,6 +165,19 @@ def test_a_wrong_description_is_refused(ingest, tmp_path, change, complaint):
     (description := tmp_path / "layout.yaml").write_text(json.dumps(LAYOUT | change))
     with pytest.raises(tl.InputError, match=complaint):
         ingest(TABLE, format=description)
+
+
+def test_an_attribute_may_have_any_name_that_the_views_leave_free(tmp_path):
+    names = ["name", "owner", "copy", "timed", "response", "history", "ending"]
+    jobs = pd.DataFrame({"id": ["a", "a", "b"], "at": [0, 50, 3], "took": 9, "end": "FAILED"})
+    columns = {"job": "id", "submit": "at", "start": "at", "run_time": "took", "state": "end"}
+    layout = tl.JobLog(**columns, attributes=dict.fromkeys(names, "id"))
+    with pytest.warns(tl.TraceWarning, match="no date"):
+        store = tl.ingest(jobs, tmp_path, format=layout, cell="mine")
+        found = rows_of(
+            store, f"SELECT total_response_us, COLUMNS({names}) FROM tasks ORDER BY job"
+        )
+    assert found == [(18e6, *"aaaaaaa"), (9e6, *"bbbbbbb")]
 
 
 def test_a_spread_draws_known_quantiles_and_marks_unknown_ones():

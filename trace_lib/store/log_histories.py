@@ -1,4 +1,7 @@
-"""From a job log's records to attempts and whole histories. The rules are in docs/job-logs.md."""
+"""From a job log's records to attempts and whole histories. The rules are in docs/job-logs.md.
+
+Working columns in SQL begin with an underscore, which the name of a user's attribute cannot.
+"""
 
 from collections.abc import Iterator
 
@@ -43,25 +46,25 @@ def plain_sql(product: str, records: str, attributes: list[str]) -> str:
             last_termination IS NOT NULL AND state != 'REQUEUED' AS ended,
             if(last_termination IS NULL, NULL, end_time) AS last_end,
             least(submit_time, start_time) AS begin_time,
-            wait_known AND begin_time = submit_time AS timed,
-            if(timed AND (run_us IS NOT NULL OR start_time IS NULL), last_end - begin_time, NULL)
-                AS response
+            wait_known AND begin_time = submit_time AS _timed,
+            if(_timed AND (run_us IS NOT NULL OR start_time IS NULL), last_end - begin_time, NULL)
+                AS _response
         FROM {records} WHERE outcome IS DISTINCT FROM '{MOVED}'"""
     counts = (f"(outcome IS NOT DISTINCT FROM '{x}')::BIGINT AS {n}" for n, x in COUNTS.items())
     own = {
         "stretches": f"""
             {", ".join(_OF_RECORD)}, state, outcome, NULL::BIGINT AS previous_end_time,
-            if(timed, least(greatest(ready_time, begin_time), start_time, end_time), NULL)
+            if(_timed, least(greatest(ready_time, begin_time), start_time, end_time), NULL)
                 AS ready_time,
-            if(timed, (start_time - begin_time) / {SECOND}, NULL) AS wait_s,
+            if(_timed, (start_time - begin_time) / {SECOND}, NULL) AS wait_s,
             if(last_end IS NULL, NULL, run_us / {SECOND}) AS running_s,
             0 AS attempt, 0 AS stretch, start_time AS since, start_time + run_us AS until,
             if(run_us > 0, cpu_time_s * {SECOND} / run_us, NULL) AS used_cpu,
             last_end IS NULL AS not_ended, begin_time AS first_time""",
         "histories": f"""
-            response AS last_response_us, begin_time AS run_begin_time,
-            if(last_end IS NULL, 0, response) AS total_response_us,
-            if(last_end IS NULL, 0, response) AS run_response_us, {", ".join(counts)}""",
+            _response AS last_response_us, begin_time AS run_begin_time,
+            if(last_end IS NULL, 0, _response) AS total_response_us,
+            if(last_end IS NULL, 0, _response) AS run_response_us, {", ".join(counts)}""",
     }
     return f"""
         SELECT job_id AS job, coalesce(task, 0) AS task, {", ".join(attributes)}, last_termination,
@@ -90,29 +93,29 @@ def _latest_records(connection: Connection, rows: str) -> pa.Table:
     return connection.sql(f"""
         WITH numbered AS (
             SELECT *, if(task IS NULL, row_number() OVER (
-                PARTITION BY shard, {key} ORDER BY {values}), {of_cluster}) AS copy
+                PARTITION BY shard, {key} ORDER BY {values}), {of_cluster}) AS _copy
             FROM {rows}
             QUALIFY task IS NOT NULL OR end_time IS NOT NULL
                 OR shard = arg_max(shard, (last_time, shard)) OVER (PARTITION BY job_id)
         ),
         latest AS (
-            SELECT * EXCLUDE (shard, copy) FROM numbered QUALIFY 1 = row_number() OVER (
-                PARTITION BY {key}, copy
+            SELECT * EXCLUDE (shard, _copy) FROM numbered QUALIFY 1 = row_number() OVER (
+                PARTITION BY {key}, _copy
                 ORDER BY end_time IS NULL, last_time DESC, {unknowns}, {values})
                 AND outcome IS DISTINCT FROM '{MOVED}'
         ),
         -- Slurm gives an id out again after a reset, and each cluster has ids of its own.
         namesakes AS (
-            SELECT job_id, ({owner}) AS owner, min(submit_time) AS since,
-                job_id || '#' || rank() OVER (PARTITION BY job_id ORDER BY since, owner) AS name
+            SELECT job_id, ({owner}) AS _owner, min(submit_time) AS since,
+                job_id || '#' || rank() OVER (PARTITION BY job_id ORDER BY since, _owner) AS _name
             FROM latest WHERE "user" IS NOT NULL AND job_id IN (
                 SELECT job_id FROM latest WHERE "user" IS NOT NULL
                 GROUP BY job_id HAVING min(hash({owner})) < max(hash({owner})))
-            GROUP BY job_id, owner
+            GROUP BY job_id, _owner
         )
-        SELECT coalesce(name, latest.job_id) AS job, latest.* EXCLUDE (job)
+        SELECT coalesce(_name, latest.job_id) AS job, latest.* EXCLUDE (job)
         FROM latest LEFT JOIN namesakes
-            ON latest.job_id = namesakes.job_id AND ({owner}) IS NOT DISTINCT FROM namesakes.owner
+            ON latest.job_id = namesakes.job_id AND ({owner}) IS NOT DISTINCT FROM _owner
         ORDER BY latest.job, 1, task, submit_time,
             coalesce(serial, if(task IS NULL, NULL, -1)) NULLS LAST, end_time, nodes, cpu
         """).to_arrow_table()

@@ -100,8 +100,8 @@ def attempts(
 
     # The simulator cannot resize, so an attempt asks for its mean request inside the window.
     length = f"least(until, {closes}) - greatest(since, {opens})"
-    means = (f"fsum({x} * ({length})) / sum({length}) AS mean_{x}" for x in (*AMOUNTS, "gpu"))
-    requests = (f"coalesce(mean_{x}, {x}) AS {x}" for x in (*AMOUNTS, "gpu"))
+    means = (f"fsum({x} * ({length})) / sum({length}) AS _mean_{x}" for x in (*AMOUNTS, "gpu"))
+    requests = (f"coalesce(_mean_{x}, {x}) AS {x}" for x in (*AMOUNTS, "gpu"))
     # A suspended job holds nothing, so its running time counts and not its end.
     end = f"coalesce(start_time + (running_s * {SECOND})::BIGINT, end_time)"
     query = f"""

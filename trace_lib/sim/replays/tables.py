@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, MissingDataError, check_count
-from trace_lib.sim.metrics import mean_level
+from trace_lib.sim.metrics import mean_level, nearest_rank
 from trace_lib.sim.replays.replaying import Replay
 from trace_lib.sim.replays.window import Window
 
@@ -111,14 +111,14 @@ def summary(window: Window, attempts: pd.DataFrame, **labels: object) -> pd.Data
             "evictions": evicted.sum(),
             "waiting_at_end": (spans["start"].isna() & spans["end"].isna()).sum() * known,
             "mean_wait_s": of_tasks.mean(),
-            "p95_wait_s": _nearest_rank(of_tasks, 0.95),
+            "p95_wait_s": nearest_rank(of_tasks.to_numpy(), 0.95),
             "running_cpu": (spans["cpu"] * ran).sum() / seconds,
             "running_memory": (spans["memory"] * ran).sum() / seconds,
             "origin": spans["origin"].iloc[0],
             "never_started": len(spans) - len(replayed),
             "submissions": len(of_submissions),
-            "median_wait_s": _nearest_rank(of_submissions, 0.5),
-            "p90_wait_s": _nearest_rank(of_submissions, 0.9),
+            "median_wait_s": nearest_rank(of_submissions.to_numpy(), 0.5),
+            "p90_wait_s": nearest_rank(of_submissions.to_numpy(), 0.9),
             "backlog": waited.sum() / seconds * known,
             "evictions_per_h": evicted.sum() * 3600 / seconds,
             **_largest(pd.Series(1, of_submissions.index), "largest_job", "share"),
@@ -160,10 +160,6 @@ def _waits(spans: pd.DataFrame, of: str) -> pd.Series:
 def _has_waits(spans: pd.DataFrame) -> bool:
     """Whether the length of the queue is known. A stray record without its wait does no harm."""
     return bool(spans["wait_known"].mean() > 0.99)
-
-
-def _nearest_rank(values: pd.Series, share: float) -> float:
-    return float(np.quantile(values, share, method="inverted_cdf")) if len(values) else np.nan
 
 
 def _scenarios(replays: Replays) -> tuple[Window, dict[str, pd.DataFrame]]:
