@@ -168,6 +168,9 @@ def test_a_log_is_split_as_its_tables_are(tmp_path):
     store = tl.ingest(tmp_path / "a.txt", tmp_path / "store", capacity="cpu=1", engine="local")
     summary = sim.replay_summary(sim.replay(store))
     assert summary["qos"].tolist() == ["main", "main"]
+    ticks = plots.replay_summary(summary).get_xticklabels()
+    assert [tick.get_text() for tick in ticks] == ["main"]
+    plt.close("all")
 
 
 def test_the_incomplete_edge_of_an_export_is_named(tmp_path):
