@@ -114,7 +114,8 @@ def _source(
     elif kind == "subquery":
         columns = _query(node["subquery"]["node"], tables, outer)
     elif kind == "pivot":
-        columns = _selected({"class": "star"}, _source(node["source"], tables, outer, []))
+        source = _source(node["source"], tables, outer, [])
+        columns = [(name, is_id) for name, is_id in source.items() if "." not in name]
         if node["groups"] and not any(dict(columns).get(name) for name in node["groups"]):
             _refuse("job is not in the GROUP BY of its PIVOT")
     elif kind == "show_ref" or node.get("function", {}).get("function_name", "").startswith(
@@ -123,7 +124,7 @@ def _source(
         _refuse("it reads rows that cannot be checked")
     else:
         _check_subqueries(node, tables, outer)
-    table = node["alias"] or node.get("table_name", "")
+    table = node["alias"] or node.get("table_name", "unnamed_subquery")
     # The table's name hides an outer one, even if none of its columns is known.
     names: Names = {f"{table}.": False}
     for name, is_id in _renamed(columns, node.get("column_name_alias", [])):
@@ -190,14 +191,21 @@ def _selected(item: Node, names: Names) -> Columns:
     """The columns that one item of a SELECT gives."""
     if item["class"] != "star":
         return [(item["alias"] or _name(item).split(".")[-1], names.get(_name(item), False))]
-    replaced = [entry["key"] for entry in item.get("replace_list", [])]
-    others = [item.get(f"{kind}_list") for kind in ("exclude", "qualified_exclude", "rename")]
-    changed = json.dumps([replaced, others])
+    if item["expr"]:  # COLUMNS with a pattern, which may give any columns
+        return []
+    dropped = {*item["exclude_list"]}
+    for entry in item["qualified_exclude_list"]:
+        column = entry["column"]
+        dropped.add(f"{entry['table']}.{column}")
+        kept = [names[n] for n in names if n.endswith(f".{column}") and n not in dropped]
+        names = names | {column: kept[0] if kept else False}
+    renamed = {entry["key"]["column"]: entry["value"] for entry in item["rename_list"]}
+    changed = {*renamed.values(), *(entry["key"] for entry in item["replace_list"])}
     return [
-        (column, is_id and f'"{column}"' not in changed and not item.get("expr"))
+        (renamed.get(column, column), column not in changed and is_id)
         for name, is_id in names.items()
         for table, _, column in [name.rpartition(".")]
-        if column and table == item.get("relation_name", "")
+        if column and table == item["relation_name"] and not dropped & {name, column}
     ]
 
 
