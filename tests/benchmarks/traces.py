@@ -3,6 +3,7 @@
 Ratios are of CPU time, which other work on the machine disturbs less than wall time.
 """
 
+import compileall
 import io
 import os
 import sys
@@ -25,6 +26,8 @@ from tests.benchmarks.harness import Row, measure_process
 
 def contend(name, source, repeats=3):
     """The fastest of some runs of a contender, each a whole process with a new scratch folder."""
+    # The peers were compiled to bytecode when pip installed them, and a checkout may not be.
+    compileall.compile_dir(Path(tl.__file__).parent, quiet=1)
     runs = []
     for _ in range(repeats):
         with tempfile.TemporaryDirectory() as scratch:

@@ -18,15 +18,15 @@ def integers(bits):
 ROWS = st.lists(st.tuples(integers(64), integers(32), integers(64)), min_size=1, max_size=300)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
-@given(ROWS)
-def test_the_radix_sort_agrees_with_pythons(rows):
-    types = (np.int64, np.int32, np.int64)
-    keys = [np.array(key, type) for key, type in zip(zip(*rows, strict=True), types, strict=True)]
-    assert sorting_order(*keys).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
+@settings(max_examples=100)
+@given(ROWS, st.sampled_from([0, 33, 60]))
+def test_two_keys_sort_as_in_python_whether_or_not_they_fit_in_one(rows, narrowing):
+    pairs = [(job >> narrowing, task) for job, task, _ in rows]
+    jobs, tasks = zip(*pairs, strict=True)
+    order = sorting_order(np.array(jobs, np.int64), np.array(tasks, np.int32))
+    assert [pairs[row] for row in order] == sorted(pairs)
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
 @given(ROWS)
 def test_duckdb_reads_back_any_whole_numbers(tmp_path_factory, rows):
     jobs, tasks, times = zip(*rows, strict=True)

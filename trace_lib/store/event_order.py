@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trace_lib.formats.schema import EVENT_ORDER, TERMINATIONS
+from trace_lib.formats.schema import AFTER_WINDOW, EVENT_ORDER, TERMINATIONS
 from trace_lib.store.buckets import by_bucket
 from trace_lib.store.relations import BucketRows
 from trace_lib.store.runs import Mask, Positions, Runs, changes, sorting_order
@@ -25,7 +25,7 @@ STEP = {name: step for step, name in enumerate(EVENT_ORDER)}
 FIRST_TERMINATION = STEP[TERMINATIONS[0]]
 # This stands for an absent value. It is below every real one, so that a maximum passes over it.
 ABSENT = -(2**31)
-# An event takes about 90 bytes while it is sorted.
+# An event takes about 80 bytes while it is sorted.
 _EVENTS_IN_MEMORY = 5_000_000
 _EVENTS_PER_BATCH = 2**17
 # The columns that histories are made from, beside the task, the time and the event.
@@ -136,8 +136,12 @@ def _in_order(events: Events) -> Iterator[Events]:
     starts = np.flatnonzero(opens)
     for first, end in pairwise([*starts[changes(starts // _EVENTS_PER_BATCH)], len(order)]):
         rows, opens_here = order[first:end], opens[first:end]
-        rows = rows[sorting_order(np.cumsum(opens_here), events["time"][rows])]
-        place = _places(opens_here, events["time"][rows], events["step"][rows])
+        time = events["time"].take(rows)
+        # The end of time is brought near, so that a task and a time fit in one key.
+        time = np.minimum(time, time.max(where=time < AFTER_WINDOW, initial=0) + 1)
+        by_time = sorting_order(np.cumsum(opens_here), time)
+        rows = rows[by_time]
+        place = _places(opens_here, time[by_time], events["step"][rows])
         within_instants = np.argsort(place, kind="stable")
         rows, distinct = rows[within_instants], np.flatnonzero(changes(place[within_instants]))
         batch = {name: values.take(rows) for name, values in events.items()}
@@ -153,4 +157,4 @@ def _places(opens: Mask, time: NDArray[np.int64], step: NDArray[np.int8]) -> Pos
     closes_earlier_attempt = resubmits[instants.of_row] & (step >= FIRST_TERMINATION)
     # Each instant has two halves, and the terminations that close an earlier attempt get the first.
     half = 2 * instants.of_row - closes_earlier_attempt
-    return half * len(STEP) + step
+    return np.asarray(half * len(STEP) + step)

@@ -20,6 +20,7 @@ _SQL_TYPES = {
     pa.float64(): "DOUBLE",
     pa.bool_(): "BOOLEAN",
 }
+_ROWS_AT_ONCE = 2**17
 _ENCODED_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -57,19 +58,21 @@ class BucketRows:
                     rows = rows.filter(bucket_of(rows["job"].to_numpy(), self.depth) == self.index)
                 for name in set(columns) & set(segment.lacks):
                     rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
-                yield from rows.to_batches()
+                yield from rows.combine_chunks().to_batches()
 
 
 def live_rows(
     store: Path, segment: Segment, columns: list[str] | None = None, encoded: Iterable[str] = ()
 ) -> Iterator[pa.Table]:
-    """A segment's rows that still count, a row group at a time. `encoded` text stays so."""
+    """A segment's rows that still count, some at a time. `encoded` text is read as a dictionary."""
     path = store / SEGMENTS_FOLDER / segment.file
     if columns is not None and segment.without:
         columns = [*columns, "shard"]
     with pq.ParquetFile(path, pre_buffer=False, read_dictionary=list(encoded)) as file:
-        for group in range(file.num_row_groups):
-            rows = file.read_row_group(group, columns, use_threads=False)
+        groups = range(file.num_row_groups)
+        at_once = max(1, len(groups) * _ROWS_AT_ONCE // max(segment.rows, 1))
+        for first in groups[::at_once]:
+            rows = file.read_row_groups(groups[first : first + at_once], columns, use_threads=False)
             if segment.without:
                 replaced = pc.is_in(rows["shard"], pa.array(segment.without, pa.int32()))
                 rows = rows.filter(pc.invert(replaced))

@@ -9,29 +9,20 @@ Mask = NDArray[np.bool_]
 Positions = NDArray[np.intp]
 
 
-def sorting_order(*keys: NDArray[Any]) -> Positions:
-    """The stable order of rows by integer keys, the first key first.
+def sorting_order(first: NDArray[Any], second: NDArray[Any]) -> Positions:
+    """The order of rows by two integer keys. Equal rows come in any order.
 
-    This is a radix sort. Each pass packs some bits of a key above the row's position, because
-    NumPy sorts plain integers with vector instructions, many times as fast as `lexsort`.
+    The keys of real traces fit in one integer, which sorts many times as fast as two.
     """
-    positions = np.arange(len(keys[0]), dtype=np.uint32)
-    position_bits = len(positions).bit_length()
-    # Fresh memory is slow, so every pass works in the same three arrays.
-    order, packed, spare = positions.astype(np.int64), *np.empty((2, len(positions)), np.int64)
-    for key in reversed(keys):
-        lowest = int(key.min())
-        for shift in range(0, (int(key.max()) - lowest).bit_length(), 63 - position_bits):
-            np.subtract(key, lowest, out=spare, dtype=np.int64)
-            spare.take(order, out=packed, mode="clip")
-            packed >>= shift
-            packed &= 2 ** (63 - position_bits) - 1
-            packed <<= position_bits
-            packed |= positions
-            packed.sort()
-            packed &= 2**position_bits - 1
-            order, spare = order.take(packed, out=spare, mode="clip"), order
-    return order
+    lowest = int(first.min()), int(second.min())
+    span = int(second.max()) - lowest[1] + 1
+    if (int(first.max()) - lowest[0] + 1) * span >= 2**63:
+        return np.lexsort((second, first))
+    packed = np.subtract(first, lowest[0], dtype=np.int64)
+    packed *= span
+    packed += second
+    packed -= lowest[1]
+    return np.argsort(packed)
 
 
 def changes(values: NDArray[Any]) -> Mask:
