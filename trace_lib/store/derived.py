@@ -26,7 +26,7 @@ from trace_lib.store.segments import parquet_writer
 from trace_lib.store.soundness import check_segments
 
 # Raise this whenever a derived file gets other columns or values.
-_VERSION = 3
+_VERSION = 4
 PRODUCTS = {
     "task_events": ("histories", "attempts", "resizes"),
     "job_events": ("histories",),
