@@ -45,11 +45,28 @@ def cost(run):
     return f"{run.cpu_seconds:.1f} CPU s, {run.seconds:.1f} s, {run.peak_mb:,.0f} MB"
 
 
+def in_turns(entries, rounds=5):
+    """Each entry's median run. They take turns, because a machine's speed drifts."""
+    turns = [[contend(*entry, repeats=1) for entry in entries] for _ in range(rounds)]
+    return [
+        sorted(runs, key=lambda run: run.cpu_seconds)[rounds // 2]
+        for runs in zip(*turns, strict=True)
+    ]
+
+
 def run():
     shards = inputs.sample_shards(4_000_000)
-    ours = contend("trace_lib", shards)
-    bare = contend("duckdb_conversion", shards)
-    ratio = ours.cpu_seconds / bare.cpu_seconds
+    with tempfile.TemporaryDirectory() as folder:
+        ours, parquet, bare, polars = in_turns(
+            [
+                ("trace_lib", shards),
+                ("trace_lib", as_parquet(shards, Path(folder))),
+                ("duckdb_conversion", shards),
+                ("polars", shards),
+            ]
+        )
+    check_same_table(ours, parquet)
+    ratio, gain = (ours.cpu_seconds / other.cpu_seconds for other in (bare, parquet))
     rows = [
         Row("Ingest and slowdown, 4M events", cost(ours), "under 1 GB", ours.peak_mb < 1000),
         Row("Decompression alone", cost(contend("decompression", shards))),
@@ -59,20 +76,13 @@ def run():
             "at most 1.6x",
             ratio <= 1.6,
         ),
+        Row("The same from Parquet", f"{cost(parquet)}: {gain:.2f}x as fast", "2x", gain >= 2),
     ]
-    with tempfile.TemporaryDirectory() as folder:
-        parquet = contend("trace_lib", as_parquet(shards, Path(folder)))
-    check_same_table(ours, parquet)
-    gain = ours.cpu_seconds / parquet.cpu_seconds
-    rows.append(
-        Row("The same from Parquet", f"{cost(parquet)}: {gain:.2f}x as fast", "2x", gain >= 2)
-    )
-    for name, label, aim in (
-        ("spark", "PySpark SQL", 8),
-        ("polars", "Polars", 1.6),
-        ("pandas", "pandas", 0),
+    for label, peer, aim in (
+        ("PySpark SQL", contend("spark", shards, repeats=1), 8),
+        ("Polars", polars, 1.6),
+        ("pandas", contend("pandas", shards, repeats=1), 0),
     ):
-        peer = contend(name, shards, repeats={"polars": 3, "pandas": 1, "spark": 1}[name])
         check_same_table(ours, peer)
         lead = peer.cpu_seconds / ours.cpu_seconds
         target = (f"{aim}x", lead >= aim) if aim else ()

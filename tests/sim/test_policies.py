@@ -115,3 +115,9 @@ def test_backfilling_refuses_what_it_cannot_plan(policy):
 def test_conservative_refuses_a_queue_past_its_limit():
     with pytest.raises(InputError, match="more than 20,000 instances wait"):
         sim.simulate(workload(pool(1), instances=[30_000]), "conservative")
+
+
+def test_a_seed_can_be_any_integer_of_pythons():
+    tasks = workload(pool(1), cpu=[1, 1, 1])
+    one, true = (sim.simulate(tasks, "random", seed=seed).schedule for seed in (1, True))
+    assert one.equals(true)

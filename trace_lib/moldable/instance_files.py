@@ -171,6 +171,8 @@ def _count(meta: dict[str, Any], key: str) -> Any:
     if key not in meta:
         raise InputError(f"meta lacks {key!r}. It needs n (tasks), m (cores) and k (GPUs).")
     count = _number(meta[key])
+    if isinstance(count, bool):
+        return str(count).lower()  # Python would count it as 0 or 1
     return int(count) if isinstance(count, float) and count.is_integer() else count
 
 
