@@ -73,7 +73,7 @@ class Backtest:
         if split_day is not None and not (isinstance(split_day, Real) and split_day >= 0):
             raise InputError(f"split_day is a number of days, 0 or more, not {split_day!r}.")
         self.outcome = outcome
-        self._attrs = {**features.attrs, "by": ["predictor"], "ci": None, "left_out": {}}
+        self._attrs: dict[str, Any] = dict(features.attrs, by=["predictor"], ci=None, left_out={})
         self._attrs["notes"] = dict(features.attrs.get("notes", {}))
         scored, refusals = [], []
         for cell, jobs in features.groupby("cell", sort=False):
