@@ -155,7 +155,7 @@ def job_usage(
     chart = chart.assign(jobs=chart.rows.get("jobs_at_least", 1) * first).colored(keys, "jobs", top)
     chart = chart.at(chart["hours"]).where(drawn)
     # The thresholds that every job reaches say nothing, but for the last of them.
-    chart = chart.where(chart.rows.groupby("_series")["job_share"].shift(-1) != 1)
+    chart = chart.where(chart.column("job_share").groupby(chart["_series"]).shift(-1) != 1)
     hours = words.hours_of(table, resource)
     chart = chart.starred(hours, "overall_largest_job").few(chart.column("jobs_at_least"))
     marks.curves(chart.counted(chart.column("overall_jobs"), "jobs"), "job_share")
@@ -169,7 +169,7 @@ def job_usage(
 
 def _edges(bins: pd.DataFrame, name: str, least: int = 2) -> pd.Index:
     """The edges of the bins that a logarithmic axis has a place for."""
-    edges = np.unique(bins[[f"{name}_from", f"{name}_to"]])
+    edges = np.unique(bins[[f"{name}_from", f"{name}_to"]].to_numpy(float))
     edges = edges[(edges > 0) & np.isfinite(edges)]
     if len(edges) < least:
         needed = "two bin edges" if least == 2 else "a bin edge"

@@ -28,11 +28,12 @@ def speedup(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     >>> runs = pd.DataFrame({"engine": "local", "workers": [1, 2], "wall_s": [10, 6]})
     >>> ax = plots.speedup(runs)
     """
+    require_columns(table, "engine", "workers", "wall_s")
     times = table.groupby(["engine", "workers"], sort=False, as_index=False)["wall_s"].median()
     alone = times[times["workers"] == 1].set_index("engine")["wall_s"]
     if lacking := [engine for engine in times["engine"] if engine not in alone]:
         raise InputError(f"Speed-up needs a run of the {lacking[0]} engine on one worker.")
-    speedups = times.assign(speedup=times["engine"].map(alone) / times["wall_s"])
+    speedups = times.assign(speedup=alone[times["engine"]].to_numpy() / times["wall_s"])
     chart, ideal = Chart(table, ax).with_rows(speedups), [1, table["workers"].max()]
     chart.ax.plot(ideal, ideal, linestyle="--", color=MISSING_COLOR, label="ideal")
     return _by_engine(chart, "speedup", "Speed-up over one worker", None)

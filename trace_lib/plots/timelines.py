@@ -167,9 +167,10 @@ def _attempts(history: pd.DataFrame) -> pd.DataFrame:
     if history["task"].isna().all():
         raise MissingDataError("The history has no task events.")
     events = require_rows(one_cell(history), "task", "time_s")
-    seen = events.loc[np.isfinite(events["time_s"]), "time_s"]
+    times = events["time_s"].astype(float)
+    seen = times[np.isfinite(times)]
     last = history.attrs.get("end_s", seen.max() if len(seen) else 0)
-    times = events["time_s"].clip(history.attrs.get("start_s", min([0, *seen.nsmallest(1)])), last)
+    times = times.clip(history.attrs.get("start_s", min([0, *seen.nsmallest(1)])), last)
     ends = events["event"].isin(OUTCOME_COLORS)
     in_window = ends & (events["time_s"] <= last)
     numbers = ends.groupby([events["job"], events["task"]]).cumsum() - ends
