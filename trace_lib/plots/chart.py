@@ -86,6 +86,30 @@ class Chart:
         for number, rows in self.rows.groupby("_series"):
             yield self._with(rows=rows, looks={number: self.looks[number]})
 
+    # Reading rows
+
+    def column(self, *names: str) -> pd.Series:
+        """The first of these columns that the rows have, as floats, or else NaN for each row."""
+        name = next((name for name in names if name in self), None)
+        return self[name].astype(float) if name else pd.Series(float("nan"), self.rows.index)
+
+    def has_interval(self, value: str) -> bool:
+        return bool(self.column(f"{value}_low").notna().any())
+
+    def place_total(self, column: str) -> pd.Series:
+        """For each row, the column's sum over the rows at its place."""
+        return self.column(column).groupby(self.x).transform("sum", min_count=1)
+
+    def groups_within_cells(self) -> pd.Series:
+        """A number for each cell's each `_group`, with the cells in the table's order."""
+        rows = self.rows.sort_index()
+        cells = pd.factorize(rows["cell"])[0] if "cell" in rows else rows["_group"] * 0
+        return rows.groupby([cells, "_group"]).ngroup()
+
+    def series_total(self, column: str) -> pd.Series:
+        """For each row, the column's sum over the row's series, or NaN without the column."""
+        return self.column(column).groupby(self["_series"]).transform("sum", min_count=1)
+
     # Choosing and reshaping rows
 
     def where(self, chosen: Any) -> "Chart":
@@ -181,15 +205,8 @@ class Chart:
         numbers = chart.groups_within_cells() if "cell" in keys else chart["_group"]
         rows = chart.rows.assign(_series=numbers).sort_index()
         firsts = rows.drop_duplicates("_series")
-        looks = {}
-        for number, label in zip(firsts["_series"], words.labels(firsts, keys), strict=True):
-            looks[number] = nth_look(number, label)
-            if len(keys) == 1 and label in (colors := COLORS_OF.get(keys[0], {})):
-                looks[number] = nth_look(list(colors).index(label), label) | {
-                    "color": colors[label]
-                }
-            elif len(keys) == 1 and label in ("unknown", words.name_of(keys[0], None)):
-                looks[number] |= {"color": MISSING_COLOR, "marker": "X"}
+        labels = zip(firsts["_series"], words.labels(firsts, keys), strict=True)
+        looks = {number: _look_of_group(keys, number, label) for number, label in labels}
         title = "" if len(groups) == 1 and groups[0] in COLORS_OF else words.heading(groups)
         return self._with(rows=rows, looks=looks, keys=[*self.keys, *keys], legend_title=title)
 
@@ -205,20 +222,6 @@ class Chart:
 
     def styled(self, **look: Any) -> "Chart":
         return self._with(looks={number: own | look for number, own in self.looks.items()})
-
-    def place_total(self, column: str) -> pd.Series:
-        """For each row, the column's sum over the rows at its place."""
-        return self.column(column).groupby(self.x).transform("sum", min_count=1)
-
-    def groups_within_cells(self) -> pd.Series:
-        """A number for each cell's each `_group`, with the cells in the table's order."""
-        rows = self.rows.sort_index()
-        cells = pd.factorize(rows["cell"])[0] if "cell" in rows else rows["_group"] * 0
-        return rows.groupby([cells, "_group"]).ngroup()
-
-    def series_total(self, column: str) -> pd.Series:
-        """For each row, the column's sum over the row's series, or NaN without the column."""
-        return self.column(column).groupby(self["_series"]).transform("sum", min_count=1)
 
     # Saying how far rows can be trusted
 
@@ -288,14 +291,6 @@ class Chart:
         layout.write_caveats(layout.figure_of(self.ax))
         return self.ax
 
-    def column(self, *names: str) -> pd.Series:
-        """The first of these columns that the rows have, as floats, or else NaN for each row."""
-        name = next((name for name in names if name in self), None)
-        return self[name].astype(float) if name else pd.Series(float("nan"), self.rows.index)
-
-    def has_interval(self, value: str) -> bool:
-        return bool(self.column(f"{value}_low").notna().any())
-
     @property
     def _caveats(self) -> Caveats:
         return caveats_of(layout.figure_of(self.ax))
@@ -304,3 +299,12 @@ class Chart:
         chart = copy.copy(self)
         vars(chart).update(changes)
         return chart
+
+
+def _look_of_group(keys: list[str], number: int, label: str) -> Look:
+    """A tier or an outcome looks the same in every figure, and what is unknown is grey."""
+    if len(keys) == 1 and label in (colors := COLORS_OF.get(keys[0], {})):
+        return nth_look(list(colors).index(label), label) | {"color": colors[label]}
+    if len(keys) == 1 and label in ("unknown", words.name_of(keys[0], None)):
+        return {"color": MISSING_COLOR, "marker": "X", "label": label}
+    return nth_look(number, label)

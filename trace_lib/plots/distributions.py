@@ -18,16 +18,11 @@ from trace_lib.plots.groups import (
 from trace_lib.plots.outcome_shares import SHARES
 
 
-@draws("`borg.scheduling_delay`")
+@draws("borg.scheduling_delay(pool=True)")
 def scheduling_delay(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 8) -> Axes:
     """The cumulative distribution of scheduling delay per group, for one cell.
 
     Curves are exact at the bin edges, and straight between them. The legend counts attempts.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.scheduling_delay(borg.scheduling_delay(pool=True))
     """
     chart = Chart(one_cell(table), ax, "delay_s_from", "delay_s_to", "cumulative_share")
     edges = _edges(chart.rows, "delay_s", least=1)
@@ -37,16 +32,12 @@ def scheduling_delay(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 
     return _through_edges(chart, "delay_s", edges, "Scheduling delay", "Started attempts below")
 
 
-@draws('`borg.job_outcomes(by="duration")`, best with many bins')
+@draws('borg.job_outcomes(by="duration", pool=True)')
 def job_durations(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The cumulative distribution of job duration for each outcome, for one cell and group.
 
-    Curves are exact at the bin edges, and straight between them. The legend counts jobs.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.job_durations(borg.job_outcomes(by="duration", pool=True))
+    Curves are exact at the bin edges, and straight between them, so many bins are best. The legend
+    counts jobs.
     """
     chart = Chart(one_cell(table), ax, "duration_s_from", "duration_s_to", "jobs")
     require_one_group(chart.rows, "duration_s_from")
@@ -61,16 +52,11 @@ def job_durations(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return _through_edges(chart, "duration_s", edges, "Duration of the job", "Share of jobs below")
 
 
-@draws('`borg.machine_availability(by="downtime")`')
+@draws('borg.machine_availability(by="downtime")')
 def downtime(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 6) -> Axes:
     """The share of removals after which the machine was back within each time, per cell and group.
 
     Curves are exact at the bin edges. One ends below 100% if some machines never returned.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.downtime(borg.machine_availability(by="downtime"))
     """
     edges = _edges(require_rows(table, "downtime_s_from", "downtime_s_to"), "downtime_s")
     chart = Chart(table, ax).colored(["cell", *grouping(table, "downtime_s_from")], "removals", top)
@@ -80,7 +66,7 @@ def downtime(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 6) -> Ax
     return _through_edges(chart, "downtime_s", edges, *labels)
 
 
-@draws("`borg.time_to_termination`")
+@draws("borg.time_to_termination(pool=True, ci=0.95)")
 def time_to_termination(table: pd.DataFrame, ax: Axes | None = None, *, log: bool = False) -> Axes:
     """The cumulative incidence of each termination by running time, for one cell and group.
 
@@ -92,11 +78,6 @@ def time_to_termination(table: pd.DataFrame, ax: Axes | None = None, *, log: boo
     ----------
     log
         Use a logarithmic axis for the shares, on which rare terminations can be seen.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.time_to_termination(borg.time_to_termination(pool=True, ci=0.95))
     """
     chart = Chart(one_cell(table), ax, "running_s", "running_share")
     require_one_group(chart.rows, "running_s")
@@ -125,7 +106,7 @@ def time_to_termination(table: pd.DataFrame, ax: Axes | None = None, *, log: boo
     return chart.finish()
 
 
-@draws("`borg.job_usage`")
+@draws('borg.job_usage(by="requested")', resource="memory")
 def job_usage(
     table: pd.DataFrame, ax: Axes | None = None, *, resource: str = "cpu", top: int = 6
 ) -> Axes:
@@ -138,11 +119,6 @@ def job_usage(
     ----------
     resource
         "cpu", "memory" or "gpu".
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.job_usage(borg.job_usage(by="requested"), resource="memory")
     """
     check_choice("resource", resource, words.RESOURCE_NAMES)
     chart = Chart(table, ax, "resource", "hours", "job_share")

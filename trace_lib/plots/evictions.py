@@ -21,15 +21,9 @@ _LOOKS = {
 }
 
 
-@draws("`borg.eviction_causes`")
+@draws('borg.eviction_causes(by="tier", pool=True)')
 def eviction_causes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 8) -> Axes:
-    """What coincided with each group's evictions, beside the level of chance, for one cell.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.eviction_causes(borg.eviction_causes(by="tier", pool=True))
-    """
+    """What coincided with each group's evictions, beside the level of chance, for one cell."""
     keys = grouping(table, "coincidence") or telling(table, ["cell"])
     groups = Chart(one_cell(table), ax, "coincidence", "share").categories(keys, "evictions", top)
     chart = groups.at(groups.x, "coincidence").split("coincidence", _LOOKS).dodged()
@@ -43,16 +37,11 @@ def eviction_causes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 8
     return chart.finish()
 
 
-@draws('`borg.machine_availability(by="day")`')
+@draws('borg.machine_availability(by="day")')
 def removals(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 6) -> Axes:
     """The rate at which machines were removed on each day, per cell and group.
 
     A day of which under an hour was observed is not drawn.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.removals(borg.machine_availability(by="day"))
     """
     rate = "removals_per_machine_day"
     chart = Chart(table, ax, "day", rate)

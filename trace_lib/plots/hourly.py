@@ -23,7 +23,7 @@ _MOST_STARS = 50
 _MOST_HOURLY_RATES = 1500
 
 
-@draws("`borg.load`")
+@draws('borg.load(cells=["sample-a"])', measure="used")
 def load(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -43,11 +43,6 @@ def load(
     ----------
     resource, measure
         As in `resource_waste`.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.load(borg.load(cells=["sample-a"]), measure="used")
     """
     check_choice("resource", resource, words.RESOURCE_NAMES)
     check_choice("measure", measure, ("requested", "used"))
@@ -91,7 +86,7 @@ def load(
     return chart.finish()
 
 
-@draws("`borg.arrivals`")
+@draws('borg.arrivals(by="tier", pool=True)', kind="jobs")
 def arrivals(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -111,11 +106,6 @@ def arrivals(
         Hours seen for less are blank, since their rates are noisy, unless there are no others.
     kind
         What a grouped table draws for each group: "jobs", "new_tasks" or "resubmissions".
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.arrivals(borg.arrivals(by="tier", pool=True), kind="jobs")
     """
     check_choice("kind", kind, _ARRIVALS)
     chart, keys = Chart(one_cell(table), ax, "hour"), grouping(table, "hour")

@@ -15,7 +15,7 @@ from trace_lib.plots.groups import (
 from trace_lib.plots.style import GUIDE
 
 
-@draws("`borg.locality`")
+@draws('borg.locality(cells=["sample-a"])')
 def locality(
     table: pd.DataFrame, ax: Axes | None = None, *, min_tasks: int = 2, top: int = 8
 ) -> Axes:
@@ -28,11 +28,6 @@ def locality(
     ----------
     min_tasks
         Jobs of fewer tasks are left out, as are those that were never placed.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.locality(borg.locality(cells=["sample-a"]))
     """
     chart = Chart(one_cell(table), ax, "locality", "tasks", shows=words.NOT_ENDED)
     if not (large := chart["tasks"] >= min_tasks).any():
@@ -49,15 +44,9 @@ def locality(
     return chart.finish()
 
 
-@draws("`borg.locality`")
+@draws('borg.locality(cells=["sample-a"])')
 def machines_per_job(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 8) -> Axes:
-    """Each placed job's machines against its tasks, for one cell. Equal jobs share a dot.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.machines_per_job(borg.locality(cells=["sample-a"]))
-    """
+    """Each placed job's machines against its tasks, for one cell. Equal jobs share a dot."""
     jobs = Chart(one_cell(table), ax, "locality", "tasks", "machines", shows=words.NOT_ENDED)
     chart, ax = _by_outcome(jobs, "placed jobs", top), jobs.ax
     for one in chart:

@@ -16,7 +16,7 @@ from trace_lib.plots.style import MISSING_COLOR, PALETTE
 _SHARES = {"machines": "machine_share", "events": "event_share"}
 
 
-@draws("`borg.machines`")
+@draws("borg.machines(pool=True)", top=5)
 def machines(
     table: pd.DataFrame, ax: Axes | None = None, *, count: str = "machines", top: int = 10
 ) -> Axes:
@@ -28,11 +28,6 @@ def machines(
         "machines", or "events" for their ADD and UPDATE rows.
     top
         The most configurations to draw. The others share one bar.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.machines(borg.machines(pool=True), top=5)
     """
     check_choice("count", count, _SHARES)
     share = _SHARES[count]

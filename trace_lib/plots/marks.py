@@ -125,13 +125,9 @@ def sizes(
         return
     unit = unit or size.replace("_", " ")
     chart.note(f"Above: {unit}", f"The numbers above the plot count {unit}.")
-    lines = [
-        # Small text can be read only in a darker shade of the series' colour.
-        (one.x, _counts(one, size, stars), 0.75 * np.array(to_rgb(one.color)))
-        if len(each) > 1
-        else (one.x, _counts(one, size, stars), "black")
-        for one in each
-    ]
+    # Small text can be read only in a darker shade of its series' colour.
+    inks: list[Any] = [0.75 * np.array(to_rgb(one.color)) if each[1:] else "black" for one in each]
+    lines = [(one.x, _counts(one, size, stars), ink) for one, ink in zip(each, inks, strict=True)]
     going_on = each[0].where(each[0].column("not_ended") > 0)
     if alive and len(each) == 1 and len(going_on.rows):
         lines.insert(0, (going_on.x, _counts(going_on, "not_ended", False), "#8A8A8A"))

@@ -25,7 +25,7 @@ _COLORS = {
 }
 
 
-@draws("`moldable.compare`")
+@draws('moldable.compare(moldable.generate_instance(8, 4, 1, seed=1), "heft")')
 def moldable_makespans(
     table: pd.DataFrame, ax: Axes | None = None, *, by: str | None = None
 ) -> Axes:
@@ -38,12 +38,6 @@ def moldable_makespans(
     ----------
     by
         The size to put on the x axis.
-
-    Examples
-    --------
-    >>> from trace_lib import moldable, plots
-    >>> table = moldable.compare(moldable.generate_instance(8, 4, 1, seed=1), "heft")
-    >>> ax = plots.moldable_makespans(table)
     """
     ax = _draw(table, ax, "makespan_over_bound", "Makespan / lower bound", by)
     (ax.axhline if by else ax.axvline)(1, **GUIDE)
@@ -53,7 +47,7 @@ def moldable_makespans(
     return ax
 
 
-@draws("`moldable.compare`")
+@draws('moldable.compare(moldable.generate_instance(8, 4, 1, seed=1), "heft")')
 def moldable_solve_times(
     table: pd.DataFrame, ax: Axes | None = None, *, by: str | None = None
 ) -> Axes:
@@ -63,12 +57,6 @@ def moldable_solve_times(
     ----------
     by
         The size to put on the x axis.
-
-    Examples
-    --------
-    >>> from trace_lib import moldable, plots
-    >>> table = moldable.compare(moldable.generate_instance(8, 4, 1, seed=1), "heft")
-    >>> ax = plots.moldable_solve_times(table)
     """
     ax = _draw(table, ax, "solve_seconds", "Solve time (s)", by)
     (ax.set_yscale if by else ax.set_xscale)("log")

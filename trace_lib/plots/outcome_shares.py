@@ -34,18 +34,15 @@ _AXIS_LABELS = {
 SHARES = {outcome: f"{outcome.lower()}_share" for outcome in OUTCOME_COLORS}
 
 
-@draws("`borg.task_outcomes` or `borg.job_outcomes`, with any grouping")
+@draws('borg.task_outcomes(by="running_time", pool=True)')
 def outcomes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
     """The share of each outcome per group, for one cell.
+
+    The table is that of `borg.task_outcomes` or `borg.job_outcomes`, with any grouping.
 
     Bins stand between their edges. Above each bar is its size, with a star if one job holds over
     half of its attempts or of the unsuccessful ones. Rows whose bin is unknown are counted in a
     note. Shares with intervals are drawn as points, since a stack cannot show them.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.outcomes(borg.task_outcomes(by="running_time", pool=True))
     """
     require_columns(table, "finish_share", source="borg.task_outcomes or borg.job_outcomes")
     chart, keys = Chart(one_cell(table), ax, "finish_share"), grouping(table)

@@ -16,15 +16,9 @@ _NUMBERS = {"model": 0, "baseline": 1}
 _RECALL = "Cases flagged (recall)"
 
 
-@draws("`borg.Backtest.curves`")
+@draws("borg.Backtest(borg.job_features(pool=True)).curves()")
 def roc(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Each predictor's ROC curve, for one cell. The legend gives the area under it.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.roc(borg.Backtest(borg.job_features(pool=True)).curves())
-    """
+    """Each predictor's ROC curve, for one cell. The legend gives the area under it."""
     chart = Chart(one_cell(table), ax, "false_alarm_share", "recall")
     origins = chart.rows.drop_duplicates("predictor")
     origins = origins.assign(false_alarm_share=0.0, recall=0.0, chosen=False)
@@ -33,14 +27,11 @@ def roc(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return _trade_off(chart, "recall", "Other jobs flagged (false alarms)", _RECALL)
 
 
-@draws("`borg.Backtest.curves`")
+@draws("borg.Backtest(borg.job_features(pool=True)).curves()")
 def precision_recall(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Each predictor's precision by recall, for one cell. The legend gives the average precision.
+    """Each predictor's precision by recall, for one cell.
 
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.precision_recall(borg.Backtest(borg.job_features(pool=True)).curves())
+    The legend gives the average precision.
     """
     chart = Chart(one_cell(table), ax, "recall", "precision")
     chart = _by_predictor(chart, " (AP {average_precision:.3f})").styled(drawstyle="steps-pre")
@@ -49,16 +40,11 @@ def precision_recall(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return _trade_off(chart.at(chart["recall"]), "precision", *labels, chance=(chance, chance))
 
 
-@draws("`borg.Backtest.calibration`")
+@draws("borg.Backtest(borg.job_features(pool=True)).calibration()")
 def calibration(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """How often the outcome came, by how likely it was said to be, for one cell.
 
     Both axes are logarithmic. A bin without a case stands on the lower edge, at 0.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.calibration(borg.Backtest(borg.job_features(pool=True)).calibration())
     """
     chart = _by_predictor(Chart(one_cell(table), ax, "mean_score", "case_share"))
     chart, ax = chart.at(chart["mean_score"]).few(chart["cases"], of="cases"), chart.ax
@@ -75,16 +61,11 @@ def calibration(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return chart.finish()
 
 
-@draws("`borg.Backtest.curves`")
+@draws("borg.Backtest(borg.job_features(pool=True)).curves()")
 def stopping_trade(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The resources saved by stopping flagged jobs, against the good jobs stopped, for one cell.
 
     The store needs task events, which give the requests.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.stopping_trade(borg.Backtest(borg.job_features(pool=True)).curves())
     """
     if "saved_share" in table and table["saved_share"].isna().all():
         raise MissingDataError(

@@ -16,7 +16,7 @@ from trace_lib.plots.groups import (
 _UNITS = {"s": "s", "h": "h", "us": "µs"}
 
 
-@draws("a `Question`")
+@draws('borg.task_outcomes(by="tier", ci=0.95)', column="evict_share")
 def measure(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -28,8 +28,8 @@ def measure(
 ) -> Axes:
     """One column of any table, as a point for each group and cell, with its interval.
 
-    The table has a row per group. Without `attrs["by"]`, its attributes and its columns of text
-    are taken as the grouping.
+    The table has a row per group, as the answer to a `Question` has. Without `attrs["by"]`, its
+    attributes and its columns of text are taken as the grouping.
 
     Parameters
     ----------
@@ -39,11 +39,6 @@ def measure(
         The column that is written above each point, and that ranks the groups.
     log
         Use a logarithmic axis.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.measure(borg.task_outcomes(by="tier", ci=0.95), column="evict_share")
     """
     _require_one_row_each(table, column)
     keys, label = grouping(table, column), words.capital(_words(table, column))
@@ -61,7 +56,7 @@ def measure(
     return chart.finish()
 
 
-@draws("a `Question`")
+@draws('borg.totals(by=["tier", "state"])', column="attempts", part="state")
 def composition(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -83,11 +78,6 @@ def composition(
         The grouping column that splits each bar, such as a job log's `state`.
     size
         The column that ranks the groups, if not `column`. Panels that share it share their order.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.composition(borg.totals(by=["tier", "state"]), column="attempts", part="state")
     """
     _require_one_row_each(table, column, part)
     job, of = f"largest_job_{column.removesuffix('_h')}", _words(table, column)

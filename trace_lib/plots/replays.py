@@ -33,7 +33,7 @@ _TIMELINE = {**_RUNNING, "waiting": "Tasks waiting", "backlog": "Tasks waiting"}
 _MOST_GROUPS = 6
 
 
-@draws("`sim.replay_summary`")
+@draws('sim.replay_summary(sim.replay(cell="sample-a", hours=1))')
 def replay_summary(
     table: pd.DataFrame, ax: Axes | None = None, *, measure: str = "mean_wait_s"
 ) -> Axes:
@@ -43,11 +43,6 @@ def replay_summary(
     ----------
     measure
         A column of the table. Waits and counts have a logarithmic axis.
-
-    Examples
-    --------
-    >>> from trace_lib import plots, sim
-    >>> ax = plots.replay_summary(sim.replay_summary(sim.replay(cell="sample-a", hours=1)))
     """
     check_choice("measure", measure, _SUMMARY)
     chart = along_tiers(Chart(one_cell(table), ax, "scenario", measure), "tasks")
@@ -61,7 +56,7 @@ def replay_summary(
     return chart.finish()
 
 
-@draws("`sim.replay_timeline`")
+@draws('sim.replay_timeline(sim.replay(cell="sample-a", hours=1))')
 def replay_timeline(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -78,11 +73,6 @@ def replay_timeline(
     measure
         "running_cpu" and "running_memory" are stacked. "waiting" and "backlog" are lines on a
         logarithmic axis.
-
-    Examples
-    --------
-    >>> from trace_lib import plots, sim
-    >>> ax = plots.replay_timeline(sim.replay_timeline(sim.replay(cell="sample-a", hours=1)))
     """
     check_choice("measure", measure, _TIMELINE)
     chart = Chart(one_cell(table), ax, "scenario", "start_s", measure)

@@ -26,24 +26,18 @@ _METRIC_LABELS = {
 }
 
 
-@draws("`Run.timeline` of one run or of several, concatenated")
+@draws("sim.simulate(sim.generate_workload(5, seed=1)).timeline()")
 def utilisation(
     timeline: pd.DataFrame, ax: Axes | None = None, *, resource: str | None = None
 ) -> Axes:
-    """The share of the cluster's "cpu", "memory" or other resource in use, from `Run.timeline`.
+    """The share of the cluster's "cpu", "memory" or other resource in use, over time.
 
-    The default is the CPU or, if the run used none, the first resource that it did use.
+    Concatenate runs for a line per policy.
 
     Parameters
     ----------
     resource
-        The resource to draw.
-
-    Examples
-    --------
-    >>> from trace_lib import plots, sim
-    >>> run = sim.simulate(sim.generate_workload(5, seed=1), "first_fit")
-    >>> ax = plots.utilisation(run.timeline())
+        The default is the CPU or, if the run used none, the first resource that it did use.
     """
     known = [name.removesuffix("_utilisation") for name in timeline.filter(like="_utilisation")]
     resource = resource or next((r for r in known if timeline[f"{r}_utilisation"].any()), "cpu")
@@ -54,35 +48,22 @@ def utilisation(
     return ax
 
 
-@draws("`Run.timeline` of one run or of several, concatenated")
+@draws("sim.simulate(sim.generate_workload(5, seed=1)).timeline()")
 def queue_length(timeline: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The number of instances that wait, over time, from `Run.timeline`.
-
-    Examples
-    --------
-    >>> from trace_lib import plots, sim
-    >>> run = sim.simulate(sim.generate_workload(5, seed=1), "first_fit")
-    >>> ax = plots.queue_length(run.timeline())
-    """
+    """The number of instances that wait, over time. Concatenate runs for a line per policy."""
     return _over_time(timeline, ax, "queue_length", "Instances waiting", 1)
 
 
-@draws("`Run.jobs` of one run or of several, concatenated")
+@draws("sim.simulate(sim.generate_workload(5, seed=1)).jobs")
 def slowdown_distribution(
     jobs: pd.DataFrame, ax: Axes | None = None, *, bounded: bool = True
 ) -> Axes:
-    """The share of jobs at or below each (bounded) slowdown, from `Run.jobs`.
+    """The share of jobs at or below each (bounded) slowdown. Concatenate runs to compare them.
 
     Parameters
     ----------
     bounded
         Draw the bounded slowdown, in which very short jobs weigh less.
-
-    Examples
-    --------
-    >>> from trace_lib import plots, sim
-    >>> run = sim.simulate(sim.generate_workload(5, seed=1), "first_fit")
-    >>> ax = plots.slowdown_distribution(run.jobs)
     """
     column = "bounded_slowdown" if bounded else "slowdown"
     chart = _by_policy(jobs, ax, "Run.jobs", column)

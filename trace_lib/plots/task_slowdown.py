@@ -16,17 +16,12 @@ from trace_lib.plots.style import MISSING_COLOR
 _VISIBLE_SLOWDOWN = 1.01
 
 
-@draws("`borg.slowdown`, with any grouping")
+@draws('borg.slowdown(by="tier", ci=0.95)')
 def slowdown(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
     """Mean slowdown (marker) and median to 95th percentile (bar), per group and cell.
 
     A group without a measured task is left blank. A star means that one job has over half of the
     group's tasks, or of its slowdown above 1.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.slowdown(borg.slowdown(by="tier", ci=0.95))
     """
     require_rows(table, "mean_slowdown")
     groups = Chart(table, ax).categories(grouping(table), "measured", top)
@@ -54,17 +49,12 @@ def slowdown(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> A
     return chart.finish()
 
 
-@draws("`borg.slowdown`, with any grouping")
+@draws('borg.slowdown(by="tier")')
 def finished_share(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
     """The share of tasks that ended in FINISH, under the share that has not ended, per group.
 
     The truth for a longer trace lies between the two. A measured share of zero is marked, to tell
     it from a group that has no task.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.finished_share(borg.slowdown(by="tier"))
     """
     chart = Chart(table, ax, "finished_share", shows=words.NOT_ENDED)
     chart = chart.categories(grouping(table), "tasks", top).flagged("tasks")

@@ -18,15 +18,9 @@ _EVENT_NAMES = {"EVICT": "Evictions", "FAIL": "Failures", "KILL": "Kills"}
 _MEANS = {kind: f"mean_{kind.lower()}" for kind in OUTCOME_COLORS}
 
 
-@draws("`borg.task_terminations`")
+@draws("borg.task_terminations(pool=True)")
 def task_terminations(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
-    """Mean terminations per task, stacked by kind, per task outcome and group, for one cell.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.task_terminations(borg.task_terminations(pool=True))
-    """
+    """Mean terminations per task, stacked by kind, per task outcome and group, for one cell."""
     chart = Chart(one_cell(table), ax, "outcome", "mean_terminations", "mean_evict", "tasks")
     chart = along_outcomes(chart, "task", "tasks", top).flagged("terminations")
     kinds = chart.melted("outcome", _MEANS).colored(["outcome"]).stacked("value")
@@ -40,16 +34,11 @@ def task_terminations(table: pd.DataFrame, ax: Axes | None = None, *, top: int =
     return chart.finish()
 
 
-@draws("`borg.job_terminations`")
+@draws("borg.job_terminations(pool=True)")
 def job_terminations(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
     """Mean task terminations of each kind per job, per job outcome and group, for one cell.
 
     The axis is logarithmic, so a kind that never occurred has no marker.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.job_terminations(borg.job_terminations(pool=True))
     """
     chart = Chart(one_cell(table), ax, "outcome", "mean_tasks", "mean_terminations")
     if not chart["mean_terminations"].any():
@@ -62,15 +51,9 @@ def job_terminations(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 
     return chart.finish()
 
 
-@draws("`borg.job_terminations`")
+@draws("borg.job_terminations()")
 def job_sizes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
-    """Tasks per job, per job outcome and cell: the mean (marker) and the 95th percentile (dash).
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.job_sizes(borg.job_terminations())
-    """
+    """Tasks per job, per job outcome and cell: the mean (marker) and the 95th percentile (dash)."""
     chart = Chart(table, ax, "outcome", "mean_tasks", "p95_tasks")
     chart = along_outcomes(chart, "job", "jobs", top).flagged("tasks", "largest_job_tasks")
     chart = chart.colored(["cell"]).dodged()
@@ -84,7 +67,7 @@ def job_sizes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> 
     return chart.finish()
 
 
-@draws("`borg.success_probability`")
+@draws("borg.success_probability()", event="FAIL")
 def success_probability(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -104,11 +87,6 @@ def success_probability(
         The highest count that is drawn.
     few_tasks
         A point of fewer tasks, or of fewer than ten jobs, is hollow. No line joins it.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.success_probability(borg.success_probability(), event="FAIL")
     """
     check_choice("event", event, _EVENT_NAMES)
     chart = Chart(table, ax, "event", "count", "success_share")

@@ -15,7 +15,7 @@ from trace_lib.plots.questions import split_bars
 from trace_lib.plots.terminations import along_outcomes
 
 
-@draws("`borg.time_waste`")
+@draws("borg.time_waste(pool=True)", relative=True)
 def time_waste(
     table: pd.DataFrame, ax: Axes | None = None, *, relative: bool = False, top: int = 12
 ) -> Axes:
@@ -25,11 +25,6 @@ def time_waste(
     ----------
     relative
         Draw each outcome's time as one bar, split by phase.
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.time_waste(borg.time_waste(pool=True), relative=True)
     """
     chart = along_outcomes(Chart(one_cell(table), ax, "phase", "seconds"), "task", "seconds", top)
     chart = chart.assign(hours=chart["seconds"] / 3600).colored(["phase"])
@@ -47,7 +42,7 @@ def time_waste(
     return chart.finish()
 
 
-@draws("`borg.resource_waste`")
+@draws('borg.resource_waste(by="tier", pool=True)', resource="memory")
 def resource_waste(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -66,11 +61,6 @@ def resource_waste(
         "cpu", "memory" or "gpu".
     measure
         "requested" or "used".
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.resource_waste(borg.resource_waste(by="tier", pool=True), resource="memory")
     """
     check_choice("resource", resource, words.RESOURCE_NAMES)
     check_choice("measure", measure, ("requested", "used"))

@@ -26,7 +26,7 @@ _MADE_OF = dict(
 )
 
 
-@draws("`Calibration.errors`")
+@draws('sim.calibrate(cell="sample-a", hours=2).errors')
 def model_error(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -42,11 +42,6 @@ def model_error(
         "median_wait_s", "p90_wait_s", "backlog" or "evictions_per_h".
     part
         "held out" or "fitted".
-
-    Examples
-    --------
-    >>> from trace_lib import plots, sim
-    >>> ax = plots.model_error(sim.calibrate(cell="sample-a", hours=2).errors)
     """
     check_choice("part", part, ("held out", "fitted"))
     chart = Chart(one_cell(table), ax, "part", "measure")
@@ -110,15 +105,9 @@ def what_if(table: pd.DataFrame, ax: Axes | None = None, *, measure: str = "p90_
     return _finished(base, measure, largest)
 
 
-@draws("`sim.compaction`")
+@draws('sim.compaction(cell="sample-a", hours=2, seeds=2)')
 def compaction(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """`sim.compaction`: the share of the machines needed under each limit, a dot per seed.
-
-    Examples
-    --------
-    >>> from trace_lib import plots, sim
-    >>> ax = plots.compaction(sim.compaction(cell="sample-a", hours=2, seeds=2))
-    """
+    """`sim.compaction`: the share of the machines needed under each limit, a dot per seed."""
     chart = Chart(one_cell(table), ax, "limit", "machine_share")
     ax, labels = chart.ax, []
     for place, (limit, own) in enumerate(chart.rows.groupby("limit", sort=False)):

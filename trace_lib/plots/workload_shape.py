@@ -48,23 +48,19 @@ def concentration(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return chart.finish()
 
 
-@draws('`borg.job_cycle`, by "hour_of_day", "weekday" or both')
+@draws("borg.job_cycle()", column="kill_share")
 def job_cycle(
     table: pd.DataFrame, ax: Axes | None = None, *, column: str = "jobs_per_h", top: int = 6
 ) -> Axes:
     """A rate or a share over the hours of the day, the days of the week, or the hours of the week.
 
-    Times that were not observed are gaps. At least a quarter of the cycle must have been.
+    Times that were not observed are gaps. At least a quarter of the cycle must have been. The
+    table is by "hour_of_day", "weekday" or both.
 
     Parameters
     ----------
     column
         "jobs_per_h", or the share of an outcome, such as "fail_share".
-
-    Examples
-    --------
-    >>> from trace_lib import borg, plots
-    >>> ax = plots.job_cycle(borg.job_cycle(), column="kill_share")
     """
     cycles = [name for name in _CYCLES if name in table]
     whole_week, is_share = len(cycles) == 2, column.endswith("_share")
