@@ -117,3 +117,10 @@ def test_a_mean_of_runs_is_arithmetic_on_an_axis_that_is_already_logarithmic():
     plots.sweep_response(runs, ax, x="load", y="wait_s")
     assert ax.lines[0].get_ydata() == pytest.approx([50.5, 0.1])
     assert plots.sweep_response(runs, x="load", y="wait_s").lines[0].get_ydata()[1] == 0.1
+
+
+def test_a_shared_axis_holds_the_slowdowns_of_every_panel():
+    axes = plots.subplots(1, 2, sharex=True)[1]
+    for ax, worst in zip(axes, (3, 500), strict=True):
+        plots.slowdown_distribution(pd.DataFrame({"policy": "a", "bounded_slowdown": [worst]}), ax)
+    assert axes[0].get_xlim()[1] >= 500

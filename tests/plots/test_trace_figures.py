@@ -373,3 +373,10 @@ def test_help_explains_each_parameter_of_each_plot():
             listed = inspect.getdoc(plot).split("Parameters\n----------\n")[-1].splitlines()
             explained = {word.strip("*") for line in listed for word in line.split(", ")}
             assert set(inspect.signature(plot).parameters) <= explained, name
+
+
+@pytest.mark.parametrize("name", ["slowdown", "scheduling_delay", "job_usage"])
+def test_nullable_columns_are_drawn_like_plain_ones(tables, name):
+    table = first_cell(tables[name])
+    plain, nullable = (getattr(plots, name)(rows) for rows in (table, table.convert_dtypes()))
+    assert nullable.dataLim.bounds == pytest.approx(plain.dataLim.bounds)

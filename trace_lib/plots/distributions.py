@@ -156,7 +156,7 @@ def _edges(bins: pd.DataFrame, name: str, least: int = 2) -> pd.Index:
 def _through_edges(chart: Chart, name: str, edges: pd.Index, x_label: str, y_label: str) -> Axes:
     """Draw the cumulative share at every edge, also those of bins that hold nothing."""
     for one in chart:
-        bins = one.rows.dropna(subset=f"{name}_to").set_index(f"{name}_to")
+        bins = one.rows.set_index(one.column(f"{name}_to")).dropna(subset=f"{name}_to")
         shares = bins.filter(like="cumulative_share").reindex(edges, method="ffill")
         line = one.with_rows(shares.fillna({"cumulative_share": 0}).reset_index())
         line = line.assign(_few=one["_few"].all())

@@ -73,7 +73,9 @@ def slowdown_distribution(
         shares = np.r_[0, (ranks + 1) / len(values)]
         chart.ax.step(np.r_[values[0], values[ranks]], shares, where="post", **one.look())
     chart.ax.set_xscale("log")
-    scales.log_x(chart.ax, words.heading([column]), 0.9, max(2.1, chart.ax.get_xlim()[1]))
+    # An earlier panel that shares the axis has fixed its end, which must not cut these curves.
+    end = max(2.1, chart.ax.get_xlim()[1], chart[column][np.isfinite(chart[column])].max())
+    scales.log_x(chart.ax, words.heading([column]), 0.9, end)
     scales.share_y(chart.ax, "Share of jobs")
     return chart.finish()
 
