@@ -43,3 +43,10 @@ def test_names_stand_in_the_order_of_the_sweep(results):
     ax = sweep_response(results, x="policy", y="wait_s")
     assert [label.get_text() for label in ax.get_xticklabels()] == [r" _a\$", "b"]
     assert list(ax.lines[0].get_ydata()) == [11 / 3, 7]
+
+
+def test_a_line_does_not_join_across_a_missing_result():
+    runs = pd.DataFrame({"load": [1, 2, 3, 4, 4], "wait_s": [1, 2, None, 3, 5], "policy": "easy"})
+    ax = sweep_response(runs, x="load", y="wait_s", hue="policy")
+    assert [line.get_xydata().tolist() for line in ax.lines] == [[[1, 1], [2, 2]], [[4, 4]]]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["easy"]

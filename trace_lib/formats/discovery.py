@@ -2,11 +2,10 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from trace_lib.errors import InputError, TraceWarning
+from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike
 from trace_lib.formats.borg import has_googles_name
 from trace_lib.formats.catalogue import BORG_FORMATS, NOTHING_FOUND, formats_for
@@ -51,7 +50,7 @@ def find_sources(
         ]
         if others:
             message = f"{given}: skipped {len(others)} files that hold no known table"
-            warnings.warn(f"{message}: {', '.join(others[:5])}", TraceWarning, stacklevel=3)
+            warn(f"{message}: {', '.join(others[:5])}")
         sources |= found
     return [source for found_in_file in sources.values() for source in found_in_file]
 

@@ -23,15 +23,19 @@ def estimates(
         return np.clip(estimate, scaled.min(), scaled.max())
 
     for one in chart:
-        sns.lineplot(
-            x=one.x.to_numpy(float),
-            y=one.column(value).to_numpy(),
-            estimator=estimator,
-            errorbar=("pi", 100) if ranges else None,
-            err_style="bars",
-            err_kws={"fmt": "none", "linewidth": 0.8},
-            markeredgecolor=one.color,
-            legend=False,
-            ax=chart.ax,
-            **one.look(),
-        )
+        # seaborn would join a line across a place without a value, so each stretch is drawn apart.
+        values = one.column(value)
+        stretches = one.x.map((values.groupby(one.x).count() == 0).cumsum())
+        for number, (_, stretch) in enumerate(values.dropna().groupby(stretches)):
+            sns.lineplot(
+                x=one.x[stretch.index].to_numpy(float),
+                y=stretch.to_numpy(),
+                estimator=estimator,
+                errorbar=("pi", 100) if ranges else None,
+                err_style="bars",
+                err_kws={"fmt": "none", "linewidth": 0.8},
+                markeredgecolor=one.color,
+                legend=False,
+                ax=chart.ax,
+                **(one.look(label="") if number else one.look()),
+            )

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from trace_lib.errors import InputError
 from trace_lib.store.database import connect
+from trace_lib.store.selection import BY_CHANCE
 from trace_lib.store.views import SOURCE_OF_VIEW, views_read_by
 
 Node = dict[str, Any]
@@ -23,7 +24,6 @@ Names = dict[str, bool | None]
 _VIEWS: dict[str, Columns] = {
     view: [("job", True)] for view, source in SOURCE_OF_VIEW.items() if source != "machine_events"
 }
-_BY_CHANCE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"}
 
 
 def check_within_jobs(rows: str, expressions: Iterable[str]) -> None:
@@ -36,7 +36,7 @@ def check_within_jobs(rows: str, expressions: Iterable[str]) -> None:
     if tree["error"]:
         raise InputError(f"The question is not valid SQL: {json.loads(text)['error_message']}.")
     for node in _nodes(tree, into_subqueries=True):
-        if node.get("sample") or node.get("function_name") in _BY_CHANCE:
+        if node.get("sample") or node.get("function_name") in BY_CHANCE:
             raise InputError(
                 "A SAMPLE or random() would give other rows in each part of the store, and each "
                 "time that it is read. For a tenth of the jobs, select hash(job) % 10 = 0."

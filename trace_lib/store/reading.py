@@ -13,10 +13,9 @@ from trace_lib.store import derived
 from trace_lib.store.cells import StoredCell
 from trace_lib.store.database import Connection, connect, first_line, identifier, literal
 from trace_lib.store.log_views import views_of
-from trace_lib.store.selection import Selection
+from trace_lib.store.selection import BY_CHANCE, Selection
 from trace_lib.store.views import SOURCE_OF_VIEW, create_views, tables_behind
 
-_BY_CHANCE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"}
 _NEGATIONS = {"!=", "<>", "not"}
 _FEW = 12
 
@@ -53,7 +52,7 @@ def connect_to(cells: list[StoredCell], views: list[str]) -> Iterator[Connection
 def check_selection(cells: list[StoredCell]) -> None:
     """Refuse a selection that reads anything but attributes, or that nothing meets."""
     selection, attributes = cells[0].selection, cells[0].attributes
-    if _BY_CHANCE & {*selection.words}:
+    if BY_CHANCE & {*selection.words}:
         raise InputError(
             f"{selection} would select other tasks each time that a table reads it. For a tenth "
             "of the jobs, select hash(job) % 10 = 0."

@@ -12,6 +12,8 @@ from trace_lib.store.database import Connection, first_line, identifier
 
 _NUMBERS = ("scheduling_class", "priority", "begin_h", "day", "hour_of_day", "weekday")
 ATTRIBUTES = ("job", "user", "program", *_NUMBERS[:2], "tier", *_NUMBERS[2:])
+# The functions that give another value each time that a query runs.
+BY_CHANCE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"}
 _LONGEST_VALUE_SHOWN = 60
 _QUOTED = r"'[^']*'"
 

@@ -36,6 +36,9 @@ MAIN_VIEWS = ", ".join(["jobs", "job_sizes", *_TASK_VIEWS, "machine_states", *CO
 OPENS = "first_event IN ('SUBMIT', 'QUEUE')"
 # The other rows of `attempts` hold only stray updates of a task that has ended.
 IS_ATTEMPT = "outcome IS NOT NULL OR not_ended"
+# Texts and comments match without a token.
+_TOKEN = re.compile(r"""'[^']*'|--.*|/\*[\s\S]*?\*/|("[^"]*"|\w+|[,;()\[\]])""")
+_OTHER_CLAUSES = {"select", "where", "group", "having", "window", "qualify", "order", ";"}
 _EVENT_TABLES = ("task_events", "job_events")
 _INHERITED = ("priority", "scheduling_class", '"user"')
 _IS_TIMED = f"(start_time < end_time AND end_time < {AFTER_WINDOW})"
@@ -45,8 +48,23 @@ _RUN = ("run_first_event", "run_begin_time", "run_response_us")
 
 
 def views_read_by(sql: str) -> list[str]:
-    """The views that follow a FROM or a JOIN in a query."""
-    names = re.findall(r'\b(?:from|join)\s+"?(\w+)', sql.lower())
+    """The views that a query's FROM clauses name. A column or a text of that name is none."""
+    tokens = [token.strip('"') for token in _TOKEN.findall(sql.lower()) if token]
+    names, in_from = [], [False]  # at each depth of brackets
+    for before, token, after in zip(["", *tokens], tokens, tokens[1:], strict=False):
+        if token in ("(", "["):
+            in_from.append(False)
+        elif token in (")", "]"):
+            in_from = in_from[:-1] or [False]
+        elif token in _OTHER_CLAUSES:
+            in_from[-1] = False
+        elif (
+            token == "join"
+            or (token == "," and in_from[-1])
+            or (token == "from" and before != "distinct")
+        ):
+            in_from[-1] = True
+            names.append(after)
     return [name for name in dict.fromkeys(names) if name in SOURCE_OF_VIEW]
 
 
