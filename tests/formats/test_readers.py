@@ -305,3 +305,13 @@ def test_input_without_a_checksum_is_warned_of_once(tmp_path):
         frame[number:].to_csv(tmp_path / f"plain/{number}.csv")
     names = ["checked.parquet", "packed.csv.gz", "bare.parquet", "plain", "plain"]
     assert [warnings_of(tmp_path / name) for name in names] == [0, 0, 1, 1, 0]
+
+
+def test_another_spelling_is_read_after_many_pieces_without_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("trace_lib.formats.json_columns._BLOCKS_PER_PIECE", 1)
+    start = '{"time": "601000000", "collection_id": "12", '
+    early = start + '"type": "3", "resource_request": {"cpus": 0.25}}\n'
+    late = start + '"event_type": "5", "cpus": 0.5}\n'
+    store = ingested(tmp_path, JSON, early * 9000 + late + early * 9000 + late)
+    counts = store.sql("SELECT event, cpu, count(*) FROM task_events GROUP BY ALL ORDER BY cpu")
+    assert counts.to_numpy().tolist() == [["SCHEDULE", 0.25, 18000], ["FAIL", 0.5, 2]]

@@ -6,7 +6,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trace_lib.store.runs import Runs, sorting_order
+from trace_lib.store.runs import Runs, packed_key
 from trace_lib.store.segments import parquet_writer
 
 
@@ -23,7 +23,7 @@ ROWS = st.lists(st.tuples(integers(64), integers(32), integers(64)), min_size=1,
 def test_two_keys_sort_as_in_python_whether_or_not_they_fit_in_one(rows, narrowing):
     pairs = [(job >> narrowing, task) for job, task, _ in rows]
     jobs, tasks = zip(*pairs, strict=True)
-    order = sorting_order(np.array(jobs, np.int64), np.array(tasks, np.int32))
+    order = np.argsort(packed_key(np.array(jobs, np.int64), np.array(tasks, np.int32)))
     assert [pairs[row] for row in order] == sorted(pairs)
 
 

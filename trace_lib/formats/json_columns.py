@@ -42,26 +42,38 @@ def read_json_columns(path: Path, accepted: Mapping[str, list[str]]) -> Iterator
     usual = {column: _usual_keys(names) for column, names in accepted.items()}
     first = _matching(first_keys(path), accepted)
     is_unusual = any(set(first[column]) - set(usual[column]) for column in accepted)
-    keys, types = usual, _json_types(path, usual)
+    # Each spelling costs time, and a column that its best one fills has no room for another.
+    filled = {column for column in usual if usual[column][1:] and usual[column][0] in first[column]}
     for piece in _unpacked_pieces(path):
         if is_unusual:
-            keys = _matching(_keys_in(piece.block()), accepted)
-            types = _json_types(path, keys)
-        try:
-            values = (
-                _parser()
-                .read_json(
-                    glob.escape(str(piece.file)),
-                    format="newline_delimited",
-                    columns=types,
-                    maximum_object_size=piece.longest_block,
-                    hive_partitioning=False,
-                )
-                .to_arrow_table()
+            yield _parsed(piece, _matching(_keys_in(piece.block()), accepted))
+            continue
+        while True:
+            rows = _parsed(
+                piece, {c: keys[:1] if c in filled else keys for c, keys in usual.items()}
             )
-        except duckdb.InvalidInputException as error:
-            raise _json_error(piece.block(), error) from None
-        yield pa.table({column: _first_present(values, keys[column]) for column in keys})
+            if not (with_gaps := {column for column in filled if rows[column].null_count}):
+                break
+            filled -= with_gaps
+        yield rows
+
+
+def _parsed(piece: "_Piece", keys: Mapping[str, list[KeyPath]]) -> pa.Table:
+    try:
+        values = (
+            _parser()
+            .read_json(
+                glob.escape(str(piece.file)),
+                format="newline_delimited",
+                columns=_json_types(piece.path, keys),
+                maximum_object_size=piece.longest_block,
+                hive_partitioning=False,
+            )
+            .to_arrow_table()
+        )
+    except duckdb.InvalidInputException as error:
+        raise _json_error(piece.block(), error) from None
+    return pa.table({column: _first_present(values, keys[column]) for column in keys})
 
 
 def _parser() -> duckdb.DuckDBPyConnection:

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from trace_lib.formats.schema import AFTER_WINDOW, EVENT_ORDER, TERMINATIONS
 from trace_lib.store.buckets import by_bucket
 from trace_lib.store.relations import BucketRows
-from trace_lib.store.runs import Mask, Positions, Runs, changes, sorting_order
+from trace_lib.store.runs import Mask, Positions, Runs, changes, packed_key
 
 Events = dict[str, NDArray[Any]]
 Batches = Iterable[pa.RecordBatch]
@@ -25,7 +25,7 @@ STEP = {name: step for step, name in enumerate(EVENT_ORDER)}
 FIRST_TERMINATION = STEP[TERMINATIONS[0]]
 # This stands for an absent value. It is below every real one, so that a maximum passes over it.
 ABSENT = -(2**31)
-# An event takes about 80 bytes while it is sorted.
+# An event takes about 70 bytes while it is sorted.
 _EVENTS_IN_MEMORY = 5_000_000
 _EVENTS_PER_BATCH = 2**17
 # The columns that histories are made from, beside the task, the time and the event.
@@ -45,46 +45,42 @@ def ordered_events(bucket: BucketRows) -> Iterator[tuple[Events, Words]]:
     A column of text holds positions in its words. The first batch is empty, so that even an empty
     bucket gives its tables their columns.
     """
-    texts = _TEXTS[bucket.table]
-    words = {name: _words(bucket, column) for name, column in texts.items()}
+    words = {name: _words(bucket, column) for name, column in _TEXTS[bucket.table].items()}
+    texts = {name: column for name, column in _TEXTS[bucket.table].items() if len(words[name])}
     columns = ["job", "alloc_set", "time", "event", *_NUMBERS[bucket.table], *texts.values()]
     columns += ["task"] if bucket.table == "task_events" else []
-    batches = (_as_numbers(b, bucket.table, words) for b in bucket.read(columns))
+    batches = (_as_numbers(rows, bucket.table, texts, words) for rows in bucket.read(columns))
     schema = next(batches).schema
-    yield _joined([], schema, 0), words
-    for part in _parts(batches, schema, bucket.at_most):
-        for events in _in_order(part):
-            yield events, words
-        del part  # before the next is read
-
-
-def opens_task(events: Events) -> Mask:
-    return changes(events["job"]) | changes(events["signed_task"])
+    # Each part is let go before the next is read.
+    ordered = chain.from_iterable(map(_in_order, _parts(batches, schema, bucket.at_most)))
+    for events in chain([_joined([], schema, 0)], ordered):
+        unstated = np.full(len(events["job"]), ABSENT, np.int32)
+        yield dict.fromkeys(words, unstated) | events, words
 
 
 def _words(bucket: BucketRows, column: str) -> pa.Array:
-    return pc.unique(
-        pa.chunked_array(rows[column].dictionary for rows in bucket.read([column]))
-    ).sort()
+    dictionaries = [rows[column].dictionary for rows in bucket.read([column])]
+    return pc.unique(pa.chunked_array(dictionaries)).sort()
 
 
-def _as_numbers(rows: pa.RecordBatch, table: str, words: Words) -> pa.RecordBatch:
+def _as_numbers(
+    rows: pa.RecordBatch, table: str, texts: dict[str, str], words: Words
+) -> pa.RecordBatch:
     """An alloc instance is told by a negative index, which spares the sort a key."""
 
     def positions(text: pa.DictionaryArray, among: pa.Array) -> pa.Array:
         return pc.index_in(text.dictionary, among).take(text.indices)
 
     task = rows["task"] if table == "task_events" else pa.array(np.zeros(len(rows), np.int32))
+    is_alloc = rows["alloc_set"].fill_null(False)
     values = {
         **{name: rows[name] for name in _NUMBERS[table]},
-        **{name: positions(rows[column], words[name]) for name, column in _TEXTS[table].items()},
+        **{name: positions(rows[column], words[name]) for name, column in texts.items()},
     }
     return pa.record_batch(
         {
             "job": rows["job"],
-            "signed_task": pc.if_else(
-                rows["alloc_set"].fill_null(False), pc.bit_wise_not(task), task
-            ),
+            "signed_task": pc.if_else(is_alloc, pc.bit_wise_not(task), task),
             "time": rows["time"],
             "step": positions(rows["event"], EVENT_NAMES).cast(pa.int8()),
             **{name: column.fill_null(ABSENT) for name, column in values.items()},
@@ -131,17 +127,17 @@ def _in_order(events: Events) -> Iterator[Events]:
     """All events are sorted by task, and then each batch by time, within the processor's cache."""
     if not len(events["job"]):
         return
-    order = sorting_order(events["job"], events["signed_task"])
-    opens = opens_task({name: events[name].take(order) for name in ("job", "signed_task")})
-    starts = np.flatnonzero(opens)
-    for first, end in pairwise([*starts[changes(starts // _EVENTS_PER_BATCH)], len(order)]):
-        rows, opens_here = order[first:end], opens[first:end]
+    task = packed_key(events["job"], events["signed_task"])
+    order = np.argsort(task)
+    starts = np.unique(np.searchsorted(task, task[order[::_EVENTS_PER_BATCH]], sorter=order))
+    for rows in np.split(order, starts[1:]):
+        opens = changes(task.take(rows))
         time = events["time"].take(rows)
         # The end of time is brought near, so that a task and a time fit in one key.
         time = np.minimum(time, time.max(where=time < AFTER_WINDOW, initial=0) + 1)
-        by_time = sorting_order(np.cumsum(opens_here), time)
+        by_time = np.argsort(packed_key(np.cumsum(opens), time))
         rows = rows[by_time]
-        place = _places(opens_here, time[by_time], events["step"][rows])
+        place = _places(opens, time[by_time], events["step"][rows])
         within_instants = np.argsort(place, kind="stable")
         rows, distinct = rows[within_instants], np.flatnonzero(changes(place[within_instants]))
         batch = {name: values.take(rows) for name, values in events.items()}

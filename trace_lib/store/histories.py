@@ -19,7 +19,6 @@ from trace_lib.store.event_order import (
     STEP,
     Events,
     Words,
-    opens_task,
 )
 from trace_lib.store.runs import Mask, Positions, Runs, changes
 
@@ -37,7 +36,7 @@ class Histories:
         self._row = np.arange(len(self._time))
         self._terminal = self._step >= FIRST_TERMINATION
         self._scheduled = self._step == STEP["SCHEDULE"]
-        opens = opens_task(events)
+        opens = changes(events["job"]) | changes(events["signed_task"])
         self._tasks = Runs(opens)
         self._attempts = Runs(opens | np.roll(self._terminal, 1))
         self._attempts_of_task = Runs(opens[self._attempts.first])

@@ -9,20 +9,17 @@ Mask = NDArray[np.bool_]
 Positions = NDArray[np.intp]
 
 
-def sorting_order(first: NDArray[Any], second: NDArray[Any]) -> Positions:
-    """The order of rows by two integer keys. Equal rows come in any order.
-
-    The keys of real traces fit in one integer, which sorts many times as fast as two.
-    """
+def packed_key(first: NDArray[Any], second: NDArray[Any]) -> NDArray[np.int64]:
+    """One integer that orders rows as two do. It sorts many times as fast."""
     lowest = int(first.min()), int(second.min())
     span = int(second.max()) - lowest[1] + 1
-    if (int(first.max()) - lowest[0] + 1) * span >= 2**63:
-        return np.lexsort((second, first))
-    packed = np.subtract(first, lowest[0], dtype=np.int64)
+    if (int(first.max()) - lowest[0] + 1) * span >= 2**63:  # Their ranks always fit.
+        return packed_key(*(np.unique(key, return_inverse=True)[1] for key in (first, second)))
+    packed: NDArray[np.int64] = np.subtract(first, lowest[0], dtype=np.int64)
     packed *= span
     packed += second
     packed -= lowest[1]
-    return np.argsort(packed)
+    return packed
 
 
 def changes(values: NDArray[Any]) -> Mask:
