@@ -223,3 +223,22 @@ def test_the_commands_take_the_same_options(cli, store):
     assert cli("sql", "SELECT count(*) AS n FROM tasks", *place).stdout == "n\n3\n"
     left_out = cli("table", "task_terminations", "--store", store.paths[0]).stderr
     assert "1 tasks not ended" in left_out
+
+
+def test_a_share_says_how_many_rows_it_cannot_judge(store):
+    fails = "outcome = 'FAIL'"
+    with pytest.warns(tl.TraceWarning, match="of_all: 1 rows for which outcome = 'FAIL'") as told:
+        shares = {"of_all": Share(fails), "of_ended": Share(fails, where="outcome IS NOT NULL")}
+        table = Question("attempts", **shares)(store)
+    assert table[["of_all", "of_ended"]].iloc[0].tolist() == [2 / 5, 2 / 4]
+    assert not any("of_ended" in str(warning.message) for warning in told)
+
+
+def test_a_condition_that_nothing_meets_is_pointed_out(store):
+    with pytest.warns(tl.TraceWarning, match="failed: no row meets"):
+        assert Question("attempts", failed=Count("outcome = 'fail'"))(store)["failed"][0] == 0
+
+
+def test_a_division_by_zero_is_named(store):
+    with pytest.raises(tl.InputError, match="nullif"):
+        Question("attempts", stretch=Mean("running_s / wait_s"))(store)

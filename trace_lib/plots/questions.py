@@ -102,7 +102,7 @@ def split_bars(
         marks.label_lane(chart, lane, total, "No data")
     # Divided by a group's total, which varies too, the interval of a share would be wrong.
     if across_groups := bool(by) and chart.has_interval("_share"):
-        of = f"the cell's {of}"
+        of = f"the {'selection' if chart.table.attrs.get('where') else 'cell'}'s {of}"
     else:
         chart = chart.assign(_share=chart.column(column) / chart.place_total(column))
     chart = chart.colored([part], size).flagged(*star, where=chart["_share"] >= marks.VISIBLE)

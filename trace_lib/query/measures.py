@@ -184,7 +184,7 @@ class Mean(OfValue, _PerRow):
 class Share(_PerRow):
     """The part of the rows that meet an SQL `condition`, among those that meet `where`.
 
-    A row for which the condition is unknown does not meet it.
+    A row for which the condition is unknown does not meet it, and a `Question` warns of those.
 
     Examples
     --------

@@ -1,13 +1,14 @@
 """A user's own table, whose SQL is checked before it runs."""
 
+import re
 from collections.abc import Mapping
 from typing import Unpack
 
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.query.buckets import QueryError
-from trace_lib.query.measures import Count, Mean, Measure, OfValue, Quantile
+from trace_lib.query.measures import Count, Mean, Measure, OfValue, Quantile, Share
 from trace_lib.query.options import Bins, By, Options, StoreLike, names_in
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table, sources_of
@@ -82,28 +83,47 @@ class Question:
         try:
             return self._over(scope, names_in(by) or self.by, bins)
         except QueryError as error:
+            if re.search(r"DOUBLE with value .* can't be cast", str(error)):
+                raise InputError(
+                    f"{error} A value to sum is not finite, or is too large. If a measure divides, "
+                    "keep out the zeros, as in memory / nullif(cpu, 0)."
+                ) from None
             columns = ", ".join(self._columns(scope))
             raise InputError(f"{error} The columns are: {columns}.") from None
 
     def _over(self, scope: Scope, by: list[str], bins: Bins) -> pd.DataFrame:
         is_of_attributes = {*by} <= {"cell", *scope.cells[0].attributes}
         keys = scope.keys(by, bins, columns=[] if is_of_attributes else self._columns(scope))
-        # A mean or a quantile passes over the rows that have no value, so those are counted.
         unknown = {
-            f"without a value for {name}": Count(
-                f"({measure.where or 'true'}\n) AND ({measure.value}\n) IS NULL"
-            )
+            f"without a value for {name}": (name, Count(condition))
             for name, measure in self.measures.items()
-            if isinstance(measure, Mean | Quantile)
+            if (condition := _is_unknown(measure))
         }
-        declared = Table(self.rows, self.measures | unknown, left_out=self.left_out)
+        counts = {reason: count for reason, (_, count) in unknown.items()}
+        declared = Table(self.rows, self.measures | counts, left_out=self.left_out)
         table = declared.answer(scope, keys)
-        for name in unknown:
-            scope.count_left_out(
-                declared.called(name), table.pop(name).groupby(table["cell"]).sum()
-            )
+        for reason, (name, _) in unknown.items():
+            of_cells = table.pop(reason).groupby(table["cell"]).sum()
+            if not isinstance(measure := self.measures[name], Share):
+                scope.count_left_out(declared.called(reason), of_cells)
+            elif of_cells.any():
+                warn(
+                    f"{name}: {of_cells.sum():,} rows for which {measure.condition} is unknown "
+                    "count as not meeting it. To leave them out, give the Share a where=."
+                )
+        for name, measure in self.measures.items():
+            if isinstance(measure, Share | Count) and len(table) and not table[name].any():
+                warn(f"{name}: no row meets its condition. Texts must match exactly, as 'FAIL'.")
         return scope.finished(table, keys)
 
     def _columns(self, scope: Scope) -> list[str]:
         empty = scope.per_bucket(rows=f"FROM ({self.rows}\n) LIMIT 0")["rows"]
         return list(empty.column_names[1:])
+
+
+def _is_unknown(measure: Measure) -> str | None:
+    """SQL for the rows that a mean or a quantile passes over, or that a share cannot judge."""
+    if not isinstance(measure, Mean | Quantile | Share):
+        return None
+    value = measure.condition if isinstance(measure, Share) else measure.value
+    return f"({measure.where or 'true'}\n) AND ({value}\n) IS NULL"
