@@ -342,6 +342,8 @@ def test_groups_of_waste_are_drawn_as_the_shares_that_their_intervals_are_of():
     whiskers = [line[:, 0].tolist() for line in ax.collections[0].get_segments()]
     assert whiskers == [[0.1, 0.4], [0.6, 0.9]]
     assert not plots.resource_waste(table[:1]).collections  # A part of the cell has other shares.
+    table.attrs["where"] = "job != 7"
+    assert "the selection's" in plots.resource_waste(table).get_xlabel()
 
 
 @pytest.mark.parametrize("column", ["width", "x", "few"])
@@ -380,3 +382,10 @@ def test_nullable_columns_are_drawn_like_plain_ones(tables, name):
     table = first_cell(tables[name])
     plain, nullable = (getattr(plots, name)(rows) for rows in (table, table.convert_dtypes()))
     assert nullable.dataLim.bounds == pytest.approx(plain.dataLim.bounds)
+
+
+def test_the_load_of_an_excerpt_is_said_to_be_too_low():
+    table = pd.DataFrame({"cell": "a", "hour": [0, 1], "requested_cpu_share": [0.1, 0.2]})
+    assert "Too low" not in face(plots.load(table).figure)
+    table.attrs["notes"] = {"a": ["start of the trace missing"]}
+    assert "Too low" in face(plots.load(table).figure)

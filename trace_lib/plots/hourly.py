@@ -81,6 +81,9 @@ def load(
         if highest > 0.8:
             highest = max(highest, 1)
             chart.note("Dashed: capacity", "The dashed line is the full capacity.")
+    notes = table.attrs.get("notes", {}).get(table["cell"].iloc[0], []) if "cell" in table else []
+    if measure == "requested" and "start of the trace missing" in notes:
+        chart.note("Too low: tasks that were already running are not seen")
     label = f"{what}s" if what.endswith(unit.removesuffix("s")) else f"{what}\n({unit})"
     scales.linear_y(chart.ax, words.capital(label), high=1.05 * highest)
     return chart.finish()
