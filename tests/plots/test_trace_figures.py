@@ -386,6 +386,6 @@ def test_nullable_columns_are_drawn_like_plain_ones(tables, name):
 
 def test_the_load_of_an_excerpt_is_said_to_be_too_low():
     table = pd.DataFrame({"cell": "a", "hour": [0, 1], "requested_cpu_share": [0.1, 0.2]})
-    assert "Too low" not in face(plots.load(table).figure)
+    assert not plots.load(table).figure.texts
     table.attrs["notes"] = {"a": ["start of the trace missing"]}
     assert "Too low" in face(plots.load(table).figure)
