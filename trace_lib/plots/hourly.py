@@ -4,6 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from trace_lib.errors import MissingDataError, check_choice
+from trace_lib.formats.schema import START_MISSING
 from trace_lib.plots import marks, scales, words
 from trace_lib.plots.chart import Chart
 from trace_lib.plots.docstrings import draws
@@ -82,7 +83,7 @@ def load(
             highest = max(highest, 1)
             chart.note("Dashed: capacity", "The dashed line is the full capacity.")
     notes = table.attrs.get("notes", {}).get(table["cell"].iloc[0], []) if "cell" in table else []
-    if measure == "requested" and "start of the trace missing" in notes:
+    if measure == "requested" and START_MISSING in notes:
         chart.note("Too low: tasks that were already running are not seen")
     label = f"{what}s" if what.endswith(unit.removesuffix("s")) else f"{what}\n({unit})"
     scales.linear_y(chart.ax, words.capital(label), high=1.05 * highest)

@@ -95,14 +95,15 @@ class Question:
         is_of_attributes = {*by} <= {"cell", *scope.cells[0].attributes}
         keys = scope.keys(by, bins, columns=[] if is_of_attributes else self._columns(scope))
         unknown = {
-            f"without a value for {name}": (name, Count(condition))
+            name: Count(condition)
             for name, measure in self.measures.items()
             if (condition := _is_unknown(measure))
         }
-        counts = {reason: count for reason, (_, count) in unknown.items()}
+        reasons = {name: f"without a value for {name}" for name in unknown}
+        counts = {reasons[name]: count for name, count in unknown.items()}
         declared = Table(self.rows, self.measures | counts, left_out=self.left_out)
         table = declared.answer(scope, keys)
-        for reason, (name, _) in unknown.items():
+        for name, reason in reasons.items():
             of_cells = table.pop(reason).groupby(table["cell"]).sum()
             if not isinstance(measure := self.measures[name], Share):
                 scope.count_left_out(declared.called(reason), of_cells)

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from trace_lib.errors import MissingDataError, warn
-from trace_lib.formats.schema import HOUR, SECOND
+from trace_lib.formats.schema import HOUR, SECOND, START_MISSING
 from trace_lib.store import derived
 from trace_lib.store.clock import hour_zero
 from trace_lib.store.manifest import Cell, Table
@@ -81,7 +81,7 @@ class StoredCell:
         tables = list(tables)
         notes = [note for note, _ in self._limits(tables) if note]
         if not self.has_start and tables != ["machine_events"]:
-            notes.append("start of the trace missing")
+            notes.append(START_MISSING)
         return list(dict.fromkeys(notes))
 
     def _limits(self, tables: list[str]) -> Iterator[tuple[str, str]]:

@@ -122,7 +122,7 @@ def _products(unit: Derivation) -> Iterator[tuple[str, pa.Table]]:
         if unit.table == "task_usage":
             yield from _repeats(connection, rows)
         else:
-            yield from log_products(connection, unit.table, rows)
+            yield from log_products(connection, rows)
 
 
 def _repeats(connection: Connection, rows: str) -> Iterator[tuple[str, pa.Table]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from trace_lib.errors import InputError, TraceLibError, warn
+from trace_lib.errors import InputError, TraceLibError, listed, warn
 from trace_lib.files import PathLike
 from trace_lib.formats.discovery import find_sources
 from trace_lib.formats.format import Format, Options, Source
@@ -99,7 +99,7 @@ def ingest(
             # A notebook's cell that is corrected and run again must not add to its first result.
             found = [replace(each, name="DataFrame") for each in find_sources([path], options)]
             return ingest_sources(found, store, sample, resolve_engine("local"), min_depth)
-    paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    paths = listed(sources)
     if not paths:
         raise InputError("Nothing to ingest: give at least one file or folder.")
     found = with_listings_placed(find_sources(paths, options, passed_over=is_store))

@@ -18,7 +18,7 @@ _OF_RECORD = ["cpu", "memory", "gpu", "nodes", "node_list", "time_limit_s", "use
 _TEXT = {pa.string(): pd.ArrowDtype(pa.string())}
 
 
-def log_products(connection: Connection, _: str, rows: str) -> Iterator[tuple[str, pa.Table]]:
+def log_products(connection: Connection, rows: str) -> Iterator[tuple[str, pa.Table]]:
     """The "stretches", each a record with its attempt's values, and the tasks' "histories".
 
     Only the "derived_jobs" are in them. Most jobs have one owner and one record per task, and

@@ -52,7 +52,7 @@ class BucketRows:
         yield pa.RecordBatch.from_pylist([], schema)
         for segment in self.segments:
             is_wider = segment.depth < self.depth
-            wanted = list({*columns, *["job"] * is_wider})
+            wanted = list({*columns, "job"}) if is_wider else columns
             for rows in live_rows(self.store, segment, wanted, set(texts) - set(segment.lacks)):
                 if is_wider:
                     rows = rows.filter(bucket_of(rows["job"].to_numpy(), self.depth) == self.index)
