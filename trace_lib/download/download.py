@@ -14,7 +14,7 @@ import click
 from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from trace_lib.display import progress, say
+from trace_lib.display import counted, progress, say
 from trace_lib.download.gcs import PublicBucket, Remote
 from trace_lib.download.streaming import remote_sources, stamp_of, stored_tables
 from trace_lib.errors import InputError, TraceLibError, check_choice
@@ -239,7 +239,7 @@ def _total(shards: list[Remote]) -> int:
 
 
 def _describe(shards: list[Remote]) -> str:
-    return f"{len(shards):,} file{'' if len(shards) == 1 else 's'}, {_size(_total(shards))}"
+    return f"{counted(len(shards), 'file')}, {_size(_total(shards))}"
 
 
 def _size(count: int) -> str:
