@@ -33,4 +33,4 @@ def test_there_is_no_import_cycle(depth):
     for module in FILES:
         graph[unit(module)] |= set(map(unit, imported_by(module))) - {unit(module)}
     order = list(TopologicalSorter(graph).static_order())
-    assert order.index(unit("trace_lib.store.views")) < order.index(unit("trace_lib.borg.load"))
+    assert order.index(unit("trace_lib.history.views")) < order.index(unit("trace_lib.borg.load"))

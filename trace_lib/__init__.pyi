@@ -10,6 +10,8 @@ from .errors import TraceLibError as TraceLibError
 from .errors import TraceWarning as TraceWarning
 from .formats.gzip_json import read_json as read_json
 from .formats.gzip_json import read_json_lines as read_json_lines
+from .history.opening import open_store as open_store
+from .history.store import Store as Store
 from .parallel import Engine as Engine
 from .parallel import map_reduce as map_reduce
 from .plots.saving import save_figure as save_figure
@@ -18,8 +20,6 @@ from .plots.saving import save_table as save_table
 from .plots.saving import skip_if_missing as skip_if_missing
 from .sample.sample import write_sample as write_sample
 from .store.ingestion import ingest as ingest
-from .store.opening import open_store as open_store
-from .store.store import Store as Store
 from .workbench import figures as figures
 from .workbench import init_notebooks as init_notebooks
 from .workbench import read_sweep as read_sweep

@@ -11,12 +11,12 @@ import pandas as pd
 from trace_lib import borg
 from trace_lib.borg.locality import locality_of_jobs
 from trace_lib.errors import InputError, MissingDataError, TraceWarning
+from trace_lib.history.opening import StoreLike, open_store
+from trace_lib.history.store import Store
 from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.query.measures import Count
 from trace_lib.query.options import By, names_in
 from trace_lib.query.question import Question
-from trace_lib.store.opening import StoreLike, open_store
-from trace_lib.store.store import Store
 
 
 class Study:

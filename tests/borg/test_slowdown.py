@@ -135,9 +135,11 @@ def test_shard_order_shard_count_and_bucket_count_change_nothing(
 
     layout = {"shards": data.draw(st.integers(1, 4)), "buckets": 2 ** data.draw(st.integers(0, 2))}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("trace_lib.store.event_order._EVENTS_PER_BATCH", data.draw(st.integers(1, 9)))
         patch.setattr(
-            "trace_lib.store.event_order._EVENTS_IN_MEMORY", data.draw(st.integers(5, 50))
+            "trace_lib.history.event_order._EVENTS_PER_BATCH", data.draw(st.integers(1, 9))
+        )
+        patch.setattr(
+            "trace_lib.history.event_order._EVENTS_IN_MEMORY", data.draw(st.integers(5, 50))
         )
         others = tables(random.sample(events, len(events)), **layout)
     pd.testing.assert_frame_equal(others[0], slowdown, check_exact=True)

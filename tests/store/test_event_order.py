@@ -6,7 +6,7 @@ import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trace_lib.store.runs import Runs, packed_key
+from trace_lib.history.runs import Runs, packed_key
 from trace_lib.store.segments import parquet_writer
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from trace_lib.store.views import views_read_by
+from trace_lib.history.views import views_read_by
 
 
 @pytest.mark.parametrize(

@@ -7,14 +7,14 @@ import pandas as pd
 from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.export_edges import note_edges
 from trace_lib.formats.schema import HOUR
+from trace_lib.history.periods import spans_of
+from trace_lib.history.views import OPENS
 from trace_lib.query.gaps import blanked, every_hour, observed_hours
 from trace_lib.query.grouping import Key
 from trace_lib.query.measures import Count, LargestJob, TimeMean
 from trace_lib.query.options import By, Options, StoreLike
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
-from trace_lib.store.periods import spans_of
-from trace_lib.store.views import OPENS
 
 _KINDS = ("jobs", "new_tasks", "resubmissions")
 _COUNTS = {kind: Count(f"kind = '{kind}'") for kind in _KINDS}

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.periods import Span, event_spans
 from trace_lib.query.scope import Scope
-from trace_lib.store.cells import StoredCell
 from trace_lib.store.database import literal
-from trace_lib.store.periods import Span, event_spans
 
 
 def recorded_spans(scope: Scope, table: str) -> dict[str, list[Span]]:

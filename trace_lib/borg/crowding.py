@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from trace_lib.borg.usage import checked_usage
+from trace_lib.history.periods import Span
 from trace_lib.query.machine_groups import per_machine
 from trace_lib.query.moments import Moments
 from trace_lib.query.scope import Scope
 from trace_lib.query.shuffle import Pieces
-from trace_lib.store.periods import Span
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """The hours at the edges of a job log, in which it holds only some of the cluster's jobs."""
 
 from trace_lib.formats.schema import HOUR
+from trace_lib.history.clock import hour_zero
+from trace_lib.history.periods import window_of
 from trace_lib.query.scope import Scope
-from trace_lib.store.clock import hour_zero
-from trace_lib.store.periods import window_of
 
 
 def note_edges(scope: Scope) -> None:

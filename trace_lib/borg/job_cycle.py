@@ -10,16 +10,16 @@ from trace_lib.borg.coverage import recorded_spans, spans_sql
 from trace_lib.borg.export_edges import note_edges
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import HOUR, SECOND, TERMINATIONS
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.clock import clock_sql, hour_zero
+from trace_lib.history.periods import MAX_HOURS, Span
 from trace_lib.query.gaps import with_first, zero_filled
 from trace_lib.query.grouping import Key, columns_of
 from trace_lib.query.measures import Count, Distinct, Share, TimeMean
 from trace_lib.query.options import By, Options, StoreLike, names_in
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
-from trace_lib.store.cells import StoredCell
-from trace_lib.store.clock import clock_sql, hour_zero
 from trace_lib.store.database import connect
-from trace_lib.store.periods import MAX_HOURS, Span
 
 _CLOCK = ("begin_h", "day", "hour_of_day", "weekday")
 _MINUTE = 60 * SECOND

@@ -14,13 +14,13 @@ from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.demands import hours_sql
 from trace_lib.errors import warn
 from trace_lib.formats.schema import HOUR, SECOND
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.clock import clock_sql
+from trace_lib.history.selection import ATTRIBUTES, Selection
 from trace_lib.query.buckets import BucketQueries
 from trace_lib.query.options import By, Options, StoreLike
 from trace_lib.query.scope import Scope
-from trace_lib.store.cells import StoredCell
-from trace_lib.store.clock import clock_sql
 from trace_lib.store.database import identifier
-from trace_lib.store.selection import ATTRIBUTES, Selection
 
 _WHOLE_NUMBERS = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}
 

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from trace_lib.formats.profile import Profile
 from trace_lib.formats.schema import SECOND, TERMINATIONS
+from trace_lib.history.log_views import WORST_FIRST
 from trace_lib.query.measures import ratio
 from trace_lib.store.database import identifier
-from trace_lib.store.log_views import WORST_FIRST
 
 Changes = dict[str, NDArray[Any]]
 

@@ -8,13 +8,13 @@ from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.demands import demands, held, largest_jobs
 from trace_lib.borg.export_edges import note_edges
 from trace_lib.borg.usage import checked_usage
+from trace_lib.history.periods import window_of
 from trace_lib.query.gaps import blanked, every_hour, observed_hours, with_first
 from trace_lib.query.grouping import Key
 from trace_lib.query.measures import Sum, TimeMean
 from trace_lib.query.options import By, Options, StoreLike, names_in
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
-from trace_lib.store.periods import window_of
 
 _SHARED_MACHINE = "machine IS DISTINCT FROM -1"
 # An alloc instance's request counts in place of those of the tasks inside it.

@@ -7,12 +7,12 @@ import pandas as pd
 from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.coverage import leave_out_logs
 from trace_lib.formats.schema import SECOND
+from trace_lib.history.clock import DAY
 from trace_lib.query.grouping import Key
 from trace_lib.query.measures import Count, Jobs, Mean, Measure, Quantile, Ratio, Sum, distribution
 from trace_lib.query.options import Bins, By, Options, StoreLike, names_in
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
-from trace_lib.store.clock import DAY
 
 # A spell is a stretch in which a machine stays present or stays absent. Machine events often cover
 # more time than an excerpt's task events do, so the last of them can close the window.

@@ -11,12 +11,12 @@ from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.locality import LOCALITY
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import TERMINATIONS
+from trace_lib.history.views import IS_ATTEMPT, OPENS
 from trace_lib.query.grouping import Key
 from trace_lib.query.measures import Count, Jobs, LargestJob, Share
 from trace_lib.query.options import Bins, By, Options, StoreLike, names_in
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
-from trace_lib.store.views import IS_ATTEMPT, OPENS
 
 _SECONDS = (10, 60, 300, 1800, 3600, 4 * 3600, 24 * 3600)
 _REQUESTS = (0.005, 0.01, 0.02, 0.04, 0.08, 0.16)

@@ -5,12 +5,12 @@ from typing import Unpack
 import pandas as pd
 
 from trace_lib.borg.catalogue import catalogued
+from trace_lib.history.views import IS_ATTEMPT
 from trace_lib.query.grouping import Key, columns_of
 from trace_lib.query.measures import Count, Jobs, LargestJob, Mean, Quantile, distribution
 from trace_lib.query.options import Bins, By, Options, StoreLike
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
-from trace_lib.store.views import IS_ATTEMPT
 
 _EDGES = [float(f"{digit}e{power}") for power in range(-2, 5) for digit in (1, 1.5, 2, 3, 5, 7)]
 _DELAY = Key("delay_s", edges=[*_EDGES, 1e5])

@@ -15,6 +15,7 @@ from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.coverage import recorded_spans, spans_sql
 from trace_lib.borg.export_edges import note_edges
 from trace_lib.formats.schema import SECOND, TERMINATIONS
+from trace_lib.history.views import IS_ATTEMPT
 from trace_lib.query import intervals
 from trace_lib.query.buckets import BucketQueries, open_parts
 from trace_lib.query.gaps import with_first
@@ -23,7 +24,6 @@ from trace_lib.query.measures import Count, Jobs, LargestJob, Measure, Values, r
 from trace_lib.query.options import Bins, By, Options, StoreLike, checked_edges, names_in
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
-from trace_lib.store.views import IS_ATTEMPT
 
 _TIMES = [
     *(0, 1, 2, 3, 5, 7, 10, 15, 20, 30, 45),

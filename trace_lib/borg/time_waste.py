@@ -7,12 +7,12 @@ import pandas as pd
 from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.demands import count_unseen_starts
 from trace_lib.formats.schema import SECOND
+from trace_lib.history.views import IS_ATTEMPT
 from trace_lib.query.grouping import Key
 from trace_lib.query.measures import LargestJob, ShareOfTotal, Total
 from trace_lib.query.options import By, Options, StoreLike
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
-from trace_lib.store.views import IS_ATTEMPT
 
 _SECONDS = Total("us", per=SECOND)
 _TIME = Table(

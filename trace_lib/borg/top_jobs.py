@@ -8,12 +8,12 @@ from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.demands import held
 from trace_lib.errors import InputError, check_count
 from trace_lib.formats.schema import TERMINATIONS
+from trace_lib.history.views import IS_ATTEMPT
 from trace_lib.query.buckets import EXACT_ONE
 from trace_lib.query.grouping import Key
 from trace_lib.query.options import By, Options, StoreLike, names_in
 from trace_lib.query.scope import Scope
 from trace_lib.store.database import identifier
-from trace_lib.store.views import IS_ATTEMPT
 
 _SUMS = {
     "attempts": "is_attempt",

@@ -6,13 +6,13 @@ import pandas as pd
 
 from trace_lib.borg.catalogue import catalogued
 from trace_lib.borg.demands import count_unseen_starts, held, hours_held
+from trace_lib.history.views import IS_ATTEMPT
 from trace_lib.query.gaps import blanked
 from trace_lib.query.grouping import Key
 from trace_lib.query.measures import Amount, Count, Distinct, DistinctPerJob, Jobs, LargestJob
 from trace_lib.query.options import By, Options, StoreLike
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table
-from trace_lib.store.views import IS_ATTEMPT
 
 _ATTEMPT = "kind = 'attempt'"
 _STARTED = f"{_ATTEMPT} AND start_time < after_window()"

@@ -2,8 +2,8 @@
 
 from trace_lib.errors import warn
 from trace_lib.formats.schema import HOUR
+from trace_lib.history.periods import Span, covers, event_spans, spans_of
 from trace_lib.query.scope import Scope
-from trace_lib.store.periods import Span, covers, event_spans, spans_of
 
 _FAULTS = {
     "impossible": ("are above the largest machine's capacity", "are left out"),

@@ -23,7 +23,7 @@ def sql(
     QUERY can read jobs, tasks, attempts, requests and usage, and the rows as ingested in
     task_events, job_events, machine_events and task_usage. DESCRIBE attempts lists the columns.
     """
-    from trace_lib.store.opening import open_store
+    from trace_lib.history.opening import open_store
 
     say_if_sample(store)
     print_csv(open_store(store).where(where).sql(query, cells=cell, compat=compat), output)

@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import AFTER_WINDOW, HOUR, TIERS
+from trace_lib.history.selection import Selection
+from trace_lib.history.views import create_views
 from trace_lib.query.shuffle import Pieces
 from trace_lib.store.database import Connection, connect, first_line, literal
-from trace_lib.store.selection import Selection
-from trace_lib.store.views import create_views
 
 # Floating-point sums depend on the order of rows, so values are summed as whole multiples of this.
 EXACT_ONE = 2**52

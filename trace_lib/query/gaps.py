@@ -7,9 +7,9 @@ import pandas as pd
 
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import SECOND
+from trace_lib.history.periods import Span, covers, hours_of
 from trace_lib.query.grouping import Key, columns_of
 from trace_lib.query.scope import Scope
-from trace_lib.store.periods import Span, covers, hours_of
 
 _MOST_ROWS = 5_000_000
 

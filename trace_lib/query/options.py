@@ -6,9 +6,9 @@ from numbers import Real
 from typing import Literal, TypedDict
 
 from trace_lib.errors import InputError
+from trace_lib.history.opening import StoreLike as StoreLike
+from trace_lib.history.store import Cells
 from trace_lib.parallel import Engine
-from trace_lib.store.opening import StoreLike as StoreLike
-from trace_lib.store.store import Cells
 
 By = str | Iterable[str] | None
 Bins = Iterable[float] | None

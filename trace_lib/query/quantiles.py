@@ -8,9 +8,9 @@ from fractions import Fraction
 
 import pyarrow as pa
 
+from trace_lib.history.views import tables_behind, views_read_by
 from trace_lib.query.buckets import BucketQueries, open_parts
 from trace_lib.query.scope import Scope
-from trace_lib.store.views import tables_behind, views_read_by
 
 _MERGE = "SELECT * REPLACE (sum(n)::BIGINT AS n) FROM parts GROUP BY ALL"
 

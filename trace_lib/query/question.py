@@ -7,13 +7,13 @@ from typing import Unpack
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, warn
+from trace_lib.history.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
 from trace_lib.query.buckets import QueryError
 from trace_lib.query.measures import Count, Mean, Measure, OfValue, Quantile, Share
 from trace_lib.query.options import Bins, By, Options, StoreLike, names_in
 from trace_lib.query.scope import Scope
 from trace_lib.query.table import Table, sources_of
 from trace_lib.query.within_jobs import check_within_jobs
-from trace_lib.store.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
 
 
 class Question:

@@ -11,22 +11,22 @@ import pandas as pd
 import pyarrow as pa
 
 from trace_lib.errors import InputError, MissingDataError, check_choice, check_count, warn
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.clock import hour_zero
+from trace_lib.history.log_views import views_of
+from trace_lib.history.opening import StoreLike, open_store
+from trace_lib.history.periods import window_of
+from trace_lib.history.reading import check_selection, prepare
+from trace_lib.history.selection import Selection
+from trace_lib.history.store import Store
+from trace_lib.history.views import tables_behind, views_read_by
 from trace_lib.parallel import map_reduce
 from trace_lib.parallel.resources import cores
 from trace_lib.query.buckets import Bucket, BucketQueries, open_parts, run_queries
 from trace_lib.query.grouping import LIKE_TIERS, Key
 from trace_lib.query.options import Bins, By, Options, Pool, checked_ci, checked_edges, names_in
 from trace_lib.query.shuffle import Pieces
-from trace_lib.store.cells import StoredCell
-from trace_lib.store.clock import hour_zero
 from trace_lib.store.database import Connection
-from trace_lib.store.log_views import views_of
-from trace_lib.store.opening import StoreLike, open_store
-from trace_lib.store.periods import window_of
-from trace_lib.store.reading import check_selection, prepare
-from trace_lib.store.selection import Selection
-from trace_lib.store.store import Store
-from trace_lib.store.views import tables_behind, views_read_by
 
 _ROWS_BEFORE_MERGING = 2**20
 

@@ -7,12 +7,12 @@ from typing import Unpack
 import pandas as pd
 
 from trace_lib.errors import InputError
+from trace_lib.history.views import SOURCE_OF_VIEW, views_read_by
 from trace_lib.query.aggregation import Aggregation
 from trace_lib.query.grouping import Key, columns_of
 from trace_lib.query.measures import Count, Jobs, LargestJob, Measure
 from trace_lib.query.options import Bins, By, Options, StoreLike, names_in
 from trace_lib.query.scope import Scope
-from trace_lib.store.views import SOURCE_OF_VIEW, views_read_by
 
 
 @dataclass

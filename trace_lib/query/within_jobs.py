@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from trace_lib.errors import InputError
+from trace_lib.history.selection import BY_CHANCE
+from trace_lib.history.views import SOURCE_OF_VIEW, views_read_by
 from trace_lib.store.database import connect
-from trace_lib.store.selection import BY_CHANCE
-from trace_lib.store.views import SOURCE_OF_VIEW, views_read_by
 
 Node = dict[str, Any]
 # The known columns of some rows, in order: each one's name, and whether it holds their job's id.

@@ -18,7 +18,7 @@ from trace_lib.sim.replays.replaying import Replay
 from trace_lib.sim.results import Run
 
 if TYPE_CHECKING:
-    from trace_lib.store.store import Store
+    from trace_lib.history.store import Store
 
 _EVENTS = ["SUBMIT", "SCHEDULE", *TERMINATIONS]
 _LONGEST_SECONDS = 9e9  # float64 still counts single microseconds here

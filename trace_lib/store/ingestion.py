@@ -17,6 +17,7 @@ from trace_lib.formats.logs.description import as_file
 from trace_lib.formats.logs.listing import with_listings_placed
 from trace_lib.formats.profile import Profile
 from trace_lib.formats.schema import COLUMNS
+from trace_lib.history.store import Store
 from trace_lib.parallel import Engine, map_reduce, resolve_engine
 from trace_lib.store.buckets import MAX_DEPTH
 from trace_lib.store.journal import is_store
@@ -25,7 +26,6 @@ from trace_lib.store.manifest import Change, Shard, Table
 from trace_lib.store.planning import Damage, open_cells, plan
 from trace_lib.store.soundness import check_segments
 from trace_lib.store.staging import Staged, Staging, stage, write_shard
-from trace_lib.store.store import Store
 from trace_lib.store.transaction import Transaction, writing
 
 _REFUSALS_SHOWN = 5

@@ -8,8 +8,8 @@ import msgspec
 
 from trace_lib.errors import InputError
 from trace_lib.formats.profile import Profile
+from trace_lib.history import derived
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.store import derived
 from trace_lib.store.checksums import checksum_of
 from trace_lib.store.journal import (
     JOURNAL_FOLDER,

@@ -6,12 +6,12 @@ import pandas as pd
 
 from trace_lib.display import progress
 from trace_lib.files import PathLike
-from trace_lib.store import derived
+from trace_lib.history import derived
+from trace_lib.history.store import Store
 from trace_lib.store.checksums import is_sealed
 from trace_lib.store.journal import read_manifest
 from trace_lib.store.manifest import DERIVED_FOLDER, SEGMENTS_FOLDER
 from trace_lib.store.soundness import is_sound
-from trace_lib.store.store import Store
 
 _COLUMNS = ["cell", "table", "file", "fault", "remedy"]
 

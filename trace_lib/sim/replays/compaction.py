@@ -12,6 +12,7 @@ import pandas as pd
 
 from trace_lib.display import progress
 from trace_lib.errors import InputError, MissingDataError, check_count
+from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
 from trace_lib.sim.checks import check_factor
 from trace_lib.sim.cluster import Cluster
@@ -21,7 +22,6 @@ from trace_lib.sim.replays.observation import AMOUNTS
 from trace_lib.sim.replays.starting import all_at_once
 from trace_lib.sim.replays.window import Window
 from trace_lib.sim.simulation import simulate_quietly
-from trace_lib.store.opening import StoreLike
 
 _RESOLUTION = 0.002  # of the machines
 _LARGEST_SHARE = 8

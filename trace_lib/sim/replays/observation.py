@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 from trace_lib.borg.export_edges import note_edges
 from trace_lib.errors import InputError, warn
 from trace_lib.formats.schema import HOUR, SECOND, TERMINATIONS
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.clock import hour_zero
+from trace_lib.history.periods import Span, event_spans
+from trace_lib.history.views import views_read_by
 from trace_lib.query.buckets import Bucket, open_bucket
 from trace_lib.query.scope import Scope
-from trace_lib.store.cells import StoredCell
-from trace_lib.store.clock import hour_zero
 from trace_lib.store.database import literal
-from trace_lib.store.periods import Span, event_spans
-from trace_lib.store.views import views_read_by
 
 AMOUNTS = ["cpu", "memory"]
 

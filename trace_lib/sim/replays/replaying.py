@@ -7,6 +7,7 @@ from numbers import Real
 import pandas as pd
 
 from trace_lib.errors import InputError, warn
+from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
 from trace_lib.sim.checks import check_factor
 from trace_lib.sim.cluster import Cluster
@@ -16,7 +17,6 @@ from trace_lib.sim.replays.window import Window
 from trace_lib.sim.results import Run
 from trace_lib.sim.simulation import simulate_quietly
 from trace_lib.sim.workload import Workload
-from trace_lib.store.opening import StoreLike
 
 
 class Replay:

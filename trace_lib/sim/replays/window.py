@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from trace_lib.errors import InputError, MissingDataError, TraceWarning, warn
 from trace_lib.formats.schema import SECOND
+from trace_lib.history.opening import StoreLike, open_store
 from trace_lib.parallel import Engine
 from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.query.scope import Scope
 from trace_lib.sim.replays import observation, sampling, tasks
 from trace_lib.sim.replays.machines import Machines
 from trace_lib.sim.replays.pool import Pool, with_estimates
-from trace_lib.store.opening import StoreLike, open_store
 
 MOST_ATTEMPTS = 20_000_000
 

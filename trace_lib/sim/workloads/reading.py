@@ -19,7 +19,7 @@ from trace_lib.sim.workload import Workload
 from trace_lib.sim.workloads import alibaba, cloudsimpy, own_csv, swf
 
 if TYPE_CHECKING:
-    from trace_lib.store.store import Store
+    from trace_lib.history.store import Store
 
 
 # For each layout of CSV, the columns that tell it, and what makes a workload of its table of text.

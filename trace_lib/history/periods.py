@@ -2,7 +2,7 @@
 
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import HOUR, SECOND
-from trace_lib.store.clock import hour_zero
+from trace_lib.history.clock import hour_zero
 from trace_lib.store.manifest import Cell
 
 Span = tuple[int, int]

@@ -1,10 +1,10 @@
 """The views of a job log, which have the columns of a Borg cell's."""
 
 from trace_lib.formats.schema import AFTER_WINDOW, CONTINUED
-from trace_lib.store.cells import StoredCell
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.log_histories import COUNTS, plain_sql
+from trace_lib.history.views import Views
 from trace_lib.store.database import identifier
-from trace_lib.store.log_histories import COUNTS, plain_sql
-from trace_lib.store.views import Views
 
 _OPENING = "'SUBMIT' AS first_event"
 _NO_MACHINE = "NULL::BIGINT AS machine, NULL::BIGINT AS alloc_job"

@@ -8,13 +8,13 @@ import duckdb
 
 from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.formats.schema import TIERS
+from trace_lib.history import derived
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.log_views import views_of
+from trace_lib.history.selection import BY_CHANCE, Selection
+from trace_lib.history.views import SOURCE_OF_VIEW, create_views, tables_behind
 from trace_lib.parallel import Engine
-from trace_lib.store import derived
-from trace_lib.store.cells import StoredCell
 from trace_lib.store.database import Connection, connect, first_line, identifier, literal
-from trace_lib.store.log_views import views_of
-from trace_lib.store.selection import BY_CHANCE, Selection
-from trace_lib.store.views import SOURCE_OF_VIEW, create_views, tables_behind
 
 _NEGATIONS = {"!=", "<>", "not"}
 _FEW = 12

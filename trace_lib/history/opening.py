@@ -8,8 +8,8 @@ from pathlib import Path
 from trace_lib.display import say
 from trace_lib.errors import InputError
 from trace_lib.files import PathLike, cache_folder
-from trace_lib.store.selection import Selection
-from trace_lib.store.store import Store
+from trace_lib.history.selection import Selection
+from trace_lib.history.store import Store
 
 StoreLike = Store | PathLike | Iterable[Store | PathLike] | None
 

@@ -14,12 +14,12 @@ import pyarrow.parquet as pq
 
 from trace_lib.files import cache_folder, replacing
 from trace_lib.formats.schema import COLUMNS
+from trace_lib.history.event_order import ordered_events
+from trace_lib.history.histories import Histories
+from trace_lib.history.log_histories import log_products
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store.checksums import is_sealed, seal
 from trace_lib.store.database import Connection, connect
-from trace_lib.store.event_order import ordered_events
-from trace_lib.store.histories import Histories
-from trace_lib.store.log_histories import log_products
 from trace_lib.store.manifest import DERIVED_FOLDER, Cell, Table
 from trace_lib.store.relations import BucketRows, stored_sql
 from trace_lib.store.segments import parquet_writer

@@ -12,7 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from trace_lib.formats.schema import TERMINATIONS
-from trace_lib.store.event_order import (
+from trace_lib.history.event_order import (
     ABSENT,
     EVENT_NAMES,
     FIRST_TERMINATION,
@@ -20,7 +20,7 @@ from trace_lib.store.event_order import (
     Events,
     Words,
 )
-from trace_lib.store.runs import Mask, Positions, Runs, changes
+from trace_lib.history.runs import Mask, Positions, Runs, changes
 
 # A history has the first of these that its events state.
 _STATED_ONCE = ("priority", "scheduling_class", "user", "program", "parent")

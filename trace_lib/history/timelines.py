@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from trace_lib.errors import InputError
 from trace_lib.formats.logs.values import node_names
 from trace_lib.formats.schema import AFTER_WINDOW, EVENT_ORDER, SECOND, TERMINATIONS
-from trace_lib.store.cells import StoredCell
-from trace_lib.store.clock import hour_zero
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.clock import hour_zero
+from trace_lib.history.periods import window_of
+from trace_lib.history.reading import connect_to
+from trace_lib.history.views import views_read_by
 from trace_lib.store.database import literal
-from trace_lib.store.periods import window_of
-from trace_lib.store.reading import connect_to
-from trace_lib.store.views import views_read_by
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,14 +14,14 @@ import duckdb
 
 from trace_lib.errors import InputError, MissingDataError, check_choice
 from trace_lib.formats.schema import COLUMNS, HOUR
-from trace_lib.store import timelines
-from trace_lib.store.cells import StoredCell
+from trace_lib.history import timelines
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.log_cells import LogCell
+from trace_lib.history.reading import check_selection, connect_to
+from trace_lib.history.selection import ATTRIBUTES, Parameters, Selection
+from trace_lib.history.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
 from trace_lib.store.database import first_line
 from trace_lib.store.journal import read_manifest
-from trace_lib.store.log_cells import LogCell
-from trace_lib.store.reading import check_selection, connect_to
-from trace_lib.store.selection import ATTRIBUTES, Parameters, Selection
-from trace_lib.store.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
 
 if TYPE_CHECKING:
     import pandas as pd

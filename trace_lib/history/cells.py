@@ -7,11 +7,11 @@ from pathlib import Path
 
 from trace_lib.errors import MissingDataError, warn
 from trace_lib.formats.schema import HOUR, SECOND, START_MISSING
-from trace_lib.store import derived
-from trace_lib.store.clock import hour_zero
+from trace_lib.history import derived
+from trace_lib.history.clock import hour_zero
+from trace_lib.history.periods import event_spans
+from trace_lib.history.selection import ATTRIBUTES, Selection
 from trace_lib.store.manifest import Cell, Table
-from trace_lib.store.periods import event_spans
-from trace_lib.store.selection import ATTRIBUTES, Selection
 from trace_lib.store.soundness import check_segments
 
 _PART_OF = dict.fromkeys(("waits", "placements", "machine_levels"), "task_events")

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from trace_lib.errors import MissingDataError
-from trace_lib.store import derived
-from trace_lib.store.cells import StoredCell
+from trace_lib.history import derived
+from trace_lib.history.cells import StoredCell
 from trace_lib.store.manifest import Table
 
 # What a table can need beyond attempts: the columns of which one must be stated, and why else not.

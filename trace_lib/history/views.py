@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable
 
 from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, SECOND
-from trace_lib.store import derived
+from trace_lib.history import derived
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.clock import clock_sql
+from trace_lib.history.machine_states import MACHINE_STATES
+from trace_lib.history.selection import ATTRIBUTES
 from trace_lib.store.buckets import bucket_filter
-from trace_lib.store.cells import StoredCell
-from trace_lib.store.clock import clock_sql
 from trace_lib.store.database import Connection, identifier
-from trace_lib.store.machine_states import MACHINE_STATES
 from trace_lib.store.relations import parquet_sql, stored_sql
-from trace_lib.store.selection import ATTRIBUTES
 
 # Each of these views has two more forms. With `all_` in front it ignores the selection. With `job_`
 # in front its rows have their job's attributes, and are selected by those.

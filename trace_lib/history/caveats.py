@@ -1,0 +1,42 @@
+"""The scope of a result, as typed records that travel with its table."""
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Kind = Literal[
+    "excerpt",  # the store holds a stretch of the trace
+    "sample",  # it holds a share of the jobs
+    "partial",  # `partial=True` took what there is
+    "where",  # a condition selects the jobs
+    "last_attempts",  # the log may hide earlier attempts
+    "period",  # the table is of a part of the window
+    "compat",  # the rules of the tool that this replaces
+    "one_user",  # one user has most of the jobs
+    "source",  # the numbers are someone else's
+    "model",  # the numbers come from a model
+]
+
+
+class Caveat(NamedTuple):
+    """What a result is about, as a phrase for its caption, such as "excerpt of 7 h".
+
+    It holds for the rows of one `cell` and one `selection`. None stands for all of them.
+    """
+
+    kind: Kind
+    text: str
+    cell: str | None = None
+    selection: str | None = None
+
+
+def caveats_of(table: "pd.DataFrame") -> list[Caveat]:
+    """The caveats that hold for some row of the table, which may be a part of a larger one."""
+
+    def has_rows(column: str, value: str | None) -> bool:
+        return value is None or column not in table or bool((table[column] == value).any())
+
+    # Parquet gives them back as lists.
+    caveats = (Caveat(*fields) for fields in table.attrs.get("caveats", ()))
+    return [c for c in caveats if has_rows("cell", c.cell) and has_rows("selection", c.selection)]
