@@ -73,7 +73,7 @@ def read_workload(
     if format is not None:
         check_choice("format", format, (*_LAYOUTS, "swf"))
     if not isinstance(path, str | os.PathLike) or Path(path).expanduser().is_dir():
-        from trace_lib.sim.replays import as_workload
+        from trace_lib.replay import as_workload
 
         workload, notes = as_workload.workload(
             path, cell=cell, where=where, start_h=start_h, hours=hours

@@ -9,9 +9,9 @@ import pandas as pd
 from trace_lib.display import progress
 from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.query.grouping import LIKE_TIERS
-from trace_lib.sim.replays.calibration import SIZES, Calibration, measured
-from trace_lib.sim.replays.replaying import replay_window
-from trace_lib.sim.replays.window import Window
+from trace_lib.replay.calibration import SIZES, Calibration, measured
+from trace_lib.replay.replaying import replay_window
+from trace_lib.replay.window import Window
 
 _CHANGES = (
     *("machine_share", "policy", "preempt", "overcommit", "cluster", "latency_s", "decision_s"),

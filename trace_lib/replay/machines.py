@@ -9,8 +9,8 @@ from trace_lib.errors import InputError
 from trace_lib.formats.schema import SECOND, TIERS
 from trace_lib.history.periods import Span
 from trace_lib.query.scope import Scope
+from trace_lib.replay.observation import AMOUNTS, with_allocs
 from trace_lib.sim.cluster import MOST_MACHINES, Cluster
-from trace_lib.sim.replays.observation import AMOUNTS, with_allocs
 
 ROUNDING_MARGIN = 1 + 1e-10  # covers the engine's rounding of each request
 _INSTANTS = 1000

@@ -12,9 +12,9 @@ from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike
 from trace_lib.formats.profile import PROFILE_OF_YEAR
 from trace_lib.formats.schema import BEFORE_WINDOW, SECOND, TERMINATIONS, WINDOW_OPENS
+from trace_lib.replay.replaying import Replay
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.history import OUTCOMES
-from trace_lib.sim.replays.replaying import Replay
 from trace_lib.sim.results import Run
 
 if TYPE_CHECKING:

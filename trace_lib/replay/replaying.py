@@ -9,11 +9,11 @@ import pandas as pd
 from trace_lib.errors import InputError, warn
 from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
+from trace_lib.replay import pool, starting, tasks
+from trace_lib.replay.window import Window
 from trace_lib.sim.checks import check_factor
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.policies import PolicyOrPath
-from trace_lib.sim.replays import pool, starting, tasks
-from trace_lib.sim.replays.window import Window
 from trace_lib.sim.results import Run
 from trace_lib.sim.simulation import simulate_quietly
 from trace_lib.sim.workload import Workload

@@ -5,8 +5,8 @@ import pandas as pd
 
 from trace_lib.history.cells import StoredCell
 from trace_lib.query.grouping import LIKE_TIERS
+from trace_lib.replay.observation import AMOUNTS
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.replays.observation import AMOUNTS
 from trace_lib.sim.scheduler import Scheduler
 from trace_lib.store.database import identifier
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, MissingDataError, check_count
+from trace_lib.replay.replaying import Replay
+from trace_lib.replay.window import Window
 from trace_lib.sim.metrics import mean_level, nearest_rank
-from trace_lib.sim.replays.replaying import Replay
-from trace_lib.sim.replays.window import Window
 
 OBSERVED = "observed"
 

@@ -14,13 +14,13 @@ from trace_lib.display import progress
 from trace_lib.errors import InputError, MissingDataError, check_count
 from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
+from trace_lib.replay.machines import ROUNDING_MARGIN, Machines
+from trace_lib.replay.observation import AMOUNTS
+from trace_lib.replay.starting import all_at_once
+from trace_lib.replay.window import Window
 from trace_lib.sim.checks import check_factor
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.policies import PolicyOrPath
-from trace_lib.sim.replays.machines import ROUNDING_MARGIN, Machines
-from trace_lib.sim.replays.observation import AMOUNTS
-from trace_lib.sim.replays.starting import all_at_once
-from trace_lib.sim.replays.window import Window
 from trace_lib.sim.simulation import simulate_quietly
 
 _RESOLUTION = 0.002  # of the machines

@@ -13,10 +13,10 @@ from trace_lib.display import progress
 from trace_lib.errors import InputError, MissingDataError
 from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
+from trace_lib.replay import tables
+from trace_lib.replay.replaying import Replay, replay_window
+from trace_lib.replay.window import Window
 from trace_lib.sim.policies import PolicyOrPath
-from trace_lib.sim.replays import tables
-from trace_lib.sim.replays.replaying import Replay, replay_window
-from trace_lib.sim.replays.window import Window
 
 _WAITS = ["median_wait_s", "p90_wait_s"]
 MEASURES = [*_WAITS, "backlog", "evictions_per_h"]

@@ -16,9 +16,9 @@ from trace_lib.history.opening import StoreLike, open_store
 from trace_lib.parallel import Engine
 from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.query.scope import Scope
-from trace_lib.sim.replays import observation, sampling, tasks
-from trace_lib.sim.replays.machines import Machines
-from trace_lib.sim.replays.pool import Pool, with_estimates
+from trace_lib.replay import observation, sampling, tasks
+from trace_lib.replay.machines import Machines
+from trace_lib.replay.pool import Pool, with_estimates
 
 MOST_ATTEMPTS = 20_000_000
 

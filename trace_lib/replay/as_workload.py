@@ -7,9 +7,9 @@ import numpy as np
 from trace_lib.formats.schema import SECOND
 from trace_lib.history.opening import StoreLike
 from trace_lib.query.grouping import LIKE_TIERS
-from trace_lib.sim.replays import tasks
-from trace_lib.sim.replays.pool import pool_of
-from trace_lib.sim.replays.window import Window
+from trace_lib.replay import tasks
+from trace_lib.replay.pool import pool_of
+from trace_lib.replay.window import Window
 from trace_lib.sim.workload import Workload
 
 _KEPT = [
