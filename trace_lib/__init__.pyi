@@ -10,6 +10,7 @@ from .errors import TraceLibError as TraceLibError
 from .errors import TraceWarning as TraceWarning
 from .formats.gzip_json import read_json as read_json
 from .formats.gzip_json import read_json_lines as read_json_lines
+from .history.ingesting import ingest as ingest
 from .history.opening import open_store as open_store
 from .history.store import Store as Store
 from .parallel import Engine as Engine
@@ -19,7 +20,6 @@ from .plots.saving import save_number as save_number
 from .plots.saving import save_table as save_table
 from .plots.saving import skip_if_missing as skip_if_missing
 from .sample.sample import write_sample as write_sample
-from .store.ingestion import ingest as ingest
 from .workbench import figures as figures
 from .workbench import init_notebooks as init_notebooks
 from .workbench import read_sweep as read_sweep
@@ -28,5 +28,5 @@ from .workbench.parameters import check_parameters as check_parameters
 
 __version__: str
 from .formats.logs.description import JobLog as JobLog
-from .store.verification import verify as verify
+from .history.verification import verify as verify
 from .study import Study as Study

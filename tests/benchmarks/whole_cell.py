@@ -19,7 +19,7 @@ from tests.benchmarks import inputs
 from tests.benchmarks.harness import Row, measure_process
 from trace_lib.formats.borg2019 import Borg2019
 from trace_lib.formats.format import Options, Source
-from trace_lib.store.ingestion import ingest_sources
+from trace_lib.history.ingesting import ingest_sources
 
 COPIES = 100
 SHARDS = {"instance_events": 11, "collection_events": 2, "instance_usage": 11, "machine_events": 1}

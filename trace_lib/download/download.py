@@ -21,9 +21,9 @@ from trace_lib.errors import InputError, TraceLibError, check_choice
 from trace_lib.files import PathLike, write_text
 from trace_lib.formats.listing import LISTING_NAME, read_listing
 from trace_lib.formats.profile import BORG_2019
+from trace_lib.history.ingesting import check_sample, ingest_sources
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.parallel.resources import cores
-from trace_lib.store.ingestion import check_sample, ingest_sources
 from trace_lib.store.manifest import Table
 
 ASK_ABOVE_BYTES = 10**9

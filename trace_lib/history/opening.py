@@ -52,8 +52,8 @@ def open_store(store: StoreLike = None) -> Store:
 def _sample_store() -> Path:
     from filelock import FileLock
 
+    from trace_lib.history.ingesting import ingest
     from trace_lib.sample.sample import DEFAULT_EVENTS, write_sample
-    from trace_lib.store.ingestion import ingest
 
     store = cache_folder() / f"sample-v{_GENERATOR_VERSION}-seed0-{DEFAULT_EVENTS}"
     if store.exists():

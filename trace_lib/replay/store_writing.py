@@ -58,7 +58,7 @@ def write_store(
     ...     len(store.sql("FROM attempts"))
     3
     """
-    from trace_lib.store.ingestion import write_cell  # a simulation alone needs no DuckDB
+    from trace_lib.history.ingesting import write_cell  # a simulation alone needs no DuckDB
 
     if isinstance(run, Replay):
         job, names = pd.factorize(run.simulated["job"])  # a log's ids are text

@@ -2,25 +2,17 @@
 
 import errno
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
 import pyarrow as pa
 
-from trace_lib.errors import InputError, TraceLibError, listed, warn
+from trace_lib.errors import InputError, TraceLibError, warn
 from trace_lib.files import PathLike
-from trace_lib.formats.discovery import find_sources
-from trace_lib.formats.format import Format, Options, Source
-from trace_lib.formats.logs.description import as_file
-from trace_lib.formats.logs.listing import with_listings_placed
+from trace_lib.formats.format import Source
 from trace_lib.formats.profile import Profile
-from trace_lib.formats.schema import COLUMNS
-from trace_lib.history.store import Store
-from trace_lib.parallel import Engine, map_reduce, resolve_engine
-from trace_lib.store.buckets import MAX_DEPTH
-from trace_lib.store.journal import is_store
+from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store.log_overlaps import disagreement, overlap_sql, zone_conflict
 from trace_lib.store.manifest import Change, Shard, Table
 from trace_lib.store.planning import Damage, open_cells, plan
@@ -31,90 +23,10 @@ from trace_lib.store.transaction import Transaction, writing
 _REFUSALS_SHOWN = 5
 
 
-def ingest(
-    sources: PathLike | Iterable[PathLike] | pd.DataFrame,
-    store: PathLike,
-    *,
-    cell: str | None = None,
-    sample: float | None = None,
-    buckets: int | None = None,
-    engine: Engine | str | None = None,
-    format: PathLike | Format | None = None,
-    columns: str | Sequence[str] | None = None,
-    timezone: str | None = None,
-    anonymise: bool = False,
-    capacity: PathLike | Mapping[str, float] | None = None,
-    tiers: str | Mapping[str, int] | None = None,
-) -> Store:
-    """Read a trace's shards, or job logs, into a store, and open it.
-
-    Each file enters whole or not at all. Files that the store already has are skipped, and one
-    whose content has changed is replaced, so running an ingest again resumes it. That also mends a
-    damaged store. Bad files raise `InputError` once all the good ones are in. Rows without a time
-    or an id, or with a negative amount, are dropped and counted.
-
-    Parameters
-    ----------
-    sources
-        Files, or folders to search, or a DataFrame with a row per attempt.
-    store
-        The store's folder, new or existing.
-    cell
-        The cell's name, in place of the one found from the folder or the file.
-    sample
-        The fraction of all jobs to keep, each of them whole. A cell remembers its fraction.
-    buckets
-        The least number of buckets per table, a power of two. It changes no result.
-    engine
-        Where the work runs. By default, on this machine's cores.
-    format
-        A format's name, a `JobLog`, or a YAML file of one. By default it is told from the files.
-    columns
-        The names of the fields of a job log that has no header.
-    timezone
-        The IANA zone of a job log's local times. The default is UTC.
-    anonymise
-        Whether to replace a job log's users, accounts and job names before they are stored.
-    capacity
-        The size of a job log's cluster: an `sinfo` listing, or totals as in `{"cpu": 512}`.
-    tiers
-        The lowest priority of each tier of a job log.
-
-    Examples
-    --------
-    >>> import tempfile, trace_lib as tl
-    >>> folder = tempfile.mkdtemp()
-    >>> tl.ingest(tl.write_sample(f"{folder}/shards", events=500), f"{folder}/store")
-    <Store of cells sample-a, sample-b>
-    """
-    engine = resolve_engine(engine)  # under mpiexec, only one rank goes on from here
-    check_sample(sample)
-    if buckets is not None and buckets not in [2**depth for depth in range(MAX_DEPTH + 1)]:
-        raise InputError(f"buckets must be a power of two up to {2**MAX_DEPTH}, not {buckets}.")
-    name = None if cell is None else str(cell)
-    options = Options(name, format, columns, timezone, anonymise, capacity, tiers)
-    min_depth = (buckets or 1).bit_length() - 1
-    if isinstance(sources, pd.DataFrame):
-        with as_file(sources) as path:
-            # A notebook's cell that is corrected and run again must not add to its first result.
-            found = [replace(each, name="DataFrame") for each in find_sources([path], options)]
-            return ingest_sources(found, store, sample, resolve_engine("local"), min_depth)
-    paths = listed(sources)
-    if not paths:
-        raise InputError("Nothing to ingest: give at least one file or folder.")
-    found = with_listings_placed(find_sources(paths, options, passed_over=is_store))
-    return ingest_sources(found, store, sample, engine, min_depth)
-
-
-def check_sample(sample: float | None) -> None:
-    if sample is not None and not 0 < sample <= 1:
-        raise InputError(f"sample is a fraction of jobs above 0 and up to 1, not {sample}.")
-
-
-def ingest_sources(
+def add_sources(
     sources: list[Source], store: PathLike, sample: float | None, engine: Engine, min_depth: int = 0
-) -> Store:
-    """As `ingest`, once the files have been recognised."""
+) -> list[str]:
+    """Add the sources to a store, and return the names of their cells."""
     folder = Path(store).expanduser().absolute()
     try:
         with writing(folder) as transaction:
@@ -134,10 +46,7 @@ def ingest_sources(
         lines = [*refusals[:_REFUSALS_SHOWN], *([f"... and {more} more."] if more > 0 else [])]
         lines += ["Nothing of a refused file entered the store."] if refusals else []
         raise InputError("\n".join([*lines, *unmended.values()]))
-    opened = Store([folder])
-    for stored in opened.select(sorted(damage.keys() & set(opened.cell_names))):
-        stored.warn_of_limits(COLUMNS)
-    return opened
+    return sorted(damage)
 
 
 def _read_all(
@@ -285,9 +194,9 @@ def _lost_shards(transaction: Transaction, damage: Damage, cell: str, table: str
     return [name for name in shards if any(segment.may_hold(shards[name]) for segment in damaged)]
 
 
-def write_cell(
+def add_cell(
     store: PathLike, cell: str, tables: Mapping[str, pa.Table], *, profile: Profile, origin: str
-) -> Store:
+) -> None:
     """Write tables that are already in the store's vocabulary as one cell, in one commit.
 
     They take the place of what an earlier call wrote under that name. Absent columns are null.
@@ -305,4 +214,3 @@ def write_cell(
             segments = write_shard(folder, name, shard, [rows])
             new.tables[name] = Table("memory", shards={name: shard}, segments=segments)
         transaction.settle([cell], "local")
-    return Store([folder])

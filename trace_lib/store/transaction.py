@@ -8,7 +8,6 @@ import msgspec
 
 from trace_lib.errors import InputError
 from trace_lib.formats.profile import Profile
-from trace_lib.history import derived
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store.checksums import checksum_of
 from trace_lib.store.journal import (
@@ -158,8 +157,6 @@ class Transaction:
             )
         self.save()
         self._remove_leftovers()
-        units = [unit for cell in cells.values() for unit in derived.plan(self.store, cell)]
-        derived.build(units, engine)
 
     def _rewrites(self, cells: dict[str, Cell]) -> list[Rewrite]:
         return [
@@ -178,11 +175,8 @@ class Transaction:
         keep = set()
         for cell in self.manifest.cells.values():
             keep |= {s.file for table in cell.tables.values() for s in table.segments}
-            keep |= {
-                path.name for unit in derived.plan(self.store, cell) for path in unit.files.values()
-            }
         ours = "[0-9a-f]" * 32
-        patterns = (f"{SEGMENTS_FOLDER}/{ours}.parquet", f"{DERIVED_FOLDER}/*", f".{ours}.tmp")
+        patterns = (f"{SEGMENTS_FOLDER}/{ours}.parquet", f".{ours}.tmp")
         self._lease.delete(
             path for one in patterns for path in self.store.glob(one) if path.name not in keep
         )
