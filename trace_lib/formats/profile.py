@@ -16,6 +16,53 @@ class Shape(Struct, frozen=True):
     gpu: float | None = None
 
 
+class Node(Struct, frozen=True, omit_defaults=True):
+    """A named machine of a job log's cluster. Memory is in GiB."""
+
+    name: str
+    cpu: float | None = None
+    memory: float | None = None
+    gpu: float | None = None
+    partitions: tuple[str, ...] = ()
+    features: tuple[str, ...] = ()
+
+
+class Facts(Struct, omit_defaults=True):
+    """What reading one file showed about its rows.
+
+    Attributes
+    ----------
+    missing_columns
+        The store's columns that a Borg file lacks, such as `alloc_set`. They are null or false.
+    sampled_rows
+        Whether its rows were drawn one by one, and so are not whole histories.
+    last_attempts_only
+        Whether earlier attempts may be absent, as from `sacct` with no proof of `-D`.
+    window
+        The store times between which an export was asked for jobs, if it has a record of them.
+    local_times, raw_ids
+        Whether its times have no offset, and whether an array's tasks have ids of their own.
+    unknown_waits, unknown_running_times, without_cpu_time
+        The attempts that ran and lack that value.
+    assumed_failures
+        The attempts that have no outcome of their own, and count as FAIL as they were retried.
+    lost_ends
+        The attempts that are written as running far past their limit, and are LOST at that limit.
+    """
+
+    missing_columns: list[str] = []
+    sampled_rows: bool = False
+    last_attempts_only: bool = False
+    window: tuple[int, int] | None = None
+    local_times: bool = False
+    raw_ids: bool = False
+    unknown_waits: int = 0
+    unknown_running_times: int = 0
+    without_cpu_time: int = 0
+    assumed_failures: int = 0
+    lost_ends: int = 0
+
+
 class Profile(Struct, frozen=True, kw_only=True):
     """All that tables know of the format that a cell came from. The store keeps it with the cell.
 
@@ -33,8 +80,10 @@ class Profile(Struct, frozen=True, kw_only=True):
         The store time at which hour 0 begins. None is the local midnight before the first event.
     epoch
         The Unix time of store time 0, in microseconds.
-    timezone
-        The IANA name of the cluster's time zone.
+    timezone, timezone_known
+        The IANA name of the cluster's time zone, and whether anyone stated it. If not, it is UTC.
+    dated
+        Whether times are real dates, and do not just count from the start of the log.
     sorted_shards
         Whether shards follow each other in time, so that some of them are still a sound excerpt.
     has_parents
@@ -47,8 +96,10 @@ class Profile(Struct, frozen=True, kw_only=True):
         Further attributes of a job log's records, such as the partition.
     stated
         The columns of a job log's records that hold a value.
-    shapes
-        The size of a job log's cluster.
+    shapes, nodes
+        The size of a job log's cluster, and its machines if a listing names them.
+    configuration
+        The text of Slurm's "config", "partitions", "qos" and "assoc", where they were exported.
     anonymised, key_check
         Whether codes have replaced people's names, and a code that tells their key from others.
     """
@@ -60,6 +111,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     opens: int | None = None
     epoch: int = 0
     timezone: str = "UTC"
+    timezone_known: bool = True
+    dated: bool = True
     sorted_shards: bool = False
     has_parents: bool = False
     source_names: dict[str, str] = {}
@@ -67,6 +120,8 @@ class Profile(Struct, frozen=True, kw_only=True):
     attributes: tuple[str, ...] = ()
     stated: tuple[str, ...] = ()
     shapes: tuple[Shape, ...] = ()
+    nodes: tuple[Node, ...] = ()
+    configuration: dict[str, str] = {}
     anonymised: bool = False
     key_check: str = ""
 

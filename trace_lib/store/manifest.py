@@ -3,9 +3,9 @@
 from bisect import bisect_left, bisect_right
 from collections import Counter
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from trace_lib.formats.profile import Profile
+from trace_lib.formats.profile import Facts, Profile
 from trace_lib.formats.schema import TIME_COLUMNS
 
 FORMAT = "trace-lib store"
@@ -34,6 +34,7 @@ class Shard(Struct, omit_defaults=True):
     first_time: int | None = None
     last_time: int | None = None
     first_end: int | None = None
+    facts: Facts = field(default_factory=Facts)
     cautions: list[str] = []
     lacks: list[str] = []
 
@@ -103,6 +104,10 @@ class Table(Struct):
     def lacks(self) -> list[str]:
         """The columns that are empty for some shard until it is ingested again."""
         return sorted({column for shard in self.shards.values() for column in shard.lacks})
+
+    @property
+    def facts(self) -> list[Facts]:
+        return [shard.facts for shard in self.shards.values()]
 
     def live_segments(self) -> list[Segment]:
         """The segments that may still hold rows that count."""
