@@ -20,11 +20,11 @@ from .plots.saving import save_number as save_number
 from .plots.saving import save_table as save_table
 from .plots.saving import skip_if_missing as skip_if_missing
 from .sample.sample import write_sample as write_sample
-from .workbench import figures as figures
-from .workbench import init_notebooks as init_notebooks
-from .workbench import read_sweep as read_sweep
-from .workbench import sweep as sweep
-from .workbench.parameters import check_parameters as check_parameters
+from .workbench.by_hand import check_parameters as check_parameters
+from .workbench.rebuild import figures as figures
+from .workbench.results import read_sweep as read_sweep
+from .workbench.starting import init_notebooks as init_notebooks
+from .workbench.sweeps import sweep as sweep
 
 __version__: str
 from .formats.logs.description import JobLog as JobLog

@@ -43,6 +43,8 @@ def processes_in(folder):
     """Other live processes whose working folder is `folder`, as a run's all are."""
     return [
         process
-        for process in psutil.process_iter(["cwd"])
-        if process.info["cwd"] == str(folder) and process.pid != os.getpid()
+        for process in psutil.process_iter(["cwd", "cmdline"])
+        if process.info["cwd"] == str(folder)
+        and process.pid != os.getpid()
+        and "resource_tracker" not in str(process.info["cmdline"])  # one serves this process
     ]

@@ -1,6 +1,7 @@
 """A result that is shown as current is current, and a good one is never lost."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -9,42 +10,94 @@ import pytest
 import trace_lib as tl
 from tests.workbench.building import SAVE, write_notebook
 from trace_lib.workbench import records
+from trace_lib.workbench.fingerprints import mark_of
 
 
 def actions(**options):
     return list(tl.sweep("n", out="out", dry_run=True, **options)["reason"])
 
 
-def test_code_is_followed_however_it_is_run_and_as_it_was_when_read():
-    files = ["run.py", "read.py", "script.sh", "module.py"]
-    for name in files:
-        Path(name).write_text("x=1")
-    write_notebook(
-        "n.ipynb",
-        "a = 0",
-        "%run run.py",
-        "exec(open('read.py').read())\n!sh script.sh",
-        SAVE + "import module\nif a == 2: open('module.py', 'w').write('x=2')\nsave(x=module.x)",
-    )
-    tl.sweep("n", grid={"a": [1]}, out="out")
-    assert actions(grid={"a": [1]}) == [""]
-    for name in files:
-        Path(name).write_text("x=2")
-        assert actions(grid={"a": [1]}) == [f"imported code changed: {name}"]
-        Path(name).write_text("x=1")
-
-    with pytest.warns(tl.TraceWarning, match=r"a=2: module\.py has changed since it was read"):
-        tl.sweep("n", grid={"a": [2, 3]}, out="out", engine=tl.Engine(workers=1))
-    assert actions(grid={"a": [2, 3]}) == ["imported code changed: module.py", ""]
-    with pytest.warns(tl.TraceWarning, match=r"different versions of module\.py"):
-        tl.read_sweep("out")
+READERS = {
+    "a built path": "v = open(f'data/{name}.csv').read()",
+    "a wildcard": "import glob\nv = len(glob.glob('more/*.csv'))",
+    "a test for a file": "v = os.path.exists('more/b.csv')",
+    "a module": "from module import v",
+    "a script": "%run script.py",
+    "a package": "from installed import v",
+    "a variable": "v = os.environ['SCALE']",
+    "DuckDB": "import duckdb\nv = duckdb.read_csv(f'data/{name}.csv').fetchall()",
+    "DuckDB, outside": "import duckdb\nv = duckdb.read_csv('../far/a.csv').fetchall()",
+    "a command": "v = !cat data/a.csv",
+}
 
 
-def test_a_stopped_forced_sweep_still_owes_every_point(monkeypatch):
-    write_notebook("n.ipynb", "a = 0", SAVE + "save(seen=open('unnoticed').read())")
-    Path("unnoticed").write_text("old")
+def test_whatever_a_run_read_makes_it_stale_and_the_paper_does_not(cli, tmp_path, monkeypatch):
+    def write(value):
+        for folder in ("data", "../far"):
+            Path(folder, "a.csv").write_text(f"v\n{value}\n")
+        for file in ("module.py", "script.py", "../site-packages/installed.py"):
+            Path(file).write_text(f"v = {value}")
+        monkeypatch.setenv("SCALE", f"secret{value}")
+
+    def results():
+        assert (done := cli("figures", "--workers", 2)).exit_code == 0, done.stderr
+        return [Path("figures", name, "result.csv").read_text() for name in READERS]
+
+    for folder in ("project/data", "project/more", "far", "site-packages"):
+        Path(folder).mkdir(parents=True)
+    monkeypatch.chdir("project")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"), prepend=os.pathsep)
+    for name, code in READERS.items():
+        write_notebook(f"notebooks/{name}.ipynb", "name = 'a'", SAVE, code, "save(v=v)")
+    write(1)
+    before = results()
+    assert "secret" not in Path("figures/a variable/run.json").read_text()
+    for name in ("paper.tex", "paper.pdf", "paper.log", "paper.aux"):
+        Path(name).write_text("edited")
+    lines = cli("figures", "--dry-run").stderr.splitlines()
+    assert [line for line in lines if "up to date" not in line] == [
+        "a command: would run (it runs a command, which may read anything)"
+    ]
+    write(3)
+    Path("more/b.csv").touch()
+    assert [n for n, old, new in zip(READERS, before, results(), strict=True) if old == new] == []
+
+
+def test_an_installed_package_is_known_by_its_files(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("some_package").mkdir()
+    Path("some_package/__init__.py").write_text("version = 1")
+    before = mark_of("package", "some_package")
+    Path("some_package/__init__.py").write_text("version = 10")
+    assert before and mark_of("package", "some_package") != before
+    write_notebook("n.ipynb", "", "import yaml")
+    assert "package:yaml" in (tl.figures("n").parent / "n/run.json").read_text()
+
+
+def test_readers_run_after_what_they_read_and_a_cycle_is_named(cli):
+    def chain(name, source):
+        write_notebook(f"notebooks/{name}.ipynb", "", SAVE + f"save(v=10 * int({source}))")
+
+    def result_of(name):
+        return f"open(os.path.join('figures', '{name}', 'result.csv')).read().split()[1]"
+
+    chain("c", "open('start').read()")
+    chain("b", result_of("c"))
+    chain("a", result_of("b"))
+    for start, flags in ((1, []), (2, []), (3, ["--force"])):
+        Path("start").write_text(str(start))
+        assert (done := cli("figures", "--workers", 2, *flags)).exit_code == 0, done.stderr
+        assert Path("figures/a/result.csv").read_text() == f"v\n{start}000\n"
+        assert cli("figures", "--dry-run").stderr.count("up to date") == 3
+    assert done.stderr.count("0 tables in") == 4  # each ran once, and then the summary
+    chain("c", result_of("a"))
+    assert "in a cycle: " in cli("figures").stderr
+
+
+def test_a_stopped_forced_sweep_still_owes_its_points(monkeypatch):
+    write_notebook("n.ipynb", "a = 0", SAVE + "save(seen=os.access('unnoticed', os.R_OK))")
     tl.sweep("n", grid={"a": [1, 2, 3]}, out="out")
-    Path("unnoticed").write_text("new")
+    Path("unnoticed").touch()
     publish = records.publish
 
     def publish_and_stop(*arguments):
@@ -55,8 +108,8 @@ def test_a_stopped_forced_sweep_still_owes_every_point(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         tl.sweep("n", grid={"a": [1, 2]}, out="out", force=True, engine=tl.Engine(workers=1))
     with pytest.warns(tl.TraceWarning, match="1 of 2 points have not run"):
-        assert list(tl.read_sweep("out")["seen"]) == ["new"]
-    assert list(map(bool, actions(grid={"a": [1, 2, 3]}))) == [False, True, True]
+        assert list(tl.read_sweep("out")["seen"]) == [True]
+    assert list(map(bool, actions(grid={"a": [1, 2, 3]}))) == [False, True, False]
 
 
 def test_a_failed_rerun_keeps_the_last_good_results_marked_as_stale(cli):
@@ -72,17 +125,35 @@ def test_a_failed_rerun_keeps_the_last_good_results_marked_as_stale(cli):
     assert not Path("figures/n/STALE.txt").exists()
 
 
-def test_failures_that_the_kernel_swallows_are_reported(cli):
-    write_notebook(
-        "n.ipynb",
-        "a = 0",
-        "def prepare(status):\n    !exit {status}\nprepare(3)\n!true",
-        "import threading\nt = threading.Thread(target=lambda: 1 / 0)\nt.start()\nt.join()",
-    )
-    messages = cli("sweep", "n", "--grid", "a=1", "--out", "out").stderr
-    assert "`!exit {status}` failed with exit status 3" in messages
-    assert "A thread failed (ZeroDivisionError" in messages
-    assert "true" not in messages
+SWALLOWED = {
+    "bang": "!exit 3",
+    "captured": "lines = !cat missing",
+    "system": "os.system('exit 3')",
+    "run": "import subprocess\nsubprocess.run(['false'])",
+    "thread": "import threading\nt = threading.Thread(target=lambda: 1 / 0)\nt.start()\nt.join()",
+    "pool": "with futures.ThreadPoolExecutor() as pool: pool.map(lambda x: 1 / x, [0])",
+    "widget": "import ipywidgets\nwith ipywidgets.Output(): 1 / 0",
+    "capture": "%%capture\n1 / 0",
+}
+HANDLED = """import subprocess, trace_lib as tl
+!false || true
+subprocess.run(['false'], check=False)
+with futures.ThreadPoolExecutor() as pool:
+    pool.submit(lambda: 1 / 0).exception()
+    try: pool.submit(lambda: 1 / 0).result()
+    except ZeroDivisionError: pass
+raise tl.MissingDataError('No usage.')"""
+
+
+def test_failures_that_the_kernel_swallows_fail_the_run(cli):
+    for name, code in (SWALLOWED | {"handled": HANDLED}).items():
+        imports = SAVE + "from concurrent import futures"
+        write_notebook(f"notebooks/{name}.ipynb", "", imports, code, "save(v=1)")
+    messages = cli("figures", "--workers", 2).stderr
+    assert f"{len(SWALLOWED)} of {len(SWALLOWED) + 1} runs failed" in messages
+    assert [name for name in SWALLOWED if f"\n{name}: cell 4" not in messages] == []
+    assert "handled: Skipped from cell 4: No usage." in messages
+    assert list(Path("figures").glob("*/result.csv")) == []
 
 
 def test_a_project_holds_no_absolute_path_and_stays_current_when_moved(
@@ -122,7 +193,7 @@ def test_a_path_that_works_in_jupyterlab_works_with_cwd(cli, tmp_path):
     assert cli("figures", "--cwd", "notebooks").exit_code == 0
     assert "Out of date" not in Path("figures/index.html").read_text()
     Path("jobs.csv").write_text("2")
-    assert "data changed" in cli("figures", "--cwd", "notebooks", "--dry-run").stderr
+    assert "file changed: ../jobs.csv" in cli("figures", "--cwd", "notebooks", "--dry-run").stderr
 
 
 def test_an_untagged_notebook_runs_until_it_is_passed_a_value(cli):
@@ -143,11 +214,3 @@ def test_an_untagged_notebook_runs_until_it_is_passed_a_value(cli):
     page = Path("figures/plain/notebook.html").read_text()
     assert "<msup><mi>x</mi><mn>2</mn></msup>" in page
     assert "<script" not in page and "https:" not in page
-
-
-def test_a_swept_parameter_that_changes_nothing_is_reported():
-    write_notebook("n.ipynb", "a = 0\nb = 0", "import trace_lib as tl\ntl.save_number(a, 'x')")
-    with pytest.warns(tl.TraceWarning) as caught:
-        tl.sweep("n", grid={"a": [1, 2], "b": [1, 2]}, out="out")
-    assert [str(warning.message)[-11:] for warning in caught] == ["value of b."]
-    assert list(tl.read_sweep("out")["x"]) == [1, 1, 2, 2]

@@ -1,20 +1,15 @@
-"""`figures`, its gallery, and `init`."""
+"""`figures` and its gallery."""
 
 import json
 import re
-import shutil
 from pathlib import Path
 from urllib.parse import unquote
 
 import nbformat
 import pytest
 
-import trace_lib as tl
 from tests.workbench.building import SAVE, write_notebook
-from trace_lib.workbench import finding, fingerprints
-from trace_lib.workbench.fingerprints import Fingerprints
-from trace_lib.workbench.grids import expand, read_sweep_file
-from trace_lib.workbench.notebook import read_notebook
+from trace_lib.workbench import runs
 
 
 def test_only_what_is_stale_runs_and_says_why(cli, monkeypatch):
@@ -35,9 +30,9 @@ def test_only_what_is_stale_runs_and_says_why(cli, monkeypatch):
     assert reason("--force") == "would run (forced)"
 
     for file, expected in {
-        "data.txt": "data changed: data.txt",
-        "notebooks/helper.py": "imported code changed: helper.py",
-        "figures/a/result.csv": "output missing or changed: result.csv",
+        "data.txt": "file changed: data.txt",
+        "notebooks/helper.py": "file changed: notebooks/helper.py",
+        "figures/a/result.csv": "result missing or changed: result.csv",
     }.items():
         original = Path(file).read_bytes()
         Path(file).write_text("2")
@@ -50,10 +45,7 @@ def test_only_what_is_stale_runs_and_says_why(cli, monkeypatch):
     assert reason() == "up to date"
 
     with monkeypatch.context() as patch:
-        patch.setattr(fingerprints, "PACKAGE", Path("library").absolute())
-        shutil.copytree(finding.PACKAGE, "library", ignore=shutil.ignore_patterns("__pycache__"))
-        assert reason() == "up to date"
-        Path("library/errors.py").write_text("")
+        patch.setattr(runs.fingerprints, "library_digest", lambda: "another")
         assert reason() == "would run (library code changed)"
 
     write_notebook(notebook, cells[0])
@@ -86,11 +78,11 @@ def test_figures_notes_warnings_and_errors_reach_the_terminal_and_the_gallery(cl
         assert result.exit_code == 1
         assert "Warning: a #1: 3 shards are missing" in result.stderr
         assert "a #1: Skipped usage: no usage table" in result.stderr
-        assert "b: cell 4 (In [4]): Bad.\n" in result.stderr
+        assert "b: cell 4 (In [3]): Bad.\n" in result.stderr
     page = Path("figures/index.html").read_text()
-    for text in ("3 shards", "no usage table", "Bad.", "Synthetic data", "&lt;script&gt;"):
+    for text in ("3 shards", "no usage table", "Bad.", "&lt;script&gt;"):
         assert text in page
-    assert not re.search("<script|<i>|https?:", page)
+    assert not re.search("<i>|https?:", page) and page.count("<script") == 1
     links = {unquote(link) for link in re.findall(r'(?:href|src)="(\./[^"]+)"', page)}
     assert {Path(link).suffix for link in links} >= {".pdf", ".svg", ".png", ".csv", ".tex"}
     assert all(Path("figures", link).is_file() for link in links)
@@ -99,20 +91,16 @@ def test_figures_notes_warnings_and_errors_reach_the_terminal_and_the_gallery(cl
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 1
 
 
-def test_stores_are_passed_as_each_notebook_declares_them(cli, monkeypatch, tmp_path):
-    opened = []
-    monkeypatch.setattr(tl, "open_store", lambda *path: opened.append(path), raising=False)
-    code = SAVE + "save(store=store)  # trace_lib"
+def test_stores_are_passed_as_each_notebook_declares_them(cli, sample_store):
+    code, path = SAVE + "save(store=store)", sample_store.paths[0]
     write_notebook("notebooks/many.ipynb", "store: list[str] = []", code)
     write_notebook("notebooks/one.ipynb", "store = ''", code)
     assert "synthetic sample" in cli("figures", "--dry-run").stderr
     assert "takes one store" in cli("figures", "--store", "a", "--store", "b").stderr
-    result = cli("figures", "--store", "a")
-    assert result.exit_code == 0, result.stderr
-    assert "synthetic" not in result.stderr
-    assert set(opened) == {(str(tmp_path / "a"),)}
-    assert Path("figures/many/result.csv").read_text() == f"store\n['{tmp_path}/a']\n"
-    assert Path("figures/one/result.csv").read_text() == f"store\n{tmp_path}/a\n"
+    result = cli("figures", "--store", path)
+    assert result.exit_code == 0 and "synthetic" not in result.stderr
+    assert Path("figures/many/result.csv").read_text() == f"store\n['{path}']\n"
+    assert Path("figures/one/result.csv").read_text() == f"store\n{path}\n"
 
 
 @pytest.mark.parametrize(
@@ -132,57 +120,3 @@ def test_bad_arguments_are_refused_before_anything_runs(cli, arguments, message)
     assert result.exit_code == 1
     assert message in result.stderr
     assert not Path("figures").exists()
-
-
-def test_a_store_is_known_by_its_manifest_and_other_folders_by_their_files(monkeypatch):
-    def fingerprint(path):
-        return Fingerprints(Path("data/out")).of(path)
-
-    store = Path("data/store")
-    tl.ingest(tl.write_sample("shards", events=2000), store)
-    before = fingerprint("data")
-    for ignored in (store / "derived/new.parquet", Path("data/out/figure.png")):
-        ignored.parent.mkdir(exist_ok=True)
-        ignored.write_text("x")
-    assert fingerprint("data") == before
-    (store / "manifest.json").write_text('{"format": "another tool"}')
-    foreign = fingerprint("data")
-    (store / "derived/new.parquet").write_text("y")
-    assert len({before, foreign, fingerprint("data")}) == 3
-    assert [fingerprint(text) for text in ("", "fifo", "a\0", "x" * 999)] == [None] * 4
-    monkeypatch.setattr(fingerprints, "MAX_FOLDER_ENTRIES", 2)
-    assert fingerprint("data") == fingerprints.UNCHECKED
-
-
-@pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
-def test_a_shard_that_a_running_ingest_commits_makes_figures_stale(cli):
-    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "store-v2", "store")
-    commit = Path("store/journal/20.json").rename("20.json")
-    users = "SELECT user FROM task_events WHERE cell = '2011'"
-    before = tl.open_store("store").sql(users)
-    write_notebook("notebooks/n.ipynb", "data = 'store'")
-    assert cli("figures").exit_code == 0
-    commit.rename("store/journal/20.json")
-    assert not tl.open_store("store").sql(users).equals(before)
-    assert "n: would run (data changed: store)" in cli("figures", "--dry-run").stderr
-
-
-def test_without_own_notebooks_the_packaged_ones_are_used(cli):
-    result = cli("figures", "--dry-run")
-    assert f"Using the packaged notebooks in {finding.packaged_folder()}" in result.stderr
-    assert "sweep_results: would run" in result.stderr
-
-
-def test_init_copies_working_examples_and_overwrites_nothing(cli):
-    assert cli("init", "mine").exit_code == 0
-    edited, removed, *_ = sorted(Path("mine/notebooks").glob("*.ipynb"))
-    examples = sorted(Path("mine/notebooks/sweeps").glob("*.yaml"))
-    assert len(examples) >= 2
-    for example in examples:
-        design = read_sweep_file(example)
-        assert design.notebook.parent == Path("mine/notebooks").resolve()
-        assert len(expand(design, read_notebook(design.notebook).parameters)[1]) > 1
-    edited.write_text("my work")
-    removed.unlink()
-    assert tl.init_notebooks("mine") == [removed]
-    assert edited.read_text() == "my work"

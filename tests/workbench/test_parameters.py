@@ -246,7 +246,6 @@ def test_grid_text_splits_outside_brackets_and_counts_ranges():
 def test_dry_run_lists_distinct_points_and_writes_nothing():
     write_notebook("n.ipynb", "a = 0\nb = 'x'\nc = 0.5")
     Path("s.yaml").write_text("notebook: n\ngrid: {c: [1, 2]}\nparameters: {b: y}")
-    with pytest.warns(tl.TraceWarning, match="1 of 3 points repeat"):
-        plan = tl.sweep("s.yaml", points=pd.DataFrame({"a": [1, 2, 1]}), out="out", dry_run=True)
+    plan = tl.sweep("s.yaml", points=pd.DataFrame({"a": [1, 2, 1]}), out="out", dry_run=True)
     assert plan.to_numpy().tolist() == [[a, "y", "run", "not run yet"] for a in (1, 2)]
     assert not Path("out").exists()

@@ -31,7 +31,7 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
             "--store",
             multiple=True,
             metavar="DIR",
-            help="Repeatable. Default: the synthetic sample.",
+            help="Repeatable. Default: the project's, else the synthetic sample.",
         ),
         click.option(
             "--where", multiple=True, metavar="SQL", help="Keep only what meets it. Repeatable."
@@ -43,8 +43,9 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
             callback=_assignments,
             help="Set a notebook parameter. Repeatable.",
         ),
-        click.option("--cwd", metavar="DIR", help="Run notebooks in this folder. Default: here."),
+        click.option("--cwd", metavar="DIR", help="Run notebooks here. Default: the project."),
         click.option("--force", is_flag=True, help="Run even what is up to date."),
+        click.option("--replace", is_flag=True, help="Let the sample replace real results."),
         click.option("--dry-run", is_flag=True, help="Say what would run and why, and stop."),
         click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each run."),
     ]
@@ -56,15 +57,16 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("notebooks", nargs=-1, metavar="[NOTEBOOK]...")
-@click.option("--out", default="figures", show_default=True, metavar="DIR", help="Output folder.")
+@click.option("--out", metavar="DIR", help="Output folder. Default: the project's figures/.")
+@click.option("--check", is_flag=True, help="Rebuild elsewhere, and fail if any result differs.")
 @_run_options
 def figures(notebooks: tuple[str, ...], **options: Any) -> None:
     """Rebuild the figures and tables that are stale, and their gallery.
 
-    NOTEBOOK is a path or a name. Default: all of ./notebooks, else the packaged ones.
+    NOTEBOOK is a path or a name. Default: all of the project's, else the shipped ones.
     """
     gallery = trace_lib.figures(notebooks, **options)
-    if not options["dry_run"]:
+    if not (options["dry_run"] or options["check"]):
         click.echo(gallery)
 
 
@@ -88,14 +90,10 @@ def sweep(notebook: str, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
-def init(folder: Path) -> None:
-    """Start a project in DIR: notebooks and paper.tex. Overwrites nothing."""
-    written = trace_lib.init_notebooks(folder)
-    for path in written:
+@click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False))
+@click.option("--add", multiple=True, metavar="NAME", help="Copy this shipped notebook.")
+def init(folder: str, add: tuple[str, ...]) -> None:
+    """Start a project in DIR: its file, notebooks and paper.tex. Overwrites nothing."""
+    for path in trace_lib.init_notebooks(folder, add):
         click.echo(path)
-    click.echo(
-        f"Copied {len(written)} files; any that were already there are unchanged. "
-        f"Run `trace-lib figures` or `jupyter lab` in {folder.resolve()}",
-        err=True,
-    )
+    click.echo(f"Run `trace-lib figures` or `jupyter lab` in {Path(folder).resolve()}", err=True)

@@ -10,6 +10,7 @@ from trace_lib.errors import InputError
 from trace_lib.files import PathLike, cache_folder
 from trace_lib.history.selection import Selection
 from trace_lib.history.store import Store
+from trace_lib.project import read_project
 
 StoreLike = Store | PathLike | Iterable[Store | PathLike] | None
 
@@ -20,8 +21,8 @@ _GENERATOR_VERSION = 2
 def open_store(store: StoreLike = None) -> Store:
     """Open a store's folder, or several as one.
 
-    With none (None, "" or an empty list) it opens the built-in synthetic sample, which is made in
-    the user's cache on first use. A wrong path or a newer format raises `InputError`.
+    With none (None, "" or an empty list) it opens the store of trace-lib.toml, or else the
+    synthetic sample. A wrong path or a newer format raises `InputError`.
 
     Parameters
     ----------
@@ -41,6 +42,7 @@ def open_store(store: StoreLike = None) -> Store:
         for path in (member.paths if isinstance(member, Store) else [member])
         if path != ""
     ]
+    paths = paths or [Path(path).resolve() for path in read_project().store]
     selections = [
         member.selection if isinstance(member, Store) else Selection() for member in members
     ]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import duckdb
+import msgspec
 
 from trace_lib.errors import InputError, MissingDataError, check_choice
 from trace_lib.formats.schema import COLUMNS, HOUR
@@ -38,6 +41,8 @@ class Store:
     def __init__(self, paths: Sequence[Path], selection: Selection | None = None) -> None:
         self.paths = tuple(paths)
         self.selection = selection or Selection()
+        for path in self.paths:
+            sys.audit("trace_lib.open_store", str(path))
         self._all()
 
     def __repr__(self) -> str:
@@ -91,6 +96,18 @@ class Store:
         if any(cell.record.profile.is_log for cell in cells):
             table = table.assign(job_records=records).astype({"year": "Int64"})
         return table
+
+    def content_digest(self) -> str:
+        """Internal. It is equal for stores that were made from equal files, wherever they lie."""
+        content: list[object] = []
+        for cell in self._all():
+            content += [cell.name, cell.record.profile, cell.record.sampling_fraction]
+            for _, table in sorted(cell.record.tables.items()):
+                written = [segment.checksum for segment in table.segments]
+                content += sorted(
+                    f"{s.sha256 or written} {s.settings}" for s in table.shards.values()
+                )
+        return hashlib.sha256(msgspec.json.encode(content)).hexdigest()
 
     def where(
         self,

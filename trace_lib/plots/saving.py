@@ -21,7 +21,8 @@ from matplotlib.transforms import Bbox
 from trace_lib import display, tabular
 from trace_lib.errors import InputError, MissingDataError, check_choice, warn
 from trace_lib.files import PathLike, csv_text, replacing, write_text
-from trace_lib.plots import journal, latex, style
+from trace_lib.paper import journal
+from trace_lib.plots import latex, style
 from trace_lib.plots.layout import write_caveats
 from trace_lib.plots.notes import Caveats, figure_notes
 

@@ -1,17 +1,15 @@
-"""index.html: every figure and table of a folder, with its provenance. It needs no network."""
-
-from __future__ import annotations
+"""index.html: every figure and table of a folder, picture first. It needs no network."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from trace_lib import display
 from trace_lib.errors import InputError
 from trace_lib.files import write_text
-from trace_lib.workbench.finding import TEMPLATES
-from trace_lib.workbench.records import EXECUTED, RECORD, RENDERED, Record
+from trace_lib.workbench.notebook import TEMPLATES
+from trace_lib.workbench.runs import Run
 
 PAGE = "index.html"
 TOPICS = (
@@ -24,22 +22,12 @@ TOPICS = (
     "Sweeps and engines",
 )
 _SIGNATURE = b'<meta name="generator" content="trace-lib">'
-_SUFFIX = re.compile(r"(\.caption)?\.\w+$")
-_PICTURES = (".png", ".svg", ".jpg", ".jpeg")
 
 
-@dataclass
-class Section:
-    heading: str
-    topic: str
-    folder: Path
-    record: Record
-    outdated: str
-
-
-def counted(records: list[Record]) -> str:
-    counts = {kind: sum(len(r.saved(kind)) for r in records) for kind in ("figure", "table")}
-    return " and ".join(f"{count} {kind}{'s' * (count != 1)}" for kind, count in counts.items())
+def counted(runs: list[Run]) -> str:
+    good = [run.record for run in runs if run.record and run.record.status == "ok"]
+    counts = {kind: sum(len(record.saved(kind)) for record in good) for kind in ("figure", "table")}
+    return " and ".join(display.counted(count, kind) for kind, count in counts.items())
 
 
 def check_replaceable(out: Path) -> None:
@@ -48,39 +36,28 @@ def check_replaceable(out: Path) -> None:
         raise InputError(f"{page}: the gallery would replace this file. Use another folder.")
 
 
-def write_gallery(out: Path, title: str, sections: list[Section]) -> None:
+def write_gallery(out: Path, title: str, runs: list[Run]) -> None:
     import jinja2
 
-    found = sorted({section.topic for section in sections} - {""})
-    topics: dict[str, list[Any]] = {topic: [] for topic in (*TOPICS, *found, "Other")}
-    for section in sections:
-        topics[section.topic or "Other"].append(_view(section, out))
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    topics: dict[str, list[Any]] = {topic: [] for topic in TOPICS}
+    for run, record in ((run, run.record) for run in runs if run.record):
+        stems = {"notebook", *(entry["stem"] for entry in record.saved())}
+        folder, is_point = run.folder.relative_to(out).as_posix(), run.folder != run.area
+        view = {
+            "heading": run.label if is_point else record.title,
+            "folder": folder,
+            "url": f"./{quote(folder, errors='replace')}/",
+            "record": record,
+            "outdated": run.reason if record.status == "ok" else "",
+            "others": [
+                f for f in record.files if re.sub(r"(\.caption)?\.\w+$", "", f) not in stems
+            ],
+        }
+        topics.setdefault("Points" if is_point else record.topic or "Other", []).append(view)
+    ordered = sorted(topics.items(), key=lambda item: item[0] == "Other")
+    loader = jinja2.FileSystemLoader(TEMPLATES)
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     page = environment.get_template("gallery.html").render(
-        title=title,
-        summary=counted([s.record for s in sections if s.record.status == "ok"]),
-        topics={topic: views for topic, views in topics.items() if views},
-        executed=EXECUTED,
-        rendered=RENDERED,
-        provenance=RECORD,
+        title=title, summary=counted(runs), topics={t: views for t, views in ordered if views}
     )
     write_text(out / PAGE, page.encode(errors="replace").decode() + "\n")
-
-
-def _view(section: Section, out: Path) -> dict[str, Any]:
-    record = section.record
-    stems = {"notebook", *(entry["stem"] for entry in record.saved())}
-    others = [file for file in record.files if _SUFFIX.sub("", file) not in stems]
-    return {
-        **vars(section),
-        "name": section.folder.name,
-        "url": quote(section.folder.relative_to(out).as_posix(), errors="replace"),
-        "origins": sorted({entry["origin"] for entry in record.saved()} - {""}),
-        "pictures": [file for file in others if file.lower().endswith(_PICTURES)],
-        "others": others,
-    }

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trace_lib.errors import InputError, check_choice, errors_at, warn
+from trace_lib.errors import InputError, check_choice, errors_at
 from trace_lib.files import open_text
-from trace_lib.workbench.finding import find_notebook
 from trace_lib.workbench.kinds import COLLECTIONS, source_of, takes
+from trace_lib.workbench.notebook import find_notebook
 from trace_lib.workbench.parameters import WHERE, Parameters
 from trace_lib.workbench.untyped import Untyped, parse_yaml, split_items
 
@@ -109,8 +109,6 @@ def expand(design: Design, parameters: Parameters) -> tuple[list[str], list[dict
     varied = list(dict.fromkeys(str(name) for point in points for name in point))
     base = {name: parameters.defaults[name] for name in varied} | fixed
     distinct = {source_of(base | point): base | point for point in points}
-    if repeats := len(points) - len(distinct):
-        warn(f"{repeats} of {len(points)} points repeat another, and are left out.")
     return varied, list(distinct.values())
 
 

@@ -1,16 +1,16 @@
-"""A notebook's source and parameters, read and checked without starting a kernel."""
-
-from __future__ import annotations
+"""Finding a notebook, and reading its source and parameters without starting a kernel."""
 
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trace_lib.errors import InputError
-from trace_lib.files import open_text
+from trace_lib.errors import InputError, check_choice
+from trace_lib.files import PathLike, open_text
+from trace_lib.project import project_root
 from trace_lib.workbench.parameters import (
     INJECTED_TAG,
     TAG,
@@ -19,6 +19,11 @@ from trace_lib.workbench.parameters import (
     constants_set,
     read_parameters,
 )
+
+PACKAGE = Path(__file__).resolve().parents[1]
+TEMPLATES = PACKAGE / "workbench" / "templates"
+# Inside the package when it came from a wheel, beside it in a checkout.
+SHIPPED = (PACKAGE if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent) / "notebooks"
 
 
 @dataclass(frozen=True)
@@ -38,11 +43,34 @@ class Notebook:
         return self.path.stem
 
 
+def own_folder() -> Path:
+    return (project_root() or Path()) / "notebooks"
+
+
+def notebooks_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*.ipynb") if path.is_file())
+
+
+def find_notebook(name: PathLike, first: Iterable[Path] = ()) -> Path:
+    """The notebook that a path or a bare name stands for. The folders `first` take precedence."""
+    given = Path(name).expanduser()
+    file = given if given.suffix.lower() == ".ipynb" else Path(f"{given}.ipynb")
+    is_bare = str(name) == given.name
+    folders = [*first, Path(), *([own_folder(), SHIPPED] if is_bare else [])]
+    for folder in folders:
+        if (folder / file).is_file():
+            return folder / file
+    if is_bare and not given.is_file():
+        known = {path.stem for folder in folders for path in notebooks_in(folder)}
+        check_choice("notebook", file.stem, sorted(known))
+    raise InputError(f"{name}: no such notebook. Check the path, which must end in .ipynb.")
+
+
 def read_notebook(path: Path) -> Notebook:
     document = _read_document(path)
     cells = document["cells"]
     code = {i: cell["source"] for i, cell in enumerate(cells) if cell["cell_type"] == "code"}
-    tagged = [i for i in code if TAG in _tags(cells[i])]
+    tagged = [i for i in code if TAG in cells[i]["metadata"]["tags"]]
     parameters = read_parameters(path.name, code[tagged[0]] if tagged else "")
     for i in code:
         if not tagged:
@@ -57,7 +85,7 @@ def read_notebook(path: Path) -> Notebook:
                     )
     prose = "\n".join(cell["source"] for cell in cells if cell["cell_type"] == "markdown")
     heading = re.search(r"^#+ +(.+)", prose, re.MULTILINE)
-    content = [(cell["cell_type"], cell["source"], _tags(cell)) for cell in cells]
+    content = [(cell["cell_type"], cell["source"], cell["metadata"]["tags"]) for cell in cells]
     settings = document["metadata"].get("trace_lib")
     topic = str(settings.get("topic", "")) if isinstance(settings, dict) else ""
     return Notebook(
@@ -71,10 +99,6 @@ def read_notebook(path: Path) -> Notebook:
     )
 
 
-def _tags(cell: dict[str, Any]) -> list[str]:
-    return list(cell["metadata"].get("tags", []))
-
-
 def _read_document(path: Path) -> dict[str, Any]:
     """The notebook without its outputs, or the values that an earlier run injected."""
     with open_text(path) as stream:
@@ -86,11 +110,13 @@ def _read_document(path: Path) -> dict[str, Any]:
         language = document["metadata"].get("kernelspec", {}).get("language", "python").lower()
         for cell in document["cells"]:
             cell["source"] = "".join(cell["source"])
-            cell.setdefault("metadata", {})
+            cell.setdefault("metadata", {}).setdefault("tags", [])
             if cell["cell_type"] == "code":
                 cell.update(outputs=[], execution_count=None)
         document["metadata"].pop("widgets", None)
-        document["cells"] = [c for c in document["cells"] if INJECTED_TAG not in _tags(c)]
+        document["cells"] = [
+            c for c in document["cells"] if INJECTED_TAG not in c["metadata"]["tags"]
+        ]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = error if isinstance(error, ValueError) else "its structure is wrong"
         raise InputError(f"{path}: not a notebook ({cause}). Save it from JupyterLab.") from None

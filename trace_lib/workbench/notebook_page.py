@@ -12,19 +12,19 @@ from nbconvert.exporters.html import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
 
-from trace_lib.workbench.finding import TEMPLATES
+from trace_lib.workbench.notebook import TEMPLATES
 
 
-def render(notebook: Any, title: str) -> str:
-    resources = {"title": title, "code_styles": _code_styles()}
+def render(notebook: Any, title: str, gallery: str) -> str:
+    resources = {"title": title, "gallery": gallery, "code_styles": _code_styles()}
     return str(_exporter().from_notebook_node(notebook, resources)[0])
 
 
-def compile_template() -> None:
+def warm_up() -> None:
     """Render a small page, so that processes forked from this one render theirs quickly."""
     cells: Any = nbformat.v4
     sample = [cells.new_markdown_cell("# *A*\n- $x$ `y`"), cells.new_code_cell("x = 'y'")]
-    render(cells.new_notebook(cells=sample), "")
+    render(cells.new_notebook(cells=sample), "", "")
 
 
 class _MathRenderer(IPythonRenderer):

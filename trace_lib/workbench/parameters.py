@@ -14,10 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from trace_lib.display import is_unattended, notebook_shell
 from trace_lib.errors import InputError, check_choice, errors_at
 from trace_lib.workbench.kinds import convert, describe, kind_of, members, takes
-from trace_lib.workbench.untyped import Untyped
 
 TAG = "parameters"
 INJECTED_TAG = "injected-parameters"
@@ -78,36 +76,6 @@ class Parameters:
             raise InputError(
                 f"{self.notebook}: parameter {name} must be {expected}, not {shown}.{hint}"
             ) from None
-
-
-def check_parameters() -> None:
-    """Under plain `papermill`, give the passed values their declared types, or refuse them.
-
-    papermill passes `-p pool false` as the text "false", which is true, and only warns of a
-    misspelt name. Call this after the parameters cell, before any parameter is used. It does
-    nothing in JupyterLab, or under `figures` and `sweep`, which check values themselves.
-
-    Examples
-    --------
-    >>> import trace_lib as tl
-    >>> tl.check_parameters()
-    """
-    if not is_unattended():
-        return
-    shell = notebook_shell()
-    cells = shell.history_manager.input_hist_raw
-    headed = [number for number, cell in enumerate(cells) if cell.startswith("# Parameters\n")]
-    declared = read_parameters("papermill", cells[headed[-1] - 1]) if headed else None
-    if not declared or not declared.defaults:
-        return
-    for name in re.findall(r"(?m)^(?!PAPERMILL_)(\w+) = ", cells[headed[-1]]):
-        value = shell.user_ns[name]
-        try:
-            typed = declared.checked_value(name, Untyped(value) if type(value) is str else value)
-        except InputError as error:
-            is_guess = name in declared.defaults and isinstance(value, int | float)
-            raise InputError(f"{error}{' To pass text, use -r for -p.' * is_guess}") from None
-        shell.user_ns[name] = typed
 
 
 def check_declared(name: str, names: list[str], place: str) -> None:

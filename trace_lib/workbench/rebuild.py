@@ -1,19 +1,33 @@
-"""`figures`: bring a folder of figures up to date with the notebooks."""
+"""`figures`: bring a project's results up to date with its notebooks, or check that they are."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from trace_lib.display import say
-from trace_lib.errors import InputError, listed, warn
-from trace_lib.files import PathLike
+from trace_lib.errors import InputError, TraceLibError, errors_at, listed
+from trace_lib.files import PathLike, relative
 from trace_lib.parallel import Engine
-from trace_lib.workbench import finding, gallery, records
-from trace_lib.workbench.notebook import Notebook, read_notebook
+from trace_lib.project import FILE
+from trace_lib.workbench import gallery, records
+from trace_lib.workbench.fingerprints import mark_of
+from trace_lib.workbench.notebook import (
+    SHIPPED,
+    Notebook,
+    find_notebook,
+    notebooks_in,
+    own_folder,
+    read_notebook,
+)
 from trace_lib.workbench.parameters import STORE, WHERE, check_declared
-from trace_lib.workbench.results import INDEX
-from trace_lib.workbench.runner import Run, Runner, shown
+from trace_lib.workbench.results import INDEX, TABLES
+from trace_lib.workbench.runner import Runner, shown
+from trace_lib.workbench.runs import Run
+from trace_lib.workbench.sweeps import Sweep, project_design
 
 
 def figures(
@@ -21,40 +35,37 @@ def figures(
     *,
     store: PathLike | Iterable[PathLike] = (),
     where: str | Iterable[str] = (),
-    out: PathLike = "figures",
+    out: PathLike | None = None,
     parameters: Mapping[str, Any] | None = None,
     cwd: PathLike | None = None,
     force: bool = False,
+    replace: bool = False,
+    check: bool = False,
     dry_run: bool = False,
     timeout: float | None = None,
     engine: Engine | str | None = None,
 ) -> Path:
-    """Run the notebooks that are stale, each into OUT/NAME/, and return the gallery's path.
+    """Run the notebooks and sweeps that are stale, and return the gallery's path.
 
-    A notebook is stale when its source, parameters, input files or the library have changed. If
-    any fail, the others finish and then `TraceLibError` is raised. A notebook that fails keeps its
-    last good figures, marked as stale.
+    Arguments override trace-lib.toml. If any run fails, the others finish and then `TraceLibError`
+    is raised. A notebook that fails keeps its last good results, marked as stale.
 
     Parameters
     ----------
     notebooks
-        Paths, folders or bare names. By default all of ./notebooks, else the packaged ones.
-    store, where
-        Stores, and SQL conditions on jobs, for the notebooks that declare these parameters.
-    out
-        The output folder.
-    parameters
-        Values by name. Each goes to the notebooks that declare that name.
-    cwd
-        The folder in which the notebooks run. By default it is this process's.
-    force
-        Run even what is up to date.
+        Paths, folders, or names of notebooks or of the project's sweeps. By default, all.
+    store, where, parameters
+        Stores, SQL conditions and other values, each for the notebooks that declare it.
+    out, cwd
+        The output folder, and where notebooks run: by default the project's `figures` and itself.
+    force, replace
+        Run even what is up to date. Let the sample's results replace those of your data.
+    check
+        Rebuild in a scratch folder, and raise `TraceLibError` with the results that differ.
     dry_run
         Say what would run and why, and write nothing.
-    timeout
-        The limit for each notebook, in seconds.
-    engine
-        Where the notebooks run.
+    timeout, engine
+        The limit for each run in seconds, and where the runs are made.
 
     Examples
     --------
@@ -62,101 +73,189 @@ def figures(
     >>> tl.figures("tour", parameters={"top": 3}, dry_run=True).name
     'index.html'
     """
-    runner = Runner(out, cwd, force, timeout, engine)
-    chosen = _read_notebooks(listed(notebooks))
-    values = _values(chosen, runner.given_values(parameters, store, where))
+    runner = Runner(out, store, cwd, timeout, engine)
     if (runner.out / INDEX).exists():
         raise InputError(f"{out}: this folder holds a sweep. Choose another for the figures.")
     gallery.check_replaceable(runner.out)
     page = runner.out / gallery.PAGE
-
-    def plan() -> list[Run]:
-        pairs = zip(chosen, values, strict=True)
-        return [runner.plan(each.name, each, own, runner.out / each.name) for each, own in pairs]
-
-    runs = plan()
-    runner.open_stores(runs, build_sample=not dry_run)
+    own, sweeps = _plan(runner, listed(notebooks), runner.given_values(parameters, where))
+    runs = [*(run for sweep in sweeps for run in sweep.runs), *own]
+    runner.judge(runs, force=force, replace=replace)
     if dry_run:
-        _announce(runs, "would run")
-        return page
-    with runner.holding():
-        runs = plan()  # another command may have held the folder until now
-        _announce(runs, "runs")
-        try:
-            runner.make_stale(runs, "Notebooks", lambda run: say(_summary(run)))
-        finally:
-            sections = sorted(_sections(runs, runner), key=lambda section: section.heading.lower())
-            gallery.write_gallery(runner.out, "Figures", sections)
-    saved = [run.record for run in runs if run.record.status == "ok"]
-    say(f"{gallery.counted(saved)} in {shown(runner.out)}. Gallery: {shown(page)}")
-    runner.report(runs, "notebooks")
+        _announce(own, sweeps, "would run")
+    elif check:
+        _check(runner, runs, sweeps)
+    else:
+        with ExitStack() as locks:
+            for folder in [runner.out, *(sweep.out for sweep in sweeps)]:
+                locks.enter_context(runner.holding(folder))
+            runner.judge(runs, force=force, replace=replace)  # another command may have written
+            _announce(own, sweeps, "runs")
+            try:
+                _make(runner, runs, sweeps)
+            finally:
+                gallery.write_gallery(runner.out, "Figures", _everything(runner, own))
+        say(f"{gallery.counted(own)} in {shown(runner.out)}. Gallery: {shown(page)}")
+        runner.report(runs, "runs")
     return page
 
 
-def _read_notebooks(names: list[PathLike]) -> list[Notebook]:
-    paths = [path for name in names or [finding.default_folder()] for path in _paths(name)]
-    by_name: dict[str, Path] = {}
-    for path in paths:
-        other = by_name.setdefault(path.stem.lower(), path)
-        if other.resolve() != path.resolve():
-            raise InputError(f"{other} and {path} would share an output folder. Rename one.")
-        if path.stem.startswith("."):
-            raise InputError(f"{path}: a notebook's name must not start with a dot. Rename it.")
-    for parent in dict.fromkeys(path.absolute().parent for path in paths):
-        packaged = parent == finding.packaged_folder() and parent != Path.cwd() / "notebooks"
-        say(f"Using the {'packaged ' * packaged}notebooks in {parent}")
-    return [read_notebook(path) for path in by_name.values()]
+def _plan(runner: Runner, names: list[Any], given: dict[str, Any]) -> tuple[list[Run], list[Sweep]]:
+    project = runner.project
+    designs = {name: project_design(runner, name) for name in project.sweeps}
+    swept = {name: read_notebook(design.notebook) for name, design in designs.items()}
+    with errors_at(f"{FILE}: [notebooks]"):
+        listed_there = [find_notebook(name, [own_folder()]) for name in project.notebooks]
+    if project.parameters or project.notebooks:
+        known = [*map(read_notebook, _default_paths(runner) + listed_there), *swept.values()]
+        _check_names(project.parameters, known, f"{FILE}: [parameters]")
+        for notebook in known:
+            runner.project_values(notebook)
+    if names:
+        swept = {name: notebook for name, notebook in swept.items() if name in names}
+        folders = {
+            name: notebooks_in(Path(name).expanduser()) for name in names if name not in swept
+        }
+        paths = [path for name, found in folders.items() for path in found or [find_notebook(name)]]
+        chosen = list(map(read_notebook, paths))
+    else:
+        chosen = _by_default(runner, given) + list(map(read_notebook, listed_there))
+    chosen = list({notebook.path.resolve(): notebook for notebook in chosen}.values())
+    folders_taken = [name.lower() for name in (*swept, *(notebook.name for notebook in chosen))]
+    for name in folders_taken:
+        if folders_taken.count(name) > 1 or not re.fullmatch(r"[^./][^/]*", name):
+            raise InputError(f"{name}: each notebook and sweep needs a folder's name of its own.")
+    _check_names(given, [*chosen, *swept.values()], "In these notebooks")
+
+    def values_of(notebook: Notebook) -> dict[str, Any]:
+        if WHERE in given and STORE in notebook.parameters and WHERE not in notebook.parameters:
+            raise InputError(
+                f"{notebook.name} reads the store and has no `{WHERE}` parameter, so it would "
+                f"count all jobs. Declare `{WHERE}: list[str] = []` in it, or name the others."
+            )
+        return {name: value for name, value in given.items() if name in notebook.parameters}
+
+    def plan(name: str, notebook: Notebook, values: dict[str, Any]) -> Run:
+        values = runner.project_values(notebook) | notebook.parameters.checked(values)
+        return runner.plan(name, notebook, values, runner.out / name, runner.out / name)
+
+    runs, sweeps = [plan(each.name, each, values_of(each)) for each in chosen], []
+    for name, notebook in swept.items():
+        designs[name].override({}, None, values_of(notebook))
+        with errors_at(f"{FILE}: [sweeps.{name}]"):
+            sweeps.append(Sweep(runner, designs[name], runner.root / "sweeps" / name))
+        plotter = read_notebook(find_notebook("sweep_results", [own_folder()]))
+        plotter = dataclasses.replace(plotter, title=f"Sweep: {name}", topic=notebook.topic)
+        runs.append(plan(name, plotter, {"sweep": relative(sweeps[-1].out, runner.cwd)}))
+    if any(STORE in run.notebook.parameters and not run.settings.store for run in runs):
+        say("No store given: using the built-in synthetic sample. For real data, add --store.")
+    return runs, sweeps
 
 
-def _paths(name: PathLike) -> list[Path]:
-    return finding.notebooks_in(Path(name).expanduser()) or [finding.find_notebook(name)]
+def _default_paths(runner: Runner) -> list[Path]:
+    names_its_own = runner.project.notebooks or runner.project.sweeps
+    return notebooks_in(own_folder()) or ([] if names_its_own else notebooks_in(SHIPPED))
 
 
-def _values(notebooks: list[Notebook], given: dict[str, Any]) -> list[dict[str, Any]]:
-    """For each notebook, the checked values of the names that it declares."""
-    place = notebooks[0].path.name if len(notebooks) == 1 else "In these notebooks"
+def _by_default(runner: Runner, given: dict[str, Any]) -> list[Notebook]:
+    """With a store, a shipped notebook runs if it reads the store, and does not replay it."""
+
+    def is_demonstration(notebook: Notebook) -> bool:
+        original = SHIPPED / notebook.path.name
+        is_shipped = original.is_file() and read_notebook(original).digest == notebook.digest
+        simulates = re.search(r"\bsim\b", notebook.code)
+        return is_shipped and (STORE not in notebook.parameters or bool(simulates))
+
+    notebooks = list(map(read_notebook, _default_paths(runner)))
+    if not (given.get(STORE) or runner.project.store):
+        return notebooks
+    return [notebook for notebook in notebooks if not is_demonstration(notebook)]
+
+
+def _check_names(values: Mapping[str, Any], notebooks: list[Notebook], place: str) -> None:
     declared = sorted({name for notebook in notebooks for name in notebook.parameters.defaults})
-    for name in given:
-        if not any(name in notebook.parameters for notebook in notebooks):
+    for name in values:
+        if name != STORE and not any(name in notebook.parameters for notebook in notebooks):
             check_declared(name, declared, place)
-    unselected = [n.name for n in notebooks if STORE in n.parameters and WHERE not in n.parameters]
-    if WHERE in given and unselected:
-        warn(f"No `{WHERE}` parameter, so all jobs count, in: {', '.join(unselected)}.")
-    return [
-        each.parameters.checked({name: given[name] for name in given if name in each.parameters})
-        for each in notebooks
-    ]
 
 
-def _announce(runs: list[Run], verb: str) -> None:
+def _announce(runs: list[Run], sweeps: list[Sweep], verb: str) -> None:
+    for sweep in sweeps:
+        sweep.announce(verb)
     for run in runs:
         say(f"{run.label}: {verb} ({run.reason})" if run.reason else f"{run.label}: up to date")
 
 
-def _summary(run: Run) -> str:
-    if run.record.status != "ok":
-        return f"{run.label}: FAILED"
-    return f"{run.label}: {gallery.counted([run.record])} in {run.record.seconds:.1f} s"
+def _make(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
+    def tell(run: Run) -> None:
+        if run.record and run.record.status == "ok" and run.folder == run.area:
+            say(f"{run.label}: {gallery.counted([run])} in {run.record.seconds:.1f} s")
+
+    def settle() -> None:
+        for sweep in sweeps:
+            sweep.write()
+
+    settle()
+    runner.marks.cache_clear()
+    for run in runs if sweeps else ():  # a smaller grid changes the tables, and runs no point
+        run.reason = run.reason or run.changed_reads(runner.marks)
+    runner.make(runs, tell, settle)
 
 
-def _sections(runs: list[Run], runner: Runner) -> Iterator[gallery.Section]:
-    """Everything in the folder, whichever command made it, marked if it is out of date."""
-    reasons = {run.folder: run.reason for run in runs}
-    for folder in sorted(path for path in runner.out.iterdir() if path.is_dir()):
+def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
+    """A run that reads another's result reads the project's copy, which is checked in its turn."""
+    with tempfile.TemporaryDirectory(prefix=".check-", dir=runner.root) as scratch:
+        copies = [
+            dataclasses.replace(run, folder=Path(scratch, str(number)), record=None, reason="check")
+            for number, run in enumerate(runs)
+        ]
+        runner.make_together(copies, Path(scratch), lambda run: say(f"{run.label}: rebuilt"))
+        runner.report(copies, "runs")
+        pairs = {
+            run.folder / name: mark_of("file", str(copy.folder / name))
+            for run, copy in zip(runs, copies, strict=True)
+            for name in {name for each in (run, copy) if each.record for name in each.record.marks}
+        }
+    differing = [path for path, mark in pairs.items() if mark_of("file", str(path)) != mark]
+    for sweep in sweeps if not differing else ():
+        texts = {sweep.out / TABLES / name: text for name, text in sweep.tables().items()}
+        differing += [
+            p for p, text in texts.items() if not p.is_file() or p.read_bytes() != text.encode()
+        ]
+    if differing:
+        listing = "\n".join(sorted(f"  {shown(path)}" for path in differing))
+        raise TraceLibError(
+            f"{len(differing)} of {len(pairs)} files differ from a rebuild:\n{listing}"
+        )
+    say(f"All {len(pairs)} files equal a rebuild.")
+
+
+def _everything(runner: Runner, runs: list[Run]) -> list[Run]:
+    """These runs and all others in the folder, each with the reason if it is out of date."""
+    others = []
+    for folder in set(runner.out.iterdir()) - {run.folder for run in runs}:
         if record := records.read_record(folder):
+            run = Run(
+                folder.name,
+                runs[0].notebook,
+                {},
+                folder,
+                folder,
+                runner.cwd,
+                runs[0].settings,
+                runner.out,
+                record,
+            )
             try:
-                notebook = read_notebook(finding.referenced(record.notebook, folder))
-            except InputError:
-                reason = "its notebook is gone or cannot be read"
-            else:
-                cwd = notebook.path.parent / record.cwd if record.cwd else Path()
-                now = dataclasses.replace(
-                    record,
-                    notebook_digest=notebook.digest,
-                    library_digest=runner.prints.library,
-                    inputs=runner.prints.inputs(list(record.inputs), cwd),
+                is_path = record.notebook.endswith(".ipynb")
+                run.notebook = read_notebook(
+                    runner.cwd / record.notebook
+                    if is_path
+                    else SHIPPED / f"{record.notebook}.ipynb"
                 )
-                reason = records.why_stale(record, now, folder, runner.prints)
-                record.topic = notebook.topic
-            outdated = reasons.get(folder) or (reason if record.status == "ok" else "")
-            yield gallery.Section(record.title, record.topic, folder, record, outdated)
+                run.settings = runner.plan("", run.notebook, {}, folder, folder).settings
+                run.reason = run.why_stale(runner.marks, any_values=True)
+            except InputError:
+                run.reason = "its notebook is gone or cannot be read"
+            others.append(run)
+    return sorted([*runs, *others], key=lambda run: run.record.title.lower() if run.record else "")

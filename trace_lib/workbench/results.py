@@ -1,14 +1,13 @@
-"""A sweep's folder: its index of points, runs.csv, and the points' tables joined."""
+"""Reading a sweep's folder: its points, and their tables joined."""
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trace_lib.errors import InputError, MissingDataError, check_choice, warn
-from trace_lib.files import PathLike, csv_text, write_text
+from trace_lib.files import PathLike
 from trace_lib.workbench import records
 from trace_lib.workbench.kinds import plain, source_of
 from trace_lib.workbench.records import Record
@@ -17,10 +16,7 @@ from trace_lib.workbench.untyped import split_items
 if TYPE_CHECKING:
     import pandas as pd
 
-INDEX = "sweep.json"
-RUNS = "runs.csv"
-POINTS = "points"
-TABLES = "tables"
+INDEX, RUNS, POINTS, TABLES = "sweep.json", "runs.csv", "points", "tables"
 MAX_JOINED_ROWS = 5_000_000
 
 
@@ -36,8 +32,8 @@ def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
     """One table from all of a sweep's points, with the parameters as its first columns.
 
     Failed and unfinished points are left out, with a warning. A parameter whose name the table
-    uses for other values becomes `parameter_NAME`. `attrs["varied"]` lists the columns of the
-    parameters that were swept, and `attrs["fixed"]` those of the others.
+    uses for other values becomes `parameter_NAME`. In `attrs`, "varied" and "fixed" list the
+    parameters' columns, and "value" names the column that the notebook printed or drew first.
 
     Parameters
     ----------
@@ -55,16 +51,18 @@ def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
     2
     """
     out = Path(folder).expanduser()
-    index = records.read_versioned(out / INDEX)
-    if index is None:
+    if (index := records.read_versioned(out / INDEX)) is None:
         raise InputError(f"{folder}: no readable {INDEX} here. Give the --out folder of a sweep.")
-    points = _indexed_points(out, index)
-    good = _succeeded(points)
-    names = _table_names(good)
+    points = [Point(**entry, record=None) for entry in index["points"]]
+    for point in points:
+        record = records.read_record(out / point.folder)
+        is_due = record and record.status == "ok" and (out / point.folder / records.STALE).exists()
+        point.record = record if record and record.key == point.key and not is_due else None
+    names, good = table_names(points), _succeeded(points)
     if unfinished := sum(point.record is None for point in points):
         warn(f"{folder}: {unfinished} of {len(points)} points have not run, and are left out.")
     if table == "runs" and table not in names:
-        return _runs_table(points)
+        return runs_table(points)
     if failed := len(points) - unfinished - len(good):
         warn(f"{folder}: {failed} of {len(points)} points failed, and are left out.")
     if not names:
@@ -72,12 +70,12 @@ def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
         raise MissingDataError(f"{folder}: {cause}.")
     name = next(iter(names)) if table is None else table
     check_choice("table", name, [*names, "runs"])
-    for text in dict.fromkeys(text for _, record in good for text in record.texts("warning")):
-        warn(text)
-    versions = Counter(path for path, _ in {item for _, r in good for item in r.modules.items()})
-    if mixed := sorted(path for path, count in versions.items() if count > 1):
-        warn(f"{folder}: the points ran different versions of {mixed[0]}. Run the sweep again.")
-    joined = _join(out, good, names[name])
+    joined = join(out, points, names[name])
+    scopes = [_entry(record, names[name]).get("attrs", {}) for _, record in good]
+    joined.attrs = next(filter(None, scopes), {}).copy()
+    if "caveats" in joined.attrs:  # those of single points are told by their parameters
+        lists = [scope["caveats"] for scope in scopes if "caveats" in scope]
+        joined.attrs["caveats"] = [c for c in lists[0] if all(c in each for each in lists)]
     for role, swept in (("varied", True), ("fixed", False)):
         given = [n for n in points[0].parameters if (n in index["varied"]) == swept]
         joined.attrs[role] = [f"parameter_{n}" if f"parameter_{n}" in joined else n for n in given]
@@ -94,48 +92,12 @@ def cell_value(value: Any) -> Any:
     return value if value is None or isinstance(value, str | int | float) else source_of(value)
 
 
-def begin(out: Path, notebook: str, varied: list[str], points: list[Point]) -> None:
-    """Make `points` the folder's sweep. Nothing that they outdate is left to look current."""
-    earlier = _indexed_points(out, records.read_versioned(out / INDEX) or {"points": []})
-    for stem in _table_names(_succeeded(earlier)).values():
-        (out / TABLES / Path(f"{stem}.csv").name).unlink(missing_ok=True)
-    entries = [{"folder": p.folder, "parameters": p.parameters, "key": p.key} for p in points]
-    records.write_versioned(
-        out / INDEX, {"notebook": notebook, "varied": varied, "points": entries}
-    )
-    write_runs(out, points)
+def runs_table(points: list[Point]) -> pd.DataFrame:
+    import pandas as pd
 
-
-def write_runs(out: Path, points: list[Point]) -> pd.DataFrame:
-    table = _runs_table(points)
-    write_text(out / RUNS, csv_text(table))
-    return table
-
-
-def write_tables(out: Path, points: list[Point]) -> list[str]:
-    """Join each table that the successful points saved. Returns the files' paths in `out`."""
-    good, written = _succeeded(points), []
-    for name, stem in _table_names(good).items():
-        rows = sum(_entry(record, stem).get("rows", 0) for _, record in good)
-        if rows > MAX_JOINED_ROWS:
-            warn(f"{name} has {rows:,} rows in all, too many for one CSV. Use `read_sweep`.")
-            continue
-        try:
-            write_text(out / TABLES / f"{stem}.csv", csv_text(_join(out, good, stem)))
-            written.append(f"{TABLES}/{stem}.csv")
-        except InputError as error:
-            warn(f"{name} was not joined. {error}")
-    return written
-
-
-def warn_of_idle_parameters(varied: list[str], points: list[Point]) -> None:
-    """Say if all points that differ only in one parameter saved the same tables."""
-    good = [(point, record) for point, record in _succeeded(points) if record.saved()]
-    for name in varied:
-        others = [repr(point.parameters | {name: None}) for point, _ in good]
-        tables = [tuple(entry["digest"] for entry in record.saved()) for _, record in good]
-        if len(good) > len(set(others)) == len(set(zip(others, tables, strict=True))):
-            warn(f"The points saved the same results at every value of {name}.")
+    rows = [(r.status, r.seconds, r.error, p.folder) for p in points if (r := p.record)]
+    table = pd.DataFrame(rows, columns=["status", "seconds", "error", "folder"])
+    return _prefixed(table, points, [int(p.record is not None) for p in points], merge=False)
 
 
 def beside_parameters(points: list[Point], rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -144,48 +106,23 @@ def beside_parameters(points: list[Point], rows: list[dict[str, Any]]) -> pd.Dat
     return _prefixed(pd.DataFrame(rows), points, [1] * len(points), merge=False)
 
 
-def _indexed_points(out: Path, index: dict[str, Any]) -> list[Point]:
-    points = [Point(**entry, record=None) for entry in index["points"]]
-    for point in points:
-        record = records.read_record(out / point.folder)
-        is_due = record and record.status == "ok" and (out / point.folder / records.STALE).exists()
-        point.record = record if record and record.key == point.key and not is_due else None
-    return points
-
-
-def _succeeded(points: list[Point]) -> list[tuple[Point, Record]]:
-    return [(p, p.record) for p in points if p.record and p.record.status == "ok"]
-
-
-def _runs_table(points: list[Point]) -> pd.DataFrame:
-    import pandas as pd
-
-    rows = [(r.status, r.seconds, r.error, p.folder) for p in points if (r := p.record)]
-    table = pd.DataFrame(rows, columns=["status", "seconds", "error", "folder"])
-    return _prefixed(table, points, [int(p.record is not None) for p in points], merge=False)
-
-
-def _table_names(good: list[tuple[Point, Record]]) -> dict[str, str]:
+def table_names(points: list[Point]) -> dict[str, str]:
     """Name to file stem: saved tables, then figures' tables, then CSVs written by other means."""
-    names: dict[str, str] = {}
-    for kind in ("table", "figure", "number"):
-        for _, record in good:
-            names |= {entry["name"]: entry["stem"] for entry in record.saved(kind)}
-    stems = [file[:-4] for _, r in good for file in r.files if file.endswith(".csv")]
+    good = [record for _, record in _succeeded(points)]
+    entries = [e for kind in ("table", "figure", "number") for r in good for e in r.saved(kind)]
+    names = {entry["name"]: entry["stem"] for entry in entries}
+    stems = [file[:-4] for record in good for file in record.files if file.endswith(".csv")]
     return names | {stem: stem for stem in stems if "/" not in stem and stem not in names.values()}
 
 
-def _entry(record: Record, stem: str) -> dict[str, Any]:
-    entries = [entry for entry in record.saved() if entry["stem"] == stem]
-    return entries[-1] if entries else {}
+def is_small(points: list[Point], stem: str) -> bool:
+    return sum(_entry(r, stem).get("rows", 0) for _, r in _succeeded(points)) <= MAX_JOINED_ROWS
 
 
-def _join(out: Path, good: list[tuple[Point, Record]], stem: str) -> pd.DataFrame:
+def join(out: Path, points: list[Point], stem: str) -> pd.DataFrame:
     import pandas as pd
 
-    having = [(point, record) for point, record in good if f"{stem}.csv" in record.files]
-    if absent := len(good) - len(having):
-        warn(f"{absent} of {len(good)} successful points did not save {stem}.")
+    having = [(p, record) for p, record in _succeeded(points) if f"{stem}.csv" in record.files]
     parts = [_read_table(out / point.folder, record, stem) for point, record in having]
     table = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     for name, column in table.items():  # plain types where nothing is missing, as seaborn prefers
@@ -196,11 +133,19 @@ def _join(out: Path, good: list[tuple[Point, Record]], stem: str) -> pd.DataFram
     return _prefixed(table, [point for point, _ in having], list(map(len, parts)), merge=True)
 
 
+def _succeeded(points: list[Point]) -> list[tuple[Point, Record]]:
+    return [(p, p.record) for p in points if p.record and p.record.status == "ok"]
+
+
+def _entry(record: Record, stem: str) -> dict[str, Any]:
+    return next((entry for entry in record.saved()[::-1] if entry["stem"] == stem), {})
+
+
 def _read_table(folder: Path, record: Record, stem: str) -> pd.DataFrame:
     import pandas as pd
 
     path = folder / f"{stem}.csv"
-    if path.name in records.damaged_files(record, folder):
+    if not record.is_intact(folder, path.name):
         raise InputError(f"{path}: missing or changed since its run. Run the sweep again.")
     types = _entry(record, stem).get("types")
     if types == {}:

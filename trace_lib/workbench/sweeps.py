@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import re
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trace_lib.display import say
-from trace_lib.errors import InputError
-from trace_lib.files import PathLike
+from trace_lib.errors import InputError, errors_at
+from trace_lib.files import PathLike, csv_text, write_text
 from trace_lib.parallel import Engine
+from trace_lib.project import FILE
 from trace_lib.workbench import gallery, records, results
-from trace_lib.workbench.finding import find_notebook
 from trace_lib.workbench.fingerprints import digest
 from trace_lib.workbench.grids import Design, expand, read_sweep_file
 from trace_lib.workbench.kinds import source_of
-from trace_lib.workbench.notebook import Notebook, read_notebook
-from trace_lib.workbench.results import Point
-from trace_lib.workbench.runner import Run, Runner, shown
+from trace_lib.workbench.notebook import Notebook, find_notebook, own_folder, read_notebook
+from trace_lib.workbench.parameters import STORE
+from trace_lib.workbench.results import INDEX, POINTS, RUNS, TABLES, Point
+from trace_lib.workbench.runner import Runner, shown
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,6 +37,7 @@ def sweep(
     where: str | Iterable[str] = (),
     cwd: PathLike | None = None,
     force: bool = False,
+    replace: bool = False,
     dry_run: bool = False,
     timeout: float | None = None,
     engine: Engine | str | None = None,
@@ -52,13 +53,11 @@ def sweep(
         A path, a bare name, or a sweep file (.yaml), whose settings the other arguments override.
     out
         The output folder. Use it again to resume, or to widen the grid.
-    grid
-        Values by name. Their product is run, and may have at most 10,000 points.
-    points
-        In place of a grid: mappings of names to values, or a DataFrame's rows.
+    grid, points
+        Values by name, whose product is run; or else mappings of names to values, or a DataFrame.
     parameters
         Values that are the same at every point.
-    store, where, cwd, force, timeout, engine
+    store, where, cwd, force, replace, timeout, engine
         As in `figures`.
     dry_run
         Write nothing, and return each point's `action` and `reason`.
@@ -69,123 +68,123 @@ def sweep(
     >>> list(tl.sweep("tour", grid={"top": [3, 5]}, out="sweeps/tour", dry_run=True)["action"])
     ['run', 'run']
     """
-    runner = Runner(out, cwd, force, timeout, engine)
-    is_file = Path(notebook).suffix.lower() in (".yaml", ".yml")
-    design = (
-        read_sweep_file(Path(notebook).expanduser()) if is_file else Design(find_notebook(notebook))
-    )
-    source = read_notebook(design.notebook)
-    design.override(grid or {}, points, runner.given_values(parameters, store, where))
-    varied, values = expand(design, source.parameters)
-
-    runs = _plan(runner, source, varied, values)
-    say(f"Using the notebook {source.path}")
-    runner.open_stores(runs, build_sample=not dry_run)
+    runner, path = Runner(out, store, cwd, timeout, engine), Path(notebook).expanduser()
+    is_file = path.suffix.lower() in (".yaml", ".yml")
+    design = read_sweep_file(path) if is_file else Design(find_notebook(notebook))
+    design.override(grid or {}, points, runner.given_values(parameters, where))
+    plan = Sweep(runner, design, runner.out)
+    runner.judge(plan.runs, force=force, replace=replace)
     if dry_run:
-        _announce(runs, "would run")
-        actions = [{"action": "run" if r.reason else "skip", "reason": r.reason} for r in runs]
-        return results.beside_parameters(_points(runs), actions)
-    with runner.holding():
-        runs = _plan(runner, source, varied, values)  # another command may have written
-        _announce(runs, "to run")
-        table = _run(runner, runs, varied)
-    runner.report(runs, "points")
-    return table
+        plan.announce("would run")
+        actions = [{"action": "run" if r.reason else "skip", "reason": r.reason} for r in plan.runs]
+        return results.beside_parameters(plan.points(), actions)
+    with runner.holding(plan.out):
+        runner.judge(plan.runs, force=force, replace=replace)  # another command may have written
+        plan.announce("to run")
+        plan.write()
+        try:
+            runner.make(plan.runs, lambda _: None, lambda: None)
+        finally:
+            plan.write()
+    say(f"{RUNS}, {TABLES}/ and {gallery.PAGE} are in {shown(plan.out)}")
+    runner.report(plan.runs, "points")
+    return results.runs_table(plan.points())
 
 
-def _plan(
-    runner: Runner, notebook: Notebook, varied: list[str], points: list[dict[str, Any]]
-) -> list[Run]:
-    earlier = _earlier_points(notebook, varied, runner.out)
-    runs = []
-    for values in points:
-        label = ", ".join(f"{name}={source_of(values[name]):.60}" for name in varied)
-        folder = runner.out / results.POINTS / _folder_name(notebook, values)
-        run = runner.plan(label, notebook, values, folder)
-        before = earlier.get(repr([results.cell_value(values[name]) for name in varied]))
-        if before and not folder.exists() and (old := records.read_record(runner.out / before)):
-            changes = records.changes(old, run.record, runner.out / before, runner.prints)
-            run.reason = "; ".join(changes) or run.reason
-        runs.append(run)
-    return runs
+def project_design(runner: Runner, name: str) -> Design:
+    given = runner.project.sweeps[name]
+    with errors_at(f"{FILE}: [sweeps.{name}]"):
+        notebook = find_notebook(given.notebook, [runner.root, own_folder()])
+    return Design(notebook, given.grid, given.points or None, given.parameters)
 
 
-def _earlier_points(notebook: Notebook, varied: list[str], out: Path) -> dict[str, str]:
-    """The last sweep's folders by their varied values. Refuses a folder that is not ours."""
-    index = records.read_versioned(out / results.INDEX)
-    if index is None:
-        for name in (results.INDEX, results.RUNS, results.TABLES, gallery.PAGE):
-            if (out / name).exists():
-                raise InputError(f"{out}: holds {name}, which no sweep wrote. Use another folder.")
-        return {}
-    if index["notebook"] != notebook.name:
-        raise InputError(
-            f"{out}: holds a sweep of {index['notebook']}, not {notebook.name}. Use another folder."
-        )
-    return {
-        repr([point["parameters"].get(name) for name in varied]): point["folder"]
-        for point in index["points"]
-    }
+class Sweep:
+    """A design's runs, and the index and tables in their folder."""
+
+    def __init__(self, runner: Runner, design: Design, out: Path) -> None:
+        self.notebook, self.out = read_notebook(design.notebook), out.resolve()
+        self.varied, points = expand(design, self.notebook.parameters)
+        self._check_folder()
+        shared, self.runs = runner.project_values(self.notebook), []
+        for values in ({**own, **(shared | own)} for own in points):
+            label = ", ".join(f"{name}={source_of(values[name]):.60}" for name in self.varied)
+            folder = self.out / POINTS / _folder_name(self.notebook, values, self.varied)
+            self.runs.append(runner.plan(label, self.notebook, values, folder, self.out))
+
+    def announce(self, verb: str) -> None:
+        reasons = Counter(run.reason for run in self.runs if run.reason)
+        stale, total = reasons.total(), len(self.runs)
+        say(f"{self.out.name}: {total} points: {stale} {verb}, {total - stale} up to date")
+        for reason, count in reasons.most_common():
+            say(f"  {reason} ({count} of them)")
+
+    def points(self) -> list[Point]:
+        return [
+            Point(
+                f"{POINTS}/{run.folder.name}",
+                {name: results.cell_value(value) for name, value in run.values.items()},
+                run.blank_record().key,
+                None if run.reason else run.record,
+            )
+            for run in self.runs
+        ]
+
+    def tables(self) -> dict[str, str]:
+        """Each table that the successful points saved, joined, as CSV by its file's name."""
+        points = self.points()
+        stems = results.table_names(points).values()
+        return {
+            f"{s}.csv": csv_text(results.join(self.out, points, s))
+            for s in stems
+            if results.is_small(points, s)
+        }
+
+    def write(self) -> None:
+        """Make these points the folder's sweep. Nothing that they outdate stays."""
+        points, earlier = self.points(), records.read_versioned(self.out / INDEX) or {}
+        index = {
+            "notebook": self.notebook.name,
+            "varied": self.varied,
+            "points": [
+                {"folder": p.folder, "parameters": p.parameters, "key": p.key} for p in points
+            ],
+            "ended": digest([p.record and [p.record.started, p.record.marks] for p in points]),
+        }
+        if index == earlier and (self.out / RUNS).exists():
+            return
+        for path in self.out.glob(f"{TABLES}/*.csv"):
+            if any(
+                (self.out / point["folder"] / path.name).exists() for point in earlier["points"]
+            ):
+                path.unlink()
+        records.write_versioned(self.out / INDEX, index | {"ended": ""})
+        write_text(self.out / RUNS, csv_text(results.runs_table(points)))
+        ended = [run for run in self.runs if not run.reason]
+        title = f"Sweep of {self.notebook.name}: {len(ended)} of {len(points)} points"
+        gallery.write_gallery(self.out, title, ended)
+        for name, text in self.tables().items():
+            write_text(self.out / TABLES / name, text)
+        records.write_versioned(self.out / INDEX, index)
+
+    def _check_folder(self) -> None:
+        index = records.read_versioned(self.out / INDEX)
+        for name in (INDEX, RUNS, TABLES, gallery.PAGE) if index is None else ():
+            if (self.out / name).exists():
+                raise InputError(
+                    f"{self.out}: holds {name}, which no sweep wrote. Use another folder."
+                )
+        if index and index["notebook"] != self.notebook.name:
+            raise InputError(
+                f"{self.out}: holds a sweep of {index['notebook']}, not {self.notebook.name}. "
+                "Use another folder."
+            )
 
 
-def _folder_name(notebook: Notebook, values: dict[str, Any]) -> str:
+def _folder_name(notebook: Notebook, values: dict[str, Any], varied: list[str]) -> str:
     """Named by what differs from the defaults, so that a wider grid finds its earlier points."""
     defaults = notebook.parameters.defaults
-    sources = {name: source_of(value) for name, value in sorted(values.items())}
-    own = {n: text for n, text in sources.items() if text != source_of(defaults[n])}
+    sources = {n: source_of(v) for n, v in sorted(values.items()) if n != STORE or n in varied}
+    own = {name: text for name, text in sources.items() if text != source_of(defaults[name])}
     words = [f"{n}={re.sub(r'[^A-Za-z0-9.-]+', '_', text).strip('_')}" for n, text in own.items()]
     likeness = ",".join(words).encode("ascii", "ignore").decode()[:60] or "defaults"
     return f"{likeness}-{digest(own)[:12]}"
-
-
-def _announce(runs: list[Run], verb: str) -> None:
-    reasons = Counter(run.reason for run in runs if run.reason)
-    stale = reasons.total()
-    say(f"{len(runs)} points: {stale} {verb}, {len(runs) - stale} up to date")
-    for reason, count in reasons.most_common():
-        say(f"  {reason} ({count} of them)")
-
-
-def _points(runs: list[Run]) -> list[Point]:
-    return [
-        Point(
-            f"{results.POINTS}/{run.folder.name}",
-            {name: results.cell_value(value) for name, value in run.values.items()},
-            run.record.key,
-            None if run.reason else run.record,
-        )
-        for run in runs
-    ]
-
-
-def _run(runner: Runner, runs: list[Run], varied: list[str]) -> pd.DataFrame:
-    out, name = runner.out, runs[0].notebook.name
-    if runner.force:  # whatever called for it also outdates the points of earlier grids
-        for folder in out.glob(f"{results.POINTS}/*"):
-            records.mark_stale(folder, "forced")
-    results.begin(out, name, varied, _points(runs))
-    due = 0.0
-
-    def on_end(run: Run) -> None:
-        nonlocal due
-        if run.record.status != "ok":
-            say(f"{run.label}: FAILED")
-        if (start := time.monotonic()) >= due:  # at most a twentieth of the time goes on this
-            results.write_runs(out, _points(runs))
-            due = start + 20 * (time.monotonic() - start)
-
-    try:
-        runner.make_stale(runs, "Points", on_end)
-    finally:
-        table = results.write_runs(out, _points(runs))
-        ended = [run for run in runs if not run.reason]
-        done = [gallery.Section(run.label, "Points", run.folder, run.record, "") for run in ended]
-        gallery.write_gallery(out, f"Sweep of {name}: {len(done)} of {len(runs)} points", done)
-    joined = results.write_tables(out, _points(runs))
-    results.warn_of_idle_parameters(varied, _points(runs))
-    succeeded = sum(run.record.status == "ok" for run in runs)
-    listing = ", ".join([results.RUNS, *joined[:6], *["..."] * (len(joined) > 6), gallery.PAGE])
-    say(f"{succeeded} of {len(runs)} points are in {shown(out)}: {listing}")
-    if others := len(list((out / results.POINTS).iterdir())) - len(runs):
-        say(f"{others} points of earlier sweeps stay in {results.POINTS}/, outside these tables.")
-    return table

@@ -1,0 +1,1 @@
+"""What goes into a paper: the style, and saving figures, tables and numbers."""

@@ -1,0 +1,235 @@
+"""One run's driver: it forks the kernel, has papermill run the cells, and leaves no process."""
+
+import ctypes
+import faulthandler
+import json
+import math
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+import psutil
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_client.provisioning.local_provisioner import LocalProvisioner
+from papermill.engines import NBClientEngine, papermill_engines
+
+from trace_lib.errors import HEADLINE
+from trace_lib.files import without_local_paths
+from trace_lib.paper import journal
+from trace_lib.workbench.kernel import run_kernel
+from trace_lib.workbench.kinds import plain, source_of
+from trace_lib.workbench.launcher import STEP_LIMIT_S, Job
+from trace_lib.workbench.notebook_page import render
+from trace_lib.workbench.parameters import INJECTED_TAG, TAG
+from trace_lib.workbench.records import EXECUTED, RENDERED
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_FORMAT: Any = nbformat
+
+
+class _Provisioner(LocalProvisioner):
+    """Tells Jupyter of a kernel that was forked, and not launched."""
+
+    async def poll(self) -> int | None:
+        return _exit_status(self.process, 0)
+
+
+class _Engine(NBClientEngine):  # type: ignore[misc]
+    """Keeps the cells that ran, which papermill drops if the kernel dies."""
+
+    executed: Any = None
+
+    @classmethod
+    def execute_managed_notebook(cls, progress: Any, *names: Any, **options: Any) -> Any:
+        cls.executed = progress.nb
+        return super().execute_managed_notebook(progress, *names, **options)
+
+
+def drive(job: Job, caller: int) -> None:
+    """Make the run, and end its journal with the verdict. `caller` is readable once it has gone."""
+    os.setsid()
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    shutil.rmtree(job.staging, ignore_errors=True)  # an engine repeats the run of a lost worker
+    job.staging.mkdir()
+    os.environ[journal.OUT_VARIABLE] = str(job.staging)
+    is_short = len(tempfile.gettempdir()) < 50  # a socket's whole path may have about 100 bytes
+    scratch = Path(tempfile.mkdtemp(prefix="tl-", dir=None if is_short else "/tmp"))
+    _linux_option(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, so they can be found
+    waiting, ready = os.pipe()
+    if (pid := os.fork()) == 0:
+        _linux_option(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.setsid()
+        return run_kernel(job, scratch, ready)
+    os.close(ready)
+    kernel, start = psutil.Process(pid), time.monotonic()
+
+    def watch() -> None:
+        if not wait([caller], job.timeout):
+            with suppress(psutil.Error):
+                kernel.kill()
+        wait([caller])
+        _clean_up(kernel, scratch)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        wait([waiting], STEP_LIMIT_S)
+        interruption = _execute(job, scratch / "kernel.json", kernel)
+        seconds = time.monotonic() - start
+        if interruption and seconds > (job.timeout or math.inf):
+            interruption = f"timed out after {job.timeout:g} s"
+        _exit_status(kernel, STEP_LIMIT_S)
+    finally:
+        _clean_up(kernel, scratch)
+    faulthandler.dump_traceback_later(STEP_LIMIT_S, exit=True, file=2)
+    error = _save(job, _Engine.executed, interruption) if _Engine.executed else interruption
+    journal.record("end", text=error, seconds=round(seconds, 3))
+
+
+def _execute(job: Job, connection_file: Path, kernel: psutil.Process) -> str:
+    """Run the cells, and ask the kernel to stop. Returns what interrupted papermill, or ""."""
+    manager = AsyncKernelManager(connection_file=str(connection_file))
+    manager.provisioner = _Provisioner()
+    manager.provisioner.process = kernel
+    papermill_engines.register("forked", _Engine)
+    try:
+        manager.load_connection_file()
+        with suppress(papermill.PapermillExecutionError):  # `_judge` finds it in the cells
+            papermill.execute_notebook(
+                _parameterized(job),
+                None,
+                engine_name="forked",
+                kernel_name="python3",
+                km=manager,
+                progress_bar=False,
+                start_timeout=STEP_LIMIT_S,
+                iopub_timeout=STEP_LIMIT_S,
+            )
+    except Exception as error:
+        if (status := _exit_status(kernel, 0)) is None:
+            kernel.kill()
+            return f"{type(error).__name__}: {error}"
+        if status == -signal.SIGKILL:
+            return "the kernel was killed, perhaps for lack of memory: try fewer workers"
+        return f"the kernel exited early, with status {status}"
+    with suppress(psutil.Error):
+        kernel.terminate()
+    return ""
+
+
+def _parameterized(job: Job) -> Any:
+    """We write the injected cell ourselves, since papermill turns tuples into text."""
+    notebook = _FORMAT.from_dict(job.notebook.document)
+    notebook.nbformat_minor = 5
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "", "language": "python"}
+    for number, cell in enumerate(notebook.cells, start=1):
+        cell.setdefault("id", f"cell-{number}")
+    lines = [f"{name} = {source_of(value, typed=True)}" for name, value in job.values.items()]
+    injected = _FORMAT.v4.new_code_cell("\n".join(["# Values of this run", *lines]))
+    injected.update(id=INJECTED_TAG, metadata={"tags": [INJECTED_TAG]})
+    for position, cell in enumerate(notebook.cells):
+        if TAG in cell.metadata.tags and cell.cell_type == "code":
+            if "\n" not in cell.source.strip():  # alone, `store: list = []` is taken for %store
+                cell.source = f"# Defaults\n{cell.source}"
+            notebook.cells[position + 1 : position + 1] = [injected] if lines else []
+            break
+    return notebook
+
+
+def _save(job: Job, notebook: Any, interruption: str) -> str:
+    """Write the executed notebook and its page, without this machine's paths. Returns the error."""
+
+    def portable(text: str) -> str:
+        return without_local_paths(text, job.staging, job.cwd)
+
+    notebook.cells = [
+        c for c in notebook.cells if "papermill-error-cell-tag" not in c.metadata.tags
+    ]
+    values = json.dumps({name: plain(value) for name, value in job.values.items()}, default=repr)
+    notebook.metadata.papermill.update(
+        input_path=job.notebook.path.name, parameters=json.loads(values, parse_constant=str)
+    )
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
+        for holder in (output, output.get("data", {})):
+            for key in holder.keys() & {"text", "evalue", "text/plain", "text/html"}:
+                holder[key] = portable(holder[key])
+        if "traceback" in output:
+            output.traceback = list(map(portable, output.traceback))
+    if error := portable(_judge(notebook, interruption, journal.entries(job.staging))):
+        notebook.metadata.papermill.exception = True
+        banner = "**This run failed.**\n\n" + "".join(f"    {s}\n" for s in error.split("\n"))
+        notebook.cells.insert(0, _FORMAT.v4.new_markdown_cell(banner))
+    (job.staging / EXECUTED).write_text(_FORMAT.v4.writes(notebook) + "\n", "utf-8", "replace")
+    with suppress(Exception):  # without its page, the gallery links to the notebook itself
+        (job.staging / RENDERED).write_text(
+            render(notebook, job.label, job.gallery), "utf-8", "replace"
+        )
+    return error
+
+
+def _judge(notebook: Any, interruption: str, entries: list[dict[str, Any]]) -> str:
+    """The first failure, with its cell counted as in the user's file. Corrects the statuses."""
+    cells = [cell for cell in notebook.cells if INJECTED_TAG not in cell.metadata.tags]
+    begun = [cell for cell in cells if cell.metadata.papermill["start_time"]]
+    for cell in cells[len(begun) :]:
+        cell.metadata.papermill["status"] = "pending"
+    for number, cell in enumerate(begun, start=1):
+        count = cell.get("execution_count")
+        errors = [output for output in cell.get("outputs", []) if output.output_type == "error"]
+        causes = [e["text"] for e in entries if e["kind"] == "failure" and e["cell"] == count]
+        if "raises-exception" in cell.metadata.tags:
+            causes = []
+        elif not causes and errors and errors[0].ename == "MissingDataError":
+            journal.record("note", text=f"Skipped from cell {number}: {errors[0].evalue}")
+            return ""
+        elif errors:
+            causes.append(_cause(errors[0]))
+        elif cell.metadata.papermill["exception"] and not interruption:
+            causes.append("the cell failed")
+        if causes or (interruption and cell is begun[-1]):
+            cell.metadata.papermill.update(status="failed", exception=True)
+            return f"cell {number}{f' (In [{count}])' * bool(count)}: {[*causes, interruption][0]}"
+    return interruption
+
+
+def _cause(error: Any) -> str:
+    if error.ename == "SystemExit":
+        return f"sys.exit({error.evalue}) stopped the notebook early"
+    if "".join(error.traceback).startswith(HEADLINE.format(error.ename)):
+        return str(error.evalue)  # the library's messages stand without a class name
+    return f"{error.ename}: {error.evalue:.2000}".removesuffix(": ")
+
+
+def _exit_status(kernel: Any, seconds: float) -> int | None:
+    with suppress(psutil.TimeoutExpired):
+        return int(kernel.wait(seconds) or 0)
+    return None
+
+
+def _clean_up(kernel: psutil.Process, scratch: Path) -> None:
+    """Kill the kernel and every process that it started."""
+    with suppress(OSError):
+        os.killpg(kernel.pid, signal.SIGKILL)
+    give_up = time.monotonic() + 10
+    while (left := psutil.Process().children(recursive=True)) and time.monotonic() < give_up:
+        for process in left:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(left, timeout=0.2)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _linux_option(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
