@@ -35,6 +35,7 @@ _ENDS_CELL = ("run_code", "run_ast_nodes", "run_cell_async")
 def run_kernel(job: Job, scratch: Path, ready: int) -> None:
     """Serve until terminated. Writes kernel.json into `scratch`, and then closes `ready`."""
     os.chdir(job.cwd)
+    os.environ.pop("PYTHONSAFEPATH", None)
     os.environ[RUN_VARIABLE] = job.settings
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     if "numpy.random" in sys.modules:

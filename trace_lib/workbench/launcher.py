@@ -66,7 +66,9 @@ class _Start:
 
 def modules_to_preload(code: str) -> list[str]:
     wanted = [names for word, names in _PRELOAD.items() if re.search(rf"\b({word})\b", code)]
-    return [name for names in wanted for name in names if sys.platform == "linux"]
+    modules = ["trace_lib.workbench.preload", *(name for names in wanted for name in names)]
+    # On macOS a process that has loaded the system's frameworks cannot safely be forked.
+    return modules if sys.platform == "linux" else []
 
 
 def launch(job: Job, preload: list[str]) -> None:
@@ -100,7 +102,7 @@ def _fork(folder: Path, preload: list[str]) -> tuple[int, int]:
     """Each command has its own server, since a server keeps the environment that it began with."""
     environment = {
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),  # so the order of sets repeats
-        "PYTHONSAFEPATH": "1",
+        "PYTHONSAFEPATH": "1",  # so that no module of the user's stands in for the server's
         "PYDEVD_DISABLE_FILE_VALIDATION": "1",
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
     }
@@ -109,7 +111,7 @@ def _fork(folder: Path, preload: list[str]) -> tuple[int, int]:
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     with _starting:
         server = _servers.setdefault(folder, ForkServer())
-        server.set_forkserver_preload(["trace_lib.workbench.preload", *preload])
+        server.set_forkserver_preload(preload)
         before = {name: os.environ[name] for name in environment if name in os.environ}
         os.environ.update(environment)
         try:

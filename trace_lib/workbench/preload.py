@@ -1,7 +1,6 @@
 """What the fork server imports first. It never runs a notebook, so every run starts alike."""
 
 import gc
-import os
 import signal
 import sys
 from importlib import import_module
@@ -9,11 +8,9 @@ from importlib import import_module
 # Optional to papermill and nbformat, of no use to us, and most of the time their import takes.
 _UNWANTED = ("boto3", "gcsfs", "pyarrow", "rfc3987_syntax")
 
-signal.signal(signal.SIGINT, signal.SIG_IGN)
-del os.environ["PYTHONSAFEPATH"]
-gc.disable()  # imports make little garbage
-# On macOS a process that has loaded the system's frameworks cannot safely be forked.
-if sys.platform == "linux":
+if "multiprocessing.forkserver" in sys.orig_argv[-1]:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.disable()  # imports make little garbage
     sys.modules.update(dict.fromkeys(_UNWANTED))  # type: ignore[arg-type]
     for name in ("trace_lib.workbench.driver", "ipykernel.debugger", "IPython.core.completerlib"):
         import_module(name)
