@@ -4,6 +4,7 @@ import gzip
 import json
 
 import trace_lib as tl
+from trace_lib.store.opening import read_manifest
 
 EVENTS = ["SUBMIT", "QUEUE", "ENABLE", "SCHEDULE", "EVICT", "FAIL", "FINISH", "KILL", "LOST"]
 EVENTS += ["UPDATE_PENDING", "UPDATE_RUNNING"]
@@ -74,3 +75,13 @@ def store_of(tmp_path, *, cell="x", shards=1, buckets=None, **tables):
     """Ingest these rows as one cell of the store in tmp_path/store."""
     folder = write_2019(tmp_path / f"shards-{cell}", shards=shards, **tables)
     return tl.ingest(folder, tmp_path / "store", cell=cell, buckets=buckets)
+
+
+def cell_of(store):
+    """What the manifest says of the store's first cell."""
+    return next(iter(read_manifest(store.paths[0]).cells.values()))
+
+
+def facts_of(store, table="job_records"):
+    """What ingest found out about the last file of that cell's table."""
+    return cell_of(store).tables[table].facts[-1]

@@ -28,5 +28,5 @@ from .workbench.sweeps import sweep as sweep
 
 __version__: str
 from .formats.logs.description import JobLog as JobLog
-from .history.verification import verify as verify
+from .history.ingesting import verify as verify
 from .study import Study as Study

@@ -26,8 +26,8 @@ def open_bytes(path: PathLike) -> AbstractContextManager[IO[bytes]]:
 
 
 def open_text(path: PathLike) -> AbstractContextManager[IO[str]]:
-    """As `open_bytes`, decoded as UTF-8 with or without a byte-order mark, any line ending."""
-    return _open(path, "rt", encoding="utf-8-sig")
+    """As `open_bytes`, as UTF-8 text. A byte that is not becomes the replacement character."""
+    return _open(path, "rt", encoding="utf-8-sig", errors="replace")
 
 
 @contextmanager
@@ -46,8 +46,6 @@ def _open(path: PathLike, mode: Any, **options: Any) -> Iterator[Any]:
             yield stream
     except FileNotFoundError:
         raise InputError(f"{path}: no such file. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: the file is not UTF-8 text. Save it as UTF-8.") from None
     except EOFError:
         raise InputError(f"{path}: the file is cut short. Download it again.") from None
     except (OSError, zlib.error, isal_error, lzma.LZMAError) as error:

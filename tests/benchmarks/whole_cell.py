@@ -17,7 +17,7 @@ from isal import igzip
 import trace_lib as tl
 from tests.benchmarks import inputs
 from tests.benchmarks.harness import Row, measure_process
-from trace_lib.formats.borg2019 import Borg2019
+from trace_lib.formats.borg.trace2019 import Borg2019
 from trace_lib.formats.format import Options, Source
 from trace_lib.history.ingesting import ingest_sources
 

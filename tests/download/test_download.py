@@ -13,7 +13,8 @@ import pytest
 from filelock import FileLock
 
 from tests.download.mock_gcs import crc32c
-from trace_lib import InputError, TraceLibError, TraceWarning, fetch, ingest
+from tests.shards import cell_of
+from trace_lib import InputError, TraceLibError, fetch, ingest
 from trace_lib.download import gcs
 
 pytestmark = pytest.mark.skipif(not find_spec("gcsfs"), reason="needs the fetch extra")
@@ -123,14 +124,14 @@ def test_the_real_names_of_cell_a(server, reference, tmp_path):
     assert server.pages == 4
 
 
-def test_ingest_reads_the_folder_and_warns_of_a_partial_set(server, tmp_path):
+def test_ingest_reads_the_folder_and_knows_of_a_partial_set(server, tmp_path):
     for number, name in enumerate(sorted(names_2019({"instance_events": 3}, "json"))):
         row = {"time": "700000000", "collection_id": "1", "instance_index": str(number)}
         server.buckets[A][name] = gzip.compress(json.dumps(row).encode() + b"\n")
     folder = fetch("a", tmp_path, tables="instance_events", endpoint=server.url)
     (folder / SHARD).unlink()
-    with pytest.warns(TraceWarning, match="2 of .*3"):
-        assert list(ingest(folder, tmp_path / "store").cell_names) == ["a"]
+    table = cell_of(ingest(folder, tmp_path / "store")).tables["task_events"]
+    assert (len(table.shards), table.shards_known) == (2, 3)
 
 
 @pytest.mark.parametrize("fault", [429, 500, 502, 503, "cut", "flipped"])

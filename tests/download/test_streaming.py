@@ -57,9 +57,8 @@ def test_it_resumes_and_downloads_nothing_twice(mock, shards, tmp_path, cli):
     mock.faults[SHARD] = ["flipped"] * 3
     with pytest.raises(tl.TraceLibError, match="CRC32C"):
         fetch(mock, tmp_path / "store")
-    with pytest.warns(tl.TraceWarning, match="ingest is incomplete"):
-        kept = len(events_of(tmp_path / "store"))
-    assert 0 < kept < 80
+    with pytest.raises(tl.InputError, match="has not ended"):
+        tl.open_store(tmp_path / "store")
     mock.downloads.clear()
     command = ("fetch", "--cell", "a", "--table", "instance_events", "--endpoint", mock.url)
     result = cli(*command, "--store", tmp_path / "store")

@@ -5,13 +5,12 @@ import io
 import json
 import re
 import shutil
-import warnings
 
 import pandas as pd
 import pytest
 
 import trace_lib as tl
-from tests.shards import AFTER_WINDOW
+from tests.shards import AFTER_WINDOW, facts_of
 from trace_lib.formats.blocks import MAX_LINE_BYTES
 from trace_lib.formats.discovery import find_sources
 
@@ -90,32 +89,31 @@ def test_reads_as_the_clean_file(tmp_path, case):
 
 
 REFUSED = {
-    "event code": (PART, CSV_2011.replace(",4,u", ",9,u"), "row 2: event '9' is no 2011 event"),
-    "no event": (PART, CSV_2011.replace(",4,u", ",,u"), "row 2: the event type is missing"),
-    "short row": (PART, CSV_2011 + "\n5,6\n", "line 4: 2 fields, where 13"),
+    "event code": (PART, CSV_2011.replace(",4,u", ",9,u"), "unknown state, such as '9' .line 2"),
+    "event name": (JSON, lines().replace('"6"', '"EXPLODE"'), "unknown state, such as 'EXPLODE'"),
+    "cut last row": (PART, CSV_2011 + "5,6", "last line is cut short"),
+    "trailing comma": ("part-00000-of-00500.csv", CSV_2011.replace("\n", ",\n"), "trailing comma"),
+    "archive": ("archive.zip", "PK", "is an archive"),
     "bad first row": (PART, "oops\n" + CSV_2011, "line 1: neither a header nor a row"),
-    "text for a first time": (PART, "x" + CSV_2011, "row 1: time 'x601000000'"),
     "index column": (PART, "0," + CSV_2011, "14 columns"),
     "too few columns": (PART, "time,job ID,task index\n1,2,3\n", "no column `event type`"),
     "decimal comma": (PART, CSV_2011.replace(",", ";").replace(".", ","), "decimal point"),
     "rounded id": ("a.csv", FLAT.replace(",12,", ",2.51731E+12,"), "was rounded"),
-    "fraction": (JSON, lines().replace('"12"', "12.5"), "'12.5' is not a whole number"),
-    "negative time": (JSON, lines().replace('"602', '"-602'), "row 2: time.*out of range"),
-    "only negative requests": (JSON, lines().replace("0.25", "-1"), "have a negative amount"),
-    "huge request": (JSON, lines().replace("0.25", "1e9"), "cpus.*out of range"),
-    "text for a request": (JSON, "\n" + lines().replace("0.25", '"x"'), "line 2"),
-    "huge id": (JSON, lines().replace('"12"', f'"{2**64}"'), "too large"),
+    "fraction": (JSON, lines().replace('"12"', "12.5"), "unreadable job, such as '12.5'"),
+    "negative requests": (JSON, lines().replace("0.25", "-1"), "unreadable cpu"),
+    "huge request": (JSON, lines().replace("0.25", "1e9"), "unreadable cpu"),
+    "text for a request": (JSON, "\n" + lines().replace("0.25", '"x"'), "cpu, such as 'x'"),
+    "huge id": (JSON, lines().replace('"12"', f'"{2**64}"'), "unreadable job"),
     "no type column": ("a.csv", FLAT.replace("type", "kind"), "no column `type`"),
     "two time columns": ("a.csv", FLAT.replace("priority", "TIME"), "both name `time`"),
-    "another table": (JSON, '{"name": "x"}\n', "none of its 1 rows"),
-    "an array": (JSON, json.dumps(RECORDS), "line 1: not a JSON object"),
-    "late array": (JSON, lines() * 1000 + "[1]\n", "line 2001"),
-    "late cut line": (JSON, lines() * 1000 + '{"time": "1', "line 2001: malformed"),
-    "deep nesting": (JSON, "[" * 10**5, "line 1: malformed"),
+    "another table": (JSON, '{"name": "x"}\n', "1 of 1 rows"),
+    "an array": (JSON, json.dumps(RECORDS), "line 1: not a whole JSON object"),
+    "late cut line": (JSON, lines() * 1000 + '{"time": "1', "line 2001: not a whole"),
+    "deep nesting": (JSON, "[" * 10**5, "line 1: not a whole"),
     "endless line": (JSON + ".gz", " " * 3 * MAX_LINE_BYTES, "longer than the limit"),
     "UTF-16": (PART, CSV_2011.encode("utf-16"), "not UTF-8"),
     "not Parquet": ("instance_events-0.parquet", "PAR1 oops", "not Parquet"),
-    "no table": ("notes.csv", "a,b,c\n1,2,3\n", "no Borg table found"),
+    "no table": ("notes.csv", "a,b,c\n1,2,3\n", "neither a Borg table"),
 }
 
 
@@ -139,9 +137,63 @@ def test_parquet_with_a_damaged_column_name(tmp_path):
         ingested(tmp_path, "instance_events-0.parquet", content)
 
 
-def test_json_without_any_type_is_warned_of(tmp_path):
-    with pytest.warns(tl.TraceWarning, match="all its events are SUBMIT"):
-        ingested(tmp_path, JSON, lines().replace("type", "kind"))
+BAD_ROW = {
+    "no event": (PART, CSV_2011 + "603000000,,12,0,7,,u,1,9,0.25,0.5,0,0\n", "no event type"),
+    "short row": (PART, CSV_2011 + "\n5,6\n", "do not have 13 fields .line 4"),
+    "text for a time": ("a.csv", FLAT + "soon,0,12,0,9,0.25\n", "time, such as 'soon' .line 4"),
+    "second header": ("a.csv", FLAT + FLAT.partition("\n")[0] + "\n", "unreadable time"),
+    "negative amount": ("a.csv", FLAT + "1,0,12,0,9,-0.25\n", "unreadable cpu"),
+    "no record": ("a.csv", FLAT.replace("0.25", "{'cpus': 0.25}") + "1,0,1,0,9,3\n", "cpu"),
+    "negative time": (JSON, lines() + '{"time": "-1", "collection_id": "1"}\n', "unreadable time"),
+    "broken line": (JSON, '{"time": \n' + lines(), "not a JSON object .row 1"),
+    "an array": (JSON, lines() + "[1]\n", "not a JSON object .row 3"),
+}
+
+
+@pytest.mark.parametrize("case", BAD_ROW)
+def test_a_single_bad_row_is_left_out_and_named(tmp_path, case):
+    name, text, cause = BAD_ROW[case]
+    with pytest.warns(tl.TraceWarning, match=f"1 of 3 rows.*{cause}"):
+        store = ingested(tmp_path, name, text)
+    assert rows_of(store) == ROWS and store.summary().dropped.tolist() == [1]
+
+
+def test_a_machine_event_of_no_known_type_is_left_out(tmp_path):
+    text = '{"time": "0", "type": "1", "machine_id": "1"}\n{"time": "9", "type": "0", "machine_id": "1"}'
+    store = ingested(tmp_path, "machine_events-000000000000.json", text)
+    assert store.sql("SELECT event FROM machine_events").event.tolist() == ["ADD"]
+
+
+def test_json_without_any_type_is_known_to_lack_it(tmp_path):
+    store = ingested(tmp_path, JSON, lines().replace("type", "kind") * 50)
+    assert "event" in facts_of(store, "task_events").missing_columns
+
+
+def test_a_folder_that_spark_wrote(tmp_path):
+    (folder := tmp_path / "task_events.csv").mkdir()
+    for name, text in {
+        "_SUCCESS": "",
+        "part-00000-0a-c000.csv": CSV_2011,
+        "part-00001-0a-c000.csv": "",
+    }.items():
+        (folder / name).write_text(text)
+    assert rows_of(tl.ingest(folder, tmp_path / "store")) == ROWS
+
+
+@pytest.mark.parametrize(("folder", "hour"), [("clusterdata_2019_a", 3), ("e", 10), ("cell-g", 15)])
+def test_each_cell_of_2019_has_its_own_time_zone(tmp_path, folder, hour):
+    """The trace opens at 07:00 UTC."""
+    store = ingested(tmp_path, f"{folder}/{JSON}", lines())
+    assert store.sql("SELECT hour_of_day FROM tasks").hour_of_day.tolist() == [hour]
+
+
+def test_anonymise_holds_for_a_borg_file_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRACE_LIB_SECRET", "key")
+    (path := tmp_path / "job_events.csv").write_text(
+        "time,job ID,event type,user,logical job name\n700000000,1,0,zebedee,quixotic\n"
+    )
+    jobs = tl.ingest(path, tmp_path / "store", anonymise=True).sql("FROM job_events")
+    assert jobs.user[0].startswith("user-") and "quixotic" not in jobs.to_csv()
 
 
 def test_parquet_saved_by_pandas_with_float_columns(tmp_path):
@@ -178,23 +230,22 @@ def test_real_machines_are_equal_in_both_forms_and_never_counted_twice(reference
     pd.testing.assert_frame_equal(*tables)
     assert tables[0].machine.nunique() == 10_001
     for store in ("json", "parquet", "new"):
-        with pytest.warns(tl.TraceWarning, match="no row counts twice"):
-            both = tl.ingest(tmp_path / "both", tmp_path / store, cell="a")
+        both = tl.ingest(tmp_path / "both", tmp_path / store, cell="a")
         assert both.summary().machine_events.tolist() == [len(tables[0])]
 
 
 def test_real_flattened_files(reference, tmp_path):
     folder = reference / "data/borg2019/flattened"
-    with pytest.warns(tl.TraceWarning, match="alloc sets count as jobs"):
-        summary = tl.ingest(folder, tmp_path).summary()
+    summary = (store := tl.ingest(folder, tmp_path)).summary()
+    assert "alloc_set" in facts_of(store, "task_events").missing_columns
     for table, name in (("task_events", "instance"), ("job_events", "collection")):
         assert summary[table].tolist() == [len(pd.read_csv(folder / f"{name}-sample.csv"))]
 
 
 def test_real_kaggle_files(reference, tmp_path):
     folder = reference / "data/borg2019/kaggle"
-    with pytest.warns(tl.TraceWarning, match="not whole histories.*labels appear to be wrong"):
-        store = tl.ingest(folder / "slice.csv", tmp_path / "store")
+    store = tl.ingest(folder / "slice.csv", tmp_path / "store")
+    assert facts_of(store, "task_events").sampled_rows
     clusters = pd.read_csv(folder / "slice.csv").cluster.astype(str).value_counts()
     assert store.summary().set_index("cell").task_events.to_dict() == clusters.to_dict()
     first = store.sql(
@@ -260,25 +311,9 @@ def test_a_2011_table_saved_again_is_read_by_its_headings(tmp_path, save):
 
 def test_some_2011_columns_are_enough_and_the_lack_is_told(tmp_path):
     text = "time,job ID,task index,event type\n601000000,12,0,1\n"
-    with pytest.warns(tl.TraceWarning, match="without `priority`") as caught:
-        store = ingested(tmp_path, "mine.csv", text)
-    assert any("without `user`" in str(warning.message) for warning in caught)
+    store = ingested(tmp_path, "mine.csv", text)
+    assert {"priority", "user"} < set(facts_of(store, "task_events").missing_columns)
     assert store.sql("SELECT event FROM task_events").event.tolist() == ["SCHEDULE"]
-
-
-def test_a_bad_record_in_parquet_is_named_by_row_and_value(tmp_path):
-    frame = pd.read_csv(io.StringIO(FLAT.replace(".cpus", "")))
-    frame.assign(resource_request=["{'cpus': 0.25}", "3438"]).to_parquet(tmp_path / "a.parquet")
-    with pytest.raises(tl.InputError, match=r"row 2: .*'3438' is not a record"):
-        tl.ingest(tmp_path / "a.parquet", tmp_path / "store")
-
-
-@pytest.mark.parametrize(("name", "text"), [(JSON, lines()), (PART, CSV_2011), ("a.csv", FLAT)])
-def test_a_negative_amount_drops_and_counts_its_row(tmp_path, name, text):
-    with pytest.warns(tl.TraceWarning, match="dropped 1 rows? of .* negative amount"):
-        store = ingested(tmp_path, name, text.replace("0.25", "-0.25", 1))
-    assert rows_of(store) == ROWS[1:]
-    assert store.summary().dropped.tolist() == [1]
 
 
 @pytest.mark.parametrize("folder", ["plain", "no-limit"])
@@ -290,25 +325,8 @@ def test_damage_is_diagnosed_whatever_the_folder_is_called(tmp_path, folder):
         tl.ingest(tmp_path / folder, tmp_path / "store")
 
 
-def test_input_without_a_checksum_is_warned_of_once(tmp_path):
-    def warnings_of(path):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            tl.borg.slowdown(tl.ingest(path, tmp_path / "store", cell=path.name))
-        return sum("no checksum" in str(warning.message) for warning in caught)
-
-    frame = pd.read_csv(io.StringIO(FLAT))
-    frame.to_parquet(tmp_path / "checked.parquet", write_page_checksum=True)
-    frame.to_parquet(tmp_path / "bare.parquet")
-    frame.to_csv(tmp_path / "packed.csv.gz")
-    (tmp_path / "plain").mkdir()
-    for number in (0, 1):
-        frame[number:].to_csv(tmp_path / f"plain/{number}.csv")
-    names = ["checked.parquet", "packed.csv.gz", "bare.parquet", "plain", "plain"]
-    assert [warnings_of(tmp_path / name) for name in names] == [0, 0, 1, 1, 0]
-
-
 def test_another_spelling_is_read_after_many_pieces_without_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("trace_lib.formats.json_columns._BLOCKS_PER_PIECE", 1)
+    monkeypatch.setattr("trace_lib.formats.borg.json_columns._BLOCKS_PER_PIECE", 1)
     start = '{"time": "601000000", "collection_id": "12", '
     early = start + '"type": "3", "resource_request": {"cpus": 0.25}}\n'
     late = start + '"event_type": "5", "cpus": 0.5}\n'

@@ -5,6 +5,7 @@ import pytest
 
 import trace_lib as tl
 from tests.logs.exports import rows_of
+from tests.shards import cell_of, facts_of
 from trace_lib import borg, plots
 
 ATTEMPTS = "SELECT job, state, outcome, wait_s, running_s FROM attempts ORDER BY job, attempt"
@@ -51,7 +52,7 @@ def test_unknown_waits_are_never_zero(ingest):
     assert borg.totals(store).wait_h.isna().all()
     assert borg.slowdown(store)[["finished", "censored", "measured"]].values.tolist() == [[1, 1, 0]]
     assert borg.job_outcomes(store, by="duration").duration_s_from.isna().all()
-    assert "waits unknown" in " ".join(borg.load(store).attrs["notes"]["c"])
+    assert facts_of(store).unknown_waits == 1 and not cell_of(store).profile.dated
     for table in (borg.scheduling_delay, borg.time_waste):
         with pytest.raises(tl.MissingDataError, match="waits"):
             table(store)
@@ -78,6 +79,7 @@ def test_philly(ingest):
     jobs = [
         job | {"jobid": "a", "status": "Pass", "attempts": attempts},
         job | {"jobid": "b", "status": "Killed", "attempts": []},
+        job | {"jobid": "c", "status": "Pass", "attempts": [attempt(24, None)]},
     ]
     store = ingest(json.dumps(jobs, indent=2))
     assert rows_of(store, ATTEMPTS) == [
@@ -85,8 +87,9 @@ def test_philly(ingest):
         ("a", "Retried", "FAIL", 120, None),
         ("a", "Pass", "FINISH", None, 840),
         ("b", "Killed", "KILL", None, None),
+        ("c", "Running", None, 1440, None),
     ]
-    assert borg.totals(store).gpu_h[0] == 1 and "2 that were retried count as FAIL" in store.said
+    assert facts_of(store).assumed_failures == 2
 
 
 def test_a_description_reads_a_file_or_a_dataframe(ingest, tmp_path, cli):
@@ -134,11 +137,110 @@ def test_what_spreadsheets_and_pandas_do_to_a_table(ingest):
         ingest(header + "7,45000.5,45000.6,45000.7,FAILED\n", format=layout)
 
 
-def test_a_corrected_dataframe_replaces_the_first(ingest):
+def test_a_second_dataframe_replaces_the_first_only_when_asked(ingest):
     layout = tl.JobLog(job="id", submit="sent", run_time="took", state="how")
     jobs = pd.DataFrame({"id": ["a"], "sent": 0, "took": 90, "how": "FAILED"})
-    store = ingest(jobs, jobs.assign(took=9), format=layout)
-    assert rows_of(store, "SELECT running_s FROM attempts") == [(9,)] and "replaces" in store.said
+    store = ingest(jobs, jobs, format=layout)
+    with pytest.raises(tl.InputError, match="replace=True"):
+        ingest(jobs.assign(took=9), format=layout, store=store)
+    assert rows_of(store, "SELECT running_s FROM attempts") == [(90,)]
+    ingest(jobs.assign(took=9), format=layout, store=store, replace=True)
+    assert rows_of(store, "SELECT running_s FROM attempts") == [(9,)]
+
+
+def test_other_states_no_state_and_units(ingest):
+    text = "id,sent,began,done,how,milli,n\n1,0,0,3600,0,500,2\n2,0,0,3600,-11,250,4\n3,0,9,,,1,1\n"
+    more = {
+        "states": {0: "FINISH"},
+        "other_states": "FAIL",
+        "cpu": ["milli", "n"],
+        "cpu_unit": 1e-3,
+    }
+    query = "SELECT outcome, cpu FROM attempts ORDER BY job"
+    store = ingest(text, format=tl.JobLog(**LAYOUT, **more))
+    assert rows_of(store, query) == [("FINISH", 1), ("FAIL", 1)] and "have no state" in store.said
+    store = ingest(text, format=tl.JobLog(**LAYOUT | {"state": None}))
+    assert rows_of(store, query) == [("LOST", None), ("LOST", None), (None, None)]
+
+
+def test_a_stated_end_ends_the_running_time_whatever_the_state(ingest):
+    text = "id,sent,began,done,how,gpus\n1,0,0,3600,Running,2\n2,90000,90000,93600,Failed,1\n"
+    assert borg.totals(ingest(text, format=tl.JobLog(**LAYOUT, gpu="gpus"))).gpu_h[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "more", "complaint"),
+    [
+        ("1,0,10,9010,FAILED,02:30", {"run_time": "x"}, "150 s.*9,000 s apart"),
+        ("1,0,10,9010,FAILED,02:30", {"time_limit": "x"}, "MM:SS or HH:MM"),
+        ("1;0;10;20;FAILED;2.048", {"cpu": "x"}, "'2.048' is ambiguous"),
+        ("1,0,10,20,oom,1", {}, "unknown state, such as 'oom'"),
+    ],
+)
+def test_what_could_be_read_in_two_ways_is_refused(ingest, text, more, complaint):
+    header = "id,sent,began,done,how,x\n".replace(",", text[1])
+    with pytest.raises(tl.InputError, match=complaint):
+        ingest(f"{header}{text}\n", format=tl.JobLog(**LAYOUT, **more))
+
+
+def test_time_unit_settles_hours_and_minutes_and_a_decimal_settles_points(ingest):
+    text = "id;sent;took;how;n\n1;0;02:30;FAILED;2.125\n2;0;150;FAILED;0.5\n"
+    layout = tl.JobLog(
+        job="id", submit="sent", run_time="took", state="how", cpu="n", time_unit="min"
+    )
+    query = "SELECT running_s, cpu FROM attempts ORDER BY job"
+    assert rows_of(ingest(text, format=layout), query) == [(9000, 2.125), (9000, 0.5)]
+
+
+def test_a_description_keeps_its_words_as_typed_and_no_key_twice(ingest, tmp_path):
+    keys = "".join(f"{key}: {column}\n" for key, column in LAYOUT.items())
+    (layout := tmp_path / "layout.yaml").write_text(keys + "states: {010: FAIL, no: KILL}\ncpu:\n")
+    text = "id,sent,began,done,how\n1,0,1,2,010\n2,0,1,2,no\n"
+    outcomes = rows_of(ingest(text, format=layout), "SELECT outcome FROM jobs ORDER BY job")
+    assert outcomes == [("FAIL",), ("KILL",)]
+    layout.write_text(keys + "job: how\n")
+    with pytest.raises(tl.InputError, match="line 6: `job` is given twice"):
+        ingest(text, format=layout)
+
+
+def test_a_helios_file_without_a_column_is_told_which(ingest):
+    with pytest.raises(tl.InputError, match="has no column user"):
+        ingest(
+            "job_id,vc,gpu_num,cpu_num,state,submit_time,duration\n1,v,1,1,FAILED,2020-09-01,5\n"
+        )
+
+
+def test_swf_leaves_out_one_bad_line_and_refuses_an_endless_one(ingest):
+    for bad in ("5 9 0\n", "5 9 0 ten 1 -1 -1 1 -1 -1 -1 4 1 -1 1 -1 -1 -1\n"):
+        assert ingest(SWF + bad).summary()[["job_records", "dropped"]].values.tolist() == [[4, 1]]
+    with pytest.raises(tl.InputError, match="line 8: longer than the limit"):
+        ingest(SWF + "; " * 2**24)
+
+
+def test_pbs_by_day_or_joined(ingest):
+    """The site is two hours ahead of UTC, and 1704067200 is its 02:00."""
+    ran = "user=ann queue=q qtime=1704067200 etime=1704067200 start=1704067260 end=1704067380"
+    days = [
+        "01/01/2024 02:00:00;Q;7[1].pbs;queue=q\n01/01/2024 02:00:10;Q;8.pbs;queue=q\n"
+        "01/01/2024 02:02:59;D;7[2].pbs;requestor=ann\n01/01/2024 02:03:00;D;8.pbs;requestor=ann\n"
+        f"01/01/2024 02:03:00;E;7[1].pbs;{ran} Exit_status=0 Resource_List.ncpus=4 "
+        "Resource_List.mem=2gb resources_used.cput=00:04:00\n"
+        f"01/01/2024 02:03:00;E;7[2].pbs;{ran} Exit_status=271\n"
+        f"01/01/2024 02:03:00;E;7[].pbs;{ran} Exit_status=0\n"
+        "01/01/2024 23:00:00;Q;9.pbs;queue=q\n",
+        "01/02/2024 01:00:00;D;9.pbs;requestor=ann\n",
+    ]
+    for store in (ingest(*days), ingest("".join(days))):
+        assert rows_of(store, ATTEMPTS.replace("job, attempt", "job, task")) == [
+            ("7", "COMPLETED", "FINISH", 60, 120),
+            ("7", "CANCELLED", "KILL", 60, 120),
+            ("8", "CANCELLED", "KILL", None, None),
+            ("9", "CANCELLED", "KILL", None, None),
+        ]
+        query = "SELECT submit_time / 1e6, end_time / 1e6, queue FROM job_records WHERE job = '8'"
+        assert rows_of(store, query) == [(1704067210, 1704067380, "q")]
+        query = "SELECT cpu, memory, cpu_time_s FROM job_records WHERE outcome = 'FINISH'"
+        assert rows_of(store, query) == [(4, 2, 240)]
 
 
 def test_dates_in_another_order_need_their_format(ingest):
@@ -167,16 +269,14 @@ def test_a_wrong_description_is_refused(ingest, tmp_path, change, complaint):
         ingest(TABLE, format=description)
 
 
+@pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
 def test_an_attribute_may_have_any_name_that_the_views_leave_free(tmp_path):
     names = ["name", "owner", "copy", "timed", "response", "history", "ending"]
     jobs = pd.DataFrame({"id": ["a", "a", "b"], "at": [0, 50, 3], "took": 9, "end": "FAILED"})
     columns = {"job": "id", "submit": "at", "start": "at", "run_time": "took", "state": "end"}
     layout = tl.JobLog(**columns, attributes=dict.fromkeys(names, "id"))
-    with pytest.warns(tl.TraceWarning, match="no date"):
-        store = tl.ingest(jobs, tmp_path, format=layout, cell="mine")
-        found = rows_of(
-            store, f"SELECT total_response_us, COLUMNS({names}) FROM tasks ORDER BY job"
-        )
+    store = tl.ingest(jobs, tmp_path, format=layout, cell="mine")
+    found = rows_of(store, f"SELECT total_response_us, COLUMNS({names}) FROM tasks ORDER BY job")
     assert found == [(18e6, *"aaaaaaa"), (9e6, *"bbbbbbb")]
 
 

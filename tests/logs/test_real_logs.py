@@ -1,11 +1,15 @@
 """Real logs against sums that others have made of them."""
 
+from pathlib import Path
+
 import pandas as pd
 import pytest
 
 import trace_lib as tl
 from tests.logs.exports import rows_of
+from tests.shards import cell_of, facts_of
 from trace_lib import borg
+from trace_lib.formats.profile import Node
 
 PHILLIPS = (
     "JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,"
@@ -42,7 +46,7 @@ def test_phillips(ingest, reference, logs, name, columns):
     ours = states[["cpu_h", "gpu_h", "memory_h", "wait_h"]] * [3600, 3600, 3600 * 1024, 3600]
     theirs = expected[["cpu_s", "gpu_s", "mem_mib_s", "wait_from_submit_s"]]
     assert ours.to_numpy() == pytest.approx(theirs.to_numpy(), rel=1e-9)
-    assert "without -D" in store.said
+    assert facts_of(store).last_attempts_only
 
 
 def test_the_labs_records(ingest, reference, logs):
@@ -145,3 +149,42 @@ def test_nrel_through_a_description_alone(ingest, logs):
     assert totals.wait_h == pytest.approx(
         (rows.start_time - rows.submit_time).sum().total_seconds() / 3600
     )
+
+
+def test_a_quarter_of_torque(ingest, logs):
+    store = ingest(logs / "pbs")
+    query = """
+        SELECT count(*), count(DISTINCT user), count_if(outcome = 'FINISH'),
+            round(sum(cpu * running_s) / 3600, 1)
+        FROM attempts WHERE start_time IS NOT NULL"""
+    assert rows_of(store, query) == [(16_221, 81, 12_853, 511_922.4)]
+    assert store.summary().dropped[0] == 0
+
+
+def test_alibabas_pods_by_the_description_in_the_manual(ingest, logs, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/job-logs.md").read_text()
+    (tmp_path / "pods.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
+    store = ingest(logs / "alibaba-gpu", format=tmp_path / "pods.yaml")
+    pods = pd.read_csv(logs / "alibaba-gpu/openb_pod_list_default.csv.gz")
+    hours = (pods.deletion_time - pods.scheduled_time) / 3600
+    totals = borg.totals(store).iloc[0]
+    assert [totals.jobs, totals.cpu_h, totals.gpu_h] == pytest.approx(
+        [
+            8152,
+            (pods.cpu_milli * hours).sum() / 1000,
+            (pods.num_gpu * pods.gpu_milli * hours).sum() / 1000,
+        ]
+    )
+    nodes = pd.read_csv(logs / "alibaba-gpu/openb_node_list_all_node.csv.gz")
+    assert cell_of(store).profile.capacity["gpu"] == nodes.gpu.sum()
+
+
+def test_a_folder_of_a_real_slurm_keeps_its_nodes_and_rules(ingest, logs):
+    profile = cell_of(ingest(logs / "slurm-truth/A")).profile
+    assert len(profile.nodes) == 10 and profile.capacity["cpu"] == 128 + 48
+    assert profile.nodes[4] == Node(
+        "c05", 16, 62.5, 0, ("batch", "short"), profile.nodes[4].features
+    )
+    assert sorted(profile.configuration) == ["assoc", "config", "partitions", "qos"]
+    config = profile.configuration["config"]
+    assert "PriorityWeightFairShare" in config and "= /" not in config

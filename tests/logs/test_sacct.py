@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 
 import pandas as pd
 import pytest
@@ -7,8 +8,9 @@ from hypothesis import strategies as st
 
 import trace_lib as tl
 from tests.logs.exports import HEADER, export, row, rows_of
+from tests.shards import cell_of, facts_of
 from trace_lib import borg
-from trace_lib.formats.logs import values
+from trace_lib.formats.logs import spellings
 from trace_lib.formats.logs.records import SLURM_STATES
 
 ATTEMPTS = (
@@ -40,7 +42,7 @@ def test_requeues_steps_and_arrays(ingest):
     assert totals[["jobs", "tasks", "attempts", "started", "not_ended"]].tolist() == [3, 6, 7, 4, 1]
     assert totals.cpu_h == pytest.approx(400 / 3600)
     assert borg.slowdown(store, by="cell").mean_slowdown[0] == pytest.approx(330 / 220)
-    assert "-D" not in store.said
+    assert not facts_of(store).last_attempts_only
 
 
 def test_a_resize_is_one_attempt_and_suspension_holds_nothing(ingest):
@@ -56,6 +58,7 @@ def test_a_resize_is_one_attempt_and_suspension_holds_nothing(ingest):
         ("2", 0, "COMPLETED", "FINISH", 0, 400),
     ]
     assert (borg.totals(store, by="job").cpu_h * 3600).tolist() == pytest.approx([1400, 400])
+    assert facts_of(store).last_attempts_only
 
 
 def test_a_job_has_its_worst_tasks_outcome_and_a_requeued_one_lives_on(ingest):
@@ -105,7 +108,7 @@ def test_a_job_with_one_record_reads_the_same_when_that_is_repeated(ingest):
 
 
 def test_the_same_jobs_in_another_time_zone_are_refused(ingest, tmp_path):
-    store = ingest(export(DONE))
+    store = ingest(export(DONE), timezone="UTC")
     (local := tmp_path / "local.txt").write_text(export(row(1, "COMPLETED", 3600, 3610, 7210)))
     with pytest.raises(tl.InputError, match=r"1 h earlier.*--timezone"):
         ingest(local, store=store)
@@ -180,7 +183,7 @@ def test_cpu_time_fills_the_used_columns_only_where_it_is_stated(ingest):
     store = ingest(export(used, DONE))
     waste = borg.resource_waste(store).set_index("outcome")
     assert waste.used_cpu_h["FAIL"] == 1.5 and waste.used_memory_h.isna().all()
-    assert "1 attempts that ran state no CPU time" in store.said
+    assert facts_of(store).without_cpu_time == 1
     assert borg.resource_waste(ingest(export(DONE))).used_cpu_h.isna().all()
 
 
@@ -191,13 +194,70 @@ ZURICH = """JobID|State|Submit|Start|End|Elapsed
 """
 
 
+@pytest.mark.parametrize(
+    ("times", "is_refused"),
+    [
+        ("2024-03-31T01:00|2024-03-31T01:30|2024-03-31T03:30|01:00:00", True),
+        ("2024-03-31T01:30|2024-03-31T03:05|2024-03-31T03:15|00:10:00", True),
+        ("2024-11-03T01:40|2024-11-03T01:10|2024-11-03T01:20|00:10:00", True),
+        ("2024-03-31T00:00|2024-03-31T00:30|2024-03-31T05:30|05:00:00", False),
+        ("2024-01-07T01:00|2024-01-07T01:30|2024-01-07T03:30|01:00:00", False),
+    ],
+)
+def test_local_times_over_a_clock_change_need_their_zone(ingest, times, is_refused):
+    text = f"JobID|State|Submit|Start|End|Elapsed\n1|FAILED|{times}\n"
+    with pytest.raises(tl.InputError, match="--timezone") if is_refused else nullcontext():
+        assert not cell_of(ingest(text)).profile.timezone_known
+
+
+def test_an_export_that_was_cut_to_its_window_is_refused(ingest):
+    day = 86400
+    rows = [row(job, "COMPLETED", job * 600, day, 2 * day) for job in (1, 2)]
+    with pytest.raises(tl.InputError, match=r"2 jobs .* first instant.*-T"):
+        ingest(export(*rows))
+    assert ingest(export(*rows, DONE.replace("1", "3", 1))).summary().job_records[0] == 3
+
+
+def test_a_job_far_past_its_limit_has_lost_its_end(ingest):
+    rows = [row(n, "RUNNING", 0, 0, None, elapsed=n * 3600) + "|02:00:00" for n in (3, 900)]
+    store = ingest(export(*rows).replace("JobName", "JobName|Timelimit"))
+    assert rows_of(store, "SELECT outcome, run_us / 3.6e9 FROM job_records ORDER BY job") == [
+        (None, 3),
+        ("LOST", 2),
+    ]
+    assert facts_of(store).lost_ends == 1
+
+
+def test_what_an_export_does_not_say_is_empty(ingest):
+    rows = [
+        row(1, "CANCELLED", 0, None, 9, partition="b,a"),
+        row(2, "FAILED", 0, 1, 2, tres="cpu=1,gres/shard:a100=2"),
+    ]
+    query = "SELECT partition, gpu FROM attempts ORDER BY job"
+    assert rows_of(ingest(export(*rows)), query) == [(None, 0), ("main", None)]
+    store = ingest("JobID|Submit|Elapsed|State\n1|2024-01-01T08:00:00|02:00:00|TIMEOUT\n")
+    assert rows_of(store, "SELECT wait_s, running_s FROM attempts") == [(None, 7200)]
+
+
+def test_a_step_that_a_spreadsheet_shortened_is_no_attempt(ingest):
+    step = row(1, "COMPLETED", 10, 10, 3610, user="", partition="", tres="cpu=1")
+    text = export(DONE.replace("cpu=1,mem=1G", "cpu=1"), step).replace("|", ",")
+    assert ingest(text).summary().job_records[0] == 1
+
+
+def test_a_byte_that_is_not_utf8_costs_one_letter(ingest, tmp_path):
+    (path := tmp_path / "jobs.txt").write_text(
+        export(row(1, "FAILED", 0, 1, 2, name="Prüfung")), "latin1"
+    )
+    assert rows_of(ingest(path), "SELECT program FROM jobs") == [("Pr\ufffdfung",)]
+
+
 def test_clock_changes(ingest):
     spans = "SELECT wait_s, (end_time - start_time) / 1e6, hour_of_day FROM attempts ORDER BY job"
     store = ingest(ZURICH, timezone="Europe/Zurich")
     assert rows_of(store, spans) == [(5400, 2400, 1), (9000, 5400, 1), (1800, 3600, 1)]
-    assert "clock change" not in store.said
-    assert "clock change was missed" in ingest(ZURICH).said
-    assert "will count twice" in ingest(export(DONE), store=store).said
+    with pytest.raises(tl.InputError, match="clock change that UTC does not have"):
+        ingest(ZURICH, timezone="UTC")
     with pytest.raises(tl.InputError, match="Unknown time zone"):
         ingest(ZURICH, timezone="Zurich")
 
@@ -205,8 +265,7 @@ def test_clock_changes(ingest):
 @pytest.mark.parametrize(
     ("bad", "complaint"),
     [
-        ("2|ann|main|FAILED", "cannot be split with certainty (export1.txt, line 3)"),
-        (row(2, "EXPLODED", 0, 1, 2), "have an unknown state, such as 'EXPLODED'"),
+        ("2|ann|main|FAILED", "cannot be split with certainty (line 3)"),
         (row(2, "FAILED", 0, 9, 2, elapsed=0), "end before they start"),
         (row(2, "FAILED", None, 1, 2), "have no submit time"),
         (row(2, "FAILED", 0, 1, 2).replace("2024-01", "2024-13"), "have an unreadable submit"),
@@ -219,36 +278,29 @@ def test_clock_changes(ingest):
 def test_a_bad_row_is_counted_and_named(ingest, bad, complaint):
     store = ingest(export(DONE, bad))
     assert store.summary().dropped[0] == 1 and borg.totals(store).attempts[0] == 1
-    assert complaint in store.said and "sacct -a -D -P" in store.said
+    assert complaint in store.said
 
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("JobID|User|State|Elapsed\n1|ann|FAILED|00:00:01\n", "lacks the fields Submit, Start"),
+        ("JobID|User|State|Elapsed\n1|ann|FAILED|00:00:01\n", "lacks the fields Submit"),
         (DONE + "\n", "no header"),
         (json.dumps({"meta": {"Slurm": {}}, "jobs": []}, indent=1), "JSON changes"),
-        (export(row(1, "EXPLODED", 0, 1, 2)), "no row can be used"),
-        (export(), "it has none"),
+        (export(DONE, row(2, "EXPLODED", 0, 1, 2)), "unknown state, such as 'EXPLODED'"),
+        (export(DONE.replace("2024-01-01T", "01/01/2024-")), "SLURM_TIME_FORMAT"),
+        (export(row("1.0", "FAILED", 0, 1, 2)), "that of a step"),
+        (export(), "it holds no job"),
     ],
 )
 def test_a_useless_export_is_refused_with_the_command_for_a_good_one(ingest, text, complaint):
-    with pytest.raises(tl.InputError, match=f"{complaint}.*sacct -a -D -P"):
+    with pytest.raises(tl.InputError, match=f"{complaint}.*trace-lib slurm"):
         ingest(text)
 
 
 def test_an_endless_array_is_refused(ingest):
     with pytest.raises(tl.InputError, match=r"line 3: .* 999,999,999 unstarted tasks"):
         ingest(export(DONE, row("2_[1-999999999]", "PENDING", 0, None, None)))
-
-
-def test_a_refused_export_leaves_no_mark_once_it_is_mended(ingest, tmp_path):
-    store = ingest(export(DONE))
-    (path := tmp_path / "jobs.txt").write_text(export(row(2, "EXPLODED", 0, 1, 2)))
-    with pytest.raises(tl.InputError):
-        ingest(path, store=store)
-    path.write_text(export(row(2, "FAILED", 0, 1, 2)))
-    assert "incomplete" not in ingest(path, store=store).said
 
 
 def test_other_styles_give_the_same_attempts(ingest):
@@ -266,7 +318,6 @@ def test_other_styles_give_the_same_attempts(ingest):
     ruler = fixed("|".join(["-" * 30] * 12)).replace("+", "-")
     store = ingest("\n".join([fixed(HEADER), ruler, *map(fixed, rows)]))
     assert rows_of(store, ATTEMPTS) == expected
-    assert "AllocTRES is cut short in 2 rows" in store.said
     assert borg.totals(store).cpu_h.isna().all()
 
 
@@ -280,10 +331,7 @@ def test_free_text_in_the_middle_is_split_only_where_that_is_certain(ingest):
     )
     names = "SELECT user, program FROM jobs ORDER BY job"
     assert rows_of(store, names) == [("ann", "plain"), ("bob", "two\nlines")]
-    assert (
-        "1 rows of the job log that cannot be split with certainty (export1.txt, line 5)"
-        in store.said
-    )
+    assert "1 cannot be split with certainty (line 5)" in store.said
 
 
 @settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -299,7 +347,7 @@ def test_anonymise_keeps_names_out_of_the_store(ingest, monkeypatch):
     first, second = (
         export(row(job, "FAILED", 0, 1, 2, user="zebedee", name="quixotic")) for job in (1, 2)
     )
-    store = ingest(first, second + row(3, "zebedee", 0, 1, 2), anonymise=True)
+    store = ingest(first, second + row("zebedee", "FAILED", 0, 1, 2), anonymise=True)
     ((user, program, partition),) = rows_of(
         store, "SELECT DISTINCT user, program, partition FROM jobs"
     )
@@ -338,8 +386,24 @@ def test_capacity_from_a_listing_or_from_totals(ingest, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("listing", "gpus"),
+    [
+        ("HOSTNAMES;CPUS;GRES;FEATURES\nn1;4;gpu:a:2,shard:a:16;x,y\n", 2),
+        ("NODELIST  CPUS  GRES        \nn1        4     gpu:a100:16 \n", 16),
+        ("NODELIST  CPUS  GRES      \nn1        4     gpu:a100:1\n", None),
+        ("NODELIST|CPUS|GRES\nn1|4|gpu:v100:4(S:0\n", None),
+        ("NODELIST|CPUS|GRES\nn1|4|gpu:tesla_v\n", None),
+    ],
+)
+def test_a_listing_is_read_unless_its_gpus_are_cut(ingest, tmp_path, listing, gpus):
+    (nodes := tmp_path / "nodes.txt").write_text(listing)
+    with nullcontext() if gpus else pytest.raises(tl.InputError, match="GRES is cut"):
+        assert cell_of(ingest(export(DONE), capacity=nodes)).profile.capacity["gpu"] == gpus
+
+
+@pytest.mark.parametrize(
     ("text", "names"),
     [("n[08-10],g1", "n08 n09 n10 g1"), ("r[1-2]c[1,3]", "r1c1 r1c3 r2c1 r2c3")],
 )
 def test_node_lists(text, names):
-    assert values.node_names(text) == names.split()
+    assert spellings.node_names(text) == names.split()

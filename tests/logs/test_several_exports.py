@@ -6,6 +6,7 @@ import pytest
 
 import trace_lib as tl
 from tests.logs.exports import export, row, rows_of
+from tests.shards import cell_of
 from trace_lib import borg
 
 HOUR, DAY = 3600, 86400
@@ -45,7 +46,9 @@ def test_each_cluster_keeps_its_own_record_of_an_id(tmp_path):
         row(2, "RUNNING", 0, 5, None, elapsed=HOUR) + "|west",
     ]
     (tmp_path / "both.txt").write_text(export(*rows).replace("JobName", "JobName|Cluster"))
-    store = tl.ingest(tmp_path / "both.txt", tmp_path / "store")
+    apart = tl.ingest(tmp_path / "both.txt", tmp_path / "apart").summary()
+    assert apart[["cell", "job_records"]].values.tolist() == [["east", 2], ["west", 2]]
+    store = tl.ingest(tmp_path / "both.txt", tmp_path / "store", cell="both")
     assert rows_of(store, "SELECT job, state FROM attempts ORDER BY job") == [
         ("1#1", "COMPLETED"),
         ("1#2", "FAILED"),
@@ -53,15 +56,63 @@ def test_each_cluster_keeps_its_own_record_of_an_id(tmp_path):
     ]
 
 
-def test_only_ended_attempts_that_disagree_give_a_warning(tmp_path):
-    def ingest(*rows):
-        (tmp_path / "jobs.txt").write_text(export(*rows))
-        with pytest.warns(tl.TraceWarning) as caught:
-            tl.ingest(tmp_path / "jobs.txt", tmp_path / "store")
-        return [str(one.message) for one in caught if "ended attempts" in str(one.message)]
+FIRST = [row(job, "COMPLETED", 0, 0, HOUR) for job in (1, 2, 3)]
 
-    done = row(1, "COMPLETED", 0, 0, 90)
-    assert not ingest(done, row(2, "RUNNING", 0, 0, None, elapsed=90))
-    assert not ingest(done, row(2, "FAILED", 0, 0, 200))
-    (message,) = ingest(done, row(2, "FAILED", 0, 0, 20))
-    assert "1 of its ended attempts, such as that of job 2," in message
+
+@pytest.mark.parametrize(
+    ("name", "rows", "hours"),
+    [
+        ("other.txt", [FIRST[0], row(2, "FAILED", 0, 0, 5 * HOUR)], 6),
+        ("jobs.txt", FIRST[:2], 2),
+        ("jobs.txt", [*FIRST[:2], row(3, "COMPLETED", 0, 0, HOUR, user="bob")], 3),
+    ],
+)
+def test_a_corrected_export_takes_the_place_of_the_first_only_when_asked(
+    ingest, tmp_path, name, rows, hours
+):
+    (tmp_path / "jobs.txt").write_text(export(*FIRST))
+    store = ingest(tmp_path / "jobs.txt")
+    (tmp_path / name).write_text(export(*rows))
+    with pytest.raises(tl.InputError, match="--replace"):
+        ingest(tmp_path / name, store=store)
+    assert rows_of(store, "SELECT count(*), sum(run_us) / 3.6e9 FROM job_records") == [(3, 3)]
+    ingest(tmp_path / name, store=store, replace=True)
+    assert rows_of(store, "SELECT sum(run_us) / 3.6e9 FROM job_records") == [(hours,)]
+
+
+def test_replace_never_lets_one_month_delete_another(ingest):
+    store = ingest(export(*FIRST))
+    later = [row(job, "FAILED", DAY, DAY, 2 * DAY) for job in (4, 5)]
+    with pytest.raises(tl.InputError, match="such as that of job 3, have another outcome"):
+        ingest(export(row(3, "FAILED", 0, 0, DAY), *later), store=store, replace=True)
+    assert store.summary().job_records[0] == 3
+
+
+def test_an_array_under_raw_ids_and_under_its_own_is_refused(ingest):
+    named = export(*(row(f"1_{task}", "COMPLETED", 0, 0, HOUR) for task in range(3)))
+    with pytest.raises(tl.InputError, match="JobID and JobIDRaw"):
+        ingest(named, export(*FIRST).replace("JobID", "JobIDRaw"))
+
+
+@pytest.mark.parametrize(
+    ("option", "first", "second"),
+    [("capacity", "cpu=1", "cpu=4"), ("tiers", "low=0", "low=5"), ("timezone", "UTC", "CET")],
+)
+def test_a_cell_keeps_its_settings_unless_they_are_replaced(
+    ingest, tmp_path, option, first, second
+):
+    (path := tmp_path / "jobs.txt").write_text(export(*FIRST))
+    before = cell_of(store := ingest(path, **{option: first}))
+    assert cell_of(ingest(path, store=store)) == before
+    with pytest.raises(tl.InputError, match="--replace"):
+        ingest(path, store=store, **{option: second})
+    assert cell_of(store) == before
+    assert cell_of(ingest(path, store=store, replace=True, **{option: second})) != before
+
+
+def test_a_later_export_is_read_in_the_zone_of_its_cell(ingest):
+    store = ingest(export(FIRST[0]), timezone="Asia/Tokyo")
+    ingest(export(FIRST[1]), store=store)
+    assert rows_of(store, "SELECT DISTINCT begin_time / 1e6 FROM jobs") == [
+        (1704067200 - 9 * HOUR,)
+    ]

@@ -1,21 +1,17 @@
 """No answer comes from a damaged file, and a store can be mended."""
 
 import random
-import shutil
 import time
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import trace_lib as tl
 from tests.shards import history, store_of
-from trace_lib.store import checksums, soundness
-from trace_lib.store.journal import read_manifest
-from trace_lib.store.transaction import Transaction
+from trace_lib.store import checksums
+from trace_lib.store.opening import read_manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.errors.TraceWarning")
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 EVENTS = [
     event
     for job in range(20)
@@ -56,25 +52,6 @@ def test_a_flipped_bit_in_the_manifest_is_refused_or_changes_nothing(store):
         path.write_bytes(whole)
 
 
-def test_a_flipped_bit_in_version_1_is_refused_or_changes_no_row(tmp_path):
-    store = shutil.copytree(FIXTURES / "store-v1", tmp_path / "store")
-    query = "FROM task_events WHERE time > 0 AND cpu > 0 ORDER BY ALL"
-    right, rng, refused = tl.open_store(store).sql(query), random.Random(0), 0
-    cells = read_manifest(store).cells.values()
-    segments = [segment for cell in cells for segment in cell.tables["task_events"].segments]
-    for segment in rng.choices(segments, k=50):
-        path = store / "segments" / segment.file
-        whole = path.read_bytes()
-        flip(path, rng)
-        try:
-            pd.testing.assert_frame_equal(tl.open_store(store).sql(query), right)
-        except tl.InputError as error:
-            assert f"{path} is damaged" in str(error)
-            refused += 1
-        path.write_bytes(whole)
-    assert refused > 25
-
-
 def test_damaged_derived_files_are_rebuilt(store):
     right = tl.borg.slowdown(store)
     for path in store.glob("derived/*"):
@@ -101,16 +78,19 @@ def test_a_bad_segment_stops_every_reader_until_its_shards_are_ingested_again(
     first, *others = sorted((tmp_path / "shards-x").iterdir())
     refused(lambda: tl.ingest(first, store, cell="x"))
     refused(lambda: tl.borg.slowdown(store))
-    pd.testing.assert_frame_equal(tl.borg.slowdown(tl.ingest(others, store, cell="x")), right)
+    pd.testing.assert_frame_equal(
+        tl.borg.slowdown(tl.ingest([first, *others], store, cell="x")), right
+    )
     assert tl.verify(store).empty and not bad.exists()
 
 
 def test_a_copy_under_another_name_mends_and_the_shards_needed_are_named(store, tmp_path):
     flip(min(store.glob("segments/*")), random.Random(0))
     first, second, last = sorted((tmp_path / "shards-x").iterdir())
-    with pytest.raises(tl.InputError, match=r"needs 1 shards.*: instance_events-000000000002"):
+    with pytest.raises(tl.InputError, match=r"lacks 1 of them.*: instance_events-000000000002"):
         tl.ingest([first, second], store, cell="x")
-    mended = tl.ingest(last.rename(tmp_path / "instance_events_kept.json.gz"), store, cell="x")
+    last = last.rename(tmp_path / "instance_events_kept.json.gz")
+    mended = tl.ingest([first, second, last], store, cell="x")
     assert mended.summary().task_events.tolist() == [len(EVENTS)]
     assert tl.verify(store).empty
 
@@ -127,28 +107,15 @@ def test_a_damaged_cell_does_not_stop_another(store, tmp_path):
     assert tl.borg.slowdown(both, cells="y").finished.sum() == 20
 
 
-def test_a_damaged_journal_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(Transaction, "settle", lambda *_: None)
-    store = store_of(tmp_path, task_events=EVENTS, shards=3)
-    assert tl.borg.slowdown(store).finished.sum() == 20
-    entry = sorted(tmp_path.glob("store/journal/*"))[1]
-    entry.write_text(entry.read_text().replace('"depth": 0', '"depth": 1'))
-    with pytest.raises(tl.InputError, match=f"{entry}: the file is damaged"):
-        tl.borg.slowdown(store)
-
-
-def test_a_large_file_is_read_once_a_day_unless_it_changes(store, monkeypatch):
-    reads, checksum_of, now = [], checksums.checksum_of, time.time()
-    monkeypatch.setenv("TRACE_LIB_CACHE", str(store.parent / "cache"))
-    monkeypatch.setattr(checksums, "REMEMBER_ABOVE_BYTES", 0)
-    monkeypatch.setattr(soundness, "checksum_of", lambda p: reads.append(p) or checksum_of(p))
+def test_a_file_is_read_once_in_a_process_unless_it_changes(store, monkeypatch):
+    reads, checksum_of, later = [], checksums.checksum_of, time.time() + 60
+    monkeypatch.setattr(checksums, "checksum_of", lambda p: reads.append(p) or checksum_of(p))
+    monkeypatch.setattr(checksums.time, "time", lambda: later)
     segment = read_manifest(store).cells["x"].tables["task_events"].segments[0]
 
-    def check(hours_later, **options):
-        monkeypatch.setattr(checksums.time, "time", lambda: now + 3600 * hours_later)
-        return soundness.is_sound(store, "task_events", segment, **options), len(reads)
+    def check(**options):
+        return checksums.is_sound(store, segment, **options), len(reads)
 
-    assert [check(1), check(1), check(1, again=True)] == [(True, 1), (True, 1), (True, 2)]
-    assert check(25) == (True, 3)
+    assert [check(), check(), check(again=True)] == [(True, 1), (True, 1), (True, 2)]
     flip(store / "segments" / segment.file, random.Random(0))
-    assert check(25) == (False, 4)
+    assert check() == (False, 3)

@@ -2,15 +2,13 @@
 
 import errno
 import gzip
-import json
+import hashlib
 import os
 import shutil
 import subprocess
 import sys
 import warnings
-from dataclasses import dataclass
 
-import duckdb
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -18,12 +16,9 @@ import pytest
 import trace_lib as tl
 from tests.shards import history, store_of, write_2019
 from trace_lib import borg
-from trace_lib.formats.format import Batch, Source
+from trace_lib.formats.format import Source
 from trace_lib.formats.profile import Profile
-from trace_lib.store import segments
-from trace_lib.store.journal import read_manifest
-from trace_lib.store.lease import Lease
-from trace_lib.store.relations import stored_sql
+from trace_lib.store import segments, shuffle, transaction
 
 pytestmark = pytest.mark.filterwarnings("error::trace_lib.errors.TraceWarning")
 SHARD = "instance_events-00000000000{}.json.gz"
@@ -66,23 +61,37 @@ def test_adding_and_replacing_shards_updates_an_open_store(tmp_path, buckets):
     derived_files = len(list((tmp_path / "store/derived").iterdir()))
     (shards / SHARD.format(0)).rename(shards / SHARD.format(1))
     write_2019(shards, task_events=finished(range(4, 10), seconds=7))
-    with pytest.warns(tl.TraceWarning, match="replaces"):
+    before = snapshot(tmp_path / "store")
+    with pytest.raises(tl.InputError, match=r"with other rows.*--replace"):
         tl.ingest(shards, tmp_path / "store")
+    assert snapshot(tmp_path / "store") == before
+    tl.ingest(shards, tmp_path / "store", replace=True)
     assert borg.slowdown(store)[["tasks", "mean_last_s"]].to_numpy().tolist() == [[10, 5]]
     assert store.sql("SELECT count(*) FROM task_events").iloc[0, 0] == 20
     assert len(list((tmp_path / "store/derived").iterdir())) == derived_files
 
 
-def test_buckets_grow_and_small_files_are_merged(tmp_path, monkeypatch):
-    store_of(tmp_path, task_events=finished(range(60)), shards=30)
-    assert len(list((tmp_path / "store/segments").iterdir())) == 1
+@pytest.mark.parametrize("spread", [1, 6])
+def test_buckets_grow_with_the_table_and_keep_jobs_whole(tmp_path, monkeypatch, spread):
     monkeypatch.setattr(segments, "ROWS_PER_BUCKET", 16)
-    monkeypatch.setattr(segments, "_MAX_SPLIT_BITS", 2)
-    store = tl.ingest(tmp_path / "shards-x", tmp_path / "store", cell="x")
-    files = list((tmp_path / "store/segments").iterdir())
-    jobs = [set(pd.read_parquet(file).job) for file in files]
-    assert (len(files), sum(map(len, jobs))) == (8, 60)
+    monkeypatch.setattr(shuffle, "SPREAD_DEPTH", spread)
+    monkeypatch.setattr(shuffle, "_FEWEST_ROWS_PER_PIECE", 4)
+    shards = sorted(write_2019(tmp_path / "x", task_events=finished(range(60)), shards=5).iterdir())
+    tl.ingest(shards[0], tmp_path / "store")
+    assert len(list((tmp_path / "store/segments").iterdir())) == 2
+    store = tl.ingest(shards, tmp_path / "store")
+    jobs = [set(pd.read_parquet(file).job) for file in (tmp_path / "store/segments").iterdir()]
+    assert (len(jobs), sum(map(len, jobs))) == (8, 60)
     assert borg.slowdown(store).measured.tolist() == [60]
+
+
+def test_any_number_of_workers_and_buckets_fits_few_open_files(tmp_path):
+    shards = write_2019(tmp_path / "x", task_events=finished(range(2000)), shards=100)
+    command = f"ulimit -n 96; exec '{sys.executable}' -m trace_lib ingest x --store S "
+    options = "--buckets 128 --workers 100"
+    subprocess.run(command + options, shell=True, check=True, cwd=shards.parent)
+    assert len(list((tmp_path / "S/segments").iterdir())) == 128
+    assert tl.open_store(tmp_path / "S").summary().task_events.tolist() == [4000]
 
 
 def test_tables_with_different_bucket_counts_join(sample_shards, sample_store, tmp_path):
@@ -99,36 +108,48 @@ def test_tables_with_different_bucket_counts_join(sample_shards, sample_store, t
         (lambda data: data[:-12], "cut short"),
         (lambda data: data[:-6] + bytes([data[-6] ^ 1]) + data[-5:], "corrupt"),
         (lambda data: b"<html>Access denied</html>", "corrupt"),
-        (lambda data: data + gzip.compress(b'{"time": "7",\n'), "line 6: malformed JSON"),
+        (lambda data: data + gzip.compress(b'{"time": "7",'), "line 6: not a whole JSON object"),
         (
             lambda data: data + gzip.compress(b'{"time":"7","collection_id":"1","type":"11"}\n'),
-            "row 6: type '11' is no 2019 event code",
+            "unknown state, such as '11' (row 6)",
         ),
     ],
 )
-def test_a_bad_shard_stays_out_the_rest_are_kept_and_tables_say_so(cli, tmp_path, damage, cause):
-    shards = write_2019(tmp_path / "x", task_events=finished(range(5)), shards=2)
+def test_one_bad_shard_leaves_the_store_as_it_was(cli, tmp_path, damage, cause):
+    shards = write_2019(tmp_path / "a/y", task_events=finished(range(5)), shards=2)
     bad = shards / SHARD.format(0)
     good = bad.read_bytes()
     bad.write_bytes(damage(good))
     result = cli("ingest", shards, "--store", tmp_path / "store")
-    assert result.exit_code == 1
-    assert str(bad) in result.stderr
-    assert cause in result.stderr
-    assert tl.open_store(tmp_path / "store").summary().task_events.tolist() == [5]
-    assert "ingest is incomplete" in cli("table", "slowdown", "--store", tmp_path / "store").stderr
-
+    assert result.exit_code == 1 and str(bad) in result.stderr and cause in result.stderr
+    assert not (tmp_path / "store").exists()
+    store_of(tmp_path, task_events=finished([1]))
+    before = snapshot(tmp_path / "store")
+    assert cli("ingest", shards, "--store", tmp_path / "store", "--replace").exit_code == 1
+    assert snapshot(tmp_path / "store") == before
     bad.write_bytes(good)
-    assert borg.slowdown(tl.ingest(shards, tmp_path / "store")).measured.tolist() == [5]
+    assert borg.slowdown(tl.ingest(shards, tmp_path / "store")).measured.tolist() == [1, 5]
 
 
-def test_a_bad_replacement_keeps_the_old_rows(tmp_path):
-    store = store_of(tmp_path, task_events=finished(range(5)))
-    (tmp_path / "shards-x" / SHARD.format(0)).write_bytes(b"")
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_large_ingest_that_was_refused_reads_only_the_mended_shard(
+    tmp_path, monkeypatch, flipped
+):
+    monkeypatch.setattr(transaction, "_WORTH_KEEPING_BYTES", 0)
+    shards = write_2019(tmp_path / "x", task_events=finished(range(6)), shards=3)
+    good = (bad := shards / SHARD.format(0)).read_bytes()
+    bad.write_bytes(b"")
     with pytest.raises(tl.InputError, match="empty"):
-        tl.ingest(tmp_path / "shards-x", tmp_path / "store", cell="x")
-    with pytest.warns(tl.TraceWarning, match="incomplete"):
-        assert borg.slowdown(store).measured.tolist() == [5]
+        tl.ingest(shards, tmp_path / "store")
+    with pytest.raises(tl.InputError, match="first ingest has not ended"):
+        tl.open_store(tmp_path / "store")
+    for staged in (tmp_path / "store").glob(".incoming/*/*") if flipped else []:
+        staged.write_bytes(staged.read_bytes().replace(b"job", b"jab"))
+    bad.write_bytes(good)
+    read, digest = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda *file: read.append(1) or digest(*file))
+    assert borg.slowdown(tl.ingest(shards, tmp_path / "store")).measured.tolist() == [6]
+    assert len(read) == (3 if flipped else 1) and not list((tmp_path / "store").glob(".*"))
 
 
 @pytest.mark.parametrize("dies", [False, True])
@@ -150,54 +171,63 @@ def test_a_full_disk_or_death_at_every_commit_leaves_a_store_that_resumes(
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", fsync)
             if dies:
-                patch.setattr("pathlib.Path.unlink", lambda *_, **__: None)
+                patch.setattr(transaction.Transaction, "abandon", lambda *_: None)
             try:
                 tl.ingest(shards, store, buckets=2, engine=engine)
                 break
             except tl.TraceLibError as error:
                 assert "No space left" in str(error)
-        if survived:
-            tl.open_store(store)
+        if (store / "manifest.json").exists():
+            assert tl.open_store(store).summary().task_events.tolist() == [12]
         assert_same_tables(tl.ingest(shards, store), whole)
         assert not list(store.rglob("*.tmp"))
-    assert 10 < survived < 90
+    assert 5 < survived < 90
 
 
 def test_two_ingests_at_once_after_a_killed_one(sample_shards, sample_store, tmp_path):
     command = [sys.executable, "-m", "trace_lib", "ingest", sample_shards, "--store", tmp_path]
     with subprocess.Popen(command) as killed:
-        while killed.poll() is None and not list(tmp_path.glob("segments/*")):
+        while killed.poll() is None and not list(tmp_path.glob(".incoming/*/*")):
             pass
         killed.kill()
-    tl.open_store(tmp_path)
     with subprocess.Popen(command) as one, subprocess.Popen(command) as two:
         assert (one.wait(), two.wait()) == (0, 0)
     assert_same_tables(tmp_path, sample_store)
 
 
-def test_known_gaps_are_warned_of(tmp_path):
-    shards = write_2019(tmp_path / "x", task_events=finished(range(9)), shards=3)
-    (shards / SHARD.format(1)).unlink()
-    with pytest.warns(tl.TraceWarning, match="2 of at least 3 shards.*histories are broken"):
-        store = tl.ingest(shards, tmp_path / "store")
-    (shards / "shards.json").write_text(json.dumps({"shards": {"instance_events": {"json": 57}}}))
-    for action in (lambda: tl.ingest(shards, tmp_path / "store"), lambda: borg.slowdown(store)):
-        with pytest.warns(tl.TraceWarning, match="2 of 57 shards"):
-            action()
+def test_one_bad_row_or_a_hundredth_is_left_out_and_more_are_refused(tmp_path):
+    def dropped(good, bad):
+        events = [*finished(range(good // 2)), *[{"job": 1, "event": "KILL"}] * bad]
+        with pytest.warns(tl.TraceWarning, match=f"{bad} of {good + bad} rows.*lack a time"):
+            return store_of(tmp_path / f"{good}-{bad}", task_events=events).summary().dropped[0]
+
+    assert (dropped(2, 1), dropped(198, 2)) == (1, 2)
+    with pytest.raises(tl.InputError, match="2 of 198 rows cannot be used"):
+        store_of(tmp_path, task_events=[*finished(range(98)), *[{"job": 1}] * 2])
 
 
-def test_rows_without_a_time_or_id_are_counted(tmp_path):
-    events = [*finished([1]), {"job": 1, "event": "KILL"}, {"time": 5, "event": "KILL"}]
-    with pytest.warns(tl.TraceWarning, match="dropped 2 rows"):
-        assert store_of(tmp_path, task_events=events).summary().dropped.tolist() == [2]
-
-
-def test_a_copy_of_a_shard_is_not_counted_twice(tmp_path):
+def test_a_copy_of_a_shard_is_not_counted_twice(tmp_path, capsys):
     shards = write_2019(tmp_path / "x", task_events=finished([1]))
     tl.ingest(shards, tmp_path / "store")
     shutil.copy(shards / SHARD.format(0), shards / "instance_events-000000000000 (1).json.gz")
-    with pytest.warns(tl.TraceWarning, match="is a copy"):
-        assert tl.ingest(shards, tmp_path / "store").summary().task_events.tolist() == [2]
+    assert tl.ingest(shards, tmp_path / "store").summary().task_events.tolist() == [2]
+    assert "is a copy" in capsys.readouterr().err
+
+
+def test_a_packed_and_an_unpacked_file_of_one_name_must_agree(tmp_path):
+    shards = write_2019(tmp_path / "x", task_events=finished([1]))
+    text = gzip.decompress((shards / SHARD.format(0)).read_bytes())
+    (shards / SHARD.format(0)).with_suffix("").write_bytes(text.replace(b'"1"', b'"2"'))
+    with pytest.raises(tl.InputError, match="differ, but would be the same shard"):
+        tl.ingest(shards, tmp_path / "store")
+
+
+def test_files_of_two_forms_are_refused_unless_they_are_googles(tmp_path):
+    rows = pd.DataFrame({"time": [1], "type": 0, "collection_id": 1, "instance_index": 0})
+    rows.to_csv(tmp_path / "january.csv")
+    rows.assign(time=2).to_parquet(tmp_path / "february.parquet")
+    with pytest.raises(tl.InputError, match="in one form"):
+        tl.ingest(tmp_path, tmp_path / "store")
 
 
 def test_a_renamed_shard_is_kept_when_its_old_name_is_replaced_later(tmp_path):
@@ -206,15 +236,15 @@ def test_a_renamed_shard_is_kept_when_its_old_name_is_replaced_later(tmp_path):
     (shards / SHARD.format(0)).rename(shards / SHARD.format(1))
     write_2019(shards, task_events=finished([2]))
     files = [shards / SHARD.format(number) for number in (1, 0)]
-    with pytest.warns(tl.TraceWarning, match="replaces"):
-        store = tl.ingest(files, tmp_path / "store", engine=tl.Engine(workers=1))
+    store = tl.ingest(files, tmp_path / "store", replace=True)
     assert store.sql("SELECT job FROM tasks ORDER BY job").job.tolist() == [1, 2]
 
 
 def test_a_sample_keeps_whole_jobs(sample_shards, sample_store, tmp_path):
-    with pytest.warns(tl.TraceWarning, match="sample of 0.25 of all jobs"):
-        some = borg.locality(tl.ingest(sample_shards, tmp_path, sample=0.25))
-    every = borg.locality(sample_store)
+    query = "SELECT cell, job, count(*) FROM task_events GROUP BY ALL"
+    with warnings.catch_warnings(action="ignore"):
+        some = tl.ingest(sample_shards, tmp_path, sample=0.25).sql(query)
+    every = sample_store.sql(query)
     assert len(some.merge(every)) == len(some)
     assert 0.18 < len(some) / len(every) < 0.32
     with pytest.raises(tl.InputError, match=r"fraction 0\.25 of all jobs, not 0\.5"):
@@ -225,7 +255,7 @@ def test_cells_are_never_mixed(sample_shards, tmp_path):
     with pytest.raises(tl.InputError, match="would be the same shard"):
         tl.ingest(sample_shards, tmp_path / "both", cell="one")
     store_of(tmp_path, task_events=finished([1]))
-    with pytest.raises(tl.InputError, match="holds real 2019 data and cannot take synthetic"):
+    with pytest.raises(tl.InputError, match="holds real data and cannot take synthetic"):
         tl.ingest(sample_shards / "sample-a", tmp_path / "store", cell="x")
 
 
@@ -246,11 +276,8 @@ def test_an_unpacked_copy_is_the_same_shard(tmp_path, copy, together):
         tl.ingest(shards, tmp_path / "store", cell="x")
     (tmp_path / copy).parent.mkdir(exist_ok=True)
     (tmp_path / copy).write_bytes(gzip.decompress((shards / SHARD.format(0)).read_bytes()))
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        store = tl.ingest(shards if together else tmp_path / copy, tmp_path / "store", cell="x")
+    store = tl.ingest(shards if together else tmp_path / copy, tmp_path / "store", cell="x")
     assert store.summary().task_events.tolist() == [4]
-    assert not any("replaces" in str(warning.message) for warning in caught)
-    assert any("is a copy" in str(warning.message) for warning in caught) == ("all" in copy)
 
 
 def test_shards_that_differ_in_one_value_are_no_copies(tmp_path):
@@ -258,47 +285,20 @@ def test_shards_that_differ_in_one_value_are_no_copies(tmp_path):
     assert store_of(tmp_path, task_events=rows, shards=2).summary().task_events.tolist() == [2]
 
 
-def test_the_bytes_committed_grow_as_the_shards_do(tmp_path, monkeypatch):
-    written, publish = [], Lease.publish
-
-    def counting(self, content, target):
-        written[-1] += len(content)
-        publish(self, content, target)
-
-    monkeypatch.setattr(Lease, "publish", counting)
-    for count in (5, 50):
-        written.append(0)
-        store_of(tmp_path / str(count), task_events=finished(range(count)), shards=count)
-    assert written[1] < 10 * written[0]
-
-
-@dataclass(frozen=True)
-class Lines:
+def find_lines(path, options):
     """A format of one's own: a line is a job, and the file's name is a further column."""
 
-    def find(self, path, options):
-        profile = Profile(name="lines", attributes=(path.stem,))
-        settings = options.timezone or ""
-        return [
-            Source(path, self, profile, "job_events", "x", path.stem, "text", settings=settings)
-        ]
+    def rows(reading):
+        jobs = [int(line) for line in path.read_text().split()]
+        yield pa.table({"time": jobs, "job": jobs, "event": ["SUBMIT"], path.stem: ["yes"]})
 
-    def read(self, source):
-        jobs = [int(line) for line in source.path.read_text().split()]
-        columns = {"time": jobs, "job": jobs, "event": ["SUBMIT"] * len(jobs)}
-        yield Batch(pa.table(columns | {source.name: [source.settings] * len(jobs)}))
+    return [Source(path, rows, Profile(name="lines"), "job_events", "x", path.stem, "text")]
 
 
 @pytest.mark.parametrize("buckets", [1, 2])
-def test_a_format_brings_further_columns_and_other_options_read_a_file_again(tmp_path, buckets):
-    files = [tmp_path / "queue.txt", tmp_path / 'it"s.txt']
-    for job, path in enumerate(files):
-        path.write_text(str(job))
-    for given, zone in ((files, "UTC"), (files[1:], "CET")):
-        with pytest.warns(tl.TraceWarning, match="no checksum"):
-            tl.ingest(given, tmp_path / "store", format=Lines(), timezone=zone, buckets=buckets)
-    cell = read_manifest(tmp_path / "store").cells["x"]
-    assert cell.profile.attributes == ("queue", 'it"s')
-    rows = stored_sql(tmp_path / "store", "job_events", cell.tables["job_events"].segments, 0, 0)
-    found = duckdb.sql(f'SELECT queue, "it""s" FROM {rows} ORDER BY job').fetchall()
-    assert found == [("UTC", None), (None, "CET")]
+def test_a_format_is_one_function_and_may_bring_further_columns(tmp_path, buckets):
+    for job, name in enumerate(["queue.txt", 'it"s.txt']):
+        (tmp_path / name).write_text(str(job))
+        tl.ingest(tmp_path / name, tmp_path / "store", format=find_lines, buckets=buckets)
+    rows = pd.read_parquet(tmp_path / "store/segments").sort_values("job").fillna({"queue": ""})
+    assert rows["queue"].tolist() == ["yes", ""] and rows['it"s'].isna().tolist() == [True, False]

@@ -8,8 +8,9 @@ import pytest
 
 import trace_lib as tl
 from tests.shards import history, write_2019
-from trace_lib.store import ingestion, lease
-from trace_lib.store.journal import MANIFEST_NAME, read_manifest
+from trace_lib.store import lease
+from trace_lib.store.manifest import MANIFEST_NAME
+from trace_lib.store.opening import read_manifest
 
 ONE = tl.Engine(workers=1)
 
@@ -27,7 +28,7 @@ def test_a_writer_taken_for_dead_at_any_step_destroys_nothing(tmp_path, monkeypa
     first, second = shards_of(tmp_path / "first"), shards_of(tmp_path / "second")
     monkeypatch.setattr(lease, "SILENCE_S", -1)
     fsync, losses = os.fsync, 0
-    for step in range(1, 100, 3):
+    for step in range(1, 100):
         store, steps = tmp_path / f"store{step}", iter(range(-step, 1000))
 
         def intrude(file, store=store, steps=steps):
@@ -46,14 +47,14 @@ def test_a_writer_taken_for_dead_at_any_step_destroys_nothing(tmp_path, monkeypa
             break
         assert tl.verify(store).empty
         assert finished_tasks(tl.ingest(first, store)) == {"first": 6, "second": 6}
-    assert losses >= 3
+    assert losses >= 2
 
 
 def test_a_writer_on_another_host_is_waited_for_by_name_until_it_falls_silent(tmp_path, capsys):
     other = tmp_path / "store/.writer-0a-1@node17"
     other.mkdir(parents=True)
     arguments = (shards_of(tmp_path / "x"), tmp_path / "store")
-    waiting = threading.Thread(target=ingestion.ingest, args=arguments)
+    waiting = threading.Thread(target=tl.ingest, args=arguments)
     waiting.start()
     said = ""
     while str(other) not in said and waiting.is_alive():

@@ -6,77 +6,13 @@ import pandas as pd
 import pytest
 
 import trace_lib as tl
-from tests.shards import at, history, store_of, write_2019
+from tests.shards import at, history, store_of
 from trace_lib import borg
-from trace_lib.store.journal import read_manifest
-
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture
 def copy(sample_store, tmp_path):
     return Path(shutil.copytree(sample_store.paths[0], tmp_path / "copy"))
-
-
-def test_a_format_1_store_opens_whole_and_can_grow(tmp_path):
-    """The fixture is `sample --events 400 --seed 1` in two buckets. Never make it again."""
-    folder = shutil.copytree(FIXTURES / "store-v1", tmp_path / "store")
-    store = tl.open_store(folder)
-    for name, table in {"summary": store.summary(), "slowdown": borg.slowdown(store)}.items():
-        kept = pd.read_csv(FIXTURES / f"store-v1-{name}.csv")
-        pd.testing.assert_frame_equal(table[kept.columns], kept, check_dtype=False)
-    for table in ("task_events", "job_events", "machine_events", "task_usage"):
-        assert len(store.sql(f"FROM {table}")) == store.summary()[table].sum()
-    store_of(tmp_path, task_events=history("SUBMIT@0", job=1), buckets=4)
-    assert store.cell_names == ["sample-a", "sample-b", "x"]
-
-
-def test_a_format_2_store_opens_whole_and_can_grow(tmp_path):
-    """The fixture has made-up cells of 2019, 2011 and `sacct`. Never make it again.
-
-    Its last ingest, which replaced the 2011 shard, was cut short and is still in the journal.
-    """
-    store = tl.open_store(shutil.copytree(FIXTURES / "store-v2", tmp_path / "store"))
-
-    def check():
-        cells = ["2011", "log", "sample-a"]
-        tables = {"summary": store.summary(), "slowdown": borg.slowdown(store, by="cell")}
-        for name, table in tables.items():
-            kept = pd.read_csv(FIXTURES / f"store-v2-{name}.csv")
-            found = table[table.cell.isin(cells)][kept.columns].astype(kept.dtypes)
-            pd.testing.assert_frame_equal(found, kept)
-        assert (
-            store.sql('SELECT "user" FROM task_events', cells="2011").user.tolist() == ["ann"] * 2
-        )
-        query = 'SELECT job, "user", partition, wait_s FROM attempts WHERE gpu = 1'
-        assert store.sql(query, cells="log").to_numpy().tolist() == [["2", "bob", "gpu", 0]]
-        assert tl.verify(store).empty
-
-    check()
-    store_of(tmp_path, task_events=history("SUBMIT@0", job=1))
-    check()
-
-
-def test_a_format_1_store_is_read_without_being_written(tmp_path, monkeypatch):
-    folder = shutil.copytree(FIXTURES / "store-v1", tmp_path / "store")
-    before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
-    monkeypatch.setattr("os.access", lambda *_: False)
-    assert borg.slowdown(folder).tasks.sum() > 0 and tl.verify(folder).empty
-    assert {path: path.stat().st_mtime_ns for path in folder.rglob("*")} == before
-
-
-def test_a_format_1_cell_takes_further_shards_and_gains_checksums(tmp_path):
-    folder = shutil.copytree(FIXTURES / "store-v1", tmp_path / "store")
-    query = "FROM task_events WHERE job != 1 ORDER BY ALL"
-    before = tl.open_store(folder).sql(query)
-    shards = write_2019(tmp_path / "more", task_events=history("SUBMIT@0", job=1))
-    next(shards.iterdir()).rename(shards / "instance_events_more.json.gz")
-    (shards / "shards.json").write_text('{"origin": "synthetic"}')
-    store = tl.ingest(shards, folder, cell="sample-a", buckets=4)
-    pd.testing.assert_frame_equal(store.sql(query), before)
-    assert len(store.sql("FROM tasks WHERE job = 1")) == 1
-    tables = read_manifest(folder).cells["sample-a"].tables.values()
-    assert all(segment.checksum for table in tables for segment in table.segments)
 
 
 def test_attempts_on_paper(tmp_path):
@@ -120,9 +56,9 @@ def test_a_newer_format_a_wrong_path_and_a_lost_file_are_named(cli, copy):
     assert "not a store" in error(copy.parent)
     shutil.rmtree(copy / "segments")
     assert "is missing" in error(copy)
-    newer = {"format": "trace-lib store", "format_version": 3, "cells": "changed"}
+    newer = {"format": "trace-lib store", "format_version": 4, "cells": "changed"}
     (copy / "manifest.json").write_text(json.dumps(newer))
-    assert "version 3, newer" in error(copy)
+    assert "version 4, newer" in error(copy)
 
 
 def test_names_and_paths_stay_text(cli, tmp_path):

@@ -5,7 +5,7 @@ from typing import Unpack
 import pandas as pd
 
 from trace_lib.borg.catalogue import catalogued
-from trace_lib.formats.borg2019 import CODE_OF_EVENT
+from trace_lib.formats.borg.trace2019 import CODE_OF_EVENT
 from trace_lib.query.options import By, Options, StoreLike
 from trace_lib.query.scope import Scope
 

@@ -33,14 +33,15 @@ def sample(out: Path, events: int, seed: int) -> None:
     help="Such as sacct, or a YAML file that describes a job log. Default: told from the files.",
 )
 @click.option("--columns", metavar="A,B,...", help="The fields of a job log that has no header.")
-@click.option("--timezone", metavar="ZONE", help="Of a job log's local times. Default: UTC.")
+@click.option("--timezone", metavar="ZONE", help="Of a job log. Default: the cell's, or UTC.")
 @click.option("--anonymise", is_flag=True, help="Replace users, accounts and job names by codes.")
 @click.option("--capacity", metavar="FILE|TOTALS", help="An sinfo listing, or cpu=512,gpu=16.")
 @click.option("--tiers", metavar="NAME=N,...", help="The lowest priority of each tier of a log.")
+@click.option("--replace", is_flag=True, help="Let changed files or settings overwrite a cell's.")
 @engine_options
 def ingest(sources: tuple[Path, ...], store: Path, **options: Any) -> None:
     """Read shards or job logs into a store, and print what it holds.
 
-    SOURCES are files, or folders to search. Run it again to resume, or to add or replace shards.
+    SOURCES are files, or folders to search. All enter, or none. Run it again to resume.
     """
     click.echo(csv_text(trace_lib.ingest(sources, store, **options).summary()), nl=False)

@@ -16,10 +16,10 @@ from tqdm import tqdm
 
 from trace_lib.display import counted, progress, say
 from trace_lib.download.gcs import PublicBucket, Remote
-from trace_lib.download.streaming import remote_sources, stamp_of, stored_tables
+from trace_lib.download.streaming import remote_sources, stamp_of, stamps_held, stored_tables
 from trace_lib.errors import InputError, TraceLibError, check_choice
 from trace_lib.files import PathLike, write_text
-from trace_lib.formats.listing import LISTING_NAME, read_listing
+from trace_lib.formats.borg.files import LISTING_NAME, read_listing
 from trace_lib.formats.profile import BORG_2019
 from trace_lib.history.ingesting import check_sample, ingest_sources
 from trace_lib.parallel import Engine, map_reduce
@@ -105,7 +105,7 @@ def fetch(
         chosen = _choose_form(table, forms, form, folder, stored.get(table))
         say(f"  {table} ({chosen}): {_describe(forms[chosen])}")
         wanted += forms[chosen]
-    stamps = {shard.stamp for table in stored.values() for shard in table.shards.values()}
+    stamps = stamps_held(target, cell) if target else set()
     missing = [
         shard
         for shard in progress("Checking", wanted, unit="file")

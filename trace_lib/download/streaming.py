@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trace_lib.download.gcs import PublicBucket, Remote
-from trace_lib.formats.catalogue import FORMATS
+from trace_lib.formats.discovery import FORMATS
 from trace_lib.formats.format import Options, Source
-from trace_lib.store.journal import MANIFEST_NAME, read_manifest
-from trace_lib.store.manifest import Table
+from trace_lib.store.manifest import MANIFEST_NAME, Table
+from trace_lib.store.opening import read_manifest
+from trace_lib.store.staging import read_staged
+from trace_lib.store.transaction import incoming_folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +26,6 @@ class RemoteSource(Source):
 
     def stamp(self) -> str:
         return stamp_of(self.remote)
-
-    def has_checksum(self) -> bool:
-        return True
 
     @contextmanager
     def on_disk(self) -> Iterator[Path]:
@@ -53,9 +52,16 @@ def remote_sources(
     for remote in shards:
         path = folder / remote.name
         path.parent.mkdir(parents=True, exist_ok=True)
-        for source in format.find(path, Options(cell)):
+        for source in format(path, Options(cell)):
             sources.append(RemoteSource(**vars(source), bucket=bucket, remote=remote))
     return sources
+
+
+def stamps_held(store: Path, cell: str) -> set[str]:
+    """The stamps of the shards that the store has, or has read in an ingest that did not end."""
+    staged = filter(None, map(read_staged, incoming_folder(store, cell).glob("*.json")))
+    stored = (s for table in stored_tables(store, cell).values() for s in table.shards.values())
+    return {shard.stamp for shard in (*stored, *(one.shard for one in staged))}
 
 
 def stored_tables(store: Path, cell: str) -> dict[str, Table]:

@@ -1,11 +1,9 @@
 """Large text files as blocks of whole lines, in bounded memory."""
 
 import codecs
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -15,8 +13,6 @@ from trace_lib.files import PathLike, open_bytes
 MAX_LINE_BYTES = 2**24
 JSON_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _BLOCK_BYTES = 2**24
-# A page's header opens with three integers, in Thrift's compact form. A fourth is its checksum.
-_PARQUET_WITH_CHECKSUMS = re.compile(rb"PAR1(\x15[\x80-\xff]*[\x00-\x7f]){4}")
 
 
 class LineTooLongError(InputError):
@@ -31,26 +27,17 @@ class Block:
     offset: int
     text: bytes
 
-    def place(self, lines_in: int) -> str:
-        """The file and line, for a message. Counting lines is slow, so only errors pay for it."""
-        line, left = 1 + lines_in, self.offset
+    def first_line(self) -> int:
+        """Counting lines is slow, so only faults pay for it."""
+        line, left = 1, self.offset
         with open_bytes(self.path) as stream:
             while chunk := stream.read(min(left, 2**20)):
                 line += chunk.count(b"\n")
                 left -= len(chunk)
-        return f"{self.path}, line {line}"
+        return line
 
-    def records(self) -> Iterator[tuple[int, Any]]:
-        """Each JSON line's record, with the number of lines before it in the block."""
-        for lines_in, line in enumerate(self.text.split(b"\n")):
-            if line.strip():
-                try:
-                    yield lines_in, msgspec.json.decode(line)
-                except JSON_ERRORS as error:
-                    raise InputError(
-                        f"{self.place(lines_in)}: malformed JSON ({error}). "
-                        "Each line must hold one whole record."
-                    ) from None
+    def place(self, lines_in: int) -> str:
+        return f"{self.path}, line {self.first_line() + lines_in}"
 
 
 def line_blocks(
@@ -80,20 +67,11 @@ def line_blocks(
 
 def is_compressed(path: PathLike) -> bool:
     """Whether the file is gzip, bz2 or xz. Google's `.parquet.gz` files are not."""
-    return _head(path).startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
-
-
-def has_checksum(path: PathLike) -> bool:
-    """Whether reading the file would show damage to it."""
-    return is_compressed(path) or bool(_PARQUET_WITH_CHECKSUMS.match(_head(path)))
-
-
-def _head(path: PathLike) -> bytes:
     try:
         with Path(path).open("rb") as file:
-            return file.read(32)
+            return file.read(5).startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
     except OSError:
-        return b""
+        return False
 
 
 def verify_checksum(path: PathLike) -> None:

@@ -54,17 +54,27 @@ class Text:
 
     `columns` holds text, null where a field is empty, and each is named by its position: "0", "1".
     `lines` has the line on which each row begins. `misfits` are the line and text of each row that
-    has another number of fields.
+    has another number of fields. If `is_cut`, the file ends in one, without a line break.
     """
 
     columns: pa.Table
     lines: NDArray[np.int64]
     misfits: list[tuple[int, str]]
+    is_cut: bool = False
 
 
 def simplified(field: str) -> str:
     """A field's name without case or punctuation: `Job ID` is `jobid`."""
     return re.sub(r"[^a-z0-9]", "", field.lower())
+
+
+def first_lines(path: PathLike) -> list[str]:
+    """The lines that begin a file, for telling its format. An unreadable file has none."""
+    try:
+        with open_text(path) as stream:
+            return stream.read(_LONGEST_TOP_LINE).splitlines()
+    except InputError:
+        return []
 
 
 def top_rows(path: PathLike) -> list[Row]:
@@ -83,6 +93,8 @@ def top_rows(path: PathLike) -> list[Row]:
 def find_layout(path: PathLike) -> Layout:
     """The first row of several fields is the header, unless it holds a number."""
     rows = top_rows(path)
+    if rows and "\0" in "".join(rows[0].cells):
+        raise InputError(f"{path}: the file is not UTF-8 text. Save it as UTF-8.")
     for line, delimiter, cells in rows:
         if sum(map(bool, cells)) < 3:
             continue
@@ -147,6 +159,8 @@ def _parse(
 
     # The last line break lets pyarrow skip a header that ends the file.
     content = block.text if block.text.endswith(b"\n") else block.text + b"\n"
+    if not content.isascii():
+        content = content.decode(errors="replace").encode()
     try:
         columns = pyarrow.csv.read_csv(
             pa.BufferReader(content),
@@ -168,8 +182,7 @@ def _parse(
             ),
         )
     except pa.ArrowInvalid as error:
-        cause = "the file is not UTF-8 text. Save it as UTF-8." if "UTF8" in str(error) else error
-        raise InputError(f"{block.path}: {str(cause).splitlines()[0][:200]}") from None
+        raise InputError(f"{block.path}: {str(error).splitlines()[0][:200]}") from None
 
     starts = np.arange(len(columns) + len(misfits) + 1)
     if layout.quoted and b'"' in content and content.count(b"\n") - skip > starts[-1]:
@@ -180,12 +193,14 @@ def _parse(
         np.delete(lines, list(misfits)),
         [(int(lines[place]), row) for place, row in misfits.items() if row.strip(_BLANK)],
     )
+    ends_in_misfit = bool(text.misfits) and text.misfits[-1][0] == lines[-1]
+    text.is_cut = ends_in_misfit and not block.text.endswith(b"\n")
     return _without_blank_rows(text), int(starts[-1])
 
 
 def _line_starts(content: bytes, layout: Layout, skip: int) -> NDArray[np.int64]:
     """The lines before each row, and before the end, where some fields hold line breaks."""
-    lines = io.StringIO(content.decode(errors="replace"), newline="").readlines()[skip:]
+    lines = io.StringIO(content.decode(), newline="").readlines()[skip:]
     csv.field_size_limit(max(csv.field_size_limit(), len(content)))
     reader = csv.reader(lines, delimiter=layout.delimiter)
     return np.array([0, *(reader.line_num for _ in reader)])
@@ -197,4 +212,4 @@ def _without_blank_rows(text: Text) -> Text:
     filled = np.zeros(len(text.lines), bool)
     for column in text.columns.columns:
         filled |= pc.not_equal(pc.utf8_trim(column, _BLANK), "").fill_null(False).to_numpy()
-    return Text(text.columns.filter(filled), text.lines[filled], text.misfits)
+    return Text(text.columns.filter(filled), text.lines[filled], text.misfits, text.is_cut)

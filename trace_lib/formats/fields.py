@@ -1,78 +1,226 @@
-"""The fields of a file of any form, and reading them from CSV or Parquet."""
+"""The one converter of values: a batch's columns as written, read one column at a time."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
-from trace_lib.formats.delimited import find_layout, read_text, simplified
-from trace_lib.formats.json_columns import first_keys
+from trace_lib.formats.reading import UNKNOWN_STATE, Reading
+from trace_lib.formats.schema import AFTER_WINDOW
 
-PARQUET_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
-_FILE = re.compile(r"(?P<name>.+?)\.(?P<form>(nd)?jsonl?|parquet|[ct]sv)(\.(gz|bz2|xz))?")
-_PARQUET_ROWS = 2**17
+Numbers = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
-
-def name_and_form(path: Path) -> tuple[str, str] | None:
-    """A file's name in lower case without its extensions, and "json", "csv" or "parquet"."""
-    match = _FILE.fullmatch(path.name.lower())
-    if not match or path.name.endswith(".schema.json"):
-        return None
-    form = match["form"]
-    return match["name"], "json" if "json" in form else "csv" if form.endswith("sv") else form
+LARGEST_AMOUNT = 1e15
+_ABSENT = {"", "-", "\\n", "unknown", "none", "null", "nan", "-nan", "nat"}
+_ABSENT |= {"na", "n/a", "#n/a", "<na>"}
+_NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[+-]?\d{1,3})?", re.ASCII)
+_THOUSANDS = r"^[1-9]\d{0,2}(\.\d{3})+$"
 
 
-def field_names(path: Path, form: str) -> list[str]:
-    """The names in a file's header, schema or first records."""
-    if form == "json":
-        return [".".join(keys) for keys in first_keys(path)]
-    if form == "csv":
-        return find_layout(path).header or []
-    with _open_parquet(path) as file:
-        return list(file.schema_arrow.names)
+def amount(text: str) -> float:
+    """A number that is not negative. Like every parser, it raises `ValueError` for other text."""
+    value = float(text)
+    if not 0 <= value <= LARGEST_AMOUNT:
+        raise ValueError(text)
+    return value
 
 
-def spelling(path: Path, accepted: Iterable[str], fields: list[str]) -> str | None:
-    """The file's own spelling of the first accepted name that it has."""
-    for name in accepted:
-        matches = [field for field in fields if simplified(field) == simplified(name)]
-        if len(matches) > 1:
-            raise InputError(f"{path}: {' and '.join(matches)} both name `{name}`.")
-        if matches:
-            return matches[0]
-    return None
+def holds(condition: pa.Array) -> Mask:
+    """An Arrow condition as a mask, in which null is false."""
+    return np.asarray(condition.fill_null(False).to_numpy(zero_copy_only=False))
 
 
-def read_columns(path: Path, form: str, fields: Mapping[str, str]) -> Iterator[pa.Table]:
-    """Batches of a CSV or Parquet file. `fields` gives the field to read for each column."""
-    if form == "csv":
-        header = find_layout(path).header or []
-        yield from read_positions(path, {name: header.index(fields[name]) for name in fields})
-        return
-    with _open_parquet(path) as file:
-        wanted = sorted(set(fields.values()))
-        try:
-            for batch in file.iter_batches(_PARQUET_ROWS, columns=wanted, use_threads=False):
-                yield pa.table({column: batch[field] for column, field in fields.items()})
-        except PARQUET_ERRORS as error:
-            raise _parquet_error(path, error) from None
+def without(values: pa.Array, absent: pa.Array) -> pa.Array:
+    return pc.if_else(absent, None, values) if absent.true_count else values
 
 
-def read_positions(path: Path, positions: Mapping[str, int]) -> Iterator[pa.Table]:
-    """Batches of a CSV file. `positions` gives the place of each column."""
-    for text in read_text(path, find_layout(path), positions.values()):
-        yield pa.table({column: text.columns[str(at)] for column, at in positions.items()})
+class Fields:
+    """Named columns. A row with a value that cannot be read is counted and left out.
+
+    A column that the file lacks reads as missing values. `lines` numbers the rows for messages.
+    """
+
+    def __init__(
+        self, columns: Mapping[str, Any], lines: NDArray[np.int64], reading: Reading
+    ) -> None:
+        self._columns = {name: _in_one_piece(column) for name, column in columns.items()}
+        self._encoded: dict[str | None, pa.DictionaryArray] = {}
+        self.lines, self.reading = lines, reading
+        self._rejected = np.zeros(len(lines), bool)
+
+    def __contains__(self, name: str | None) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str | None) -> pa.Array:
+        return self._columns[name] if name in self._columns else pa.nulls(len(self.lines), "string")
+
+    def __setitem__(self, name: str, values: pa.Array) -> None:
+        self._columns[name] = values
+        self._encoded.pop(name, None)
+
+    def only(self, wanted: Mask) -> "Fields":
+        if wanted.all():
+            return self
+        columns = {name: column.filter(wanted) for name, column in self._columns.items()}
+        return Fields(columns, self.lines[wanted], self.reading)
+
+    def text(self, name: str | None) -> pa.Array:
+        """A column without spaces around its values."""
+        text = pc.ascii_trim_whitespace(self._flat(name).cast(pa.string()))
+        return without(text, pc.equal(text, ""))
+
+    def convert(
+        self,
+        name: str | None,
+        kind: pa.DataType,
+        parse: Callable[[str], Any],
+        quickly: Callable[[pa.Array], pa.Array] | None = None,
+    ) -> pa.Array:
+        """A column through `quickly` or, where that fails, through `parse` once for each value."""
+        column = self._flat(name)
+        if column.null_count == len(column):
+            return pa.nulls(len(column), kind)
+        if quickly:
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                return quickly(column)
+        # Several amounts can come from one column, and so it is encoded only once.
+        if name not in self._encoded:
+            self._encoded[name] = column.dictionary_encode()
+        encoded = self._encoded[name]
+        values, unreadable = [], np.zeros(len(encoded.dictionary), bool)
+        for place, value in enumerate(encoded.dictionary.to_pylist()):
+            text = str(value).strip()
+            try:
+                values.append(None if text.lower() in _ABSENT else parse(text))
+            except InputError as cause:
+                where = self.place(holds(pc.equal(encoded.indices, place)))
+                raise InputError(f"{where}: {name} {text[:60]!r} {cause}") from None
+            except (ValueError, OverflowError):
+                values.append(None)
+                unreadable[place] = True
+        if unreadable.any():
+            wrong = holds(pa.array(unreadable).take(encoded.indices))
+            self.reject(
+                wrong, UNKNOWN_STATE if name == "event" else f"have an unreadable {name}", name
+            )
+        return pa.array(values, kind).take(encoded.indices)
+
+    def numbers(
+        self,
+        name: str | None,
+        parse: Callable[[str], float] = amount,
+        quickly: Callable[[pa.Array], pa.Array] | None = None,
+    ) -> Numbers:
+        """A column through `parse`, as an array in which NaN is missing."""
+        numbers = self.convert(name, pa.float64(), parse, _amounts if parse is amount else quickly)
+        return np.array(numbers.to_numpy(zero_copy_only=False))
+
+    def amounts(self, name: str) -> pa.Array:
+        return self.convert(name, pa.float64(), amount, _amounts)
+
+    def integers(
+        self, name: str, lowest: int = 0, highest: int = AFTER_WINDOW, words: Sequence[str] = ()
+    ) -> pa.Array:
+        """Exact whole numbers within a range. `words` stand for 0, 1, 2 and so on."""
+
+        def parse(text: str) -> int:
+            text = text.lower()
+            number = words.index(text) if text in words else whole(text)
+            if not lowest <= number <= highest:
+                raise ValueError(text)
+            return number
+
+        def quickly(column: pa.Array) -> pa.Array:
+            return _within(column.cast(pa.int64()), lowest, highest)
+
+        is_text = not pa.types.is_floating(self[name].type)
+        whole = partial(_whole_number, is_time=name.endswith("time"), is_text=is_text)
+        return self.convert(name, pa.int64(), parse, quickly)
+
+    def refuse_thousands(self, *names: str | None) -> None:
+        """Where semicolons separate the fields, `2.048` may be two thousand."""
+        for name in names:
+            text = self.text(name)
+            grouped = holds(pc.match_substring_regex(text, _THOUSANDS))
+            if grouped.any() and not (holds(pc.match_substring(text, ".")) & ~grouped).any():
+                raise InputError(
+                    f"{self.place(grouped)}: {name} {text.filter(grouped)[0].as_py()!r} is "
+                    "ambiguous: its point may separate thousands or decimals. Save the file "
+                    "without separators of thousands, and with commas between the fields."
+                )
+
+    def place(self, rows: Mask) -> str:
+        """The file and the line of the first of these rows."""
+        return f"{self.reading.path}, {self.reading.unit} {self.lines[rows][0]}"
+
+    def reject(self, wrong: Mask, reason: str, name: str | None = None) -> None:
+        """Leave rows out, for a reason that their values in the column `name` show."""
+        rows = np.flatnonzero(wrong & ~self._rejected)
+        if len(rows):
+            examples = self[name].take(rows[:3]).drop_null().to_pylist()
+            self.reading.drop(reason, self.lines[rows], *map(str, examples))
+            self._rejected |= wrong
+
+    def table(self, columns: Mapping[str, pa.Array]) -> pa.Table:
+        """The rows that could be read."""
+        rows = pa.table(columns)
+        return rows.filter(~self._rejected) if self._rejected.any() else rows
+
+    def frame(self, columns: Mapping[str, Any]) -> pd.DataFrame:
+        """The rows that could be read, indexed by line."""
+        arrays = {
+            name: pd.arrays.ArrowExtensionArray(values) if isinstance(values, pa.Array) else values
+            for name, values in columns.items()
+        }
+        rows = pd.DataFrame(arrays, index=self.lines)
+        return rows[~self._rejected] if self._rejected.any() else rows
+
+    def _flat(self, name: str | None) -> pa.Array:
+        column = self[name]
+        if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
+            raise self.reading.refusal(f"{name} holds values of the type {column.type}")
+        return column
 
 
-def _open_parquet(path: Path) -> pq.ParquetFile:
-    try:
-        return pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False)
-    except PARQUET_ERRORS as error:
-        raise _parquet_error(path, error) from None
+def _in_one_piece(column: Any) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
-def _parquet_error(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path}: cut, corrupt or not Parquet ({error}). Download it again.")
+def _amounts(column: pa.Array) -> pa.Array:
+    values = column.cast(pa.float64())
+    return _within(without(values, pc.is_nan(values)), 0, LARGEST_AMOUNT)
+
+
+def _within(values: pa.Array, lowest: float, highest: float) -> pa.Array:
+    least, most = pc.min_max(values).as_py().values()
+    if least is not None and not lowest <= least <= most <= highest:
+        raise pa.ArrowInvalid("out of range")
+    return values
+
+
+def _whole_number(text: str, is_time: bool, is_text: bool) -> int:
+    if not _NUMBER.fullmatch(text):
+        raise ValueError(text)
+    number = Decimal(text)
+    if is_time and any(abs(number - sentinel) <= 2048 for sentinel in (2**63, 2**64)):
+        return AFTER_WINDOW
+    if "e" in text and is_text:
+        raise InputError(
+            "was rounded, as spreadsheets do, and its digits cannot be recovered. "
+            "Use the original file."
+        )
+    if number != number.to_integral_value():
+        raise ValueError(text)
+    return int(number)

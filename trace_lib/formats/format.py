@@ -1,26 +1,23 @@
-"""What a format is: something that recognises its files, and reads them as the store's tables."""
+"""What a format is: a function that recognises its files, and says how to read them."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import pyarrow as pa
 
 from trace_lib.files import PathLike
-from trace_lib.formats.blocks import has_checksum
 from trace_lib.formats.profile import Profile
+from trace_lib.formats.reading import Reading
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the user said about the files. Each is an argument of `ingest`."""
+    """What the user said about the files. `format_is_named` makes a format insist on a file."""
 
     cell: str | None = None
-    format: PathLike | Format | None = None
+    format_is_named: bool = False
     columns: str | Sequence[str] | None = None
     timezone: str | None = None
     anonymise: bool = False
@@ -32,13 +29,27 @@ class Options:
 class Source:
     """What one file holds for one table of one cell. The store calls it a shard.
 
-    It replaces a stored shard of the same `name`. A table takes shards of one `form` only, such as
-    JSON or Parquet. `number` is its place among `expected` shards, where its name tells. `settings`
-    spells out the options that change its rows, so that other options cause a new reading.
+    Attributes
+    ----------
+    rows
+        Gives batches under the store's column names. Absent columns are null, and further ones are
+        text. A file that only describes the cluster has no `rows`, and all is in its `profile`.
+    name
+        A table has one shard of each name.
+    form
+        A table takes shards of one form, such as JSON or Parquet.
+    number, expected
+        Its place among the table's shards, and their count, where its name tells.
+    timezone
+        The zone that the user gave. It comes before the cell's, and that before the profile's.
+    settings
+        A digest of the other options that change its rows.
+    advice
+        A sentence that follows a refusal of its rows.
     """
 
     path: Path
-    format: Format
+    rows: Callable[[Reading], Iterator[pa.Table]] | None
     profile: Profile
     table: str
     cell: str
@@ -47,7 +58,9 @@ class Source:
     origin: str = "real"
     number: int | None = None
     expected: int | None = None
+    timezone: str | None = None
     settings: str = ""
+    advice: str = ""
 
     def size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0
@@ -59,34 +72,10 @@ class Source:
         status = self.path.stat()
         return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
-    def has_checksum(self) -> bool:
-        return has_checksum(self.path)
-
     def on_disk(self) -> AbstractContextManager[Path]:
         """The file is at `path` within this block. A remote source downloads it first."""
         return nullcontext(self.path)
 
 
-@dataclass
-class Batch:
-    """Rows under the store's column names. Absent columns are null, and further ones are text.
-
-    `dropped` counts the rows left out, by a reason that completes "rows that ...". `cautions` are
-    what a reader of any result must be told about the file. `profile` completes the source's with
-    what only its rows can tell.
-    """
-
-    rows: pa.Table
-    dropped: dict[str, int] = field(default_factory=dict)
-    cautions: list[str] = field(default_factory=list)
-    profile: Profile | None = None
-
-
-class Format(Protocol):
-    """A kind of file that `ingest` can read."""
-
-    def find(self, path: Path, options: Options) -> list[Source]:
-        """What the file holds, or nothing if it is not of this format."""
-
-    def read(self, source: Source) -> Iterator[Batch]:
-        """The source's rows, in bounded memory. An `InputError` refuses the whole source."""
+# Gives what a file holds, or nothing if the file is of another format.
+Format = Callable[[Path, Options], list[Source]]

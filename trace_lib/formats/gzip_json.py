@@ -80,4 +80,13 @@ def _decoded(block: Block) -> list[Any]:
         records = _DECODER.decode_lines(block.text)
         if len(records) == block.text.count(b"\n"):
             return records
-    return [record for _, record in block.records()]
+    records = []
+    for lines_in, line in enumerate(block.text.split(b"\n")):
+        try:
+            records += [_DECODER.decode(line)] if line.strip() else []
+        except JSON_ERRORS as error:
+            raise InputError(
+                f"{block.place(lines_in)}: malformed JSON ({error}). "
+                "Each line must hold one whole record."
+            ) from None
+    return records

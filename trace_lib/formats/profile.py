@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from trace_lib.formats.schema import SECOND, WINDOW_OPENS
 
@@ -81,7 +81,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     epoch
         The Unix time of store time 0, in microseconds.
     timezone, timezone_known
-        The IANA name of the cluster's time zone, and whether anyone stated it. If not, it is UTC.
+        The IANA name of the cluster's time zone, and whether that is known or only stands in.
     dated
         Whether times are real dates, and do not just count from the start of the log.
     sorted_shards
@@ -181,8 +181,22 @@ BORG_2019 = Profile(
     opens=WINDOW_OPENS,
     epoch=_epoch("2019-05-01T00:00-07:00"),
     timezone="America/Los_Angeles",
+    timezone_known=False,
     has_parents=True,
     source_names=_NAMES_2019,
     files={table: f"{name}-*.json.gz" for table, name in _NAMES_2019.items()},
 )
 PROFILE_OF_YEAR = {2011: BORG_2011, 2019: BORG_2019}
+_ZONE_OF_2019_CELL = {
+    **dict.fromkeys("acd", "America/New_York"),
+    **dict.fromkeys("bf", "America/Chicago"),
+    "e": "Europe/Helsinki",
+    "g": "Asia/Singapore",
+    "h": "Europe/Brussels",
+}
+
+
+def profile_of_2019(cell: str) -> Profile:
+    """The profile of a cell, with the time zone that Google gives for it if it is a to h."""
+    zone = _ZONE_OF_2019_CELL.get(cell)
+    return structs.replace(BORG_2019, timezone=zone, timezone_known=True) if zone else BORG_2019

@@ -10,7 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.errors import InputError, errors_at
-from trace_lib.files import PathLike, open_text
+from trace_lib.files import PathLike
+from trace_lib.formats.blocks import line_blocks
+from trace_lib.formats.reading import Reading
 
 FIELDS = (
     *("job", "submit_time", "wait_time", "run_time", "processors", "cpu_time", "used_memory"),
@@ -23,6 +25,7 @@ _LABELS = ("job", "user", "group", "executable", "queue", "partition", "precedin
 _PARTS = {2: np.nan, 3: 1.0, 4: 0.0}
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _LARGEST = 1e15
+_LONGEST_LINE = 2**12
 
 
 @dataclass(frozen=True)
@@ -67,15 +70,19 @@ class SwfLog:
 
 def looks_like_swf(first_lines: Iterable[str]) -> bool:
     """Whether a line is an SWF comment or begins as an SWF record does."""
-    return any(re.match(r"\s*(;.*\w|\d+(\s+-?[\d.]+){8})", line) for line in first_lines)
+    return any(
+        re.match(r"\s*(;.*\w|\d+(\s+-?[\d.]+){8})", line[:_LONGEST_LINE]) for line in first_lines
+    )
 
 
-def read_swf(path: PathLike) -> SwfLog:
-    """Read a plain or compressed SWF file. A line that is no record is refused by its number."""
-    with open_text(path) as stream:
-        text = stream.read()
+def read_swf(path: PathLike, reading: Reading | None = None) -> SwfLog:
+    """Read a plain or compressed SWF file.
+
+    A line that is no record is counted by `reading` or, without one, refused by its number.
+    """
+    text = "".join(block.text.decode(errors="replace") for block in line_blocks(path, size=2**20))
     with errors_at(path):
-        return _parse(text)
+        return _parse(text if "\n" in text else text.replace("\r", "\n"), reading)
 
 
 def swf_text(header: Mapping[str, object], records: pd.DataFrame) -> str:
@@ -86,19 +93,23 @@ def swf_text(header: Mapping[str, object], records: pd.DataFrame) -> str:
     return comments + re.sub(r"\.0(?=\s)", "", lines)
 
 
-def _parse(text: str) -> SwfLog:
+def _parse(text: str, reading: Reading | None) -> SwfLog:
     lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
     header: dict[str, str] = {}
     for line in lines.filter(pc.match_substring(lines, ";")).to_pylist():
-        if entry := re.match(r"[^;]*[;\s]+(\w+)\s*:(.*)", line):
+        if entry := re.match(r"[;\s]+(\w+)\s*:(.*)", line[line.index(";") :][:_LONGEST_LINE]):
             header.setdefault(entry[1].lower(), entry[2].strip())
     uncommented = pc.list_element(pc.split_pattern(lines, ";", max_splits=1), 0)
     lines = pc.utf8_trim(uncommented, " \t\r\x1a\xa0")
     places = np.flatnonzero(pc.binary_length(lines))
-    if len(places) and re.fullmatch(r"(\D\S*\s+){17,}\D\S*", lines[places[0]].as_py(), re.A):
-        places = places[1:]  # a line of column names
-    rows, numbers = pc.utf8_split_whitespace(lines.take(places)), places + 1
+    if len(places) and _is_column_names(lines[places[0]].as_py()):
+        places = places[1:]
+    rows, numbers = pc.utf8_split_whitespace(lines.take(places), max_splits=len(FIELDS)), places + 1
     widths = pc.list_value_length(rows).to_numpy()
+    if reading:
+        whole = widths >= len(FIELDS)
+        reading.drop("have fewer than 18 fields", numbers[~whole])
+        rows, numbers, widths = rows.filter(whole), numbers[whole], widths[whole]
     for row in np.flatnonzero(widths < len(FIELDS)):
         raise InputError(
             f"line {numbers[row]} has {widths[row]} fields, and an SWF job has 18. "
@@ -109,14 +120,26 @@ def _parse(text: str) -> SwfLog:
         notes.append(
             f"Fields after the 18th are ignored, on {len(longer):,} lines from line {longer[0]}."
         )
+    unreadable: set[int] | None = set() if reading else None
     columns = {
-        name: _column(name, pc.list_element(rows, place), numbers)
+        name: _column(name, pc.list_element(rows, place), numbers, unreadable)
         for place, name in enumerate(FIELDS)
     }
-    return SwfLog(header, pd.DataFrame(columns).set_axis(pd.Index(numbers, name="line")), notes)
+    records = pd.DataFrame(columns).set_axis(pd.Index(numbers, name="line"))
+    if reading and unreadable:
+        reading.drop("have a field that is no number", sorted(unreadable))
+        records = records.drop(sorted(unreadable))
+    return SwfLog(header, records, notes)
 
 
-def _column(name: str, texts: pa.Array, line_numbers: np.ndarray) -> pd.Series:
+def _is_column_names(line: str) -> bool:
+    words = line[:_LONGEST_LINE].split()
+    return len(words) >= len(FIELDS) and not any(re.match(r"-?\d", word) for word in words)
+
+
+def _column(
+    name: str, texts: pa.Array, line_numbers: np.ndarray, unreadable: set[int] | None
+) -> pd.Series:
     try:
         parsed = texts.cast(pa.float64())
     except pa.ArrowInvalid:
@@ -127,6 +150,9 @@ def _column(name: str, texts: pa.Array, line_numbers: np.ndarray) -> pd.Series:
     if name in _LABELS:
         whole = sound.all() and (values == np.floor(values)).all()
         return known.astype("Int64") if whole else pd.Series(texts.to_pandas()).mask(values == -1)
+    if unreadable is not None:
+        unreadable.update(line_numbers[~sound])
+        return known
     for row in np.flatnonzero(~sound):
         raise InputError(
             f"line {line_numbers[row]}: {name.replace('_', ' ')} is {texts[row].as_py()[:40]!r}, "

@@ -11,8 +11,8 @@ from trace_lib.history import derived
 from trace_lib.history.clock import hour_zero
 from trace_lib.history.periods import event_spans
 from trace_lib.history.selection import ATTRIBUTES, Selection
+from trace_lib.store.checksums import check_segments
 from trace_lib.store.manifest import Cell, Table
-from trace_lib.store.soundness import check_segments
 
 _PART_OF = dict.fromkeys(("waits", "placements", "machine_levels"), "task_events")
 
@@ -69,7 +69,7 @@ class StoredCell:
     def warn_of_lost_attributes(self, names: Iterable[str]) -> None:
         """Warn of those among `names` that the store did not keep when it was made."""
         for name, table in self._stored(["task_events"]):
-            for column in set(table.lacks) & set(names):
+            for column in {c for facts in table.facts for c in facts.missing_columns} & set(names):
                 warn(
                     f"Cell {self.name} was ingested before stores kept the `{column}` of task "
                     "events, so a task has its job's, or none without job events. Ingest "
@@ -87,12 +87,6 @@ class StoredCell:
     def _limits(self, tables: list[str]) -> Iterator[tuple[str, str]]:
         """Each limit as a note on a figure, if it needs one, and as a warning."""
         record = self.record
-        if pending := [p.path for t in record.tables.values() for p in t.pending.values()]:
-            warning = (
-                f"the ingest is incomplete: {len(pending)} files, such as {pending[0]}, were "
-                "refused or not reached, so results are partial. Mend them and run ingest again"
-            )
-            yield "ingest incomplete", warning
         if record.sampling_fraction < 1:
             warning = (
                 f"only a sample of {record.sampling_fraction:.3g} of all jobs was ingested. Counts "
@@ -107,9 +101,11 @@ class StoredCell:
                 partial.append(f"{source} has {len(table.shards)} of {known} shards")
             for reason, count in table.dropped.items():
                 yield "", f"dropped {count:,} rows of {source} that {reason}"
-            for caution in table.cautions:
-                note = "sampled rows, histories broken" if "not whole histories" in caution else ""
-                yield note, f"{source}: {caution}"
+            if any(facts.sampled_rows for facts in table.facts):
+                yield (
+                    "sampled rows, histories broken",
+                    f"{source}: its rows are not whole histories",
+                )
         if partial and record.profile.sorted_shards:
             hours = sum(end - start for start, end in event_spans(record)) / HOUR
             effect = "so results cover part of the trace and histories are cut at its edges"

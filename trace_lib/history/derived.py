@@ -18,12 +18,11 @@ from trace_lib.history.event_order import ordered_events
 from trace_lib.history.histories import Histories
 from trace_lib.history.log_histories import log_products
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.store.checksums import is_sealed, seal
+from trace_lib.store.checksums import check_segments, is_sealed, seal
 from trace_lib.store.database import Connection, connect
 from trace_lib.store.manifest import DERIVED_FOLDER, Cell, Table
 from trace_lib.store.relations import BucketRows, stored_sql
 from trace_lib.store.segments import parquet_writer
-from trace_lib.store.soundness import check_segments
 
 # Raise this whenever a derived file gets other columns or values.
 _VERSION = 4
@@ -58,7 +57,7 @@ def plan(store: Path, cell: Cell) -> list[Derivation]:
             for index in range(segment.index << spare_bits, segment.index + 1 << spare_bits):
                 members[index].append(segment)
         for index in range(2**table.depth):
-            sources = [(segment.file, segment.without) for segment in members[index]]
+            sources = [(segment.file, []) for segment in members[index]]
             inputs = msgspec.json.encode([_VERSION, name, table.depth, index, sources])
             key = hashlib.sha256(inputs).hexdigest()[:32]
             files = {}

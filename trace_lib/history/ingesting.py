@@ -1,27 +1,29 @@
 """Files in, store out: the store takes the rows, and then their histories are derived."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
+from trace_lib.display import progress
 from trace_lib.errors import InputError, listed
 from trace_lib.files import PathLike
 from trace_lib.formats.discovery import find_sources
 from trace_lib.formats.format import Format, Options, Source
-from trace_lib.formats.logs.description import as_file
-from trace_lib.formats.logs.listing import with_listings_placed
+from trace_lib.formats.logs.description import JobLog, as_file
 from trace_lib.formats.profile import Profile
-from trace_lib.formats.schema import COLUMNS
 from trace_lib.history import derived
 from trace_lib.history.store import Store
 from trace_lib.parallel import Engine, resolve_engine
 from trace_lib.store.buckets import MAX_DEPTH
+from trace_lib.store.checksums import is_sealed, is_sound
 from trace_lib.store.ingestion import add_cell, add_sources
-from trace_lib.store.journal import is_store, read_manifest
-from trace_lib.store.manifest import DERIVED_FOLDER
+from trace_lib.store.manifest import DERIVED_FOLDER, SEGMENTS_FOLDER
+from trace_lib.store.opening import is_store, read_manifest
+from trace_lib.store.transaction import Transaction, writing
 
 
 def ingest(
@@ -32,19 +34,19 @@ def ingest(
     sample: float | None = None,
     buckets: int | None = None,
     engine: Engine | str | None = None,
-    format: PathLike | Format | None = None,
+    format: PathLike | JobLog | Format | None = None,
     columns: str | Sequence[str] | None = None,
     timezone: str | None = None,
     anonymise: bool = False,
     capacity: PathLike | Mapping[str, float] | None = None,
     tiers: str | Mapping[str, int] | None = None,
+    replace: bool = False,
 ) -> Store:
     """Read a trace's shards, or job logs, into a store, and open it.
 
-    Each file enters whole or not at all. Files that the store already has are skipped, and one
-    whose content has changed is replaced, so running an ingest again resumes it. That also mends a
-    damaged store. Bad files raise `InputError` once all the good ones are in. Rows without a time
-    or an id, or with a negative amount, are dropped and counted.
+    All files enter, or none. Those that the store already has are skipped, so running an ingest
+    again resumes it, and mends a damaged store. Up to 1% of a file's rows, or a single one, may be
+    unusable: they are left out and counted. More, or an unknown state, raises `InputError`.
 
     Parameters
     ----------
@@ -65,13 +67,16 @@ def ingest(
     columns
         The names of the fields of a job log that has no header.
     timezone
-        The IANA zone of a job log's local times. The default is UTC.
+        The IANA zone of a job log's cluster and of its local times. A cell remembers its zone.
     anonymise
-        Whether to replace a job log's users, accounts and job names before they are stored.
+        Whether to replace users, accounts, job names and ids of text before they are stored.
     capacity
         The size of a job log's cluster: an `sinfo` listing, or totals as in `{"cpu": 512}`.
     tiers
         The lowest priority of each tier of a job log.
+    replace
+        Whether a changed file, a second DataFrame, or another capacity, zone or set of tiers may
+        take the place of what the cell has. Otherwise they are refused.
 
     Examples
     --------
@@ -85,18 +90,18 @@ def ingest(
     if buckets is not None and buckets not in [2**depth for depth in range(MAX_DEPTH + 1)]:
         raise InputError(f"buckets must be a power of two up to {2**MAX_DEPTH}, not {buckets}.")
     name = None if cell is None else str(cell)
-    options = Options(name, format, columns, timezone, anonymise, capacity, tiers)
-    min_depth = (buckets or 1).bit_length() - 1
+    options = Options(name, False, columns, timezone, anonymise, capacity, tiers)
+    depth = (buckets or 1).bit_length() - 1
     if isinstance(sources, pd.DataFrame):
         with as_file(sources) as path:
             # A notebook's cell that is corrected and run again must not add to its first result.
-            found = [replace(each, name="DataFrame") for each in find_sources([path], options)]
-            return ingest_sources(found, store, sample, resolve_engine("local"), min_depth)
-    paths = listed(sources)
-    if not paths:
+            found = find_sources([path], format, options)
+            found = [dataclasses.replace(source, name="DataFrame") for source in found]
+            return ingest_sources(found, store, sample, resolve_engine("local"), depth, replace)
+    if not (paths := listed(sources)):
         raise InputError("Nothing to ingest: give at least one file or folder.")
-    found = with_listings_placed(find_sources(paths, options, passed_over=is_store))
-    return ingest_sources(found, store, sample, engine, min_depth)
+    found = find_sources(paths, format, options, passed_over=is_store)
+    return ingest_sources(found, store, sample, engine, depth, replace)
 
 
 def check_sample(sample: float | None) -> None:
@@ -105,33 +110,79 @@ def check_sample(sample: float | None) -> None:
 
 
 def ingest_sources(
-    sources: list[Source], store: PathLike, sample: float | None, engine: Engine, min_depth: int = 0
+    sources: list[Source],
+    store: PathLike,
+    sample: float | None,
+    engine: Engine,
+    min_depth: int = 0,
+    replace: bool = False,
 ) -> Store:
     """As `ingest`, once the files have been recognised."""
-    folder = Path(store).expanduser().absolute()
-    names = add_sources(sources, folder, sample, engine, min_depth)
-    _derive(folder, names, engine)
-    opened = Store([folder])
-    for stored in opened.select(sorted(set(names) & set(opened.cell_names))):
-        stored.warn_of_limits(COLUMNS)
-    return opened
+    with writing(Path(store).expanduser().absolute()) as transaction:
+        add_sources(transaction, sources, engine, sample, min_depth, replace)
+        return _derive(transaction, {source.cell for source in sources}, engine)
 
 
 def write_cell(
-    store: PathLike, cell: str, tables: Mapping[str, pa.Table], *, profile: Profile, origin: str
+    store: PathLike,
+    cell: str,
+    tables: Mapping[str, pa.Table],
+    *,
+    profile: Profile,
+    origin: str,
+    replace: bool = False,
 ) -> Store:
-    """Write tables that are already in the store's vocabulary as one cell, in one commit."""
-    folder = Path(store).expanduser().absolute()
-    add_cell(folder, cell, tables, profile=profile, origin=origin)
-    _derive(folder, [cell], "local")
-    return Store([folder])
+    """Write tables in the store's vocabulary as one cell. Absent columns are null."""
+    with writing(Path(store).expanduser().absolute()) as transaction:
+        add_cell(transaction, cell, tables, profile, origin, replace)
+        return _derive(transaction, {cell}, "local")
 
 
-def _derive(store: Path, names: list[str], engine: Engine | str) -> None:
+def _derive(transaction: Transaction, names: set[str], engine: Engine | str) -> Store:
     """Build the derived files of these cells, and delete those that no cell needs any more."""
-    present = list((store / DERIVED_FOLDER).glob("*.parquet"))
-    plans = {name: derived.plan(store, cell) for name, cell in read_manifest(store).cells.items()}
+    store, cells = transaction.store, transaction.manifest.cells
+    plans = {name: derived.plan(store, cell) for name, cell in cells.items()}
     needed = {path for units in plans.values() for unit in units for path in unit.files.values()}
-    for path in set(present) - needed:
-        path.unlink(missing_ok=True)
-    derived.build([unit for name in names for unit in plans[name]], engine)
+    for path in set(store.glob(f"{DERIVED_FOLDER}/*")) - needed:
+        with suppress(OSError):
+            path.unlink()
+    derived.build([unit for name in sorted(names) for unit in plans[name]], engine)
+    return Store([store])
+
+
+def verify(store: Store | PathLike) -> pd.DataFrame:
+    """Read every file of a store, and return a row for each that is lost or damaged.
+
+    The columns are `cell`, `table`, `file`, `fault` and `remedy`. Nothing in the store is changed.
+    A derived file that was never made is no fault. A damaged manifest raises `InputError`.
+
+    Parameters
+    ----------
+    store
+        The store, or its folder.
+
+    Examples
+    --------
+    >>> import trace_lib as tl
+    >>> tl.verify(tl.open_store()).empty
+    True
+    """
+    folders = store.paths if isinstance(store, Store) else [Path(store).expanduser().resolve()]
+    faults = []
+    for folder in folders:
+        for name, cell in read_manifest(folder).cells.items():
+            segments = [(table, s) for table in cell.tables for s in cell.tables[table].segments]
+            for table, segment in progress(f"Verifying cell {name}", segments, unit="file"):
+                if not is_sound(folder, segment, again=True):
+                    path = folder / SEGMENTS_FOLDER / segment.file
+                    fault = "damaged" if path.exists() else "missing"
+                    faults.append((name, table, str(path), fault, "ingest the shards again"))
+            for unit in progress("Verifying derived files", derived.plan(folder, cell)):
+                faults += [
+                    (name, unit.table, str(path), "damaged", "it is rebuilt when next used")
+                    for path in (folder / DERIVED_FOLDER / one.name for one in unit.files.values())
+                    if path.exists() and not is_sealed(path, again=True)
+                ]
+    # Empty buckets share their derived files.
+    columns = ["cell", "table", "file", "fault", "remedy"]
+    return pd.DataFrame(faults, columns=columns).drop_duplicates("file", ignore_index=True)

@@ -24,7 +24,7 @@ from trace_lib.history.reading import check_selection, connect_to
 from trace_lib.history.selection import ATTRIBUTES, Parameters, Selection
 from trace_lib.history.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
 from trace_lib.store.database import first_line
-from trace_lib.store.journal import read_manifest
+from trace_lib.store.opening import read_manifest
 
 if TYPE_CHECKING:
     import pandas as pd

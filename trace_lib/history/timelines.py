@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from trace_lib.errors import InputError
-from trace_lib.formats.logs.values import node_names
+from trace_lib.formats.logs.spellings import node_names
 from trace_lib.formats.schema import AFTER_WINDOW, EVENT_ORDER, SECOND, TERMINATIONS
 from trace_lib.history.cells import StoredCell
 from trace_lib.history.clock import hour_zero

@@ -21,7 +21,7 @@ from trace_lib.parallel.adapter import (
     keep_interrupting,
 )
 from trace_lib.parallel.packing import PackedWork, Source
-from trace_lib.parallel.resources import cores
+from trace_lib.parallel.resources import cores, most_threads
 from trace_lib.parallel.unit import Work, run_unit
 
 _SUBMITTED_PER_WORKER = 4
@@ -77,7 +77,9 @@ class LocalAdapter(Adapter):
             threading.Thread(target=interrupting, daemon=True).start()
             wait(running, _GRACE_SECONDS)
 
-        threads = ThreadPoolExecutor(self.workers, thread_name_prefix="trace-lib")
+        threads = ThreadPoolExecutor(
+            min(self.workers, most_threads()), thread_name_prefix="trace-lib"
+        )
         try:
             yield from as_they_finish(
                 lambda unit: threads.submit(run_unit, work, unit), units, self.window, stop

@@ -8,6 +8,7 @@ from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+_FILES_KEPT_FREE, _FILES_PER_THREAD = 64, 8
 
 
 def cores() -> int:
@@ -52,3 +53,9 @@ def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
                     words = [word for file in files for word in (folder / file).read_text().split()]
                     if all(map(str.isdecimal, words)):  # "max" and -1 mean no limit
                         yield list(map(int, words))
+
+
+def most_threads() -> int:
+    """How many threads the limit on open files has room for, at a few files each."""
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return max((limit - _FILES_KEPT_FREE) // _FILES_PER_THREAD, 1) if limit > 0 else 2**10

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from trace_lib.formats.borg2019 import CODE_OF_EVENT
+from trace_lib.formats.borg.trace2019 import CODE_OF_EVENT
 from trace_lib.formats.schema import AFTER_WINDOW, HOUR, SECOND, WINDOW_OPENS
 from trace_lib.sample.scheduler import NEVER, WINDOW_CLOSES
 from trace_lib.sample.synthetic import resource

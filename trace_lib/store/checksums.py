@@ -1,23 +1,38 @@
 """Telling whether a file of the store is as it was written. DuckDB checks nothing as it reads."""
 
-import hashlib
 import os
-import shutil
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from isal import isal_zlib
 
-from trace_lib.files import cache_folder
+from trace_lib.errors import InputError
+from trace_lib.store.manifest import SEGMENTS_FOLDER, Segment
 
-# Below this size, reading a file again costs less than remembering it.
-REMEMBER_ABOVE_BYTES = 2**22
-_DAY_S = 86_400
 # File times are coarse: a change this soon after the last might not show in them.
 _SETTLED_S = 2
+_FILES_SHOWN = 3
 _SEAL_BYTES = 4
+# The files that this process has found sound, with the size and times that they had then.
+_passed: dict[Path, tuple[int | None, ...]] = {}
+
+
+def check_segments(store: Path, table: str, segments: Iterable[Segment]) -> None:
+    """Raise `InputError` if any of these segments of a table is lost or damaged."""
+    if damaged := [segment for segment in segments if not is_sound(store, segment)]:
+        paths = [store / SEGMENTS_FOLDER / segment.file for segment in damaged[:_FILES_SHOWN]]
+        faults = [f"{path} is {'damaged' if path.exists() else 'missing'}" for path in paths]
+        more = f", as are {len(damaged) - len(paths)} more" if len(damaged) > len(paths) else ""
+        raise InputError(
+            f"{'; '.join(faults)}{more}. If an ingest has just ended, try again. Otherwise ingest "
+            f"all shards of the cell's {table} again, which mends the store."
+        )
+
+
+def is_sound(store: Path, segment: Segment, *, again: bool = False) -> bool:
+    path = store / SEGMENTS_FOLDER / segment.file
+    return _passes(path, segment.checksum, lambda: checksum_of(path) == segment.checksum, again)
 
 
 def checksum_of(path: Path, skipping: int | None = None) -> int:
@@ -52,7 +67,7 @@ def is_sealed(path: Path, *, again: bool = False) -> bool:
             file.seek(place)
             return int.from_bytes(file.read(_SEAL_BYTES), "little") == checksum_of(path, place)
 
-    return passes(path, "sealed", matches, again=again)
+    return _passes(path, None, matches, again)
 
 
 def _footer_offset(path: Path) -> int:
@@ -61,43 +76,18 @@ def _footer_offset(path: Path) -> int:
         return tail - int.from_bytes(file.read(4), "little")
 
 
-def passes(
-    path: Path,
-    claim: object,
-    check: Callable[[], bool],
-    *,
-    again: bool = False,
-    is_costly: bool = False,
-) -> bool:
-    """Whether `check` finds that a file is as `claim` says. A missing or unreadable one is not.
-
-    That a file passed is remembered, if it is large or the check `is_costly`, for the rest of the
-    day or until its size or times change. `again` checks it regardless.
-    """
+def _passes(path: Path, claim: int | None, check: Callable[[], bool], again: bool) -> bool:
+    """Check a file once in each process, and `again` on demand or when it has changed."""
     try:
         status = path.stat()
-        if status.st_size < REMEMBER_ABOVE_BYTES and not is_costly:
-            return check()
-        state = (path, claim, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
-        today = cache_folder() / "verified" / str(int(time.time() // _DAY_S))
-        mark = today / hashlib.sha256(repr(state).encode()).hexdigest()[:32]
-        if not again and os.path.exists(mark):  # noqa: PTH110  an unreadable cache is an empty one
+        state = (claim, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        if not again and _passed.get(path) == state:
             return True
+        _passed.pop(path, None)
         is_settled = time.time() - status.st_ctime > _SETTLED_S
         passed = check()
     except OSError:
         return False
-    with suppress(OSError):
-        if passed and is_settled:
-            _remember(mark)
-        else:
-            mark.unlink(missing_ok=True)
+    if passed and is_settled:
+        _passed[path] = state
     return passed
-
-
-def _remember(mark: Path) -> None:
-    if not mark.parent.exists():
-        for earlier_day in mark.parent.parent.glob("*"):
-            shutil.rmtree(earlier_day, ignore_errors=True)
-        mark.parent.mkdir(parents=True, exist_ok=True)
-    mark.touch()

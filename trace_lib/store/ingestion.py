@@ -1,216 +1,206 @@
-"""Files in, store out."""
+"""Sources in, store out: stage each file, shuffle each table, and commit."""
 
-import errno
-import os
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 
-from trace_lib.errors import InputError, TraceLibError, warn
-from trace_lib.files import PathLike
+from trace_lib.display import say
+from trace_lib.errors import InputError, warn
 from trace_lib.formats.format import Source
 from trace_lib.formats.profile import Profile
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.store.log_overlaps import disagreement, overlap_sql, zone_conflict
-from trace_lib.store.manifest import Change, Shard, Table
-from trace_lib.store.planning import Damage, open_cells, plan
-from trace_lib.store.soundness import check_segments
-from trace_lib.store.staging import Staged, Staging, stage, write_shard
-from trace_lib.store.transaction import Transaction, writing
+from trace_lib.store import cells
+from trace_lib.store.checksums import check_segments, is_sound
+from trace_lib.store.manifest import Segment, Shard, Table
+from trace_lib.store.overlaps import conflicts
+from trace_lib.store.planning import Arrival, admit, choose_sources, plan
+from trace_lib.store.segments import depth_for
+from trace_lib.store.shuffle import SPREAD_DEPTH, Shuffle, write_buckets
+from trace_lib.store.staging import Staged, stage, stage_rows
+from trace_lib.store.transaction import Transaction
 
-_REFUSALS_SHOWN = 5
+_FILES_NAMED = 5
+# About the size of a compressed row. A wrong guess costs only time.
+_BYTES_PER_ROW = 24
 
 
 def add_sources(
-    sources: list[Source], store: PathLike, sample: float | None, engine: Engine, min_depth: int = 0
-) -> list[str]:
-    """Add the sources to a store, and return the names of their cells."""
-    folder = Path(store).expanduser().absolute()
-    try:
-        with writing(folder) as transaction:
-            damage = open_cells(transaction, sources, sample)
-            refusals = _read_all(transaction, plan(transaction, sources, damage), damage, engine)
-            unmended = _unmended(transaction, damage)
-            transaction.settle([cell for cell in damage if cell not in unmended], engine, min_depth)
-    except (OSError, TraceLibError) as error:
-        if not any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
-            raise
-        raise TraceLibError(
-            f"No space left on the disk of {folder}, or of the temporary folder (TMPDIR). "
-            "Finished shards are kept: free some space and run the same ingest again."
-        ) from error
-    if refusals or unmended:
-        more = len(refusals) - _REFUSALS_SHOWN
-        lines = [*refusals[:_REFUSALS_SHOWN], *([f"... and {more} more."] if more > 0 else [])]
-        lines += ["Nothing of a refused file entered the store."] if refusals else []
-        raise InputError("\n".join([*lines, *unmended.values()]))
-    return sorted(damage)
+    transaction: Transaction,
+    sources: list[Source],
+    engine: Engine,
+    sample: float | None = None,
+    min_depth: int = 0,
+    may_replace: bool = False,
+) -> None:
+    """Add all of the sources to the store, or raise `InputError` and add none."""
+    manifest = transaction.manifest
+    by_table = defaultdict(list)
+    for source in sorted(sources, key=lambda source: source.rows is None):
+        cell = cells.open_cell(manifest, source.cell, source.profile, source.origin, sample)
+        cells.take_profile(source.cell, cell, source.profile, may_replace)
+        if source.rows:
+            by_table[source.cell, source.table].append(source)
+    arrivals = [_arrival(transaction, group, min_depth, may_replace) for group in by_table.values()]
+    results = _stage_all(transaction, arrivals, engine)
+    for arrival, staged in zip(arrivals, results, strict=True):
+        for one in staged:
+            if one.profile:
+                cells.take_origin(arrival.cell_name, arrival.cell, one.origin)
+                cells.take_profile(arrival.cell_name, arrival.cell, one.profile, may_replace)
+        if len({one.origin for one in staged if one.profile}) > 1:
+            raise InputError(f"The files of cell {arrival.cell_name} mix real and synthetic data.")
+        admit(arrival, staged, may_replace)
+    for source in (source for group in by_table.values() for source in group):
+        cell = manifest.cells[source.cell]
+        shard = cell.tables[source.table].shards.get(source.name)
+        if zone := source.timezone or (
+            shard and not cell.profile.timezone_known and shard.timezone
+        ):
+            cells.take_zone(source.cell, cell, zone, shard, may_replace)
+    for arrival in arrivals:
+        _rebuild(transaction, arrival, engine, min_depth, may_replace)
+    transaction.commit()
+    faults = [staged.faults for one in arrivals for staged in one.new.values() if staged.faults]
+    if faults:
+        warn(_some(faults))
 
 
-def _read_all(
-    transaction: Transaction, work: list[Staging], damage: Damage, engine: Engine
-) -> list[str]:
-    """Stage and commit each shard. Returns the reasons for those refused."""
-    shards = _Shards(transaction)
-    refusals, unverified = [], []
-    look_alikes: list[tuple[Source, Staged]] = []
+def add_cell(
+    transaction: Transaction,
+    name: str,
+    tables: Mapping[str, pa.Table],
+    profile: Profile,
+    origin: str,
+    may_replace: bool,
+) -> None:
+    """Write tables that are already in the store's vocabulary as one cell."""
+    if old := transaction.manifest.cells.pop(name, None):
+        place = f"Cell {name} in {transaction.store}"
+        if any(table.form != "memory" for table in old.tables.values()):
+            raise InputError(f"{place} holds ingested shards. Choose another name.")
+        if not may_replace:
+            raise InputError(f"{place} exists. Choose another name, or pass replace=True.")
+    cell = cells.open_cell(transaction.manifest, name, profile, origin, None)
+    for table, rows in tables.items():
+        path = transaction.incoming(name) / table
+        staged = stage_rows(path, table, Shard(0), [rows], depth_for(table, len(rows)))
+        cell.tables[table] = Table("memory", shards={table: staged.shard})
+        _rebuild(transaction, Arrival(name, cell, table, False, new={table: staged}), "local")
+    transaction.commit()
 
-    def commit(unit: Staging, result: Staged | InputError) -> None:
-        if isinstance(result, InputError):
-            refusals.append(str(result))
-        elif shards.original_of(unit.source, result.shard):
-            look_alikes.append((unit.source, result))  # the original may be about to be replaced
-        elif conflict := shards.check_overlap(unit.source, result, damage):
-            refusals.append(conflict)
-        else:
-            shards.put(unit.source, result)
-            if result.segments and not unit.source.has_checksum():
-                unverified.append(unit.source.path)
 
-    map_reduce(
+def _arrival(
+    transaction: Transaction, sources: list[Source], min_depth: int, may_replace: bool
+) -> Arrival:
+    cell_name, name = sources[0].cell, sources[0].table
+    arrival = Arrival(cell_name, transaction.manifest.cells[cell_name], name, damaged=False)
+    sources = choose_sources(arrival, sources, may_replace)
+    arrival.damaged = not all(is_sound(transaction.store, s) for s in arrival.table.segments)
+    rows = (
+        sum(source.size() for source in sources) * arrival.cell.sampling_fraction / _BYTES_PER_ROW
+    )
+    depth = min(_depth(arrival, int(rows), min_depth), SPREAD_DEPTH)
+    plan(arrival, sources, transaction.incoming(cell_name), depth)
+    return arrival
+
+
+def _depth(arrival: Arrival, rows: int, min_depth: int) -> int:
+    least = 0 if arrival.name == "machine_events" else min_depth
+    return max(arrival.table.depth, depth_for(arrival.name, rows), least)
+
+
+def _stage_all(
+    transaction: Transaction, arrivals: list[Arrival], engine: Engine
+) -> list[list[Staged]]:
+    work = [unit for arrival in arrivals for unit in arrival.work]
+    results = map_reduce(
         stage,
         work,
         engine=engine,
         size=lambda unit: unit.source.size(),
         progress="Reading shards",
-        on_result=commit,
         needs=[transaction.store, *{unit.source.path.parent for unit in work}],
         releases_gil=True,
     )
-    for source, staged in look_alikes:
-        original = shards.original_of(source, staged.shard)
-        if original is None:
-            shards.put(source, staged)
-            continue
-        if original in _lost_shards(transaction, damage, source.cell, source.table):
-            staged.shard.number = shards.stored(source)[original].number
-            shards.put(replace(source, name=original), staged)
-        else:
-            warn(f"Skipped {source.path}: it is a copy of shard {original}.")
-        transaction.commit(Change(source.cell, source.table, source.name))
-    if unverified:
-        count = len(set(unverified))
-        files = f"{count:,} files, such as {min(unverified)}, have" if count > 1 else ""
-        warn(
-            f"{files or f'{unverified[0]} has'} no checksum, so damage from before this ingest "
-            "would not show. Gzip files have one."
-        )
-    return sorted(set(refusals))
+    refusals = {
+        unit.source.path: str(result)
+        for unit, result in zip(work, results, strict=True)
+        if isinstance(result, InputError)
+    }
+    if refusals:
+        raise InputError(f"{_some(list(refusals.values()))}\nThe store is as it was.")
+    staged = iter(results)
+    return [[next(staged) for _ in arrival.work] for arrival in arrivals]
 
 
-class _Shards:
-    """Commits shards, and finds among the stored ones those with the same bytes or rows."""
-
-    def __init__(self, transaction: Transaction) -> None:
-        self._transaction = transaction
-        self._names: dict[tuple[str, str, str], set[str]] = {}
-        for cell_name, cell in transaction.manifest.cells.items():
-            for table_name, table in cell.tables.items():
-                for name, shard in table.shards.items():
-                    self._index(cell_name, table_name, name, shard)
-
-    def original_of(self, source: Source, shard: Shard) -> str | None:
-        """The stored shard that a new one merely copies."""
-        stored = self.stored(source)
-        if source.name in stored or not shard.rows:
-            return None
-        names = (self._names.get((source.cell, source.table, key), ()) for key in _digests(shard))
-        alike = (
-            name for some in names for name in some if _digests(stored[name]) & _digests(shard)
-        )
-        return min(alike, default=None)
-
-    def check_overlap(self, source: Source, staged: Staged, damage: Damage) -> str | None:
-        """Warn of records that disagree, and return the refusal of an export in another zone.
-
-        An export that is read again gets only a warning, since its zone is being mended.
-        """
-        if source.table != "job_records":
-            return None
-        table = self._transaction.manifest.cells[source.cell].tables[source.table]
-        damaged = damage[source.cell].get(source.table, [])
-        overlap = overlap_sql(self._transaction.store, table, source.name, staged, damaged)
-        if overlap is None:
-            return None
-        conflict = zone_conflict(overlap)
-        if not conflict and (caution := disagreement(overlap)):
-            warn(f"{source.path}: {caution}")
-        if conflict and source.name in table.shards:
-            warn(f"{source.path}: {conflict}")
-            return None
-        return conflict and f"{source.path}: {conflict}"
-
-    def put(self, source: Source, staged: Staged) -> None:
-        old, new = self.stored(source).get(source.name), staged.shard
-        if staged.profile and self._transaction.extend(source.cell, staged.profile, source.origin):
-            self._transaction.save()
-        self._transaction.commit(
-            Change(source.cell, source.table, source.name, new, staged.segments)
-        )
-        self._index(source.cell, source.table, source.name, new)
-        if old and not _digests(old) & _digests(new):
-            warn(
-                f"This DataFrame replaces the earlier one in cell {source.cell}. To keep both, "
-                "concatenate them, or give each its own cell."
-                if source.name == "DataFrame"
-                else f"{source.path} replaces a different {source.name} in cell {source.cell}."
-            )
-
-    def stored(self, source: Source) -> dict[str, Shard]:
-        return self._transaction.manifest.cells[source.cell].tables[source.table].shards
-
-    def _index(self, cell: str, table: str, name: str, shard: Shard) -> None:
-        for key in _digests(shard) if shard.rows else ():
-            self._names.setdefault((cell, table, key), set()).add(name)
-
-
-def _digests(shard: Shard) -> set[str]:
-    return {shard.sha256, shard.fingerprint} - {""}
-
-
-def _unmended(transaction: Transaction, damage: Damage) -> dict[str, str]:
-    """What is still wrong with each cell whose damaged segments hold shards that were not given."""
-    messages = {}
-    for cell, tables in damage.items():
-        for name, damaged in tables.items():
-            live = transaction.manifest.cells[cell].tables[name].live_segments()
-            try:
-                check_segments(transaction.store, name, [s for s in damaged if s in live])
-            except InputError as error:
-                lost = _lost_shards(transaction, damage, cell, name)
-                messages[cell] = (
-                    f"Cell {cell}: {error} It still needs {len(lost):,} shards, under any file "
-                    f"name: {', '.join(lost[:_REFUSALS_SHOWN])}."
-                )
-    return messages
-
-
-def _lost_shards(transaction: Transaction, damage: Damage, cell: str, table: str) -> list[str]:
-    """The names of the shards that may have rows in a damaged segment."""
-    shards = transaction.manifest.cells[cell].tables[table].shards
-    damaged = damage[cell].get(table, [])
-    return [name for name in shards if any(segment.may_hold(shards[name]) for segment in damaged)]
-
-
-def add_cell(
-    store: PathLike, cell: str, tables: Mapping[str, pa.Table], *, profile: Profile, origin: str
+def _rebuild(
+    transaction: Transaction,
+    arrival: Arrival,
+    engine: Engine | str,
+    min_depth: int = 0,
+    may_replace: bool = False,
 ) -> None:
-    """Write tables that are already in the store's vocabulary as one cell, in one commit.
+    """Write the table's buckets anew, unless neither its rows nor its depth have changed."""
+    table, old = arrival.table, arrival.table.segments
+    depth = _depth(arrival, table.rows, min_depth)
+    if arrival.damaged:
+        _check_mended(transaction, arrival)
+    if not arrival.new and depth == table.depth:
+        return
+    for staged in arrival.new.values():
+        staged.shard.id = transaction.manifest.next_shard_id
+        transaction.manifest.next_shard_id += 1
+    table.depth, table.segments = depth, _shuffled(transaction, arrival, old, depth, engine)
+    if arrival.name != "job_records" or not arrival.new or len(table.shards) < 2:
+        return
+    if found := conflicts(transaction.store, table, list(arrival.new)):
+        for conflict in found:
+            can_replace = conflict.is_correction and conflict.old not in arrival.new
+            if not (can_replace and may_replace):
+                path = next(
+                    (u for u in arrival.work if u.source.name == conflict.new), conflict.new
+                )
+                remedy = " To put it in the place of that, add --replace." * can_replace
+                raise InputError(f"{path}: {conflict.cause}{remedy}")
+            if table.shards.pop(conflict.old, None):
+                say(f"{conflict.new} replaces {conflict.old} in cell {arrival.cell_name}.")
+        table.segments = _shuffled(transaction, arrival, old, depth, engine)
 
-    They take the place of what an earlier call wrote under that name. Absent columns are null.
-    """
-    folder = Path(store).expanduser().absolute()
-    with writing(folder) as transaction:
-        manifest = transaction.manifest
-        old = manifest.cells.pop(cell, None)
-        if old and any(table.form != "memory" for table in old.tables.values()):
-            raise InputError(f"Cell {cell} in {folder} holds ingested shards. Choose another name.")
-        new = transaction.cell(cell, profile, origin, None)
-        for name, rows in tables.items():
-            shard = Shard(manifest.next_shard_id)
-            manifest.next_shard_id += 1
-            segments = write_shard(folder, name, shard, [rows])
-            new.tables[name] = Table("memory", shards={name: shard}, segments=segments)
-        transaction.settle([cell], "local")
+
+def _shuffled(
+    transaction: Transaction, arrival: Arrival, old: list[Segment], depth: int, engine: Engine | str
+) -> list[Segment]:
+    staying = [s.id for name, s in arrival.table.shards.items() if name not in arrival.new]
+    old = old if staying and not arrival.damaged else []
+    new, folder = arrival.new.values(), transaction.incoming(arrival.cell_name)
+    further = [name for part in (*old, *new) for name in part.further]
+    work = Shuffle(
+        transaction.segments,
+        folder,
+        arrival.name,
+        depth,
+        list(dict.fromkeys(further)),
+        pieces={folder / staged.file: staged.pieces or [] for staged in new},
+        shards={folder / staged.file: staged.shard.id for staged in new},
+        old=old,
+        staying=staying,
+    )
+    return write_buckets(work, engine)
+
+
+def _check_mended(transaction: Transaction, arrival: Arrival) -> None:
+    shards = arrival.table.shards
+    if lost := [name for name in shards if shards[name].rows and name not in arrival.new]:
+        try:
+            check_segments(transaction.store, arrival.name, arrival.table.segments)
+        except InputError as error:
+            raise InputError(
+                f"Cell {arrival.cell_name}: {error} This ingest lacks {len(lost):,} of them, under "
+                f"any file name: {', '.join(lost[:_FILES_NAMED])}."
+            ) from None
+
+
+def _some(lines: list[str]) -> str:
+    more = len(lines) - _FILES_NAMED
+    return "\n".join([*lines[:_FILES_NAMED], *[f"... and {more:,} more files."] * (more > 0)])

@@ -44,11 +44,12 @@ class Lease:
         temporary.replace(target)
 
     def delete(self, paths: Iterable[Path]) -> None:
-        """Delete files. They are listed before the lease is checked, so none is a successor's."""
+        """Delete what was listed before the lease is checked, and so is no successor's."""
         listed = list(paths)
         self.check()
         for path in listed:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # Windows keeps what a reader has open, until the next ingest
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def check(self) -> None:
         try:
@@ -56,14 +57,14 @@ class Lease:
         except FileNotFoundError:
             raise TraceLibError(
                 f"Another ingest took over {self._folder.parent}, since this one seemed to have "
-                "died. Finished shards are kept: run the same ingest again."
+                "died. Run the same ingest again."
             ) from None
 
     def acquire(self) -> None:
         """Wait until no other living writer has a folder."""
         told = False
         while True:
-            self._folder.mkdir()
+            self._folder.mkdir(parents=True)
             others = [
                 path for path in self._folder.parent.glob(".writer-*") if path != self._folder
             ]

@@ -1,15 +1,21 @@
 """The record of what a store holds."""
 
-from bisect import bisect_left, bisect_right
+import zlib
 from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
+import msgspec
 from msgspec import Struct, field
 
 from trace_lib.formats.profile import Facts, Profile
 from trace_lib.formats.schema import TIME_COLUMNS
 
 FORMAT = "trace-lib store"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+MANIFEST_NAME = "manifest.json"
+INCOMING_FOLDER = ".incoming"
 SEGMENTS_FOLDER = "segments"
 DERIVED_FOLDER = "derived"
 BUCKET_HASH = "((job % 2147483647) * 1327217885) % 2147483648"
@@ -19,8 +25,8 @@ class Shard(Struct, omit_defaults=True):
     """An ingested file, whose rows carry `id`.
 
     `stamp` spares hashing a file that is untouched. `sha256` is of its bytes, and `fingerprint` of
-    its rows, which an unpacked copy shares. `lacks` names the columns that the file has, but that
-    the store did not keep at the time. `first_end` is the earliest end in a job log.
+    its rows, which an unpacked copy shares. `timezone` is the one that it was read in, if that was
+    known. `first_end` is the earliest end in a job log.
     """
 
     id: int
@@ -29,49 +35,27 @@ class Shard(Struct, omit_defaults=True):
     sha256: str = ""
     fingerprint: str = ""
     settings: str = ""
+    timezone: str = ""
     rows: int = 0
     dropped_by_reason: dict[str, int] = {}
     first_time: int | None = None
     last_time: int | None = None
     first_end: int | None = None
     facts: Facts = field(default_factory=Facts)
-    cautions: list[str] = []
-    lacks: list[str] = []
-
-    @property
-    def dropped(self) -> int:
-        return sum(self.dropped_by_reason.values())
 
 
 class Segment(Struct, omit_defaults=True):
     """A Parquet file of the jobs whose hash, in its top `depth` bits, is `index`.
 
-    Its rows come from shards with ids from `first_shard` to `last_shard`. Those in `without` were
-    replaced, and no longer count. `lacks` names the columns that the table has gained since the
-    file was written, and `further` the text columns that it has beyond the table's own. A file
-    written by version 1 has no `checksum` until an ingest has verified it.
+    All segments of a table have its depth, and the same `further` text columns beyond its own.
     """
 
     file: str
     depth: int
     index: int
     rows: int
-    first_shard: int = 0
-    last_shard: int = 2**31
-    checksum: int | None = None
-    without: list[int] = []
-    lacks: list[str] = []
+    checksum: int
     further: list[str] = []
-
-    def may_hold(self, shard: Shard) -> bool:
-        return self.first_shard <= shard.id <= self.last_shard
-
-
-class Pending(Struct):
-    """A file that an ingest set out to read, and has not."""
-
-    path: str
-    number: int | None
 
 
 class Table(Struct):
@@ -81,7 +65,6 @@ class Table(Struct):
     depth: int = 0
     expected_shards: int | None = None
     shards: dict[str, Shard] = {}
-    pending: dict[str, Pending] = {}
     segments: list[Segment] = []
 
     @property
@@ -97,26 +80,8 @@ class Table(Struct):
         return dict(counts)
 
     @property
-    def cautions(self) -> list[str]:
-        return list(dict.fromkeys(text for s in self.shards.values() for text in s.cautions))
-
-    @property
-    def lacks(self) -> list[str]:
-        """The columns that are empty for some shard until it is ingested again."""
-        return sorted({column for shard in self.shards.values() for column in shard.lacks})
-
-    @property
     def facts(self) -> list[Facts]:
         return [shard.facts for shard in self.shards.values()]
-
-    def live_segments(self) -> list[Segment]:
-        """The segments that may still hold rows that count."""
-        ids = sorted(shard.id for shard in self.shards.values())
-        return [
-            segment
-            for segment in self.segments
-            if bisect_left(ids, segment.first_shard) < bisect_right(ids, segment.last_shard)
-        ]
 
     @property
     def shards_known(self) -> int:
@@ -148,43 +113,36 @@ class Cell(Struct):
         return (min(times), max(times)) if times else None
 
 
-class Change(Struct, omit_defaults=True):
-    """One commit to one table. The file `name` is no longer pending, and `shard` is its record."""
-
-    cell: str
-    table: str
-    name: str | None = None
-    shard: Shard | None = None
-    added: list[Segment] = []
-    removed: list[str] = []
-
-
 class Manifest(Struct):
-    """`commits` counts the changes that it includes. The journal goes on from there."""
-
     format: str = FORMAT
     format_version: int = FORMAT_VERSION
     bucket_hash: str = BUCKET_HASH
-    commits: int = 0
     next_shard_id: int = 0
     cells: dict[str, Cell] = {}
 
-    def apply(self, change: Change) -> None:
-        table = self.cells[change.cell].tables[change.table]
-        table.pending.pop(change.name or "", None)
-        if change.name and change.shard:
-            old = table.shards.get(change.name)
-            if old and old.id != change.shard.id:
-                for segment in table.segments:
-                    if segment.may_hold(old):
-                        segment.without.append(old.id)
-            table.shards[change.name] = change.shard
-            self.next_shard_id = max(self.next_shard_id, change.shard.id + 1)
-        if removed := set(change.removed):
-            table.segments = [segment for segment in table.segments if segment.file not in removed]
-        table.segments += change.added
-        self.commits += 1
-
-    def update_windows(self) -> None:
+    def segments(self) -> Iterator[Segment]:
         for cell in self.cells.values():
-            cell.window = cell.window_of_shards()
+            for table in cell.tables.values():
+                yield from table.segments
+
+
+def encode(record: object) -> bytes:
+    """A record as JSON, with a checksum of its content."""
+    document = msgspec.to_builtins(record)
+    document["checksum"] = zlib.crc32(msgspec.json.encode(document))
+    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+
+
+def verified(document: dict[str, Any]) -> dict[str, Any]:
+    """Someone who edits the file on purpose removes its checksum."""
+    checksum = document.pop("checksum", None)
+    if checksum is not None and checksum != zlib.crc32(msgspec.json.encode(document)):
+        raise ValueError("its checksum does not match")
+    return document
+
+
+def check_file_names(document: dict[str, Any]) -> None:
+    tables = (table for cell in document["cells"].values() for table in cell["tables"].values())
+    for name in (segment["file"] for table in tables for segment in table["segments"]):
+        if Path(name).name != name:
+            raise ValueError("it names a file outside the store")

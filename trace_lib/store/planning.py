@@ -1,132 +1,157 @@
-"""Deciding which of the sources found an ingest has to read."""
+"""Which of the files found an ingest has to read, and what each then adds to its table."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from trace_lib.errors import InputError, warn
+from trace_lib.display import say
+from trace_lib.errors import InputError
 from trace_lib.files import open_bytes
 from trace_lib.formats.blocks import is_compressed
 from trace_lib.formats.format import Source
-from trace_lib.store.manifest import Manifest, Pending, Segment, Shard, Table
-from trace_lib.store.staging import Staging
-from trace_lib.store.transaction import Transaction
-
-# The damaged segments of each table of each cell.
-Damage = dict[str, dict[str, list[Segment]]]
+from trace_lib.store.manifest import Cell, Shard, Table
+from trace_lib.store.staging import Staged, Staging
 
 
-def open_cells(transaction: Transaction, sources: list[Source], sample: float | None) -> Damage:
-    """Make or check the cell of every source, and find the damage to those cells."""
-    _forget_deleted(transaction.manifest)
-    damage: Damage = {}
-    for source in sources:
-        if source.cell not in damage:
-            transaction.cell(source.cell, source.profile, source.origin, sample)
-            damage[source.cell] = transaction.damaged_segments(source.cell)
-        transaction.extend(source.cell, source.profile, source.origin)
-        zone = transaction.manifest.cells[source.cell].profile.timezone
-        if source.profile.is_export and not source.profile.timezone and zone != "UTC":
-            warn(
-                f"{source.path} is read as UTC, and cell {source.cell} has exports in {zone}. If "
-                "it is in that zone too, ingest it again with --timezone, or jobs will count twice."
+@dataclass
+class Arrival:
+    """What one ingest brings to one table. No stored row of a `damaged` table can stay."""
+
+    cell_name: str
+    cell: Cell
+    name: str
+    damaged: bool
+    work: list[Staging] = field(default_factory=list)
+    new: dict[str, Staged] = field(default_factory=dict)
+
+    @property
+    def table(self) -> Table:
+        return self.cell.tables[self.name]
+
+
+def choose_sources(arrival: Arrival, sources: list[Source], may_replace: bool) -> list[Source]:
+    """One file for each shard, all of one form. A table of another form may give way."""
+    stored = arrival.table.form if arrival.cell.has(arrival.name) else None
+    forms = sorted({source.form for source in sources})
+    if stored not in forms and may_replace:
+        stored = None
+    form = stored or max(forms, key=lambda form: _completeness(sources, form))
+    if others := [source for source in sources if source.form != form]:
+        # Google ships each table twice, cut differently. Other files may hold other rows.
+        if any(source.number is None for source in sources):
+            raise InputError(
+                f"{others[0].path}: cell {arrival.cell_name} takes {arrival.name} as {form}, and "
+                "the same rows in two forms would count twice. Give all of it in one form."
             )
-    return damage
-
-
-def plan(transaction: Transaction, sources: list[Source], damage: Damage) -> list[Staging]:
-    """The shards to read. They are saved as pending first, so a cut ingest shows as one."""
-    by_table = defaultdict(list)
-    for source in sources:
-        by_table[source.cell, source.table].append(source)
-    work: list[Staging] = []
-    for (cell_name, table_name), group in by_table.items():
-        cell = transaction.manifest.cells[cell_name]
-        form = _choose_form(group, cell.tables[table_name].form if cell.has(table_name) else None)
-        if table_name not in cell.tables or cell.tables[table_name].form != form:
-            cell.tables[table_name] = Table(form)
-        table = cell.tables[table_name]
-        # A file that was refused and then mended may come back under another name.
-        given = {str(source.path) for source in group if source.form == form}
-        table.pending = {name: one for name, one in table.pending.items() if one.path not in given}
-        for source in _one_per_name(source for source in group if source.form == form):
-            table.expected_shards = source.expected or table.expected_shards
-            stored = _reusable(table, source, damage[cell_name].get(table_name, []))
-            if stored and stored.stamp == source.stamp():
-                table.pending.pop(source.name, None)
-                continue
-            table.pending[source.name] = Pending(str(source.path), source.number)
-            # An id is only committed with the shard that bears it, so an idle run changes nothing.
-            shard_id = transaction.manifest.next_shard_id + len(work)
-            work.append(
-                Staging(source, transaction.store, shard_id, cell.sampling_fraction, stored)
-            )
-    transaction.save()
-    return work
-
-
-def _reusable(table: Table, source: Source, damaged: list[Segment]) -> Shard | None:
-    """The stored shard of the source's name, if reading the same file again would add nothing."""
-    shard = table.shards.get(source.name)
-    if shard is None or shard.lacks or shard.settings != source.settings:
-        return None
-    return None if any(segment.may_hold(shard) for segment in damaged) else shard
-
-
-def _forget_deleted(manifest: Manifest) -> None:
-    """A refused file that the user then deleted is no gap, unless it was one of a numbered set."""
-    for cell in manifest.cells.values():
-        is_empty = not any(map(cell.has, cell.tables))
-        for table in cell.tables.values():
-            table.pending = {
-                name: pending
-                for name, pending in table.pending.items()
-                if Path(pending.path).exists() or (pending.number is not None and not is_empty)
-            }
-
-
-def _choose_form(group: list[Source], stored_form: str | None) -> str:
-    """Google ships each table twice, cut differently, so only one form may be read."""
-
-    def completeness(form: str) -> tuple[float, int]:
-        files = [source for source in group if source.form == form]
-        share = len({source.name for source in files}) / (files[0].expected or float("inf"))
-        return share, sum(source.size() for source in files)
-
-    form = stored_form or max(sorted({source.form for source in group}), key=completeness)
-    if skipped := [source for source in group if source.form != form]:
-        warn(
-            f"Cell {group[0].cell}: {group[0].table} is read in its {form} form only, so that no "
-            f"row counts twice. Skipped {len(skipped)} other files, such as {skipped[0].path}."
-        )
-    return form
-
-
-def _one_per_name(sources: Iterable[Source]) -> list[Source]:
+        say(f"Skipped {len(others):,} files, such as {others[0].path}: the {form} form is read.")
+    if stored is None:
+        arrival.cell.tables[arrival.name] = Table(form)
     by_name = defaultdict(list)
     for source in sources:
-        by_name[source.name].append(source)
-    return [group[0] if len(group) == 1 else _original(group) for group in by_name.values()]
+        if source.form == form:
+            by_name[source.name].append(source)
+            arrival.table.expected_shards = source.expected or arrival.table.expected_shards
+    return [same[0] if len(same) == 1 else _original(same) for same in by_name.values()]
+
+
+def plan(arrival: Arrival, sources: list[Source], folder: Path, depth: int) -> None:
+    """Note the sources that have to be read, each in the time zone that holds for it."""
+    cell = arrival.cell
+    for source in sources:
+        stored = arrival.table.shards.get(source.name)
+        zone = source.timezone or (stored and stored.timezone)
+        zone = zone or (cell.profile.timezone if cell.profile.timezone_known else None)
+        is_same = stored is not None and (
+            stored.settings == source.settings
+            and (source.timezone in (None, stored.timezone) or not stored.facts.local_times)
+            and not arrival.damaged
+        )
+        if not (stored and is_same and stored.stamp == source.stamp()):
+            reusable = stored if is_same else None
+            unit = Staging(
+                replace(source, timezone=zone), folder, depth, cell.sampling_fraction, reusable
+            )
+            arrival.work.append(unit)
+
+
+def admit(arrival: Arrival, results: list[Staged], may_replace: bool) -> None:
+    """Enter the shards that were read in the table's record, and those with new rows in `new`."""
+    shards = arrival.table.shards
+    read = [(unit.source, staged) for unit, staged in zip(arrival.work, results, strict=True)]
+    others = [(source, staged) for source, staged in read if source.name not in shards]
+    for source, staged in [pair for pair in read if pair[0].name in shards]:
+        _put(arrival, source, source.name, staged, may_replace)
+    names = {digest: name for name, shard in shards.items() for digest in _digests(shard)}
+    for source, staged in others:
+        twin = next((names[digest] for digest in _digests(staged.shard) if digest in names), None)
+        if twin and _is_held(arrival, twin, staged.shard):
+            say(f"Skipped {source.path}: it is a copy of {twin}.")
+            continue
+        if twin:
+            staged.shard.number = shards[twin].number
+        _put(arrival, source, twin or source.name, staged, may_replace)
+        names |= dict.fromkeys(_digests(staged.shard), twin or source.name)
+
+
+def _put(arrival: Arrival, source: Source, name: str, staged: Staged, may_replace: bool) -> None:
+    old, new = arrival.table.shards.get(name), staged.shard
+    if old and (staged.pieces is None or _is_held(arrival, name, new)):
+        new.id = old.id
+    else:
+        arrival.new[name] = staged
+        if old and old.fingerprint != new.fingerprint and not _was_read_by_old_rules(old, new):
+            how = "other options or another zone" if old.sha256 == new.sha256 else "other rows"
+            if not may_replace:
+                raise InputError(
+                    f"{_named(source)}: cell {source.cell} already has {name}, with {how}. To put "
+                    "this in its place, add --replace (replace=True). To keep both, use another "
+                    "name or cell."
+                )
+            say(f"{_named(source)} replaces {name} in cell {source.cell}.")
+    arrival.table.shards[name] = new
+
+
+def _is_held(arrival: Arrival, name: str, shard: Shard) -> bool:
+    is_sound = not arrival.damaged or name in arrival.new
+    return is_sound and arrival.table.shards[name].fingerprint == shard.fingerprint
+
+
+def _was_read_by_old_rules(old: Shard, new: Shard) -> bool:
+    is_same_zone = not new.facts.local_times or (old.timezone or "UTC") == (new.timezone or "UTC")
+    return not old.fingerprint and old.sha256 == new.sha256 and is_same_zone
+
+
+def _named(source: Source) -> object:
+    return "This DataFrame" if source.name == "DataFrame" else source.path
+
+
+def _digests(shard: Shard) -> Iterable[str]:
+    return filter(None, (shard.fingerprint, shard.sha256) if shard.rows else ())
+
+
+def _completeness(sources: list[Source], form: str) -> tuple[float, int]:
+    files = [source for source in sources if source.form == form]
+    share = len({source.name for source in files}) / (files[0].expected or float("inf"))
+    return share, sum(source.size() for source in files)
 
 
 def _original(namesakes: list[Source]) -> Source:
     """Of several files that are one shard, a compressed one, since it has a checksum."""
     first, *others = sorted(namesakes, key=lambda source: not is_compressed(source.path))
     for other in others:
-        if first.path.parent == other.path.parent and first.path.suffix != other.path.suffix:
-            warn(f"Skipped {other.path}, taken to be the same shard as {first.path.name}.")
-        elif _unpacked_digest(first) != _unpacked_digest(other):
+        if _unpacked_digest(first.path) != _unpacked_digest(other.path):
             raise InputError(
                 f"{first.path} and {other.path} differ, but would be the same shard of cell "
-                f"{other.cell}. Ingest each folder under its own --cell."
+                f"{other.cell}. Remove or rename one, or ingest each under its own --cell."
             )
     return first
 
 
-def _unpacked_digest(source: Source) -> bytes:
-    digest = hashlib.sha256()
-    with open_bytes(source.path) if is_compressed(source.path) else source.path.open("rb") as file:
+def _unpacked_digest(path: Path) -> bytes:
+    with open_bytes(path) if is_compressed(path) else path.open("rb") as file:
+        digest = hashlib.sha256()
         while block := file.read(2**20):
             digest.update(block)
     return digest.digest()

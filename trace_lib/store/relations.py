@@ -1,12 +1,10 @@
 """The rows of a bucket, whatever files they lie in: as SQL, or as Arrow batches."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trace_lib.formats.schema import COLUMNS
@@ -53,30 +51,21 @@ class BucketRows:
         for segment in self.segments:
             is_wider = segment.depth < self.depth
             wanted = list({*columns, "job"}) if is_wider else columns
-            for rows in live_rows(self.store, segment, wanted, set(texts) - set(segment.lacks)):
+            for rows in segment_rows(self.store / SEGMENTS_FOLDER / segment.file, wanted, texts):
                 if is_wider:
                     rows = rows.filter(bucket_of(rows["job"].to_numpy(), self.depth) == self.index)
-                for name in set(columns) & set(segment.lacks):
-                    rows = rows.append_column(name, pa.nulls(len(rows), schema.field(name).type))
                 yield from rows.combine_chunks().to_batches()
 
 
-def live_rows(
-    store: Path, segment: Segment, columns: list[str] | None = None, encoded: Iterable[str] = ()
+def segment_rows(
+    path: Path, columns: list[str] | None = None, encoded: Iterable[str] = ()
 ) -> Iterator[pa.Table]:
-    """A segment's rows that still count, some at a time. `encoded` text is read as a dictionary."""
-    path = store / SEGMENTS_FOLDER / segment.file
-    if columns is not None and segment.without:
-        columns = [*columns, "shard"]
+    """A segment's rows, some at a time. `encoded` text is read as a dictionary."""
     with pq.ParquetFile(path, pre_buffer=False, read_dictionary=list(encoded)) as file:
         groups = range(file.num_row_groups)
-        at_once = max(1, len(groups) * _ROWS_AT_ONCE // max(segment.rows, 1))
+        at_once = max(1, len(groups) * _ROWS_AT_ONCE // max(file.metadata.num_rows, 1))
         for first in groups[::at_once]:
-            rows = file.read_row_groups(groups[first : first + at_once], columns, use_threads=False)
-            if segment.without:
-                replaced = pc.is_in(rows["shard"], pa.array(segment.without, pa.int32()))
-                rows = rows.filter(pc.invert(replaced))
-            yield rows
+            yield file.read_row_groups(groups[first : first + at_once], columns, use_threads=False)
 
 
 def parquet_sql(paths: list[Path]) -> str:
@@ -86,34 +75,15 @@ def parquet_sql(paths: list[Path]) -> str:
 def stored_sql(store: Path, table: str, segments: list[Segment], depth: int, index: int) -> str:
     """A subquery for one bucket of a stored table. Depth 0 is all of it.
 
-    It has the table's own columns, and the further ones of any of `segments`.
+    It has the table's own columns, and its further ones.
     """
     types = {field.name: _SQL_TYPES.get(field.type, "TEXT") for field in COLUMNS[table]}
     if table == "job_records":
         types["shard"] = "INTEGER"  # equal rows are one record only if their exports differ
-    own = set(types)
-    types |= {name: "TEXT" for segment in segments for name in segment.further}
-
-    def columns(present: Collection[str]) -> str:
-        return ", ".join(
-            identifier(name) if name in present else f"NULL::{type} AS {identifier(name)}"
-            for name, type in types.items()
-        )
-
-    segments = overlapping(segments, depth, index)
-    if not segments:
-        return f"(SELECT {columns(())} WHERE false)"
-    conditions = ["true"]
-    if any(segment.depth < depth for segment in segments):
-        conditions.append(bucket_filter(depth, index))
-    if replaced := sorted({shard for segment in segments for shard in segment.without}):
-        conditions.append(f"shard NOT IN ({', '.join(map(str, replaced))})")
-    files = defaultdict(list)
-    for segment in segments:
-        present = frozenset(own.difference(segment.lacks).union(segment.further))
-        files[present].append(store / SEGMENTS_FOLDER / segment.file)
-    parts = [
-        f"SELECT {columns(present)} FROM {parquet_sql(paths)} WHERE {' AND '.join(conditions)}"
-        for present, paths in files.items()
-    ]
-    return f"({' UNION ALL '.join(parts)})"
+    types |= {name: "TEXT" for segment in segments[:1] for name in segment.further}
+    if not (segments := overlapping(segments, depth, index)):
+        nulls = (f"NULL::{type} AS {identifier(name)}" for name, type in types.items())
+        return f"(SELECT {', '.join(nulls)} WHERE false)"
+    files = parquet_sql([store / SEGMENTS_FOLDER / segment.file for segment in segments])
+    condition = bucket_filter(depth, index) if segments[0].depth < depth else "true"
+    return f"(SELECT {', '.join(map(identifier, types))} FROM {files} WHERE {condition})"

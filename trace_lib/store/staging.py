@@ -1,9 +1,10 @@
-"""The unit of work of an ingest: one shard in, one segment out."""
+"""The unit of work of an ingest: one source in, one file of pieces out."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -11,15 +12,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from isal import isal_zlib
+from msgspec import structs
 from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
 from trace_lib.formats.blocks import LineTooLongError, is_compressed, verify_checksum
-from trace_lib.formats.format import Batch, Source
+from trace_lib.formats.format import Source
 from trace_lib.formats.profile import Profile
+from trace_lib.formats.reading import Reading
 from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, TIME_COLUMNS
-from trace_lib.store.manifest import Segment, Shard
-from trace_lib.store.segments import SegmentWriter, conformed
+from trace_lib.store.manifest import FORMAT_VERSION, Shard, encode, verified
+from trace_lib.store.shuffle import Piece, are_whole, write_pieces
+
+# With this many bad rows, and more than good ones, a file is refused without reading on.
+_HOPELESS_ROWS = 10_000
 
 
 @dataclass
@@ -27,8 +33,8 @@ class Staging:
     """`stored` is the shard of this name in the store, unless it must be read again anyway."""
 
     source: Source
-    store: Path
-    shard_id: int
+    folder: Path
+    depth: int
     sampling_fraction: float
     stored: Shard | None
 
@@ -36,35 +42,98 @@ class Staging:
         return str(self.source.path)
 
 
-@dataclass
-class Staged:
+class Staged(msgspec.Struct):
+    """A shard and its `file` of pieces. It has none if the store holds these very bytes."""
+
     shard: Shard
-    segments: list[Segment] = field(default_factory=list)
+    file: str = ""
+    pieces: list[Piece] | None = None
+    further: list[str] = []
     profile: Profile | None = None
+    origin: str = ""
+    faults: str = ""
 
 
 def stage(work: Staging) -> Staged | InputError:
-    """The shard and its new segments, or why it is refused."""
+    """The staged shard, or why it is refused. What an earlier run has staged is not read again."""
     source = work.source
+    stamp = source.stamp()
+    key = (FORMAT_VERSION, source.table, source.name, stamp, source.timezone, source.settings)
+    key += (source.profile, source.origin, work.sampling_fraction)
+    record = work.folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
+    staged = read_staged(record)
+    if staged and are_whole(work.folder / staged.file, staged.pieces or []):
+        return staged
     with source.on_disk() as path:
         try:
-            stamp = source.stamp()
             with path.open("rb") as file:
                 sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError as error:
             return InputError(f"{path}: cannot be read: {error.strerror}.")
         if work.stored and work.stored.sha256 == sha256:
-            return Staged(msgspec.structs.replace(work.stored, stamp=stamp))
-        shard = Shard(work.shard_id, source.number, stamp, sha256, settings=source.settings)
+            return Staged(structs.replace(work.stored, stamp=stamp))
         try:
-            staged = Staged(shard)
-            rows = _kept_rows(work, staged, source.format.read(source))
-            staged.segments = write_shard(work.store, source.table, shard, rows)
-            return staged
+            staged = _read(work, Shard(0, source.number, stamp, sha256, settings=source.settings))
         except LineTooLongError as refusal:
             return refusal
         except InputError as refusal:
             return _damage_to(path) or refusal
+    record.write_bytes(encode(staged))
+    return staged
+
+
+def read_staged(record: Path) -> Staged | None:
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        return msgspec.convert(verified(msgspec.json.decode(record.read_bytes())), Staged)
+    return None
+
+
+def stage_rows(
+    path: Path, table: str, shard: Shard, parts: Iterable[pa.Table], depth: int
+) -> Staged:
+    """Write rows as pieces, and record their count and times in `shard`."""
+    staged, times, ends = Staged(shard, path.name), [], []
+
+    def counted(rows: pa.Table) -> pa.Table:
+        shard.rows += len(rows)
+        times.extend(t for name in TIME_COLUMNS[table] for t in _first_and_last(rows, name))
+        ends.extend(_first_and_last(rows, "end_time") if table == "job_records" else [])
+        known = [*COLUMNS[table].names, *staged.further]
+        staged.further += [name for name in rows.column_names if name not in known]
+        return rows
+
+    staged.pieces = write_pieces(path, map(counted, parts), depth)
+    shard.first_time, shard.last_time = min(times, default=None), max(times, default=None)
+    shard.first_end = min(ends, default=None)
+    return staged
+
+
+def _read(work: Staging, shard: Shard) -> Staged:
+    source = work.source
+    reading = Reading(source.path, source.profile, source.origin, source.advice)
+    if source.timezone:
+        reading.learn(timezone=source.timezone, timezone_known=True)
+    checksums: dict[str, int] = {}
+
+    def sampled() -> Iterator[pa.Table]:
+        for rows in source.rows(reading) if source.rows else ():
+            reading.kept += len(rows)
+            if reading.dropped.total() > max(reading.kept, _HOPELESS_ROWS):
+                break
+            _add_to_checksums(checksums, rows)
+            if work.sampling_fraction < 1 and "job" in rows.column_names:
+                rows = rows.filter(in_sample(rows["job"].to_numpy(), work.sampling_fraction))
+            yield rows
+        reading.check()
+
+    staged = stage_rows(work.folder / uuid.uuid4().hex, source.table, shard, sampled(), work.depth)
+    shard.fingerprint = hashlib.sha256(repr(sorted(checksums.items())).encode()).hexdigest()[:32]
+    shard.dropped_by_reason, shard.facts = dict(reading.dropped), reading.facts
+    shard.timezone = reading.profile.timezone if reading.profile.timezone_known else ""
+    staged.profile, staged.origin = reading.profile, reading.origin
+    if reading.dropped:
+        staged.faults = f"{source.path}: {reading.faults()}. They are left out."
+    return staged
 
 
 def _damage_to(path: Path) -> InputError | None:
@@ -77,54 +146,13 @@ def _damage_to(path: Path) -> InputError | None:
     return None
 
 
-def write_shard(store: Path, table: str, shard: Shard, parts: Iterable[pa.Table]) -> list[Segment]:
-    """Write rows under the shard's id, and record their count and times in `shard`."""
-    times: list[int] = []
-    ends: list[int] = []
-    with SegmentWriter(store, table, (shard.id, shard.id)) as writer:
-        for rows in parts:
-            rows = conformed(rows, table)
-            shard.rows += len(rows)
-            for column in TIME_COLUMNS[table]:
-                times += _first_and_last(rows[column])
-            if table == "job_records":
-                ends += _first_and_last(rows["end_time"])
-            ids = pa.array(np.full(len(rows), shard.id, np.int32))
-            writer.write(rows.add_column(len(COLUMNS[table]), "shard", ids))
-    shard.first_time, shard.last_time = min(times, default=None), max(times, default=None)
-    shard.first_end = min(ends, default=None)
-    return writer.segments
-
-
-def _first_and_last(times: pa.ChunkedArray) -> list[int]:
-    extremes = pc.min_max(times).as_py()
+def _first_and_last(rows: pa.Table, name: str) -> list[int]:
+    if name not in rows.column_names:
+        return []
+    extremes = pc.min_max(times := rows[name]).as_py()
     if extremes["max"] == AFTER_WINDOW:
         extremes = pc.min_max(times.filter(pc.less(times, AFTER_WINDOW))).as_py()
     return [time for time in extremes.values() if time is not None]
-
-
-def _kept_rows(work: Staging, staged: Staged, batches: Iterable[Batch]) -> Iterable[pa.Table]:
-    """The rows of the sample. What was dropped, the cautions and the fingerprint go to `staged`."""
-    shard, usable = staged.shard, 0
-    dropped: Counter[str] = Counter()
-    checksums: dict[str, int] = {}
-    for batch in batches:
-        rows = batch.rows
-        usable += len(rows)
-        staged.profile = batch.profile or staged.profile
-        dropped.update(batch.dropped)
-        shard.cautions = list(dict.fromkeys(shard.cautions + batch.cautions))
-        _add_to_checksums(checksums, rows)
-        if work.sampling_fraction < 1 and "job" in rows.column_names:
-            rows = rows.filter(in_sample(rows["job"].to_numpy(), work.sampling_fraction))
-        yield rows
-    shard.dropped_by_reason = dict(+dropped)
-    shard.fingerprint = hashlib.sha256(repr(sorted(checksums.items())).encode()).hexdigest()[:32]
-    if shard.dropped and not usable:
-        raise InputError(
-            f"{work.source.path}: none of its {shard.dropped:,} rows can be used: they "
-            f"{', or '.join(shard.dropped_by_reason)}. Is it the table that its name says?"
-        )
 
 
 def _add_to_checksums(checksums: dict[str, int], rows: pa.Table) -> None:

@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -11,21 +12,27 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
+import yaml
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, errors_at, listed
 from trace_lib.files import PathLike, open_text
 from trace_lib.formats.delimited import Layout, read_text, top_rows
-from trace_lib.formats.format import Batch, Options, Source
-from trace_lib.formats.logs import values
-from trace_lib.formats.logs.fields import Fields
-from trace_lib.formats.logs.log_format import Export, LogFormat, column_names
-from trace_lib.formats.logs.reading import Reading
-from trace_lib.formats.logs.records import NOT_ENDED, SLURM_STATES, UNDATED_START
+from trace_lib.formats.fields import Fields, Numbers, amount, holds
+from trace_lib.formats.format import Options, Source
+from trace_lib.formats.logs import times
+from trace_lib.formats.logs.records import ANY_OTHER, NOT_ENDED, SLURM_STATES, UNDATED_START
+from trace_lib.formats.logs.source import column_names, log_source
+from trace_lib.formats.logs.spellings import GIB_PER_UNIT, gibibytes
+from trace_lib.formats.reading import Reading
 from trace_lib.formats.schema import COLUMNS, TERMINATIONS
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
-_NOT_COLUMNS = ("name", "memory_unit", "time_unit", "time_format", "timezone")
+_NOT_COLUMNS = re.compile(r"name|.*_unit|time_format|timezone|.*states|attributes|version")
+_ADVICE = "A description can give `states`, `other_states`, `time_format` and `time_unit`."
+# Some jobs are suspended, and so run for less than the time between their start and end.
+_MOST_SUSPENDED = 0.1
 _EARLIEST_DATE = 1e8
 _SPREADSHEET_DAYS = (33_000, 55_000)  # 1990 to 2050
 # An attribute stands beside these columns in the views.
@@ -46,20 +53,26 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     Parameters
     ----------
-    job, submit, state
-        The job's id, its time of submission, and how the attempt ended.
+    job, submit
+        The job's id, and its time of submission.
+    state
+        How the attempt ended. Without it, an attempt that has ended is LOST.
     start, end, wait, run_time
         Any that tell how long it ran. With `run_time` alone, waits are unknown.
     cpu, memory, gpu, nodes
-        The totals that it held.
+        The totals that it held. A list of columns for `cpu` or `gpu` is their product.
     task, user, program, priority, node_list, time_limit, cpu_time
         Further columns. `task` is a whole number, and `cpu_time` is summed over all its CPUs.
     attributes
         Names to select and group by, each with its column.
-    states
-        FINISH, FAIL, KILL, EVICT, LOST or NOT_ENDED for each state that is not one of Slurm's.
+    states, other_states
+        FINISH, FAIL, KILL, EVICT, LOST or NOT_ENDED for each state that is not one of Slurm's,
+        and for all the rest.
+    cpu_unit, gpu_unit
+        The CPUs and the GPUs that 1 stands for, such as 0.001.
     memory_unit, time_unit
-        The units of bare numbers. A number for a moment counts from 1970, or from the log's start.
+        The units of bare numbers, GiB and s by default. A number for a moment counts from 1970,
+        or from the log's start. `02:30` is 150 of `time_unit`, which must then be s or min.
     time_format
         A `strptime` pattern, for times that are not ISO 8601.
     timezone
@@ -89,14 +102,14 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     job: str
     submit: str
-    state: str
+    state: str | None = None
     start: str | None = None
     end: str | None = None
     wait: str | None = None
     run_time: str | None = None
-    cpu: str | None = None
+    cpu: str | list[str] | None = None
     memory: str | None = None
-    gpu: str | None = None
+    gpu: str | list[str] | None = None
     nodes: str | None = None
     task: str | None = None
     user: str | None = None
@@ -107,18 +120,23 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     cpu_time: str | None = None
     attributes: dict[str, str] = {}
     states: dict[str | int, str] = {}
+    other_states: str | None = None
+    cpu_unit: float = 1
+    gpu_unit: float = 1
     memory_unit: str = "GiB"
-    time_unit: str = "s"
+    time_unit: str | None = None
     time_format: str | None = None
     timezone: str | None = None
     name: str = "log"
     version: Literal[1] = 1
 
     def __post_init__(self) -> None:
-        check_choice("memory_unit", self.memory_unit, values.GIB_PER_UNIT)
-        check_choice("time_unit", self.time_unit, _SECONDS)
-        for meaning in self.states.values():
+        check_choice("memory_unit", self.memory_unit, GIB_PER_UNIT)
+        check_choice("time_unit", self.time_unit or "s", _SECONDS)
+        for meaning in [*self.states.values(), self.other_states or NOT_ENDED]:
             check_choice("meaning of a state", meaning, [*TERMINATIONS, NOT_ENDED])
+        if not (0 < self.cpu_unit < 1e9 and 0 < self.gpu_unit < 1e9):
+            raise InputError("`cpu_unit` and `gpu_unit` must be above 0, such as 0.001.")
         if not (self.run_time or (self.end and (self.start or self.wait))):
             raise InputError("A job log needs `run_time`, or `end` beside `start` or `wait`.")
         for name in self.attributes:
@@ -130,97 +148,147 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
                 )
 
     def find(self, path: Path, options: Options) -> list[Source]:
-        return LogFormat(self._open).find(path, options)
-
-    def read(self, source: Source) -> Iterator[Batch]:
-        return source.format.read(source)
-
-    def _open(self, path: Path, options: Options) -> Export | None:
-        named = {
-            key: name for key, name in msgspec.structs.asdict(self).items() if isinstance(name, str)
-        }
-        needed = [name for key, name in named.items() if key not in _NOT_COLUMNS]
-        needed += self.attributes.values()
-        layout = _layout(path, needed, column_names(options))
+        """Internal. The format that this describes."""
+        layout = _layout(path, self._columns, column_names(options))
         header = [name.lower() for name in layout.header or []]
-        if missing := [name for name in needed if name.lower() not in header]:
-            if options.format is None:
-                return None
+        if missing := self.columns_missing(path, options):
             raise InputError(
                 f"{path} has no column {', '.join(missing)}. Its columns are: "
                 f"{', '.join(layout.header or [])[:500]}. Without a header, give --columns."
             )
-        if twice := [name for name in needed if header.count(name.lower()) > 1]:
+        if twice := [name for name in self._columns if header.count(name.lower()) > 1]:
             raise InputError(f"{path} has several columns named {twice[0]}. Rename all but one.")
-        places = {name: header.index(name.lower()) for name in needed}
-        own = {str(state): meaning for state, meaning in self.states.items()}
-        return Export(
-            self.name,
-            partial(self._rows, layout, places),
-            SLURM_STATES | dict(zip(TERMINATIONS, TERMINATIONS, strict=True)) | own,
-            "A description can give `states`, `time_format` and `time_unit`.",
-            timezone=self.timezone,
-            settings=repr(self),
-        )
+        places = {name: header.index(name.lower()) for name in self._columns}
+        states = SLURM_STATES | dict(zip(TERMINATIONS, TERMINATIONS, strict=True))
+        states |= {ANY_OTHER: self.other_states or ""} if self.state else {"UNKNOWN": "LOST"}
+        states |= {str(state): meaning for state, meaning in self.states.items()}
+        attempts = partial(self._attempts, layout, places)
+        options = replace(options, timezone=options.timezone or self.timezone)
+        return [
+            log_source(path, options, self.name, attempts, states, advice=_ADVICE, settings=self)
+        ]
 
-    def _rows(
+    def columns_missing(self, path: Path, options: Options) -> list[str]:
+        """Internal. The columns that this names, and the file lacks."""
+        header = _layout(path, self._columns, column_names(options)).header or []
+        return [name for name in self._columns if name.lower() not in map(str.lower, header)]
+
+    @property
+    def _columns(self) -> list[str]:
+        keys = [key for key in self.__struct_fields__ if not _NOT_COLUMNS.fullmatch(key)]
+        named = [name for key in keys for name in listed(getattr(self, key) or [])]
+        return list(dict.fromkeys([*named, *self.attributes.values()]))
+
+    def _attempts(
         self, layout: Layout, places: dict[str, int], reading: Reading
     ) -> Iterator[pd.DataFrame]:
         undated = None
         for text in read_text(reading.path, layout, places.values(), keep_misfits=True):
             reading.drop("have another number of fields", [line for line, _ in text.misfits])
             columns = {name: text.columns[str(place)] for name, place in places.items()}
-            rows = self._parsed(Fields(columns, text.lines, reading))
+            fields = Fields(columns, text.lines, reading)
+            is_header = [holds(pc.equal(fields[name], name)) for name in (self.job, self.submit)]
+            fields = fields.only(~np.all(is_header, axis=0))
+            if layout.delimiter == ";":
+                fields.refuse_thousands(*self._numeric_columns)
+            rows = self._parsed(fields)
             if undated is None and (undated := bool(rows["submit"].max() < _EARLIEST_DATE)):
                 if rows["submit"].between(*_SPREADSHEET_DAYS).all() and (rows["submit"] % 1).any():
                     raise InputError(
                         f"{reading.path}: {self.submit} holds a spreadsheet's day numbers. Save "
                         "the times as text, such as 2024-01-31 12:00:00."
                     )
-                reading.remarks.append("its times have no date, so weekdays and hours are made up")
-            if self.task is None:
-                reading.count(
-                    "{} rows repeat an earlier row's id, submission and start, and count as "
-                    "further tasks of its job",
-                    rows.duplicated(["job_id", "submit", "start"]).sum(),
-                )
+                reading.learn(dated=False)
             moments = rows[["submit", "start", "end"]]
             # Among real dates, 0 stands for a time that is not known.
             rows[moments.columns] = moments + UNDATED_START if undated else moments[moments != 0]
             yield rows
 
+    @property
+    def _numeric_columns(self) -> list[str]:
+        named = (self.cpu, self.gpu, self.memory, self.nodes, self.priority, self.cpu_time)
+        named += (self.submit, self.start, self.end, self.wait, self.run_time, self.time_limit)
+        return [name for names in named for name in listed(names or [])]
+
     def _parsed(self, fields: Fields) -> pd.DataFrame:
-        unit_s = _SECONDS[self.time_unit]
-        moments, run = (self.submit, self.start, self.end), fields.seconds(self.run_time, unit_s)
-        times = fields.attempt_times(*moments, run=run, unit_s=unit_s, pattern=self.time_format)
-        waited = times["submit"] + fields.seconds(self.wait, unit_s)
+        unit_s, in_minutes = _SECONDS[self.time_unit or "s"], self.time_unit == "min"
+        lengths = (self.run_time, self.wait, self.time_limit, self.cpu_time)
+        run, wait, limit, cpu_time = (times.seconds(fields, n, unit_s, in_minutes) for n in lengths)
+        names = (self.submit, self.start, self.end)
+        moments = times.attempt_times(
+            fields, *names, span=run, unit_s=unit_s, pattern=self.time_format
+        )
+        start = np.where(np.isnan(moments["start"]), moments["submit"] + wait, moments["start"])
+        span = np.where(start > 0, moments["end"] - start, np.nan)
+        self._check_lengths(fields, run, span)
         task = fields.numbers(self.task, _index)
-        texts = {"state": self.state, **self.attributes}
-        texts |= {name: getattr(self, name) for name in ("user", "program", "node_list")}
+        texts = self.attributes | {
+            name: getattr(self, name) for name in ("user", "program", "node_list")
+        }
         columns: dict[str, Any] = {
             **{name: fields.text(column) for name, column in texts.items()},
-            # pandas writes whole numbers so once their column has had a gap.
-            "job_id": pc.replace_substring_regex(fields.text(self.job), r"^(\d+)\.0$", r"\1"),
-            **times,
-            **{name: fields.numbers(getattr(self, name)) for name in ("cpu", "gpu", "nodes")},
-            "start": np.where(np.isnan(times["start"]), waited, times["start"]),
+            "job_id": _without_point_zero(fields.text(self.job)),
+            "state": _without_point_zero(fields.text(self.state)),
+            **moments,
+            "start": start,
+            "run": run,
             "task": np.nan_to_num(task) if self.task else task,
             "priority": fields.numbers(self.priority, _priority),
-            "memory": fields.numbers(self.memory, partial(values.gibibytes, unit=self.memory_unit)),
-            "time_limit_s": fields.seconds(self.time_limit, unit_s),
-            "cpu_time_s": fields.seconds(self.cpu_time, unit_s),
+            "cpu": _product(fields, self.cpu) * self.cpu_unit,
+            "gpu": _product(fields, self.gpu) * self.gpu_unit,
+            "nodes": fields.numbers(self.nodes, _index),
+            "memory": fields.numbers(self.memory, partial(gibibytes, unit=self.memory_unit)),
+            "time_limit_s": limit,
+            "cpu_time_s": cpu_time,
         }
+        if not self.state:
+            has_ended = ~np.isnan(moments["end"] if self.end else run)
+            going_on = np.where(np.isnan(start), "PENDING", "RUNNING")
+            columns["state"] = pa.array(np.where(has_ended, "UNKNOWN", going_on))
         return fields.frame(columns)
+
+    def _check_lengths(self, fields: Fields, run: Numbers, span: Numbers) -> None:
+        """`02:30` is minutes or hours, and a bare number may be in another unit than it seems."""
+        compared = ~np.isnan(run - span) & (span > 0)
+        differs = compared & (np.abs(run - span) > 60 + 0.01 * span)
+        if differs.sum() > _MOST_SUSPENDED * compared.sum():
+            raise InputError(
+                f"{fields.place(differs)}: the columns disagree. {self.run_time} reads as "
+                f"{run[differs][0]:,.0f} s, and the start and the end are {span[differs][0]:,.0f} "
+                "s apart. Give `time_unit`, or leave `run_time` or `end` out of the description."
+            )
+        unchecked = [self.wait, self.time_limit, None if compared.any() else self.run_time]
+        for name in [] if self.time_unit in ("s", "min") else filter(None, unchecked):
+            two_parts = holds(pc.match_substring_regex(text := fields.text(name), r"^\d+:\d\d$"))
+            if two_parts.any() and not pc.match_substring_regex(text, ":.*:").true_count:
+                raise InputError(
+                    f"{fields.place(two_parts)}: {name} may be MM:SS or HH:MM. Say which, with "
+                    "`time_unit: s` or `time_unit: min`."
+                )
+
+
+class _Loader(yaml.BaseLoader):
+    """Keeps every value as it was typed, so that `010` and `NO` are states, and no key twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in keys[:place]:
+                line = key.start_mark.line + 1
+                raise InputError(f"line {line}: `{key.value}` is given twice. Keep one.")
+        mapping = super().construct_mapping(node, deep)
+        return {key: value for key, value in mapping.items() if value not in ("", "null", "~")}
 
 
 def read_description(path: PathLike) -> JobLog:
     with open_text(path) as stream:
         text = stream.read()
-    try:
-        return msgspec.yaml.decode(text, type=JobLog)
-    except msgspec.DecodeError as error:
-        keys = ", ".join(JobLog.__struct_fields__)
-        raise InputError(f"{path}: {str(error).rstrip('.')}. The keys are: {keys}.") from None
+    with errors_at(path):
+        try:
+            return msgspec.convert(yaml.load(text, _Loader), JobLog, strict=False)
+        except (yaml.YAMLError, msgspec.ValidationError) as error:
+            keys = ", ".join(JobLog.__struct_fields__)
+            raise InputError(f"{str(error).rstrip('.')}. The keys are: {keys}.") from None
 
 
 @contextmanager
@@ -244,12 +312,22 @@ def _layout(path: Path, needed: list[str], given: list[str] | None) -> Layout:
     return Layout(delimiter, len(given or cells), line if has_header else 0, given or cells)
 
 
+def _product(fields: Fields, names: str | list[str] | None) -> Numbers:
+    factors = [fields.numbers(name) for name in listed(names or "")]
+    return np.asarray(np.prod(factors, axis=0))
+
+
+def _without_point_zero(text: pa.Array) -> pa.Array:
+    """pandas writes whole numbers so once their column has had a gap."""
+    return pc.replace_substring_regex(text, r"^(-?\d+)\.0$", r"\1")
+
+
 def _index(text: str) -> float:
-    value = values.amount(text)
+    value = amount(text)
     if value % 1 or value >= 2**31:
         raise ValueError(text)
     return value
 
 
 def _priority(text: str) -> float:
-    return values.amount(text.removeprefix("-")) * (-1 if text.startswith("-") else 1)
+    return amount(text.removeprefix("-")) * (-1 if text.startswith("-") else 1)

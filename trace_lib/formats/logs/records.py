@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_lib.formats.logs.fields import holds
-from trace_lib.formats.logs.reading import Reading
+from trace_lib.formats.fields import holds, without
+from trace_lib.formats.reading import UNKNOWN_STATE, Reading
 from trace_lib.formats.schema import COLUMNS, CONTINUED, MOVED, SECOND
 
 NOT_ENDED = "NOT_ENDED"
@@ -29,10 +29,15 @@ SLURM_STATES = {
     "RESIZING": CONTINUED,
     "REVOKED": MOVED,
 }
-UNKNOWN_WAITS = "the waits of {} attempts are unknown"
+# Among a format's states, this one stands for all that are not listed.
+ANY_OTHER = "*"
 # A log without dates is placed from the first Monday of 1970, since the store's time 0 is special.
 UNDATED_START = 4 * 86400
+# The `serial` of a record that is a whole job, which no other record of its id continues.
+WHOLE_JOB = -1
 _YEAR_2200 = 7.26e9
+# A site may let a job overrun by as much as its limit, within these bounds.
+_OVERRUN_S = (3600, 86400)
 _TIMES = ("submit", "ready", "start", "end", "run")
 
 
@@ -40,12 +45,19 @@ def records(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> 
     """The sound rows as `job_records`, with their attributes. The others are counted."""
     rows = rows.assign(**{name: np.nan for name in _TIMES if name not in rows})
     rows = _with_outcomes(rows, states, reading)
-    rows = _with_times(_possible(rows, reading), reading)
-    columns = {"job": _numbered(_arrow(rows["job_id"], pa.string()))}
+    rows = _with_times(_with_lost_ends(_possible(rows, reading), reading), reading)
+    if "cpu_time_s" in rows:
+        reading.facts.without_cpu_time += int(
+            (rows["cpu_time_s"].isna() & (rows["run_us"] > 0)).sum()
+        )
+    columns = {"job": job_numbers(_arrow(rows["job_id"], pa.string()))}
     schema = COLUMNS["job_records"]
     for name in rows.columns.difference([*_TIMES, "placed"], sort=False):
         kind = schema.field(name).type if name in schema.names else pa.string()
         columns[name] = _arrow(rows[name], kind)
+    if "partition" in columns:  # a job that never started lists all that it would have taken
+        listed = pc.match_substring(columns["partition"], ",")
+        columns["partition"] = without(columns["partition"], listed)
     return pa.table(columns)
 
 
@@ -54,10 +66,16 @@ def _with_outcomes(rows: pd.DataFrame, states: Mapping[str, str], reading: Readi
     spellings = {word.upper(): word for word in states}
     words = [re.sub(r" by \S+$", "", word) for word in written]
     words = [spellings.get(word.upper(), word) for word in words]
-    outcomes = np.array([states.get(word, "") for word in words], object)
+    outcomes = np.array(
+        [states.get(word, states.get(ANY_OTHER, "") if word else "") for word in words], object
+    )
     unknown = outcomes == ""
     for code in np.flatnonzero(unknown):
-        reading.drop("have an unknown state", rows.index[codes == code].to_numpy(), words[code])
+        lines = rows.index[codes == code].to_numpy()
+        if words[code]:
+            reading.drop(UNKNOWN_STATE, lines, words[code])
+        else:
+            reading.drop("have no state", lines)
     texts = {"state": words, "outcome": outcomes}
     rows = rows.assign(
         **{
@@ -91,21 +109,39 @@ def _possible(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     return rows[~dropped] if dropped.any() else rows
 
 
+def _with_lost_ends(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    """A job that is written as running far past its limit had ended by that limit."""
+    if "time_limit_s" not in rows:
+        return rows
+    start, limit = rows["start"], rows["time_limit_s"]
+    so_far = rows["run"].fillna(rows[["submit", "start", "end"]].max().max() - start)
+    is_running = (rows["outcome"] == NOT_ENDED).to_numpy(bool) & start.notna() & rows["end"].isna()
+    lost = is_running & (limit > 0) & (so_far > limit + limit.clip(*_OVERRUN_S))
+    if not lost.any():
+        return rows
+    reading.facts.lost_ends += int(lost.sum())
+    return rows.assign(
+        outcome=rows["outcome"].mask(lost, "LOST"),
+        run=rows["run"].mask(lost, limit),
+        end=rows["end"].mask(lost, start + limit),
+    )
+
+
 def _with_times(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """Complete the times. One that had to be assumed gives no wait and no running time."""
     submit, ready, start, end, run = (rows[name] for name in _TIMES)
     outcome = rows["outcome"]
     ended = (outcome != NOT_ENDED).to_numpy(bool)
     killed, finished = ((outcome == name).to_numpy(bool) for name in ("KILL", "FINISH"))
-    run = run.fillna((end - start).where(ended))
+    run = run.fillna(end - start)
     # A job that is cancelled in the queue is often written as if it had run for no time.
     ran = (start.notna() | (run > 0) | (end.isna() & ended & run.notna())) & ~(killed & (run == 0))
     ran |= rows.get("placed", False) | finished
     ran &= (rows["state"] != "PENDING").to_numpy(bool)
     start, run, end = start.fillna(end - run).where(ran), run.where(ran), end.where(ended)
     wait_known = start.notna().where(ran, end.notna() | ~ended).astype(bool)
-    reading.count(UNKNOWN_WAITS, (ran & ~wait_known).sum())
-    reading.count("the running times of {} attempts are unknown", (ran & ended & run.isna()).sum())
+    reading.facts.unknown_waits += int((ran & ~wait_known).sum())
+    reading.facts.unknown_running_times += int((ran & ended & run.isna()).sum())
     start = start.fillna(end).fillna(submit).where(ran)
     latest = end.fillna(start + run).fillna(start).fillna(submit)
     times = {
@@ -124,7 +160,7 @@ def _with_times(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     )
 
 
-def _numbered(ids: pa.Array) -> pa.Array:
+def job_numbers(ids: pa.Array) -> pa.Array:
     """A number for each id, which chooses its bucket. Stores depend on this rule."""
     if holds(pc.match_substring_regex(ids, r"^[0-9]{1,18}$")).all():
         return ids.cast(pa.int64())

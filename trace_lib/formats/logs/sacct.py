@@ -4,60 +4,70 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.errors import InputError
-from trace_lib.files import open_text
-from trace_lib.formats.delimited import TOP_LINES, Layout, top_rows
-from trace_lib.formats.format import Options
-from trace_lib.formats.logs import sacct_amounts, values
-from trace_lib.formats.logs.fields import Fields, holds
-from trace_lib.formats.logs.log_format import Export, column_names
-from trace_lib.formats.logs.reading import Reading
+from trace_lib.formats.delimited import TOP_LINES, Layout, first_lines, read_text, top_rows
+from trace_lib.formats.fields import Fields, Mask, holds, without
+from trace_lib.formats.format import Options, Source
+from trace_lib.formats.gzip_json import read_json
+from trace_lib.formats.logs import sacct_amounts, times
+from trace_lib.formats.logs.cluster import RECORD_NAME
 from trace_lib.formats.logs.records import SLURM_STATES
 from trace_lib.formats.logs.sacct_text import delimited_rows, fixed_width_rows
+from trace_lib.formats.logs.source import column_names, log_source
+from trace_lib.formats.logs.spellings import is_zone, ranges_in
+from trace_lib.formats.reading import Reading
+from trace_lib.formats.schema import SECOND
 
-FIELDS = (
+ADVICE = "For a good export, run `trace-lib slurm --since 2025-01-01 --out DIR` on a login node."
+_FIELDS = (
     "JobID,Cluster,User,Account,Partition,QOS,Priority,State,Submit,Eligible,Start,End,Elapsed,"
-    "Suspended,Timelimit,NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,TotalCPU,JobName"
-)
-ADVICE = (
-    "For a good export, run: TZ=UTC SLURM_BITSTR_LEN=0 sacct -a -D -P --noconvert "
-    f"-S 2025-01-01 -E now -o {FIELDS}"
+    "Suspended,Timelimit,NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,Constraints,TotalCPU,JobName"
 )
 _ALTERNATIVES = "JobIDRaw,ElapsedRaw,TimelimitRaw,AllocCPUS,ReqCPUS,AllocNodes,ReqMem,ReqGRES,Group"
-_SPELLINGS = {name.lower(): name for name in f"{FIELDS},{_ALTERNATIVES}".split(",")}
-_NEEDED = [
-    ("JobID", "JobIDRaw"),
-    ("State",),
-    ("Submit",),
-    ("Start",),
-    ("End", "Elapsed", "ElapsedRaw"),
-]
-_ATTRIBUTES = ("Partition", "QOS", "Account", "Group", "Cluster")
-_LABELS = ("User", "JobName", *_ATTRIBUTES)
+_SPELLINGS = {name.lower(): name for name in f"{_FIELDS},{_ALTERNATIVES}".split(",")}
+_NEEDED = [("JobID", "JobIDRaw"), ("State",), ("Submit",), ("End", "Elapsed", "ElapsedRaw")]
+_ATTRIBUTES = ("partition", "qos", "account", "group", "cluster", "constraints")
+_OF_JOBS_ALONE = ("user", "partition", "qos", "timelimit", "priority")
 _HEADERLESS = re.compile(rf"(?=.*\|.*\|)(?=.*\d{{4}}-\d\d-\d\dT).*\b({'|'.join(SLURM_STATES)})\b")
 _ID = r"^(?P<job>\d{1,12})(?:[_+](?P<task>\d{1,9})|_\[(?P<tasks>[^%]+)(?:%\d+)?\])?$"
 _STEP_OR_HEADER = r"^\d[\d_+]*\.(\D|[\d+]*$)|^JobID"
 _MOST_UNSTARTED_TASKS = 2_000_000
+_MOST_CLUSTERS = 64
 
 
-def open_sacct(path: Path, options: Options) -> Export | None:
-    with open_text(path) as stream:
-        head = [stream.readline(2**16) for _ in range(TOP_LINES)]
+class _Record(msgspec.Struct):
+    """What `trace-lib slurm` notes beside `jobs.txt`. Times are Unix seconds."""
+
+    format_version: Literal[1]
+    since: int
+    until: int
+    timezone: str
+    flags: str
+
+
+def find_sacct(path: Path, options: Options) -> list[Source]:
+    head = first_lines(path)[:TOP_LINES]
+    if not head and not options.format_is_named:
+        return []
     if re.match(r'(?is)\s*\{(?=.*"(meta|plugin)")(?=.*slurm)|\s*\{\s*"jobs"\s*:', "".join(head)):
         raise InputError(f"{path}: sacct's JSON changes with every version of Slurm. {ADVICE}")
     layout, ruler = _layout(path, head, column_names(options))
     header = layout.header or []
     # Many a CSV file has a user and a state, so other delimiters need sacct's own name for the id.
     own = ruler or layout.delimiter == "|" or {"jobid", "jobidraw"} & set(header)
-    if options.format is None and not (own and sum(name in _SPELLINGS for name in header) >= 3):
+    if not options.format_is_named and not (
+        own and sum(name in _SPELLINGS for name in header) >= 3
+    ):
         if not any(map(_HEADERLESS.match, head)):
-            return None
+            return []
         layout = Layout("|", 0, 0)
     if not any(name in _SPELLINGS for name in layout.header or []):
         raise InputError(
@@ -71,8 +81,22 @@ def open_sacct(path: Path, options: Options) -> Export | None:
         if ruler
         else partial(delimited_rows, layout, places)
     )
-    rows = partial(_rows, blocks, bool(ruler))
-    return Export("sacct", rows, advice=ADVICE, cell=_cluster(head, layout, ruler))
+    has_record = path.name.startswith("jobs.txt") and path.with_name(RECORD_NAME).exists()
+    record = read_json(path.with_name(RECORD_NAME), type=_Record) if has_record else None
+    clusters = _clusters(path, layout) if not (ruler or options.cell) else []
+    return [
+        log_source(
+            path,
+            options,
+            "sacct",
+            partial(_rows, blocks, bool(ruler), record, set(clusters) - {cluster}, layout),
+            cell=cluster,
+            timezone=record.timezone if record and is_zone(record.timezone) else None,
+            advice=ADVICE,
+            settings=record,
+        )
+        for cluster in clusters or [""]
+    ]
 
 
 def _layout(path: Path, head: list[str], given: list[str] | None) -> tuple[Layout, str]:
@@ -101,53 +125,104 @@ def _layout(path: Path, head: list[str], given: list[str] | None) -> tuple[Layou
     return Layout("|", 0, 0), ""
 
 
-def _cluster(head: list[str], layout: Layout, ruler: str) -> str | None:
-    """The cluster that the first rows name, if they agree."""
-    if ruler or "cluster" not in (layout.header or []) or not layout.header:
-        return None
-    rows = [line.rstrip("\n").split(layout.delimiter) for line in head[layout.skip :]]
-    names = {row[layout.header.index("cluster")] for row in rows if len(row) == layout.width}
-    return names.pop().strip(' "') if len(names) == 1 else None
+def _clusters(path: Path, layout: Layout) -> list[str]:
+    """The values of the field Cluster, each of which is a cell."""
+    if "cluster" not in (header := layout.header or []):
+        return []
+    names: set[str] = set()
+    for text in read_text(path, layout, [header.index("cluster")], keep_misfits=True):
+        names.update(map(str.strip, pc.unique(text.columns[0]).drop_null().to_pylist()))
+        if len(names) > _MOST_CLUSTERS:
+            raise InputError(f"{path}: over {_MOST_CLUSTERS} values in Cluster. Give --cell.")
+    return sorted(names - {"", "Cluster"})
 
 
 def _rows(
-    blocks: Callable[[Reading], Iterator[Fields]], fixed: bool, reading: Reading
+    blocks: Callable[[Reading], Iterator[Fields]],
+    is_fixed: bool,
+    record: _Record | None,
+    other_clusters: set[str],
+    layout: Layout,
+    reading: Reading,
 ) -> Iterator[pd.DataFrame]:
-    tasks = []
+    summaries, steps = [], 0
     for fields in blocks(reading):
         name = "jobid" if "jobid" in fields else "jobidraw"
-        is_step_or_header = pc.match_substring_regex(fields.text(name), _STEP_OR_HEADER)
-        fields = fields.only(~holds(is_step_or_header))
-        rows = _attempts(_without_cut_values(fields) if fixed else fields, name)
-        tasks.append(
-            rows["job_id"].astype("int64[pyarrow]").to_numpy("int64") << 22
-            ^ rows["task"].to_numpy("int64")
-        )
+        steps += (is_step := _steps(fields, name, layout)).sum()
+        is_foreign = holds(pc.is_in(fields.text("cluster"), pa.array(other_clusters, "string")))
+        fields = fields.only(~is_step & ~is_foreign)
+        if layout.delimiter == ";":
+            fields.refuse_thousands("ncpus", "alloccpus", "nnodes", "elapsedraw")
+        rows = _attempts(_without_cut_values(fields) if is_fixed else fields, name)
+        reading.facts.raw_ids = name == "jobidraw"
+        summaries.append(_summary(rows))
         yield rows
-    seen = np.sort(np.concatenate([np.zeros(0, np.int64), *tasks]))
-    if len(seen) and not (seen[1:] == seen[:-1]).any():
-        reading.remarks.append(
-            "no job has two records. If sacct ran without -D, earlier attempts are missing, and a "
-            "job that was preempted and requeued looks like a clean success"
+    if {"have an unreadable submit", "have an unreadable start"} & set(reading.dropped):
+        reading.advice = f"Its times follow a SLURM_TIME_FORMAT of the site's own. {ADVICE}"
+    if steps and not reading.kept and not reading.dropped:
+        raise reading.refusal("every JobID is that of a step, as 1.0 is. Save the ids as text")
+    if record:
+        reading.facts.window = record.since * SECOND, record.until * SECOND
+        reading.facts.last_attempts_only = "-D" not in record.flags.split()
+    elif summaries:
+        _judge_flags(pd.concat(summaries), reading)
+
+
+def _steps(fields: Fields, name: str, layout: Layout) -> Mask:
+    """The rows that are steps or repeated headers. A spreadsheet saves the step `7.0` as `7`."""
+    ids = fields.text(name)
+    is_step = holds(pc.match_substring_regex(ids, _STEP_OR_HEADER))
+    if not layout.quoted:
+        return is_step
+    repeats = ids.to_pandas().duplicated().to_numpy()
+    if blank := [holds(fields.text(own).is_null()) for own in _OF_JOBS_ALONE if own in fields]:
+        return np.asarray(is_step | (np.all(blank, axis=0) & (repeats | (len(blank) > 1))))
+    never_waited = holds(pc.equal(fields.text("submit"), fields.text("start")))
+    if is_step.any() and (doubtful := repeats & never_waited & ~is_step).any():
+        raise InputError(
+            f"{fields.place(doubtful)}: this is a further attempt, or a step whose id a "
+            "spreadsheet has shortened from 7.0 to 7. Ingest sacct's own output."
         )
+    return is_step
+
+
+def _summary(rows: pd.DataFrame) -> pd.DataFrame:
+    job = rows["job_id"].astype("int64[pyarrow]").to_numpy("int64")
+    is_last = ~rows["state"].isin(["RESIZING", "REVOKED"]).to_numpy(bool)
+    task = job << 22 ^ rows["task"].to_numpy("int64")
+    return rows[["submit", "start", "end"]].assign(task=task, is_last=is_last)
+
+
+def _judge_flags(rows: pd.DataFrame, reading: Reading) -> None:
+    """Without a record of the export, only its rows can show `-D` or `-T`."""
+    first = rows["start"].min()
+    earlier = rows["submit"][(rows["start"] == first) & (rows["submit"] < first)]
+    if (jobs := earlier.nunique()) > 1:
+        local = pd.Timestamp(first, unit="s", tz=reading.profile.timezone)
+        if local == local.normalize() or (jobs > 2 and np.ptp(earlier) >= times.HOUR_S):
+            raise reading.refusal(
+                f"{len(earlier):,} jobs that were submitted earlier all start at its first "
+                f"instant, {local:%Y-%m-%d %H:%M:%S}. sacct -T cuts times so: leave it out"
+            )
+    attempts = rows[rows["is_last"] & rows["task"].duplicated(keep=False)]
+    attempts = attempts.sort_values(["task", "submit"])
+    before = attempts.groupby("task").shift()
+    # A requeued job is submitted again at once. A later one only has the same id.
+    pause = (attempts["submit"] - before["end"])[attempts["submit"] > before["submit"]]
+    reading.facts.last_attempts_only = not (pause < times.DAY_S).any()
 
 
 def _attempts(fields: Fields, id_field: str) -> pd.DataFrame:
     job, task, ranges = _ids(fields, id_field)
-    elapsed = fields.seconds("elapsed" if "elapsed" in fields else "elapsedraw")
-    times = fields.attempt_times("submit", "start", "end", run=elapsed)
+    run = times.seconds(fields, "elapsed" if "elapsed" in fields else "elapsedraw")
+    span = run + np.nan_to_num(times.seconds(fields, "suspended"))
     nodes = fields.text("nodelist")
     unplaced = holds(pc.starts_with(nodes, "None"))
-    times["start"][unplaced], times["run"][unplaced] = np.nan, np.nan
-    suspended = np.nan_to_num(fields.seconds("suspended"))
-    drift = np.abs(times["end"] - times["start"] - elapsed - suspended)
-    fields.reading.count(
-        "the Elapsed of {} jobs is an hour off their Start and End, so a clock change was missed. "
-        "Give the zone of the export with --timezone",
-        (np.abs(drift - 3600) <= 1).sum(),
-    )
-    earliest, latest = fields.times("eligible")
-    cpu_time = fields.seconds("totalcpu")
+    run[unplaced] = span[unplaced] = np.nan
+    moments = times.attempt_times(fields, "submit", "start", "end", span=span)
+    moments["start"][unplaced] = np.nan
+    earliest, latest = times.moments(fields, "eligible")
+    cpu_time = times.seconds(fields, "totalcpu")
     limit = "timelimit" if "timelimit" in fields else "timelimitraw"
     rows = fields.frame(
         {
@@ -157,18 +232,19 @@ def _attempts(fields: Fields, id_field: str) -> pd.DataFrame:
             # Slurm's own key of a record is its job and its time of submission.
             "serial": 0,
             "state": fields.text("state"),
-            **times,
-            "ready": np.where(earliest < times["submit"], latest, earliest),
+            **moments,
+            "run": run,
+            "ready": np.where(earliest < moments["submit"], latest, earliest),
             "placed": holds(nodes.is_valid()) & ~unplaced,
             "node_list": pc.if_else(unplaced, None, nodes),
             **sacct_amounts.amounts(fields),
             # TotalCPU is summed from steps. It is zero where they were not exported or recorded.
             "cpu_time_s": np.where(cpu_time > 0, cpu_time, np.nan),
-            "time_limit_s": fields.seconds(limit, unit_s=60),
+            "time_limit_s": times.seconds(fields, limit, unit_s=60),
             "priority": fields.numbers("priority"),
             "user": fields.text("user"),
             "program": fields.text("jobname"),
-            **{name: fields.text(name) for name in map(str.lower, _ATTRIBUTES) if name in fields},
+            **{name: fields.text(name) for name in _ATTRIBUTES if name in fields},
         }
     )
     return _one_per_task(rows)
@@ -188,10 +264,8 @@ def _ids(fields: Fields, name: str) -> tuple[pa.Array, pa.Array, pa.Array]:
         pc.replace_with_mask(plain, composite, pc.struct_field(parts, part))
         for plain, part in ((ids, "job"), (blank, "task"), (blank, "tasks"))
     )
-    fields.replace("list of array tasks", ranges)
-    counts = fields.numbers(
-        "list of array tasks", lambda text: sum(map(len, values.ranges_in(text)))
-    )
+    fields["list of array tasks"] = ranges
+    counts = fields.numbers("list of array tasks", lambda text: sum(map(len, ranges_in(text))))
     if np.nansum(counts) > _MOST_UNSTARTED_TASKS:
         raise InputError(
             f"{fields.place(counts > 0)}: the arrays from here on list {np.nansum(counts):,.0f} "
@@ -206,31 +280,26 @@ def _one_per_task(rows: pd.DataFrame) -> pd.DataFrame:
     several = (ranges != "").to_numpy(bool)
     if not several.any():
         return rows
-    tasks = [np.concatenate(values.ranges_in(text)) for text in ranges[several]]
+    tasks = [np.concatenate(ranges_in(text)) for text in ranges[several]]
     spread = rows.iloc[np.repeat(np.flatnonzero(several), list(map(len, tasks)))]
     return pd.concat([rows[~several], spread.assign(task=np.concatenate(tasks).astype(np.int32))])
 
 
 def _without_cut_values(fields: Fields) -> Fields:
-    """A cut value ends in a plus. A name stays as it is, a state is completed, and others go."""
+    """A cut value ends in a plus. A state is completed, and any other value is unknown."""
     for field, name in _SPELLINGS.items():
         text = fields.text(field)
-        cut = holds(pc.ends_with(text, "+"))
-        if not cut.any() or name.startswith("JobID"):
+        cut = pc.ends_with(text, "+")
+        if not cut.true_count or name.startswith("JobID"):
             continue
         if name == "State":
             for state in SLURM_STATES:
                 stems = [f"{state[:length]}+" for length in range(5, len(state) + 1)]
                 starts = pc.or_(pc.is_in(text, pa.array(stems)), pc.starts_with(text, f"{state} "))
                 text = pc.if_else(starts, state, text)
-            fields.replace(field, text)
+            fields[field] = text
         elif name in ("Submit", "Start", "End"):
-            fields.reject(cut, f"have a cut {name}", field)
+            fields.reject(holds(cut), f"have a cut {name}", field)
         else:
-            result = "names may be confused" if name in _LABELS else "it is ignored there"
-            fields.reading.count(
-                f"{name} is cut short in {{}} rows, so {result}; sacct -P cuts nothing", cut.sum()
-            )
-            if name not in _LABELS:
-                fields.replace(field, pc.if_else(cut, None, text))
+            fields[field] = without(text, cut)
     return fields

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from trace_lib.files import open_text
 from trace_lib.formats.delimited import Layout, read_text
-from trace_lib.formats.logs.fields import Fields
-from trace_lib.formats.logs.reading import Reading
+from trace_lib.formats.fields import Fields
+from trace_lib.formats.reading import Reading
 
 Row = tuple[int, dict[str, str]]
 
@@ -96,6 +96,8 @@ def _split(pieces: list[str], header: list[str], places: dict[str, int]) -> dict
         possible_ends = {start for start, _ in spans}
         if header[place] in places:
             readings = {"|".join(pieces[start:end]) for start, end in spans}
+            if len(readings) > 1 and header[place] == "constraints":
+                readings = {""}  # no table needs it, and so it costs no row
             if len(readings) != 1:
                 return None
             sure[header[place]] = readings.pop()

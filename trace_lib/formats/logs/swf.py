@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from trace_lib.formats.format import Options
-from trace_lib.formats.logs.log_format import Export, first_lines
-from trace_lib.formats.logs.reading import Reading
-from trace_lib.formats.logs.records import UNDATED_START
-from trace_lib.formats.logs.values import GIB_PER_UNIT, is_zone
+from trace_lib.formats.delimited import first_lines
+from trace_lib.formats.format import Options, Source
+from trace_lib.formats.logs.records import UNDATED_START, WHOLE_JOB
+from trace_lib.formats.logs.source import log_source
+from trace_lib.formats.logs.spellings import GIB_PER_UNIT, is_zone
 from trace_lib.formats.profile import Shape
+from trace_lib.formats.reading import Reading
 from trace_lib.formats.swf_file import SwfLog, looks_like_swf, read_swf
 
 _WORDS = {1: "COMPLETED", 0: "FAILED", 5: "CANCELLED", -1: "UNKNOWN"}
@@ -22,16 +23,16 @@ _MOST_GIB_PER_PROCESSOR = 256
 _FEWEST_JOBS_JUDGED = 100
 
 
-def open_swf(path: Path, options: Options) -> Export | None:
+def find_swf(path: Path, options: Options) -> list[Source]:
     records = [line for line in first_lines(path) if not line.lstrip().startswith(";")]
-    if options.format is None and ".swf" not in path.suffixes and not looks_like_swf(records):
-        return None
-    return Export("swf", _rows, _STATES, whole=True)
+    if not (options.format_is_named or ".swf" in path.suffixes or looks_like_swf(records)):
+        return []
+    return [log_source(path, options, "swf", _attempts, _STATES, whole=True)]
 
 
-def _rows(reading: Reading) -> Iterator[pd.DataFrame]:
-    log = read_swf(reading.path)
-    reading.remarks += [note.rstrip(".") for note in log.notes]
+def _attempts(reading: Reading) -> Iterator[pd.DataFrame]:
+    reading.facts.last_attempts_only = True
+    log = read_swf(reading.path, reading)
     jobs = log.jobs()
     submit = _read_header(log, reading) + jobs["submit_time"]
     processors = jobs["processors"].where(jobs["processors"] > 0, jobs["requested_processors"])
@@ -40,11 +41,12 @@ def _rows(reading: Reading) -> Iterator[pd.DataFrame]:
     wait, run = (jobs[name].where(jobs[name] >= 0) for name in ("wait_time", "run_time"))
     ran = (run > 0) | (run.notna() & (status != 5)) | (status == 1)
     waited = submit + wait
-    sound = _sound_amounts(jobs, reading).mul(processors, axis="index")
+    sound = _sound_amounts(jobs).mul(processors, axis="index")
     yield pd.DataFrame(
         {
             **{name: jobs[field].astype("string") for name, field in _LABELS.items()},
             "state": status.map(lambda code: _WORDS.get(code, f"{code:g}")),
+            "serial": WHOLE_JOB,
             "submit": submit,
             "start": waited.where(ran),
             "end": waited + run.where(ran, 0),
@@ -60,31 +62,28 @@ def _rows(reading: Reading) -> Iterator[pd.DataFrame]:
 
 def _read_header(log: SwfLog, reading: Reading) -> int:
     """Note the machine's size and zone, and return the Unix time at which the log begins."""
-    if log.processors:
-        reading.shapes = (Shape(None, cpu=log.processors),)
+    if log.processors and not reading.profile.shapes:
+        reading.learn(shapes=(Shape(None, cpu=log.processors),))
     if start := re.match(r"[1-9]\d{7,9}\b", log.header.get("unixstarttime", "")):
         zone = log.header.get("timezonestring", "")
-        reading.timezone = reading.timezone or (zone if is_zone(zone) else "")
+        if is_zone(zone) and not reading.profile.timezone_known:
+            reading.learn(timezone=zone, timezone_known=True)
         return int(start[0])
     if log.records["submit_time"].min() > 1e8:
         return 0
-    reading.remarks.append("it has no UnixStartTime, so weekdays and hours are made up")
+    reading.learn(dated=False)
     return UNDATED_START
 
 
-def _sound_amounts(jobs: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+def _sound_amounts(jobs: pd.DataFrame) -> pd.DataFrame:
     """Amounts per processor. Sites that convert their own logs leave stand-ins and other units."""
     amounts = jobs[["cpu_time", "used_memory", "requested_memory"]]
     amounts = amounts.where(amounts > 0)
     for field, values in amounts.items():
         measured = field != "requested_memory" and values.count() >= _FEWEST_JOBS_JUDGED
         typical = values.median() if values.count() else 0
-        if measured and values.nunique() == 1:
-            fault = "is the same for every job"
-        elif field != "cpu_time" and typical * GIB_PER_UNIT["KiB"] > _MOST_GIB_PER_PROCESSOR:
-            fault = "is too large to be kilobytes per processor"
-        else:
-            continue
-        reading.remarks.append(f"its {str(field).replace('_', ' ')} {fault}, and is ignored")
-        amounts = amounts.assign(**{str(field): float("nan")})
+        is_stand_in = measured and values.nunique() == 1
+        is_not_kib = field != "cpu_time" and typical * GIB_PER_UNIT["KiB"] > _MOST_GIB_PER_PROCESSOR
+        if is_stand_in or is_not_kib:
+            amounts = amounts.assign(**{str(field): float("nan")})
     return amounts

@@ -2,7 +2,6 @@
 
 import glob
 import itertools
-import re
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -10,12 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.errors import InputError
-from trace_lib.formats.blocks import Block, line_blocks
+from trace_lib.formats.blocks import JSON_ERRORS, Block, line_blocks
 from trace_lib.formats.delimited import simplified
+from trace_lib.formats.reading import Reading
 
 _PEEK_BYTES = 2**16
 _BLOCK_BYTES = 2**18
@@ -31,7 +32,9 @@ _thread = threading.local()
 KeyPath = tuple[str, ...]
 
 
-def read_json_columns(path: Path, accepted: Mapping[str, list[str]]) -> Iterator[pa.Table]:
+def read_json_columns(
+    reading: Reading, accepted: Mapping[str, list[str]], early_keys: list[KeyPath]
+) -> Iterator[pa.Table]:
     """Batches of a JSON-lines file. Each column comes from any of its accepted names.
 
     A dot in a name reaches into a record, whose members are numbers. Other values are read as
@@ -40,40 +43,68 @@ def read_json_columns(path: Path, accepted: Mapping[str, list[str]]) -> Iterator
     # An absent key is a null, so a key may first appear on any line. All usual spellings are
     # therefore asked for. Where the first lines show another, every block is searched for more.
     usual = {column: _usual_keys(names) for column, names in accepted.items()}
-    first = _matching(first_keys(path), accepted)
+    first = _matching(early_keys, accepted)
     is_unusual = any(set(first[column]) - set(usual[column]) for column in accepted)
     # Each spelling costs time, and a column that its best one fills has no room for another.
     filled = {column for column in usual if usual[column][1:] and usual[column][0] in first[column]}
-    for piece in _unpacked_pieces(path):
+    for piece in _unpacked_pieces(reading.path):
         if is_unusual:
-            yield _parsed(piece, _matching(_keys_in(piece.block()), accepted))
+            yield _parsed(reading, piece, _matching(_keys_in(piece.block()), accepted))
             continue
         while True:
-            rows = _parsed(
-                piece, {c: keys[:1] if c in filled else keys for c, keys in usual.items()}
-            )
+            wanted = {c: keys[:1] if c in filled else keys for c, keys in usual.items()}
+            rows = _parsed(reading, piece, wanted)
             if not (with_gaps := {column for column in filled if rows[column].null_count}):
                 break
             filled -= with_gaps
         yield rows
 
 
-def _parsed(piece: "_Piece", keys: Mapping[str, list[KeyPath]]) -> pa.Table:
-    try:
-        values = (
-            _parser()
-            .read_json(
-                glob.escape(str(piece.file)),
-                format="newline_delimited",
-                columns=_json_types(piece.path, keys),
-                maximum_object_size=piece.longest_block,
-                hive_partitioning=False,
-            )
-            .to_arrow_table()
+def _parsed(reading: Reading, piece: "_Piece", keys: Mapping[str, list[KeyPath]]) -> pa.Table:
+    def parse(member_type: str) -> pa.Table:
+        relation = _parser().read_json(
+            glob.escape(str(piece.file)),
+            format="newline_delimited",
+            columns=_json_types(piece.path, keys, member_type),
+            maximum_object_size=piece.longest_block,
+            hive_partitioning=False,
         )
-    except duckdb.InvalidInputException as error:
-        raise _json_error(piece.block(), error) from None
+        return relation.to_arrow_table()
+
+    try:
+        values = parse("DOUBLE")
+    except duckdb.InvalidInputException:
+        _remove_bad_lines(reading, piece)
+        try:
+            values = parse("VARCHAR")
+        except duckdb.InvalidInputException as error:
+            cause = str(error).partition("\n")[0].rpartition('", ')[2]
+            raise InputError(f"{piece.block().place(0)} or later: {cause[:300]}") from None
     return pa.table({column: _first_present(values, keys[column]) for column in keys})
+
+
+def _remove_bad_lines(reading: Reading, piece: "_Piece") -> None:
+    block = piece.block()
+    lines = block.text.decode(errors="replace").encode().split(b"\n")
+    if bad := [place for place, line in enumerate(lines) if _record(line) is None]:
+        if bad[-1] == len(lines) - 1:
+            raise InputError(
+                f"{block.place(bad[-1])}: not a whole JSON object. A trace has one on each line. "
+                "If the file is cut short, download it again."
+            )
+        first = block.first_line()
+        reading.drop("are not a JSON object", [first + place for place in bad])
+    for place in bad:
+        lines[place] = b""
+    piece.file.write_bytes(b"\n".join(lines))
+
+
+def _record(line: bytes) -> dict[str, object] | None:
+    try:
+        record = msgspec.json.decode(line) if line.strip() else {}
+    except JSON_ERRORS:
+        return None
+    return record if isinstance(record, dict) else None
 
 
 def _parser() -> duckdb.DuckDBPyConnection:
@@ -127,12 +158,8 @@ def first_keys(path: Path) -> list[KeyPath]:
 
 def _keys_in(block: Block) -> list[KeyPath]:
     found: dict[KeyPath, None] = {}
-    for lines_in, record in block.records():
-        if not isinstance(record, dict):
-            raise InputError(
-                f"{block.place(lines_in)}: not a JSON object. A trace has one on each line."
-            )
-        for key, value in record.items():
+    for line in block.text.split(b"\n"):
+        for key, value in (_record(line) or {}).items():
             if key and isinstance(value, dict):
                 found.update(dict.fromkeys((key, member) for member in value if member))
             elif key and value is not None:
@@ -148,7 +175,7 @@ def _matching(found: list[KeyPath], accepted: Mapping[str, list[str]]) -> dict[s
     }
 
 
-def _json_types(path: Path, keys: Mapping[str, list[KeyPath]]) -> dict[str, str]:
+def _json_types(path: Path, keys: Mapping[str, list[KeyPath]], member_type: str) -> dict[str, str]:
     members: dict[str, list[str]] = {}
     for outer, *inner in (one for paths in keys.values() for one in paths):
         members.setdefault(outer, []).extend(inner)
@@ -159,7 +186,7 @@ def _json_types(path: Path, keys: Mapping[str, list[KeyPath]]) -> dict[str, str]
             ]:
                 raise InputError(f"{path}: the keys {name} and {alike[0]} differ only in case.")
     return {
-        outer: str(duckdb.struct_type(dict.fromkeys(inner, duckdb.dtype("DOUBLE"))))
+        outer: str(duckdb.struct_type(dict.fromkeys(inner, duckdb.dtype(member_type))))
         if inner
         else "VARCHAR"
         for outer, inner in (members or {"time": []}).items()
@@ -174,12 +201,3 @@ def _first_present(values: pa.Table, paths: list[KeyPath]) -> pa.ChunkedArray:
     if len(present) > 1:
         return pc.coalesce(*(column.cast(pa.string()) for column in present))
     return present[0] if present else pa.nulls(len(values))
-
-
-def _json_error(block: Block, error: Exception) -> InputError:
-    lines = [lines_in for lines_in, _ in block.records()]  # DuckDB does not count blank ones
-    cause = str(error).partition("\n")[0]
-    found = re.search(r"in line (\d+): (.*)", cause)
-    if found and 0 < int(found[1]) <= len(lines):
-        return InputError(f"{block.place(lines[int(found[1]) - 1])}: {found[2][:200]}")
-    return InputError(f"{block.place(0)} or later: {cause[:300]}")

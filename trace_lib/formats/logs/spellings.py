@@ -1,14 +1,12 @@
 """The ways in which logs write one value. Each parser raises `ValueError` for other text."""
 
-import math
 import re
 from zoneinfo import ZoneInfo
 
+from trace_lib.formats.fields import amount
+
 GIB_PER_UNIT = {"B": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1.0, "TiB": 2**10, "PiB": 2**20}
-_LARGEST = 1e15
 _MOST_NODES = 10**6
-_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
-_UNLIMITED = ("unlimited", "partition_limit", "invalid")
 
 
 def is_zone(name: str) -> bool:
@@ -19,25 +17,12 @@ def is_zone(name: str) -> bool:
     return True
 
 
-def amount(text: str) -> float:
-    value = float(text)
-    if not 0 <= value <= _LARGEST:
-        raise ValueError(text)
-    return value
-
-
-def seconds(text: str, unit_s: float = 1) -> float:
-    """A length of time as `[D-][HH:]MM:SS`, or as a number of `unit_s`. No limit is NaN."""
-    if clock := _CLOCK.fullmatch(text):
-        days, hours, minutes, rest = clock.groups("0")
-        return amount(str(((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60 + float(rest)))
-    return math.nan if text.lower() in _UNLIMITED else amount(text) * unit_s
-
-
 def gibibytes(text: str, unit: str = "MiB") -> float:
     """Memory such as `62.50G`, in powers of 1024. A bare number is in `unit`."""
     if suffix := re.search(r" ?([KMGTP])(i?B)?$", text):
         text, unit = text[: suffix.start()], f"{suffix[1]}iB"
+    elif text.endswith("B"):
+        text, unit = text[:-1], "B"
     return amount(text) * GIB_PER_UNIT[unit]
 
 

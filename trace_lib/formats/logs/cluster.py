@@ -1,0 +1,168 @@
+"""What is known of a log's cluster: its size, its nodes and Slurm's configuration."""
+
+import csv
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from trace_lib.errors import InputError, check_choice
+from trace_lib.files import PathLike, open_text
+from trace_lib.formats.delimited import first_lines
+from trace_lib.formats.fields import amount
+from trace_lib.formats.format import Options, Source
+from trace_lib.formats.logs.spellings import gibibytes, gres_gpus, node_names
+from trace_lib.formats.profile import Node, Profile, Shape
+
+RECORD_NAME = "export.json"
+SINFO = 'sinfo -a -N -o "%N|%P|%c|%m|%G|%f"'
+# The headings of sinfo, and of the listings of Philly and Alibaba.
+_NAMES = ("NODELIST", "HOSTNAMES", "MACHINEID", "SN")
+_SIZES = ("CPUS", "NUMBER OF GPUS", "CPU_MILLI")
+_OF_JOBS = ("JOBID", "JOBIDRAW", "START", "SUBMIT")
+_CONFIGURATION_BEGINS = {
+    "config": r"Configuration data as of|AccountingStorage\w+ += ",
+    "partitions": r"PartitionName=",
+    "qos": r"Name\|(.*\|)?Priority\b",
+    "assoc": r"Cluster\|Account\|User\|(.*\|)?Share\b",
+}
+# The other settings name hosts, people and paths.
+_ON_SCHEDULING = re.compile(
+    r"(Priority|FairShare|Sched|Select|Preempt|Max|Def|Enforce|OverTimeLimit|KillWait|"
+    r"AccountingStorage(Enforce|TRES)|ClusterName|SLURM_VERSION)\w*\s*=(?!\s*/)",
+    re.IGNORECASE,
+)
+
+
+def find_cluster(path: Path, options: Options) -> list[Source]:
+    """A listing of nodes, or a part of Slurm's configuration. Such a file has no rows."""
+    head = first_lines(path)[:2]
+    if any(map(_is_header, head)):
+        profile = cluster_profile(path, name="")
+    else:
+        begins = _CONFIGURATION_BEGINS
+        if not (kind := next((k for k in begins if head and re.match(begins[k], head[0])), None)):
+            return []
+        with open_text(path) as stream:
+            text = "".join(filter(_ON_SCHEDULING.match, stream) if kind == "config" else stream)
+        profile = cluster_profile(None, name="", configuration={kind: text})
+    return [Source(path, None, profile, "job_records", options.cell or "", path.name, "log")]
+
+
+def with_clusters_placed(sources: list[Source]) -> list[Source]:
+    """A file about a cluster belongs to the logs in its folder, or else to the only log given."""
+    logs = [source for source in sources if source.rows and source.table == "job_records"]
+
+    def placed(source: Source) -> Source:
+        beside = [log for log in logs if log.path.parent == source.path.parent]
+        if len(cells := {log.cell for log in beside or logs}) != 1:
+            raise InputError(
+                f"{source.path} describes a cluster, but does not say which. Ingest it beside the "
+                "exports of one cluster, or name its cell with --cell."
+            )
+        return replace(source, cell=cells.pop())
+
+    return [source if source.rows or source.cell else placed(source) for source in sources]
+
+
+def cluster_profile(capacity: PathLike | Mapping[str, float] | None, **more: Any) -> Profile:
+    """A log's profile, with the size that a listing or totals give."""
+    profile = Profile(
+        **{"timezone_known": False, **more}, source_names={"job_records": "the job log"}
+    )
+    if capacity is None:
+        return profile
+    if not isinstance(capacity, Mapping):
+        capacity = os.fspath(capacity)
+        if "=" not in capacity or Path(capacity).exists():
+            nodes = _listed(Path(capacity).expanduser())
+            sizes = Counter((node.cpu, node.memory, node.gpu) for node in nodes)
+            shapes = tuple(Shape(count, *size) for size, count in sizes.items())
+            return structs.replace(profile, nodes=nodes, shapes=shapes)
+    totals = read_pairs(capacity, "capacity", "cpu=512,memory=2048,gpu=16")
+    for resource in totals:
+        check_choice("resource", resource, ("cpu", "memory", "gpu"))
+    if not any(totals.values()):
+        raise InputError(f"capacity must be above 0, not {capacity!r}.")
+    return structs.replace(profile, shapes=(Shape(None, **totals),))
+
+
+def read_pairs(pairs: str | Mapping[str, float], option: str, example: str) -> dict[str, float]:
+    """Names with numbers that are not negative, from a mapping or from `a=1,b=2`."""
+    items = (
+        pairs.items() if isinstance(pairs, Mapping) else (p.split("=") for p in pairs.split(","))
+    )
+    try:
+        return {name.strip(): amount(str(number)) for name, number in items}
+    except ValueError:
+        raise InputError(f"{option} must be written like {example}, not {pairs!r}.") from None
+
+
+def _is_header(line: str) -> bool:
+    names = set(_cells(line.upper(), line))
+    return bool(names & set(_NAMES) and names & set(_SIZES)) and not names & set(_OF_JOBS)
+
+
+def _cells(line: str, header: str) -> list[str]:
+    """Values hold commas and colons, so only the header shows what separates them."""
+    separator = next((mark for mark in "|;\t," if mark in header), None)
+    cells = next(csv.reader([line], delimiter=separator)) if separator else line.split()
+    return [cell.strip() for cell in cells]
+
+
+def _listed(path: Path) -> tuple[Node, ...]:
+    """`sinfo` lists a node once for each of its partitions, and it counts once."""
+    with open_text(path) as stream:
+        lines = [(n, line.rstrip("\n")) for n, line in enumerate(stream, 1) if line.strip(" ,;|\n")]
+    first = next((place for place, (_, line) in enumerate(lines) if _is_header(line)), len(lines))
+    nodes: dict[str, Node] = {}
+    for number, line in lines[first + 1 :]:
+        header = lines[first][1].upper()
+        row = dict(zip(_cells(header, header), _cells(line, header), strict=False))
+        if _is_cut(row.get("GRES", ""), header):
+            raise InputError(
+                f"{path}, line {number}: the column GRES is cut at {row['GRES']!r}. List the "
+                f"nodes with: {SINFO}"
+            )
+        try:
+            for node in _nodes_in(row) if line != lines[first][1] else []:
+                partitions = nodes.get(node.name, node).partitions + node.partitions
+                nodes[node.name] = structs.replace(node, partitions=(*dict.fromkeys(partitions),))
+        except (KeyError, ValueError):
+            raise InputError(
+                f"{path}, line {number}: {line.strip()[:80]!r} does not give one size of node. "
+                f"List the nodes with: {SINFO}"
+            ) from None
+    if not nodes:
+        raise InputError(f"{path}: not a listing of nodes. Make one with: {SINFO}")
+    return tuple(nodes.values())
+
+
+def _is_cut(gres: str, header: str) -> bool:
+    """A column of a fixed width leaves no mark where it cuts, so a value that fills it is cut."""
+    padded = re.search(r"GRES {2,}?(?= \w|[|;,]|$)", header)
+    is_whole = gres.count("(") == gres.count(")") and not re.search(r"gpu:[^:,]*[^\d,)]$|:$", gres)
+    return not is_whole or bool(padded and len(gres) >= len(padded[0]))
+
+
+def _nodes_in(row: dict[str, str]) -> list[Node]:
+    if "SN" in row:
+        cpu, memory = amount(row["CPU_MILLI"]) / 1000, gibibytes(row["MEMORY_MIB"])
+        return [Node(row["SN"], cpu, memory, amount(row["GPU"]))]
+    if "MACHINEID" in row:
+        return [Node(row["MACHINEID"], gpu=amount(row["NUMBER OF GPUS"]))]
+    size = (
+        amount(row["CPUS"]),
+        gibibytes(row["MEMORY"]) if "MEMORY" in row else None,
+        gres_gpus(row["GRES"]) if "GRES" in row else None,
+    )
+    partitions = tuple(re.findall(r"[^,*]+", row.get("PARTITION", "")))
+    listed = next((row[name] for name in row if name.startswith(("AVAIL_FE", "FEATURES"))), "")
+    features = tuple(re.findall(r"[^,]+", listed.replace("(null)", "")))
+    names = node_names(row.get("NODELIST") or row["HOSTNAMES"])
+    return [Node(name, *size, partitions, features) for name in names]
