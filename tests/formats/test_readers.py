@@ -159,7 +159,7 @@ def test_a_single_bad_row_is_left_out_and_named(tmp_path, case):
 
 
 def test_a_machine_event_of_no_known_type_is_left_out(tmp_path):
-    text = '{"time": "0", "type": "1", "machine_id": "1"}\n{"time": "9", "type": "0", "machine_id": "1"}'
+    text = "".join(f'{{"time": "9", "type": "{code}", "machine_id": "1"}}\n' for code in (1, 0))
     store = ingested(tmp_path, "machine_events-000000000000.json", text)
     assert store.sql("SELECT event FROM machine_events").event.tolist() == ["ADD"]
 

@@ -40,8 +40,10 @@ def test_names_become_ids_and_the_year_decides_tiers(tmp_path):
     assert tasks.to_numpy().tolist() == [
         [job, task, 1, "production", 600_000_000] for job, task in [(1, 0), (1, 1), (1, 2), (2, 0)]
     ]
-    for _ in range(2):
-        store = sim.write_store(run, tmp_path)
+    sim.write_store(run, tmp_path)
+    with pytest.raises(ValueError, match="replace=True"):
+        sim.write_store(run, tmp_path)
+    store = sim.write_store(run, tmp_path, replace=True)
     slowdown = borg.slowdown(store, by="tier")[["cell", "tier", "measured", "origin"]]
     assert slowdown.to_numpy().tolist() == [
         ["old", "production", 4, "simulated"],

@@ -255,7 +255,7 @@ def test_cells_are_never_mixed(sample_shards, tmp_path):
     with pytest.raises(tl.InputError, match="would be the same shard"):
         tl.ingest(sample_shards, tmp_path / "both", cell="one")
     store_of(tmp_path, task_events=finished([1]))
-    with pytest.raises(tl.InputError, match="holds real data and cannot take synthetic"):
+    with pytest.raises(tl.InputError, match="both real and synthetic"):
         tl.ingest(sample_shards / "sample-a", tmp_path / "store", cell="x")
 
 

@@ -25,12 +25,16 @@ _LONGEST_SECONDS = 9e9  # float64 still counts single microseconds here
 
 
 def write_store(
-    run: Run | Replay, store: PathLike, *, cell: str = "simulated", year: int | None = None
+    run: Run | Replay,
+    store: PathLike,
+    *,
+    cell: str = "simulated",
+    year: int | None = None,
+    replace: bool = False,
 ) -> Store:
     """Write a run or a replay as one cell of origin "simulated", and open the store.
 
-    It gets task, job and machine events, and no usage. An earlier simulation of that name is
-    replaced; other cells stay.
+    It gets task, job and machine events, and no usage. Other cells stay.
 
     The run begins as the trace's window opens, and amounts keep their units. Each instance becomes
     a task. Jobs and machines keep their names if all are positive whole numbers, and otherwise
@@ -46,6 +50,8 @@ def write_store(
         The result of `simulate` or of `replay`.
     store, cell
         The store's folder, and the cell's name.
+    replace
+        Whether it may take the place of an earlier run of that name.
     year
         2011 or 2019: the trace whose tiers apply. A replay keeps its own, and a run gets 2019.
 
@@ -88,7 +94,9 @@ def write_store(
         "job_events": _events(_jobs(attempts), ["job", "priority", "alloc_set"]),
         "machine_events": _machine_events(machines, run.cluster, outages),
     }
-    return write_cell(store, str(cell), tables, profile=PROFILE_OF_YEAR[year], origin="simulated")
+    return write_cell(
+        store, str(cell), tables, profile=PROFILE_OF_YEAR[year], origin="simulated", replace=replace
+    )
 
 
 def _ids(names: pd.Index) -> np.ndarray:

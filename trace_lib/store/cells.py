@@ -3,6 +3,7 @@
 from msgspec import structs
 
 from trace_lib.errors import InputError
+from trace_lib.formats.format import Source
 from trace_lib.formats.profile import Profile
 from trace_lib.store.manifest import Cell, Manifest, Shard
 
@@ -47,14 +48,15 @@ def open_cell(
     return cell
 
 
-def take_origin(name: str, cell: Cell, origin: str) -> None:
-    """A cell without shards takes the origin of its first, which may show only in its rows."""
-    if origin != cell.origin and any(map(cell.has, cell.tables)):
+def take_origin(name: str, cell: Cell, origins: set[str]) -> None:
+    """A cell takes the origin of its first shards, which may show only in their rows."""
+    origins = origins | ({cell.origin} if any(map(cell.has, cell.tables)) else set())
+    if len(origins) > 1:
         raise InputError(
-            f"Cell {name} holds {cell.origin} data and cannot take {origin} data. Ingest each "
-            "trace under its own --cell."
+            f"Cell {name} cannot hold both {' and '.join(sorted(origins))} data. Ingest each trace "
+            "under its own --cell."
         )
-    cell.origin = origin
+    cell.origin = min(origins, default=cell.origin)
 
 
 def take_profile(name: str, cell: Cell, new: Profile, may_replace: bool) -> None:
@@ -85,9 +87,11 @@ def take_profile(name: str, cell: Cell, new: Profile, may_replace: bool) -> None
     )
 
 
-def take_zone(name: str, cell: Cell, zone: str, shard: Shard | None, may_replace: bool) -> None:
+def take_zone(source: Source, cell: Cell, shard: Shard, may_replace: bool) -> None:
     """Let the zone that a shard was read in be the cell's, where that moves no earlier hour."""
-    known = cell.profile
+    name, known = source.cell, cell.profile
+    if not (zone := source.timezone or ("" if known.timezone_known else shard.timezone)):
+        return
     if zone != known.timezone and not may_replace:
         shards = (one for table in cell.tables.values() for one in table.shards.values())
         if not known.timezone_known and any(s.facts.local_times and not s.timezone for s in shards):
@@ -96,7 +100,7 @@ def take_zone(name: str, cell: Cell, zone: str, shard: Shard | None, may_replace
                 "give their files again, with this --timezone and --replace. If they are in UTC, "
                 "add --replace alone."
             )
-        if known.timezone_known and shard and shard.facts.local_times:
+        if known.timezone_known and shard.facts.local_times:
             return  # an export in another zone is still of the same cluster
         if known.timezone_known:
             raise InputError(f"Cell {name} is in the zone {known.timezone}, not {zone}. {_REMEDY}")

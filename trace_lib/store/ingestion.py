@@ -44,20 +44,15 @@ def add_sources(
     arrivals = [_arrival(transaction, group, min_depth, may_replace) for group in by_table.values()]
     results = _stage_all(transaction, arrivals, engine)
     for arrival, staged in zip(arrivals, results, strict=True):
-        for one in staged:
-            if one.profile:
-                cells.take_origin(arrival.cell_name, arrival.cell, one.origin)
-                cells.take_profile(arrival.cell_name, arrival.cell, one.profile, may_replace)
-        if len({one.origin for one in staged if one.profile}) > 1:
-            raise InputError(f"The files of cell {arrival.cell_name} mix real and synthetic data.")
+        cells.take_origin(arrival.cell_name, arrival.cell, {one.origin for one in staged} - {""})
+        for profile in filter(None, (one.profile for one in staged)):
+            cells.take_profile(arrival.cell_name, arrival.cell, profile, may_replace)
         admit(arrival, staged, may_replace)
-    for source in (source for group in by_table.values() for source in group):
-        cell = manifest.cells[source.cell]
-        shard = cell.tables[source.table].shards.get(source.name)
-        if zone := source.timezone or (
-            shard and not cell.profile.timezone_known and shard.timezone
-        ):
-            cells.take_zone(source.cell, cell, zone, shard, may_replace)
+        read = {unit.source.name: one.shard for unit, one in zip(arrival.work, staged, strict=True)}
+        shards = arrival.table.shards | read
+        for source in by_table[arrival.cell_name, arrival.name]:
+            if source.name in shards:
+                cells.take_zone(source, arrival.cell, shards[source.name], may_replace)
     for arrival in arrivals:
         _rebuild(transaction, arrival, engine, min_depth, may_replace)
     transaction.commit()

@@ -66,6 +66,7 @@ def _attempts(reading: Reading) -> Iterator[pd.DataFrame]:
             **{name: fields.text(name) for name in _TEXTS},
             **{name: np.where(times > 0, times, np.nan) for name, times in moments.items()},
             **{name: fields.numbers(name) for name in ("task", "cpu", "nodes", "gpu")},
+            "placed": moments["start"] > 0,
             "memory": fields.numbers("memory", lambda text: gibibytes(text.upper(), "B")),
             "time_limit_s": seconds(fields, "limit"),
             "cpu_time_s": seconds(fields, "cput"),
