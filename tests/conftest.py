@@ -13,6 +13,8 @@ import trace_lib as tl
 from trace_lib.cli import main
 
 os.environ["MPLBACKEND"] = "Agg"
+# A kept answer would hide a difference between engines, or damage to a store.
+os.environ["TRACE_LIB_ANSWERS_MB"] = "0"
 # A run started in the background ignores Ctrl-C, and would pass that on to the commands it tests.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -47,10 +47,18 @@ def _ordered(events):
 
     def place(key):
         time, name = key
-        closes = name in TERMINATIONS and (time, "SUBMIT") in events and time != first_time
+        reopens = (time, "SUBMIT") in events or (time, "QUEUE") in events
+        closes = name in TERMINATIONS and reopens and time != first_time
         return time, not closes, ORDER.index(name)
 
-    return [events[key] for key in sorted(events, key=place)]
+    ordered, is_running = [], False
+    for event in (events[key] for key in sorted(events, key=place)):
+        if is_running and event["event"] == "QUEUE":
+            ordered.append({**event, "event": "EVICT"})
+        ordered.append(event)
+        if event["event"] in ("SCHEDULE", "QUEUE", *TERMINATIONS):
+            is_running = event["event"] == "SCHEDULE"
+    return ordered
 
 
 def attempts(events):

@@ -76,7 +76,7 @@ def test_totals_agree_across_tables(sample_store):
     assert set(odds.groupby("event")["tasks"].sum()) == {tasks["tasks"].sum()}
     waste = borg.resource_waste(sample_store, pool=True)
     assert list(waste.filter(regex="(cpu|memory)_share").sum()) == pytest.approx([1] * 4)
-    hourly = borg.load(sample_store)
+    hourly = borg.load(sample_store, step="1h")
     used = (hourly["used_cpu"] * hourly["observed_s"]).sum() / 3600
     assert used == pytest.approx(waste["used_cpu_h"].sum())
 
@@ -87,9 +87,9 @@ def test_pooled_cells_keep_their_own_machines_and_jobs(tmp_path, rows):
     crowded = borg.task_outcomes(store, by="concurrency", pool=True)
     assert rows(crowded, "cell concurrency_from attempts jobs") == [("all", 0, 2, 2)]
     assert rows(borg.machines(store, pool=True), "machines") == [(2,)]
-    assert rows(borg.arrivals(store, pool=True), "jobs new_tasks_per_h") == [(None, 2), (None, 0)]
+    assert rows(borg.arrivals(store, pool=True, step="1h"), "jobs new_tasks_per_h") == [(None, 2), (None, 0)]
     # Cell b has no usage, so cell a's must not pass for the pool's.
-    load = borg.load(store, pool=True)
+    load = borg.load(store, pool=True, step="1h")
     assert rows(load, "requested_cpu requested_cpu_share used_cpu") == [(1, 0.5, None)] * 2
     assert rows(borg.resource_waste(store, pool=True), "requested_cpu_h used_cpu_h") == [(2, None)]
     assert rows(borg.resource_waste(store), "used_cpu_h") == [(1,), (None,)]
@@ -105,8 +105,7 @@ def test_a_missing_table_is_named(tmp_path, rows):
     ]:
         with pytest.raises(tl.MissingDataError, match=rf"{file}-\*.json.gz"):
             borg.TABLES[name](store, **options)
-    with pytest.warns(tl.TraceWarning, match=r"machine_events-\*"):
-        assert rows(borg.load(store), "requested_cpu requested_cpu_share") == [(0.5, None)] * 2
+    assert rows(borg.load(store, step="1h"), "requested_cpu requested_cpu_share") == [(0.5, None)] * 2
 
 
 def test_a_trace_without_requests_is_not_an_idle_one(tmp_path, rows):
@@ -114,15 +113,14 @@ def test_a_trace_without_requests_is_not_an_idle_one(tmp_path, rows):
     store = store_of(tmp_path, task_events=events, machine_events=MACHINE)
     assert rows(borg.task_outcomes(store, by="reserved_cpu"), "reserved_cpu_from") == [(None,)]
     assert rows(borg.resource_waste(store), "requested_cpu_h") == [(None,)]
-    assert borg.load(store).empty
+    assert borg.load(store)["requested_cpu"].isna().all()
 
 
 def test_hours_that_usage_does_not_cover_are_empty(tmp_path, rows):
     late = history("SUBMIT@5000 SCHEDULE@5000 KILL@6000", task=1, **TASK)
     usage = [{**USAGE, "end_time": at(4000)}]
     store = store_of(tmp_path, task_events=RUN + late, machine_events=MACHINE, task_usage=usage)
-    with pytest.warns(tl.TraceWarning, match="usage rows cover 1.111 of the 2 hours"):
-        assert rows(borg.load(store), "hour used_cpu_share") == [(0, 0.5), (1, None)]
+    assert rows(borg.load(store, step="1h"), "hour used_cpu_share") == [(0, 0.5), (1, None)]
     assert rows(borg.task_outcomes(store, by="used_cpu"), "used_cpu_from attempts") == [(None, 2)]
 
 
@@ -132,7 +130,7 @@ def test_hours_between_2011_parts_are_left_out(tmp_path, rows):
     for part, times in {0: (0, 3000), 1: (3300, 4000), 4: (10_000, 15_000)}.items():
         text = "".join(f"{at(time)},,1,{time},,0,u,0,0,0.1,0.1,0,0\n" for time in times)
         (folder / f"part-{part:05}-of-00500.csv.gz").write_bytes(gzip.compress(text.encode()))
-    table = borg.arrivals(tl.ingest(folder.parent, tmp_path / "store"))
+    table = borg.arrivals(tl.ingest(folder.parent, tmp_path / "store"), step="1h", partial=True)
     assert rows(table, "hour observed_s new_tasks") == [(0, 3600, 3), (3, 3600, 0), (4, 600, 1)]
 
 
@@ -146,16 +144,15 @@ def simulated(folder, memory):
 
 def test_a_simulated_run_has_tables_in_its_own_units(tmp_path, rows):
     store = simulated(tmp_path, memory=1e6)
-    assert rows(borg.load(store), "requested_cpu_share requested_memory") == [(0.75, 375_000)]
+    assert rows(borg.load(store, step="1h"), "requested_cpu_share requested_memory") == [(0.75, 375_000)]
     reserved = borg.task_outcomes(store, by="reserved_memory", bins=[0.25])
     assert rows(reserved, "reserved_memory_from attempts") == [(0, 1), (0.25, 2)]
 
 
 def test_amounts_too_large_to_sum_are_refused(tmp_path):
     store = simulated(tmp_path, memory=64e9)
-    for name, options in [("load", {}), ("task_outcomes", {"by": "reserved_memory"})]:
-        with pytest.raises(tl.InputError, match="above 1,000,000"):
-            borg.TABLES[name](store, **options)
+    with pytest.raises(tl.InputError, match="above 1,000,000"):
+        borg.task_outcomes(store, by="reserved_memory")
 
 
 def test_2011_has_no_parents(real_store, sample_store):

@@ -171,7 +171,7 @@ def test_job_outcomes(store, rows, by, bins, column, expected):
 
 
 def test_load(store, rows):
-    table = borg.load(store)
+    table = borg.load(store, step="1h")
     busy = table[table["requested_cpu"] > 0]
     assert rows(busy, "hour tier observed_s requested_cpu used_cpu capacity_cpu") == [
         (0, "free", H, 0.05, 0.04, 1),
@@ -185,7 +185,7 @@ def test_load(store, rows):
 
 
 def test_arrivals(store, rows):
-    assert rows(borg.arrivals(store), "hour jobs new_tasks resubmissions new_tasks_per_h") == [
+    assert rows(borg.arrivals(store, step="1h"), "hour jobs new_tasks resubmissions new_tasks_per_h") == [
         (0, 2, 3, 1, 3),
         (1, 1, 1, 1, 1),
         (2, 1, 1, 0, 2),
@@ -222,5 +222,5 @@ def test_a_restart_at_one_instant_keeps_the_machine(tmp_path, rows):
         ],
     )
     with pytest.warns(tl.TraceWarning, match=r"instance_usage-\*"):
-        table = borg.load(store)
+        table = borg.load(store, step="1h")
     assert rows(table, "hour tier requested_cpu_share used_cpu") == [(0, None, 0.5, None)]

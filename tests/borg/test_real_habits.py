@@ -1,8 +1,5 @@
 """What real traces do that a first reading of their rules misses, each on paper."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 
 import trace_lib as tl
@@ -44,7 +41,7 @@ def test_queue_opens_a_history(tmp_path, rows):
     events = history("QUEUE@0 ENABLE@50 SCHEDULE@60 FINISH@500", job=1)
     store = store_of(tmp_path, task_events=events, job_events=events)
     assert rows(borg.slowdown(store), "censored mean_last_s") == [(0, 500)]
-    assert rows(borg.arrivals(store), "jobs new_tasks") == [(1, 1)]
+    assert rows(borg.arrivals(store, step="1h"), "jobs new_tasks") == [(1, 1)]
     assert rows(borg.job_outcomes(store, by="duration"), "duration_s_from") == [(300,)]
 
 
@@ -57,7 +54,7 @@ def test_requests_follow_resizes(tmp_path, rows):
     store = store_of(tmp_path, task_events=events, machine_events=MACHINE)
     hours = "requested_cpu_h requested_memory_h"
     assert rows(borg.resource_waste(store), hours)[0] == (0.4 + 0.2 + 0.2, 0.2)
-    assert rows(borg.load(store), "requested_cpu") == [(0.5,), (0.3,)]
+    assert rows(borg.load(store, step="1h"), "requested_cpu") == [(0.5,), (0.3,)]
     reserved = borg.task_outcomes(store, by="reserved_cpu", bins=[0.2, 0.3])
     assert rows(reserved, "reserved_cpu_from kill_share") == [(0, 0), (0.2, 1)]
     binned = borg.task_outcomes(store, by="cpu_request", bins=[0.8])
@@ -76,31 +73,29 @@ def test_attempts_without_a_delay_are_counted(tmp_path, rows):
     texts += ["SUBMIT@before SCHEDULE@3", "SCHEDULE@2", "UPDATE_RUNNING@1 KILL@2"]
     events = [row for task, text in enumerate(texts) for row in history(text, job=1, task=task)]
     table = borg.scheduling_delay(store_of(tmp_path, task_events=events))
-    assert rows(table, "attempts never_started not_seen_ready") == [(1, 3, 3)]
+    columns = "attempts still_waiting never_started not_seen_ready"
+    assert rows(table, columns) == [(1, 0, 1, 4), (1, 1, 1, 4)]
 
 
 @pytest.mark.parametrize(
-    ("row", "warning", "used"),
+    ("row", "used"),
     [
-        ({"cpu": 0.1}, "1 usage rows repeat another", [0.1]),
-        ({"start_time": at(1), "cpu": 30.0}, "1 usage rows are above the largest machine", [0.1]),
-        ({"start_time": at(3600)}, "1 usage rows cover no time", [0.1]),
-        ({"task": 5, "cpu": 0.2}, "1 usage rows match no task", [0.1, 0.2]),
+        ({"cpu": 0.1}, [0.1]),  # it repeats another
+        ({"start_time": at(1), "cpu": 30.0}, [0.1]),  # it is above the largest machine
+        ({"start_time": at(3600)}, [0.1]),  # it covers no time
+        ({"task": 5, "cpu": 0.2}, [0.1, 0.2]),  # it matches no task
     ],
 )
-def test_faulty_usage_rows_are_counted(tmp_path, row, warning, used):
+def test_a_faulty_usage_row(tmp_path, row, used):
     sound = {"start_time": at(0), "end_time": at(3600), "job": 1, "machine": 1, "cpu": 0.1}
     events = history("SUBMIT@0 SCHEDULE@0 FINISH@3600", job=1, machine=1, cpu=0.5)
     store = store_of(tmp_path, task_events=events, task_usage=[sound, sound | row])
-    with pytest.warns(tl.TraceWarning, match=warning):
-        table = borg.resource_waste(store)
-    assert list(table["used_cpu_h"]) == pytest.approx(used)
-    assert table.attrs["notes"]["x"][0].startswith(warning)
+    assert list(borg.resource_waste(store)["used_cpu_h"]) == pytest.approx(used)
 
 
 def test_arrivals_work_from_job_events_alone(tmp_path, rows):
     store = store_of(tmp_path, job_events=history("SUBMIT@0 FAIL@3600", job=1, user="ann"))
-    assert rows(borg.arrivals(store), "jobs jobs_per_h new_tasks") == [(1, 1, None)]
+    assert rows(borg.arrivals(store, step="1h"), "jobs jobs_per_h new_tasks") == [(1, 1, None)]
     assert rows(borg.totals(store), "jobs users tasks cpu_h") == [(1, 1, None, None)]
 
 
@@ -119,21 +114,6 @@ def test_a_2011_job_takes_its_first_tasks_priority_and_a_task_its_own_user(tmp_p
         ("bob", "program", 1, 9, 19, 6),
         ("ann", "program", 3, 2, 19, 6),
     ]
-
-
-def test_a_version_1_store_of_2011_says_that_users_need_a_new_ingest(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures/store-v1", tmp_path / "store")
-    manifest = folder / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"year": 2019', '"year": 2011'))
-    with pytest.warns(tl.TraceWarning, match="before stores kept the `user`.*task_events/part"):
-        borg.slowdown(folder, by="user")
-
-
-def test_the_real_excerpts_say_what_they_are(real_store):
-    first, later = real_store("first-part"), real_store("seven-hours")
-    assert borg.slowdown(first).attrs["notes"] == {"2011": ["excerpt of 1.39 h"]}
-    assert "start of the trace missing" in borg.slowdown(later).attrs["notes"]["2011"]
-    assert borg.scheduling_delay(first, by="cell")["never_started"][0] > 11_000
 
 
 def test_the_crash_loop_of_seven_hours_is_named(real_store):

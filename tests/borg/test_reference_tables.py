@@ -54,8 +54,7 @@ def test_one_job_holds_most_terminations_of_seven_hours(real_store):
 
 
 def test_a_month_of_machine_events_gives_only_the_hours_that_have_tasks(real_store):
-    with pytest.warns(tl.TraceWarning, match="lacks the start"):
-        table = borg.load(real_store("seven-hours"))
+    table = borg.load(real_store("seven-hours"), step="1h", partial=True)
     assert table["hour"].unique().tolist() == list(range(327, 335))
     assert table["capacity_cpu"].between(6400, 6700).all()
     assert table["used_cpu_share"].isna().all()

@@ -122,11 +122,11 @@ def test_shard_order_shard_count_and_bucket_count_change_nothing(
         jobs = [{**row, "task": None, "machine": None} for row in rows if row["task"] == 0]
         folder = tmp_path_factory.mktemp("any")
         store = store_of(folder, task_events=rows, job_events=jobs, **layout)
-        return borg.slowdown(store), borg.locality(store), jobs, store
+        return borg.slowdown(store, partial=True), borg.locality(store, partial=True), jobs, store
 
     slowdown, locality, jobs, store = tables(events)
     assert_agrees_with_plain(slowdown, events, jobs)
-    assert_agrees_with_plain(borg.slowdown(store, compat=True), events, jobs, compat=True)
+    assert_agrees_with_plain(borg.slowdown(store, compat=True, partial=True), events, jobs, compat=True)
     found = {
         row.job: (None if pd.isna(row.outcome) else row.outcome, row.tasks, row.machines)
         for row in locality.itertuples()

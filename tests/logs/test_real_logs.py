@@ -135,7 +135,7 @@ def test_philly_with_its_machines(ingest, logs):
     assert (totals.jobs, totals.attempts) == (3, 7)
     assert totals.gpu_h * 3600 == pytest.approx(8 * (74 + 193182) + 43)
     listed = pd.read_csv(logs / "philly/cluster_machine_list")
-    assert set(borg.load(store).capacity_gpu) == {listed.iloc[:, 1].sum()}
+    assert set(borg.load(store, step="1h").capacity_gpu) == {listed.iloc[:, 1].sum()}
 
 
 def test_nrel_through_a_description_alone(ingest, logs):

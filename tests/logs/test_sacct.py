@@ -124,7 +124,7 @@ def test_next_months_export_under_the_same_name_adds(ingest, tmp_path):
     path.write_text(export(row(2, "FAILED", 10**7, 10**7, 10**7 + 60)))
     assert borg.totals(ingest(path, store=store)).jobs[0] == 2
     # The months between the exports were not seen, and so are not hours without load.
-    assert len(borg.load(store)) < 5
+    assert len(borg.load(store, step="1h")) < 5
 
 
 def test_the_hourly_tables_say_where_an_export_is_complete(ingest):
@@ -132,7 +132,7 @@ def test_the_hourly_tables_say_where_an_export_is_complete(ingest):
     store = ingest(
         export(row(1, "FAILED", 0, 0, 2 * day), row(2, "FAILED", 3 * day, 3 * day, 4 * day))
     )
-    for table in (borg.load(store), borg.arrivals(store)):
+    for table in (borg.load(store, step="1h"), borg.arrivals(store, step="1h")):
         assert table.attrs["complete_h"] == {"c": (48, 72)}
         assert "log complete only from day 2.0 to day 3.0" in table.attrs["notes"]["c"]
 
@@ -372,7 +372,7 @@ def test_capacity_from_a_listing_or_from_totals(ingest, tmp_path):
     stores = ingest([jobs, nodes]), ingest(jobs, capacity=nodes), ingest(jobs, nodes)
     totals = ingest(jobs, capacity="cpu=20, gpu=4")
     for store in (*stores, totals):
-        load = borg.load(store)
+        load = borg.load(store, step="1h")
         assert load[["requested_cpu_share", "requested_gpu_share"]].values.tolist() == [
             [0.25, 0.25]
         ]

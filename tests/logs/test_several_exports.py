@@ -22,7 +22,7 @@ def test_a_long_job_does_not_fill_the_gap_between_two_exports(tmp_path):
     (tmp_path / "first.txt").write_text(export(*hourly(0)))
     (tmp_path / "later.txt").write_text(export(long, *hourly(10)))
     store = tl.ingest(sorted(tmp_path.glob("*.txt")), tmp_path / "store", cell="lab")
-    assert borg.arrivals(store)["hour"].tolist() == [*range(24), *range(241, 264)]
+    assert borg.arrivals(store, step="1h")["hour"].tolist() == [*range(24), *range(241, 264)]
     assert borg.totals(store)["cpu_h"].tolist() == [24 + 240 + 24]
     assert borg.resource_waste(store)["requested_cpu_h"].sum() == 24 + 240 + 24
 

@@ -10,7 +10,7 @@ import trace_lib as tl
 from tests.shards import history, store_of
 from trace_lib import borg
 from trace_lib.query import Count, Distinct, Mean, Quantile, Question, Share, Sum
-from trace_lib.query.options import Options
+
 
 ODD_NAME = "x' OR 'a' = 'a"
 
@@ -158,13 +158,6 @@ def test_a_view_that_only_a_measure_reads_is_needed_too(tmp_path):
     store = store_of(tmp_path, task_events=history("SUBMIT@0", job=1))
     with pytest.raises(tl.MissingDataError, match="collection_events"):
         Question("tasks", of_jobs=Count("job IN (SELECT job FROM jobs)"))(store)
-
-
-@pytest.mark.parametrize("table", borg.TABLES.values())
-def test_a_tables_help_describes_each_argument(table):
-    described = re.findall(r"^\w+(?:, \w+)?(?=\n    \S)", table.__doc__, re.MULTILINE)
-    arguments = {*inspect.signature(table).parameters, *Options.__annotations__} - {"options"}
-    assert sorted(", ".join(described).split(", ")) == sorted(arguments)
 
 
 def test_top_jobs(store, rows):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, MissingDataError, check_choice
-from trace_lib.query.gaps import with_first
+from trace_lib.query.grouping import with_first
 
 
 def concentration(table: pd.DataFrame, of: str, columns: Sequence[str] = ("jobs",)) -> pd.DataFrame:

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from trace_lib.borg.usage import checked_usage
 from trace_lib.history.periods import Span
 from trace_lib.query.machine_groups import per_machine
 from trace_lib.query.moments import Moments
@@ -30,17 +29,15 @@ class Level:
 
     @property
     def needs(self) -> list[str]:
-        extra = {"machine_events": self.capacity, "task_usage": self.from_usage}
-        return [
-            "machine_levels",
-            "task_events",
-            *(table for table, needed in extra.items() if needed),
-        ]
+        if self.from_usage:
+            return ["neighbours", "all_that_ran", "machine_events", "task_usage"]
+        return ["neighbours", "all_that_ran", *["machine_events", "allocs"] * bool(self.capacity)]
 
 
 def _whole(resource: str) -> str:
     """An amount as a whole number of steps, so that levels add up exactly."""
-    return f"(amount({resource}) * {10**12})::BIGINT"
+    refusal = "error('an amount is above 1,000,000. Simulate in larger units, such as gigabytes')"
+    return f"(if({resource} > 1e6, {refusal}, {resource}) * {10**12})::BIGINT"
 
 
 def _spans(view: str, size: str, since: str = "since", until: str = "until") -> str:
@@ -69,19 +66,15 @@ LEVELS = {
 }
 
 
-def levels(scope: Scope, level: Level) -> AbstractContextManager[None]:
+def machine_levels(scope: Scope, level: Level) -> AbstractContextManager[None]:
     """While this is open, queries can join `levels`: job, task, attempt and `level`."""
-    observed = {}
-    if level.from_usage:
-        observed = checked_usage(scope, "attempts that start outside them have no used share")
-    else:
-        scope.warn_of_missing_start()
+    observed = scope.spans("task_usage") if level.from_usage else {}
     queries = {
         "starts": f"""
             SELECT machine, since AS time, if(until > since, {level.own}, 0) AS own,
                 job, task, attempt
             FROM requests
-            WHERE since = start_time AND machine > 0 AND since > 0 AND since < after_window()
+            WHERE NOT is_resize AND machine > 0 AND since > 0 AND since < after_window()
                 AND {level.own} IS NOT NULL""",
         "spans": level.spans,
     }

@@ -3,22 +3,20 @@
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
-from typing import Unpack
 
 import pandas as pd
 import pyarrow as pa
 
-from trace_lib.borg.catalogue import catalogued
-from trace_lib.borg.coverage import leave_out_logs, recorded_spans, spans_sql
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import SECOND
-from trace_lib.query.grouping import Key
+from trace_lib.query import Count, Jobs, Key, LargestJob, Question
+from trace_lib.query.grouping import By
 from trace_lib.query.machine_groups import per_machine
-from trace_lib.query.measures import Count, Jobs, LargestJob, ShareOfTotal
-from trace_lib.query.options import By, Options, StoreLike
-from trace_lib.query.scope import Scope
+from trace_lib.query.measures import ShareOfTotal
+from trace_lib.query.question import WithinJobs
+from trace_lib.query.scope import Scope, spans_sql
 from trace_lib.query.shuffle import Pieces
-from trace_lib.query.table import Table
+from trace_lib.query.tables import table
 from trace_lib.store.database import connect
 
 _LONGEST_WITHIN_S = 3600
@@ -56,25 +54,20 @@ _ABSENCES = """
     FROM machine_states WHERE NOT present AND machine > 0"""
 
 _EVICTED = Count("NOT is_control")
-_COINCIDENCES = Table(
-    f"FROM ({_EVICTIONS}) LEFT JOIN coincidences USING (job, task, attempt)",
+_COINCIDENCES = Question(
+    WithinJobs(f"FROM ({_EVICTIONS}) LEFT JOIN coincidences USING (job, task, attempt)"),
     left_out=_LEFT_OUT,
-    noun="evictions",
     split=[Key("coincidence")],
-    measures={
-        "evictions": _EVICTED,
-        "share": ShareOfTotal(_EVICTED, within="group"),
-        "chance_share": ShareOfTotal(Count("is_control"), within="group"),
-        "jobs": Jobs("NOT is_control"),
-        "largest_job": LargestJob(_EVICTED),
-    },
+    evictions=_EVICTED,
+    share=ShareOfTotal(_EVICTED, within="group"),
+    chance_share=ShareOfTotal(Count("is_control"), within="group"),
+    jobs=Jobs("NOT is_control"),
+    largest_job=LargestJob(_EVICTED),
 )
 
 
-@catalogued(example='by="tier"')
-def eviction_causes(
-    store: StoreLike = None, *, by: By = None, within_s: float = 1, **options: Unpack[Options]
-) -> pd.DataFrame:
+@table
+def eviction_causes(scope: Scope, by: By = None, within_s: float = 1) -> pd.DataFrame:
     """The `evictions` by their `coincidence` with something else on the same machine.
 
     It is "removal" if the machine was absent at some time within `within_s` seconds of the
@@ -86,33 +79,23 @@ def eviction_causes(
     `share` is the row's part of the group's evictions. `chance_share` is what the same test finds
     halfway through the observed run of the same attempts, when they were not being evicted.
     `outside_window`, `without_machine` and `without_priority` count the group's evictions that
-    could not be tested. Job logs record no removals, and are left out.
-
-    Parameters
-    ----------
-    by
-        Attributes of the evicted task to group by.
-    within_s
-        How far apart two events may be and still coincide, from 0 to 3,600 seconds.
+    could not be tested. `within_s` is from 0 to 3,600.
     """
     if not (isinstance(within_s, Real) and 0 <= within_s <= _LONGEST_WITHIN_S):
         raise InputError(f"within_s is from 0 to {_LONGEST_WITHIN_S:,} seconds, not {within_s!r}.")
-    scope = Scope(store, ["task_events"], **options)
-    leave_out_logs(scope)
-    scope.require("machine_events")
-    keys = _COINCIDENCES.keys(scope, by)
+    scope.require("task_events", "removals", "all_jobs")
+    scope.group(by)
     moments = _MOMENTS.format(
         evictions=_EVICTIONS,
-        spans=spans_sql(recorded_spans(scope, "task_events")),
+        spans=spans_sql(scope.spans("task_events")),
         left_out=" OR ".join(_LEFT_OUT.values()),
     )
     test = partial(_coincidences, round(within_s * SECOND))
     with per_machine(
         scope, "coincidences", test, moments=moments, starts=_STARTS, absences=_ABSENCES
     ):
-        table = _COINCIDENCES.answer(scope, keys)
-    scope.note(f"coincidence within {within_s:g} s, not proof of cause")
-    return scope.finished(table, keys)
+        scope.add_caveat("model", f"coincidence within {within_s:g} s")
+        return _COINCIDENCES.answer(scope, by)
 
 
 def _coincidences(within: int, _: str, rows: Mapping[str, Pieces]) -> pa.Table:

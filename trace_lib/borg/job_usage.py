@@ -1,35 +1,30 @@
 """How unevenly resources are spread over jobs."""
 
 import math
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from trace_lib.borg.catalogue import catalogued
-from trace_lib.borg.demands import count_unseen_starts, hours_sql
-from trace_lib.borg.usage import checked_usage
+from trace_lib.borg.waste import count_unseen_starts, hours_sql
 from trace_lib.query import intervals
-from trace_lib.query.grouping import Key, columns_of
-from trace_lib.query.measures import Values, ratio
-from trace_lib.query.options import Bins, By, Options, StoreLike, checked_edges, names_in
+from trace_lib.query.grouping import Bins, By, Key, checked_edges, columns_of, names_in
+from trace_lib.query.intervals import Values
 from trace_lib.query.scope import Scope
+from trace_lib.query.tables import table
 from trace_lib.store.database import identifier
 
 _EDGES = [float(f"{digit}e{power}") for power in range(-6, 10) for digit in (1, 1.5, 2, 3, 5, 7)]
-_TABLE_OF_CHARGE = {"used": "task_usage", "requested": "task_events"}
-_USED_US = "greatest(end_time, hour_zero()) - greatest(start_time, hour_zero())"
+_NEEDS = {"used": ["task_usage", "whole_usage"], "requested": ["task_events"]}
 _COLUMNS = [
-    *("hours", "jobs_at_least", "job_share", "hours_share", "overall_jobs", "overall_mean_h"),
-    *("overall_top_1pct_share", "overall_squared_cv", "overall_largest_job_share"),
+    *("resource", "measure", "hours", "jobs_at_least", "job_share", "hours_share", "overall_jobs"),
+    *("overall_mean_h", "overall_top_1pct_share", "overall_squared_cv"),
+    *("overall_largest_job_share", "overall_largest_job"),
 ]
 
 
-@catalogued(example='by=["requested", "tier"]')
-def job_usage(
-    store: StoreLike = None, *, by: By = "used", bins: Bins = None, **options: Unpack[Options]
-) -> pd.DataFrame:
+@table
+def job_usage(scope: Scope, by: By = "used", bins: Bins = None) -> pd.DataFrame:
     """The survival curve of resource-hours per job, for each `resource`.
 
     For each threshold of `hours`, `jobs_at_least` reach it. They are `job_share` of the jobs and
@@ -38,104 +33,87 @@ def job_usage(
     largest 1% (rounded up to whole jobs), and the variance over the squared mean. The last two
     rest on a few jobs, so resampling gives them no sound interval.
 
-    Jobs that never ran, and alloc sets, are left out. A job that has not ended counts with the
-    hours that it has so far.
-
-    Parameters
-    ----------
-    by
-        "used" (from the usage table) or "requested" (requests times running time), and attributes
-        to group by.
-    bins
-        The thresholds, in hours.
+    `by` is "used" (from the usage table) or "requested" (requests times running time), with any
+    attributes, and `bins` are the thresholds. Jobs that never ran, and alloc sets, are left out. A
+    job that has not ended counts with the hours that it has so far. There is no curve where the
+    hours of over 1% of the jobs are unknown.
     """
     names = names_in(by)
     charge = "requested" if "requested" in names else "used"
     edges = sorted({0.0, *(checked_edges(bins) or _EDGES)} - {math.inf})
-    scope = Scope(store, [_TABLE_OF_CHARGE[charge]], **options)
-    if charge == "used":
-        checked_usage(scope, "jobs have used more than is shown")
-    else:
+    scope.require(*_NEEDS[charge])
+    scope.leave_out_survivors()
+    keys = scope.group(names, traits={name: Key(name) for name in _NEEDS})
+    keys = scope.by = [key for key in keys if key.column not in _NEEDS]
+    if charge == "requested":
         count_unseen_starts(scope)
-    keys = scope.keys(names, traits={name: Key(name) for name in _TABLE_OF_CHARGE})
-    keys = [key for key in keys if key.column not in _TABLE_OF_CHARGE]
-    groups = columns_of(keys)
-    jobs = _hours_per_job(scope, charge, keys)
-    hours = {name: jobs[name].to_numpy(float, na_value=np.nan) for name in scope.resources}
-    hashes, curves = jobs["hash"].to_numpy(), []
-    for members in np.split(np.arange(len(jobs)), np.flatnonzero(~jobs.duplicated(groups))[1:]):
+    jobs, curves = _hours_per_job(scope, charge, keys), []
+    for _, group in jobs.groupby(columns_of(keys), sort=False, dropna=False):
         for resource in scope.resources:
-            # Rising, and then in the order of hashes, which fixes the order of every sum.
-            rising = members[np.argsort(hours[resource][members], kind="stable")]
-            if len(known := rising[~np.isnan(hours[resource][rising])]):
-                curve = _survival(hours[resource][known], hashes[known], edges, scope)
-                curves.append({**curve, "resource": resource, "largest": known[-1]})
-    return scope.finished(_as_table(curves, jobs[groups], jobs["job"], charge), keys)
-
-
-def _as_table(
-    curves: list[dict[str, Any]], groups: pd.DataFrame, ids: pd.Series, charge: str
-) -> pd.DataFrame:
-    columns = {
-        name: np.concatenate(
-            [np.broadcast_to(c[name], len(c["hours"])) for c in curves] or [np.empty(0)]
-        )
-        for name in dict.fromkeys(["largest", "resource", *_COLUMNS, *next(iter(curves), [])])
-    }
-    largest = columns.pop("largest").astype(int)
-    return groups.iloc[largest].assign(
-        resource=columns.pop("resource"),
-        measure=charge,
-        **columns,
-        overall_largest_job=ids.array[largest],
-    )
+            known = group[group[resource].notna()]
+            if len(known) and len(group) - len(known) <= scope.tolerance * len(group):
+                curve = _survival(known[resource].to_numpy(float), known["unit"], edges, scope)
+                # Of equally large jobs, the last in the order of hashes.
+                largest = known.iloc[[len(known) - 1 - known[resource][::-1].argmax()]]
+                row = largest[columns_of(keys)].assign(
+                    resource=resource, measure=charge, overall_largest_job=largest["job"]
+                )
+                curves.append(row.merge(pd.DataFrame(curve), how="cross"))
+    rows = pd.concat(curves, ignore_index=True) if curves else jobs[columns_of(keys)][:0]
+    return rows.reindex(columns=list(dict.fromkeys([*columns_of(keys), *_COLUMNS, *rows])))
 
 
 def _hours_per_job(scope: Scope, charge: str, keys: list[Key]) -> pd.DataFrame:
-    if charge == "requested":
-        view, hours = "job_requests", {name: hours_sql(name) for name in scope.resources}
-    else:
-        view, hours = "job_usage", {name: hours_sql(name, _USED_US) for name in ("cpu", "memory")}
+    """The jobs of each group in the order of their hashes, which fixes the order of every sum."""
+    view = "job_requests"
+    if charge == "used":
+        view = """(
+            SELECT * EXCLUDE (held_s), start_time AS since, NULL::DOUBLE AS gpu,
+                (greatest(end_time, hour_zero()) - greatest(start_time, hour_zero())) / 1e6 AS held_s
+            FROM job_usage)"""
     groups = "".join(f"{key.named_sql}, " for key in keys if key.column != "job")
-    sums = ", ".join(f"{hours.get(name, 'NULL::DOUBLE')} AS {name}" for name in scope.resources)
-    per_job = f"SELECT {groups} job, {sums} FROM {view} GROUP BY ALL"
+    sums = ", ".join(f"{hours_sql(name, scope.tolerance)} AS {name}" for name in scope.resources)
+    unit = 'md5_number_lower(concat(min("user")))' if scope.resample == "user" else "0::UBIGINT"
+    per_job = f"""
+        SELECT * REPLACE (if(unit = 0, hash, unit) AS unit) FROM (
+            SELECT *, job_hash(job) AS hash
+            FROM (SELECT {groups} job, {sums}, {unit} AS unit FROM {view} GROUP BY ALL))"""
     order = ["cell", *(key.order_sql(identifier(key.column)) for key in keys), "hash"]
-    with scope.gathered(jobs=f"SELECT *, job_hash(job) AS hash FROM ({per_job})") as database:
-        return database.sql(f"FROM jobs ORDER BY {', '.join(order)}").df()
+    with scope.gathered(jobs=per_job) as database:
+        return database.sql(f"SELECT * EXCLUDE (hash) FROM jobs ORDER BY {', '.join(order)}").df()
 
 
-def _survival(
-    hours: Values, hashes: NDArray[np.uint64], edges: list[float], scope: Scope
-) -> dict[str, Any]:
-    """The columns of one curve, from its jobs in rising order."""
-    count = len(hours)
+def _survival(hours: Values, unit: pd.Series, edges: list[float], scope: Scope) -> dict[str, Any]:
+    """The columns of one curve."""
+    count, total = len(hours), math.fsum(hours) or math.nan
     # Rounded, so that a job that is exactly at a threshold reaches it.
     step = np.searchsorted(edges, hours.round(12), "right") - 1
-    values = np.column_stack([np.ones(count), hours])
-    exact = np.stack([np.bincount(step, column) for column in values.T], dtype=float)[..., None]
-    total = math.fsum(hours) or math.nan
+    top = np.sort(hours)[-math.ceil(count / 100) :]
     curve = {
-        "hours": edges[: step[-1] + 1],
+        "hours": edges[: step.max() + 1],
         "jobs_at_least": np.bincount(step)[::-1].cumsum()[::-1],
-        **{name: shares[:, 0] for name, shares in _along_curve(exact).items()},
         "overall_jobs": count,
-        "overall_top_1pct_share": math.fsum(hours[-math.ceil(count / 100) :]) / total,
+        "overall_mean_h": math.fsum(hours) / count,
+        "overall_top_1pct_share": math.fsum(top) / total,
         "overall_squared_cv": math.fsum((hours - hours.mean()) ** 2) / count / (total / count) ** 2,
-        "overall_largest_job_share": hours[-1] / total,
+        "overall_largest_job_share": top[-1] / total,
     }
+    units = pd.factorize(unit)[0]
+    for name, size in (("job_share", np.ones(count)), ("hours_share", hours)):
+        at_least = np.bincount(step, size)[::-1].cumsum()[::-1]
+        share = curve[name] = intervals.ratio(at_least, at_least[:1])
+        if scope.ci:
+            whole = np.bincount(units, size)
+            parts = (np.bincount(units, size * (step >= n)) for n in range(len(share)))
+            squares = np.array(
+                [[(a * a).sum(), (a * whole).sum(), (whole**2).sum()] for a in parts]
+            )
+            effective = intervals.effective_units(share, at_least[:1], squares.T)
+            effective *= 1 if len(whole) >= intervals.FEWEST_UNITS else np.nan
+            ends = intervals.score_ends(share, effective, scope.ci)
+            curve[f"{name}_low"], curve[f"{name}_high"] = ends
     if scope.ci:
-        steps = step[-1] + 1
-        resampled = intervals.resampled_sums(step, hashes, values, steps, scope.seed)
-        for name, shares in _along_curve(resampled).items():
-            curve |= intervals.ends(name, shares, scope.ci, count)
+        sums = np.bincount(units, hours), np.bincount(units).astype(float)
+        ends = intervals.bootstrap_t(*sums, scope.ci, scope.seed)
+        curve["overall_mean_h_low"], curve["overall_mean_h_high"] = ends
     return curve
-
-
-def _along_curve(sums: Values) -> dict[str, Values]:
-    """The curve's shares and its mean, from the jobs and the hours between its thresholds."""
-    jobs, hours = sums[:, ::-1].cumsum(axis=1)[:, ::-1]
-    return {
-        "job_share": ratio(jobs, jobs[:1]),
-        "hours_share": ratio(hours, hours[:1]),
-        "overall_mean_h": np.broadcast_to(ratio(hours[:1], jobs[:1]), jobs.shape),
-    }

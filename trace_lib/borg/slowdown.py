@@ -1,60 +1,64 @@
 """How much longer finished tasks took than their last attempt."""
 
-from typing import Unpack
-
 import pandas as pd
 
-from trace_lib.borg.catalogue import catalogued
-from trace_lib.query.measures import Count, Jobs, LargestJob, Mean, Quantile, Share, Sum
-from trace_lib.query.options import By, Options, StoreLike
-from trace_lib.query.table import Table
+from trace_lib.query import Count, Jobs, Key, LargestJob, Mean, Quantile, Question, Share, Sum
+from trace_lib.query.grouping import Bins, By, names_in
+from trace_lib.query.measures import distribution
+from trace_lib.query.scope import Scope
+from trace_lib.query.tables import table
 
-_MEASURED = "kind = 'measured'"
-_SLOWDOWN = Table(
-    """
-    SELECT *, run_response_us / last_response_us AS slowdown, CASE
-        WHEN outcome IS DISTINCT FROM 'FINISH' THEN 'unfinished'
-        WHEN run_first_event NOT IN ('SUBMIT', 'QUEUE') OR run_begin_time = 0
-            OR end_time = after_window() OR run_response_us IS NULL THEN 'censored'
-        WHEN last_response_us = 0 THEN 'zero_length'
-        ELSE 'measured' END AS kind
-    FROM tasks""",
+_TASKS = """
+    SELECT *, coalesce(outcome = 'FINISH', false) AS has_finished,
+        run_first_event IN ('SUBMIT', 'QUEUE') AND run_begin_time > 0
+            AND end_time < after_window() AND run_response_us IS NOT NULL AS is_whole,
+        has_finished AND is_whole AND last_response_us > 0 AS is_measured,
+        run_response_us / last_response_us AS slowdown
+    FROM tasks"""
+_LEVELS = {"p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "p99": 0.99}
+_SLOWDOWN = Question(
+    _TASKS,
     by="priority",
-    measures={
-        "tasks": Count(),
-        "finished": Count("outcome = 'FINISH'"),
-        "finished_share": Share("outcome = 'FINISH'"),
-        "censored": Count("kind = 'censored'"),
-        "zero_length": Count("kind = 'zero_length'"),
-        "measured": Count(_MEASURED),
-        "mean_last_s": Mean("last_response_us / 1e6", where=_MEASURED),
-        "mean_total_s": Mean("run_response_us / 1e6", where=_MEASURED),
-        "mean_slowdown": Mean("slowdown", where=_MEASURED),
-        "median_slowdown": Quantile("slowdown", 0.5, where=_MEASURED),
-        "p95_slowdown": Quantile("slowdown", 0.95, where=_MEASURED),
-        "not_ended": Count("outcome IS NULL"),
-        "measured_jobs": Jobs(_MEASURED),
-        "slowest_job": LargestJob(Sum("slowdown - 1", where=_MEASURED)),
-    },
+    needs=["retries"],
+    tasks=Count(),
+    finished=Count("has_finished"),
+    finished_share=Share("has_finished"),
+    not_ended=Count("outcome IS NULL"),
+    censored=Count("has_finished AND NOT is_whole"),
+    zero_length=Count("has_finished AND is_whole AND NOT is_measured"),
+    measured=Count("is_measured"),
+    mean_last_s=Mean("last_response_us / 1e6", where="is_measured"),
+    mean_total_s=Mean("run_response_us / 1e6", where="is_measured"),
+    mean_slowdown=Mean("slowdown", where="is_measured"),
+    **{f"{n}_slowdown": Quantile("slowdown", q, where="is_measured") for n, q in _LEVELS.items()},
+    measured_jobs=Jobs("is_measured"),
+    slowest_job=LargestJob(Sum("slowdown - 1", where="is_measured")),
 )
+_EDGES = [1.01, 1.1, 1.25, *(n * 10**power for power in range(6) for n in (1, 1.5, 2, 3, 5, 7))]
 
 
-@catalogued(example='by="tier", ci=0.95')
-def slowdown(store: StoreLike = None, *, by: By = None, **options: Unpack[Options]) -> pd.DataFrame:
+@table
+def slowdown(scope: Scope, by: By = None, bins: Bins = None) -> pd.DataFrame:
     """Slowdown of finished tasks. The thesis's definition, over each task's last run.
 
     A task's slowdown is the summed response of the attempts of its last run, over the response of
     the last one. Of `tasks`, `finished` ended in FINISH and `not_ended` are still alive. Finished
     tasks whose run was not seen from its opening to its end are `censored`, and those whose last
     response is 0 are `zero_length`. The rest are `measured`, and only they enter `mean_last_s`,
-    `mean_total_s` (seconds), `mean_slowdown`, `median_slowdown` and `p95_slowdown`.
+    `mean_total_s` (seconds), `mean_slowdown` and its quantiles. `slowest_job` has the most of the
+    slowdown above 1. Alloc sets are left out.
 
-    The measured tasks are of `measured_jobs` jobs. `largest_job` has the most tasks, and
-    `slowest_job` the most of the slowdown above 1. Alloc sets are left out.
-
-    Parameters
-    ----------
-    by
-        Attributes to group by. The default is the priority, or a job log's partition or queue.
+    The default `by` is the priority. With "slowdown" in it, the rows are `bins` of the measured
+    tasks, each with its `share` of the group and the `cumulative_share`.
     """
-    return _SLOWDOWN(store, by, **options)
+    names = names_in(by)
+    if "slowdown" not in names:
+        return _SLOWDOWN.answer(scope, names, bins)
+    binned = Question(
+        f"{_TASKS} WHERE is_measured",
+        needs=["retries"],
+        split=[Key("slowdown", edges=sorted(_EDGES)).with_bins(bins)],
+        measured=Count(),
+        **distribution(Count()),
+    )
+    return binned.answer(scope, [name for name in names if name != "slowdown"])

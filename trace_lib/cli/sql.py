@@ -16,6 +16,7 @@ def sql(
     cell: tuple[str, ...],
     where: tuple[str, ...],
     compat: bool,
+    partial: bool,
     output: Path | None,
 ) -> None:
     """Run DuckDB SQL on a store, and print the result as CSV.
@@ -26,4 +27,5 @@ def sql(
     from trace_lib.history.opening import open_store
 
     say_if_sample(store)
-    print_csv(open_store(store).where(where).sql(query, cells=cell, compat=compat), output)
+    trace = open_store(store).where(where)
+    print_csv(trace.sql(query, cells=cell, compat=compat, partial=partial), output)

@@ -23,6 +23,7 @@ def store_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in [
         click.option("-o", "--output", type=_PATH, help="Default: standard output."),
         click.option("--compat", is_flag=True, help="The thesis's rules, faults included."),
+        click.option("--partial", is_flag=True, help="Take what there is of incomplete data."),
         click.option("--where", multiple=True, help="A condition, such as \"tier = 'batch'\"."),
         click.option("--cell", multiple=True, help="Default: every cell."),
         click.option("--store", multiple=True, type=_PATH, help="Default: the synthetic sample."),
@@ -38,6 +39,8 @@ def store_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--by", multiple=True, help="What rows are grouped by, such as tier,user.")
 @click.option("--bins", help="Bin edges, such as 0,10,100, for tables that have bins.")
 @click.option("--ci", type=float, help="Add intervals at this level, such as 0.95.")
+@click.option("--resample", help="What intervals take as independent: job (default) or user.")
+@click.option("--step", help="The length of a step of load and arrivals, such as 15min or 1D.")
 @click.option("--seed", type=int, help="The seed of the intervals. Default: 0.")
 @click.option("-n", type=int, help="How many jobs top_jobs lists. Default: 10.")
 @click.option("--pool", is_flag=True, help="Pool the cells into one, named all.")
@@ -65,6 +68,7 @@ def table(
     eviction_causes, job_cycle, job_features.
     """
     from trace_lib import borg
+    from trace_lib.history.caveats import caveats_of
 
     name = name.replace("-", "_")
     check_choice("table", name, borg.TABLES)
@@ -74,22 +78,27 @@ def table(
     options = {flag: value for flag, value in given.items() if value not in (None, ())}
     compat = options["compat"]
     if state_changes:
-        if name != "slowdown" or store or cell or options.keys() - {"by", "compat"}:
+        if name != "slowdown" or store or cell or options.keys() - {"by", "compat", "partial"}:
             raise click.UsageError(
                 "--state-changes gives slowdown, without --store or --cell. Its files name no "
                 "jobs, so it takes only --by, --pool and --compat."
             )
+        del options["partial"]
         files = [*state_changes, *more_files]
         result = borg.slowdown_from_state_changes(files, pool=pool or pool_by_year, **options)
         if compat:
             result = result.reset_index(names="")
     else:
         function = borg.TABLES[name]
-        for flag in {"bins", "n"} & options.keys() - inspect.signature(function).parameters.keys():
-            raise click.UsageError(f"Table {name} takes no {'-n' if flag == 'n' else '--bins'}.")
+        for flag in options.keys() - inspect.signature(function).parameters.keys():
+            raise click.UsageError(f"Table {name} takes no {'-' if flag == 'n' else '--'}{flag}.")
         say_if_sample(store)
         pooling = "year" if pool_by_year else pool
         result = function(store, cells=cell, pool=pooling, engine=engine, **options)
+    for caveat in caveats_of(result):
+        click.echo(
+            f"Scope{f' of cell {caveat.cell}' if caveat.cell else ''}: {caveat.text}.", err=True
+        )
     for label, counts in result.attrs.get("left_out", {}).items():
         listed = ", ".join(f"{count:,} {what}" for what, count in counts.items())
         click.echo(f"Left out of cell {label}: {listed}.", err=True)

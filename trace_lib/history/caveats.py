@@ -1,9 +1,9 @@
 """The scope of a result, as typed records that travel with its table."""
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
-if TYPE_CHECKING:
-    import pandas as pd
+import pandas as pd
 
 Kind = Literal[
     "excerpt",  # the store holds a stretch of the trace
@@ -13,10 +13,12 @@ Kind = Literal[
     "last_attempts",  # the log may hide earlier attempts
     "period",  # the table is of a part of the window
     "compat",  # the rules of the tool that this replaces
-    "one_user",  # one user has most of the jobs
     "source",  # the numbers are someone else's
     "model",  # the numbers come from a model
 ]
+
+# The origins of all cells that this process has opened, by which a saved number is marked.
+ORIGINS_OPENED: set[str] = set()
 
 
 class Caveat(NamedTuple):
@@ -31,7 +33,7 @@ class Caveat(NamedTuple):
     selection: str | None = None
 
 
-def caveats_of(table: "pd.DataFrame") -> list[Caveat]:
+def caveats_of(table: pd.DataFrame) -> list[Caveat]:
     """The caveats that hold for some row of the table, which may be a part of a larger one."""
 
     def has_rows(column: str, value: str | None) -> bool:
@@ -40,3 +42,16 @@ def caveats_of(table: "pd.DataFrame") -> list[Caveat]:
     # Parquet gives them back as lists.
     caveats = (Caveat(*fields) for fields in table.attrs.get("caveats", ()))
     return [c for c in caveats if has_rows("cell", c.cell) and has_rows("selection", c.selection)]
+
+
+def concat_tables(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """The rows of several tables, with the caveats, counts and units of them all."""
+    parts = list(tables)
+    attrs: dict[str, Any] = {}
+    for part in reversed(parts):
+        for name, value in part.attrs.items():
+            attrs[name] = value | attrs.get(name, {}) if isinstance(value, dict) else value
+    attrs["caveats"] = [*dict.fromkeys(caveat for part in parts for caveat in caveats_of(part))]
+    whole = pd.concat(parts, ignore_index=True)
+    whole.attrs = attrs
+    return whole

@@ -1,25 +1,25 @@
-"""A cell as a reader sees it: where it lies, how it is read, and what its reader must be told."""
+"""A cell as a reader sees it: where it lies, which tables it has, and how it is read."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from trace_lib.errors import MissingDataError, warn
-from trace_lib.formats.schema import HOUR, SECOND, START_MISSING
 from trace_lib.history import derived
 from trace_lib.history.clock import hour_zero
-from trace_lib.history.periods import event_spans
+from trace_lib.history.periods import EVENT_TABLES, SLACK, Span, shard_spans
 from trace_lib.history.selection import ATTRIBUTES, Selection
+from trace_lib.store.manifest import Cell
 from trace_lib.store.checksums import check_segments
-from trace_lib.store.manifest import Cell, Table
-
-_PART_OF = dict.fromkeys(("waits", "placements", "machine_levels"), "task_events")
 
 
 @dataclass
 class StoredCell:
-    """`name` is unique among the stores opened together, and `attributes` are those of them all."""
+    """A cell of events. `name` is unique among the stores opened together.
+
+    `attributes` are those of them all. If `submitted_in` has spans, the views hold only the
+    histories that begin in one of them.
+    """
 
     name: str
     store: Path
@@ -27,95 +27,78 @@ class StoredCell:
     selection: Selection = field(default_factory=Selection)
     compat: bool = False
     attributes: tuple[str, ...] = ATTRIBUTES
+    submitted_in: tuple[Span, ...] = ()
 
     def has(self, table: str) -> bool:
-        """Whether it has a stored table, or one of the things that only some job logs lack."""
-        return self.record.has(_PART_OF.get(table, table))
+        """Whether the views of this table of events or of usage have rows."""
+        return self.record.has(table)
+
+    def stored_as(self, table: str) -> str:
+        """The stored table that those views read."""
+        return table
 
     @cached_property
-    def derivations(self) -> dict[str, list[derived.Derivation]]:
-        units = derived.plan(self.store, self.record)
-        return {name: [unit for unit in units if unit.table == name] for name in derived.PRODUCTS}
-
-    def depth(self, tables: Iterable[str]) -> int:
-        """The depth at which a bucket is small in each of these tables."""
-        return max((table.depth for _, table in self._stored(tables)), default=0)
+    def window(self) -> Span:
+        """From the trace's start, or else the cell's first event, to the cell's last event."""
+        main = next(filter(self.has, EVENT_TABLES), "")
+        spans = shard_spans(self.record, main) or [(hour_zero(self.record),) * 2]
+        return spans[0][0], spans[-1][1]
 
     @property
     def has_start(self) -> bool:
         """Whether its events begin with the trace, and so show the tasks already running."""
-        record = self.record
-        return record.window is not None and (
-            record.origin == "simulated" or record.window[0] < hour_zero(record) + 60 * SECOND
-        )
+        opens = self.window[0]
+        return self.record.origin == "simulated" or opens < hour_zero(self.record) + SLACK
 
-    def missing(self, table: str) -> MissingDataError:
-        profile, table = self.record.profile, _PART_OF.get(table, table)
-        remedy = f"Ingest {profile.files.get(table)} into its store."
-        if self.record.origin == "simulated":
-            remedy = "A simulation does not produce one."
-        elif table not in profile.files:
-            remedy = f"The {profile.name} format has none."
-        return MissingDataError(f"Cell {self.name} has no {self._source(table)} table. {remedy}")
+    @property
+    def varying_attributes(self) -> tuple[str, ...]:
+        """The attributes in which the attempts of one task can differ."""
+        return ()
+
+    @cached_property
+    def _derivations(self) -> list[derived.Derivation]:
+        return derived.plan(self.store, self.record)
+
+    def derivations(self, tables: Iterable[str]) -> list[derived.Derivation]:
+        stored = set(map(self.stored_as, tables))
+        return [unit for unit in self._derivations if unit.table in stored]
+
+    def depth(self, tables: Iterable[str]) -> int:
+        """The depth at which a bucket is small in each of these tables."""
+        return max((unit.depth for unit in self.derivations(tables)), default=0)
 
     def check_files(self, tables: Iterable[str]) -> None:
-        for name, table in self._stored(tables):
-            check_segments(self.store, name, table.segments)
+        for name in filter(self.record.has, set(map(self.stored_as, tables))):
+            check_segments(self.store, name, self.record.tables[name].segments)
 
-    def warn_of_limits(self, tables: Iterable[str]) -> None:
-        for _, message in self._limits(list(tables)):
-            warn(f"Cell {self.name}: {message}.")
 
-    def warn_of_lost_attributes(self, names: Iterable[str]) -> None:
-        """Warn of those among `names` that the store did not keep when it was made."""
-        for name, table in self._stored(["task_events"]):
-            for column in {c for facts in table.facts for c in facts.missing_columns} & set(names):
-                warn(
-                    f"Cell {self.name} was ingested before stores kept the `{column}` of task "
-                    "events, so a task has its job's, or none without job events. Ingest "
-                    f"{self.record.profile.files[name]} again to add it."
-                )
+class LogCell(StoredCell):
+    """A job log, whose one stored table stands for the events of tasks and jobs, and for usage."""
 
-    def notes(self, tables: Iterable[str]) -> list[str]:
-        """Short phrases that a figure of these tables must carry."""
-        tables = list(tables)
-        notes = [note for note, _ in self._limits(tables) if note]
-        if not self.has_start and tables != ["machine_events"]:
-            notes.append(START_MISSING)
-        return list(dict.fromkeys(notes))
+    def has(self, table: str) -> bool:
+        profile = self.record.profile
+        if table == "machine_events":
+            return any(shape.machines for shape in profile.shapes)
+        if table == "task_usage":
+            return bool({"cpu_time_s", "used_memory"} & {*profile.stated})
+        return self.record.window is not None
 
-    def _limits(self, tables: list[str]) -> Iterator[tuple[str, str]]:
-        """Each limit as a note on a figure, if it needs one, and as a warning."""
-        record = self.record
-        if record.sampling_fraction < 1:
-            warning = (
-                f"only a sample of {record.sampling_fraction:.3g} of all jobs was ingested. Counts "
-                "and totals are not scaled up, and machines look emptier than they were"
-            )
-            yield f"{100 * record.sampling_fraction:.3g}% sample of jobs", warning
-        partial = []
-        for name, table in self._stored(tables):
-            source = self._source(name)
-            if len(table.shards) < table.shards_known:
-                known = f"{'' if table.expected_shards else 'at least '}{table.shards_known}"
-                partial.append(f"{source} has {len(table.shards)} of {known} shards")
-            for reason, count in table.dropped.items():
-                yield "", f"dropped {count:,} rows of {source} that {reason}"
-            if any(facts.sampled_rows for facts in table.facts):
-                yield (
-                    "sampled rows, histories broken",
-                    f"{source}: its rows are not whole histories",
-                )
-        if partial and record.profile.sorted_shards:
-            hours = sum(end - start for start, end in event_spans(record)) / HOUR
-            effect = "so results cover part of the trace and histories are cut at its edges"
-            yield f"excerpt of {hours:.3g} h", f"{', '.join(partial)}, {effect}"
-        elif partial:
-            effect = "Rows are in no order, so histories are broken and results unreliable"
-            yield "shards missing, histories broken", f"{', '.join(partial)}. {effect}"
+    def stored_as(self, table: str) -> str:
+        return table if table == "machine_events" else "job_records"
 
-    def _stored(self, tables: Iterable[str]) -> list[tuple[str, Table]]:
-        return [(name, self.record.tables[name]) for name in tables if self.record.has(name)]
+    @cached_property
+    def window(self) -> Span:
+        return self.record.window or (0, 0)
 
-    def _source(self, table: str) -> str:
-        return self.record.profile.source_names.get(table, table)
+    @property
+    def has_start(self) -> bool:
+        """Every record tells of its own submission."""
+        return True
+
+    @property
+    def varying_attributes(self) -> tuple[str, ...]:
+        return self.attributes
+
+
+def open_cell(name: str, store: Path, record: Cell) -> StoredCell:
+    return (LogCell if "job_records" in record.tables else StoredCell)(name, store, record)

@@ -4,7 +4,6 @@ from bisect import bisect_left
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from trace_lib.formats.profile import Profile
 from trace_lib.formats.schema import AFTER_WINDOW, HOUR, SECOND
 from trace_lib.store.manifest import Cell
 
@@ -18,7 +17,19 @@ def hour_zero(cell: Cell) -> int:
     if cell.profile.opens is not None:
         return cell.profile.opens
     first = cell.window[0] if cell.window else 0
-    return first - (first + _local_shift(cell.profile, first)) % DAY
+    return first - (first + _local_shift(cell, first)) % DAY
+
+
+def date_of(cell: Cell, time: int) -> datetime:
+    """A store time on the cluster's own clocks, to the second."""
+    profile = cell.profile
+    return datetime.fromtimestamp((profile.epoch + time) // SECOND, ZoneInfo(profile.timezone))
+
+
+def clock_of(cell: Cell) -> dict[str, str | None]:
+    """What an axis needs: the `zone`, and the date of `hour_zero` if the cell has real dates."""
+    zero = date_of(cell, hour_zero(cell)).isoformat() if cell.profile.dated else None
+    return {"zone": cell.profile.timezone, "hour_zero": zero}
 
 
 def clock_sql(cell: Cell, time: str) -> str:
@@ -32,23 +43,21 @@ def clock_sql(cell: Cell, time: str) -> str:
         (({local} // {DAY} + {_WEEKDAY_OF_1970}) % 7)::INTEGER AS weekday"""
 
 
-def _local_shift(profile: Profile, time: int) -> int:
+def _local_shift(cell: Cell, time: int) -> int:
     """What turns a store time into microseconds since 1970 on the cluster's own clocks."""
-    moment = datetime.fromtimestamp((profile.epoch + time) // SECOND, ZoneInfo(profile.timezone))
-    return profile.epoch + (moment.utcoffset() or timedelta()) // timedelta(microseconds=1)
+    offset = date_of(cell, time).utcoffset() or timedelta()
+    return cell.profile.epoch + offset // timedelta(microseconds=1)
 
 
 def _local_shift_sql(cell: Cell, time: str) -> str:
     """Clocks change only a few times in a window, and listing those is faster than a time zone."""
     first = hour_zero(cell) // SECOND * SECOND
     last = min(cell.window[1] if cell.window else first, first + _MOST_DAYS * DAY)
-    shift, cases = _local_shift(cell.profile, first), ""
+    shift, cases = _local_shift(cell, first), ""
     for day in range(first, last, DAY):
-        if (later := _local_shift(cell.profile, day + DAY)) != shift:
+        if (later := _local_shift(cell, day + DAY)) != shift:
             seconds = range(day, day + DAY + SECOND, SECOND)
-            change = bisect_left(
-                seconds, True, key=lambda t: _local_shift(cell.profile, t) == later
-            )
+            change = bisect_left(seconds, True, key=lambda t: _local_shift(cell, t) == later)
             cases += f" WHEN {time} < {seconds[change]} THEN {shift}"
             shift = later
     return f"CASE{cases} ELSE {shift} END" if cases else str(shift)

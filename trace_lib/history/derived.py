@@ -13,42 +13,47 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trace_lib.files import cache_folder, replacing
-from trace_lib.formats.schema import COLUMNS
+from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, SECOND
 from trace_lib.history.event_order import ordered_events
 from trace_lib.history.histories import Histories
 from trace_lib.history.log_histories import log_products
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.store.checksums import check_segments, is_sealed, seal
+from trace_lib.store.checksums import is_sealed, seal
 from trace_lib.store.database import Connection, connect
 from trace_lib.store.manifest import DERIVED_FOLDER, Cell, Table
 from trace_lib.store.relations import BucketRows, stored_sql
 from trace_lib.store.segments import parquet_writer
+from trace_lib.store.checksums import check_segments
 
 # Raise this whenever a derived file gets other columns or values.
-_VERSION = 4
-PRODUCTS = {
-    "task_events": ("histories", "attempts", "resizes"),
-    "job_events": ("histories",),
-    "task_usage": ("repeats",),
-    "job_records": ("derived_jobs", "stretches", "histories"),
+_VERSION = 5
+_PRODUCTS = {
+    "task_events": ("tasks", "stretches", "counts"),
+    "job_events": ("jobs", "counts"),
+    "task_usage": ("repeats", "counts"),
+    "job_records": ("tasks", "stretches", "jobs", "counts"),
 }
 # Usage rows that agree in these columns are one measurement.
 USAGE_KEY = ("job", "task", "machine", "start_time", "end_time", "alloc_set")
+# Amounts are fractions of the largest machine, so none can be above 1.
+SOUND_USAGE = f"""start_time < end_time AND end_time < {AFTER_WINDOW}
+    AND NOT coalesce(greatest(cpu, memory) > 1, false)"""
 
 
 @dataclass
 class Derivation(BucketRows):
-    """A bucket, and the file of each product that is derived from it."""
+    """A bucket, a job log's further `attributes`, and the file of each product derived from it."""
 
+    attributes: tuple[str, ...]
     files: dict[str, Path]
 
 
 def plan(store: Path, cell: Cell) -> list[Derivation]:
     """Every derivation of a cell, made or not. A table that the cell lacks gives empty files."""
     writable = os.access(store, os.W_OK)
-    units = []
-    for name, products in PRODUCTS.items():
-        if (name == "job_records") != cell.profile.is_log:
+    units, attributes = [], cell.profile.attributes
+    for name, products in _PRODUCTS.items():
+        if (name == "job_records") != ("job_records" in cell.tables):
             continue
         table = cell.tables.get(name, Table(""))
         members = defaultdict(list)
@@ -57,15 +62,17 @@ def plan(store: Path, cell: Cell) -> list[Derivation]:
             for index in range(segment.index << spare_bits, segment.index + 1 << spare_bits):
                 members[index].append(segment)
         for index in range(2**table.depth):
-            sources = [(segment.file, []) for segment in members[index]]
-            inputs = msgspec.json.encode([_VERSION, name, table.depth, index, sources])
+            sources = [(segment.file, segment.without) for segment in members[index]]
+            inputs = msgspec.json.encode([_VERSION, name, table.depth, index, sources, attributes])
             key = hashlib.sha256(inputs).hexdigest()[:32]
             files = {}
             for product in products:
                 path = store / DERIVED_FOLDER / f"{key}-{product}.parquet"
                 usable = writable or is_sealed(path)
                 files[product] = path if usable else cache_folder() / DERIVED_FOLDER / path.name
-            units.append(Derivation(store, name, table.depth, index, members[index], files))
+            units.append(
+                Derivation(store, name, table.depth, index, members[index], attributes, files)
+            )
     return units
 
 
@@ -109,30 +116,47 @@ def _sealed_writer(path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
         seal(temporary)
 
 
+def read_counts(units: Iterable[Derivation]) -> dict[str, list[int]]:
+    """What the derivations counted, by name: a number for each batch of each bucket."""
+    counts = defaultdict(list)
+    for unit in units:
+        with pq.ParquetFile(unit.files["counts"]) as file:
+            for name, values in file.read(use_threads=False).to_pydict().items():
+                counts[name] += [value or 0 for value in values]
+    return counts
+
+
 def _products(unit: Derivation) -> Iterator[tuple[str, pa.Table]]:
     if unit.table in ("task_events", "job_events"):
         for events, words in ordered_events(unit):
             histories = Histories(events, words)
-            for product in PRODUCTS[unit.table]:
-                yield product, getattr(histories, product)
+            yield _PRODUCTS[unit.table][0], histories.histories
+            yield "counts", pa.Table.from_pylist([histories.counts])
+            if unit.table == "task_events":
+                yield "stretches", histories.stretches
         return
     rows = stored_sql(unit.store, unit.table, unit.segments, unit.depth, unit.index)
     with connect() as connection:
         if unit.table == "task_usage":
-            yield from _repeats(connection, rows)
+            yield from _usage_products(connection, rows)
         else:
-            yield from log_products(connection, rows)
+            yield from log_products(connection, rows, unit.attributes)
 
 
-def _repeats(connection: Connection, rows: str) -> Iterator[tuple[str, pa.Table]]:
-    """Each measurement that is stored more than once, with its largest values and its copies."""
+def _usage_products(connection: Connection, rows: str) -> Iterator[tuple[str, pa.Table]]:
+    """Each measurement that is stored more than once, with its largest values, and the counts."""
     key = ", ".join(USAGE_KEY)
     values = [
         f"max({name}) AS {name}" for name in COLUMNS["task_usage"].names if name not in USAGE_KEY
     ]
     # Few rows repeat, and finding them by their hash first takes far less memory.
     repeats = connection.sql(f"""
-        SELECT {key}, {", ".join(values)}, count(*) AS copies FROM {rows}
+        SELECT {key}, {", ".join(values)} FROM {rows}
         WHERE hash({key}) IN (SELECT hash({key}) FROM {rows} GROUP BY 1 HAVING count(*) > 1)
-        GROUP BY {key} HAVING copies > 1""")
+        GROUP BY {key} HAVING count(*) > 1""")
     yield "repeats", repeats.to_arrow_table()
+    counts = connection.sql(f"""
+        SELECT count_if(NOT is_sound)::BIGINT AS unsound, max(end_time) FILTER (is_sound) AS last_end,
+            (sum(end_time - start_time) FILTER (is_sound) // {SECOND})::BIGINT AS measured_s
+        FROM (SELECT *, {SOUND_USAGE} AS is_sound FROM {rows} WHERE NOT alloc_set)""")
+    yield "counts", counts.to_arrow_table()

@@ -39,23 +39,26 @@ _TEXTS = {
 }
 
 
-def ordered_events(bucket: BucketRows) -> Iterator[tuple[Events, Words]]:
+def ordered_events(bucket: BucketRows, job: int | None = None) -> Iterator[tuple[Events, Words]]:
     """Batches of a bucket's events, in which equal events count once. A job is read as one task.
 
     A column of text holds positions in its words. The first batch is empty, so that even an empty
-    bucket gives its tables their columns.
+    bucket gives its tables their columns. `job` keeps only the events of that job.
     """
     words = {name: _words(bucket, column) for name, column in _TEXTS[bucket.table].items()}
     texts = {name: column for name, column in _TEXTS[bucket.table].items() if len(words[name])}
+    words.setdefault("program", pa.array([], pa.string()))
     columns = ["job", "alloc_set", "time", "event", *_NUMBERS[bucket.table], *texts.values()]
     columns += ["task"] if bucket.table == "task_events" else []
     batches = (_as_numbers(rows, bucket.table, texts, words) for rows in bucket.read(columns))
     schema = next(batches).schema
+    if job is not None:
+        batches = (rows.filter(pc.equal(rows["job"], job)) for rows in batches)
     # Each part is let go before the next is read.
     ordered = chain.from_iterable(map(_in_order, _parts(batches, schema, bucket.at_most)))
     for events in chain([_joined([], schema, 0)], ordered):
         unstated = np.full(len(events["job"]), ABSENT, np.int32)
-        yield dict.fromkeys(words, unstated) | events, words
+        yield _with_requeues_ended(dict.fromkeys(words, unstated) | events), words
 
 
 def _words(bucket: BucketRows, column: str) -> pa.Array:
@@ -101,7 +104,8 @@ def _parts(batches: Batches, schema: pa.Schema, at_most: int) -> Iterator[Events
         paths = [f"{scratch}/{index}" for index in range(2**depth)]
         counts = np.zeros(len(paths), int)
         with ExitStack() as files:
-            writers = [files.enter_context(pa.ipc.new_stream(path, schema)) for path in paths]
+            sinks = [files.enter_context(pa.OSFile(path, "wb")) for path in paths]
+            writers = [files.enter_context(pa.ipc.new_stream(sink, schema)) for sink in sinks]
             for batch in batches:
                 tasks = batch["job"].to_numpy() + batch["signed_task"].to_numpy()
                 for index, rows in by_bucket(batch, tasks, depth):
@@ -149,8 +153,28 @@ def _in_order(events: Events) -> Iterator[Events]:
 def _places(opens: Mask, time: NDArray[np.int64], step: NDArray[np.int8]) -> Positions:
     """A number that orders each instant's events, with terminations before a resubmission."""
     instants = Runs(opens | changes(time))
-    resubmits = (instants.first_where(step == STEP["SUBMIT"]) >= 0) & ~opens[instants.first]
+    resubmits = (instants.first_where(step <= STEP["QUEUE"]) >= 0) & ~opens[instants.first]
     closes_earlier_attempt = resubmits[instants.of_row] & (step >= FIRST_TERMINATION)
     # Each instant has two halves, and the terminations that close an earlier attempt get the first.
     half = 2 * instants.of_row - closes_earlier_attempt
     return np.asarray(half * len(STEP) + step)
+
+
+def _with_requeues_ended(events: Events) -> Events:
+    """A running task that is queued again has no termination. It gets an EVICT, `is_requeue`."""
+    step = events["step"]
+    opens = changes(events["job"]) | changes(events["signed_task"])
+    requeues = np.flatnonzero((step == STEP["QUEUE"]) & ~opens)
+    if len(requeues):
+        moves = opens | np.isin(step, [STEP["QUEUE"], STEP["SCHEDULE"]])
+        moves = np.flatnonzero(moves | (step >= FIRST_TERMINATION))
+        before = moves[np.searchsorted(moves, requeues) - 1]
+        requeues = requeues[step[before] == STEP["SCHEDULE"]]
+    events["is_requeue"] = np.zeros(len(step), bool)
+    if not len(requeues):
+        return events
+    added = {"step": STEP["EVICT"], "is_requeue": True}
+    return {
+        name: np.insert(values, requeues, added.get(name, values[requeues]))
+        for name, values in events.items()
+    }

@@ -64,7 +64,8 @@ class Histories:
                 "first_event": _event_at(step, tasks.first),
                 "last_termination": _event_at(step, last_end),
                 "ended": last_end > tasks.last_where(is_sign_of_life),
-                "begin_time": time[tasks.first],
+                "opens_history": step[tasks.first] <= STEP["QUEUE"],
+                "first_time": time[tasks.first],
                 "start_time": _at(time, tasks.first_where(self._scheduled)),
                 "end_time": _at(time, last_end),
                 "last_response_us": _at(response, of_task.last_where(self._end >= 0)),
@@ -79,53 +80,95 @@ class Histories:
             }
         )
 
-    @cached_property
-    def attempts(self) -> pa.Table:
-        """One row per attempt, and one for the events after a task's last termination."""
+    @property
+    def stretches(self) -> pa.Table:
+        """A row per attempt, and one more from each `resize_time` on, until the `next_time`.
+
+        The events after a task's last termination count as an attempt.
+        """
         time, step, attempts = self._time, self._step, self._attempts
-        task_of = self._attempts_of_task.of_row
-        number = np.arange(len(task_of)) - self._attempts_of_task.first[task_of]
+        resizes = np.flatnonzero(self._resized)
+        # A stretch is known by the event that begins it, and a first one by its attempt's start.
         start_or_last = np.where(self._start >= 0, self._start, attempts.last)
-        enabled = (step == STEP["ENABLE"]) & (self._row <= start_or_last[attempts.of_row])
+        rows = np.insert(start_or_last, attempts.of_row[resizes] + 1, resizes)
+        attempt, is_resize = attempts.of_row[rows], self._resized[rows]
+        first, start, end = attempts.first[attempt], self._start[attempt], self._end[attempt]
+        number = self._numbers[attempt]
+        waits = self._row <= start_or_last[attempts.of_row]
+        enabled = attempts.last_where((step == STEP["ENABLE"]) & waits)[attempt]
+        queued = attempts.last_where(step == STEP["QUEUE"])[attempt]
         alloc_job = self._events["alloc_job"]
-        inherited = [name for name in _STATED_ONCE if name in self._events]
-        inherited += ["last_termination", "ended", "begin_time"]
-        task = self.histories.select(["job", "task", "alloc_set", *inherited]).take(task_of)
-        columns = dict(zip(task.column_names, task.columns, strict=True))
+        of_task = ["job", "task", "alloc_set", "priority", "scheduling_class", "user", "program"]
+        of_task += ["last_termination", "ended", "opens_history", "first_time"]
+        task = self.histories.select(of_task).take(self._tasks.of_row[rows])
         return pa.table(
             {
-                **columns,
-                "task_begin_time": columns["begin_time"],
-                "attempt": number.astype(np.int32),
-                "first_event": _event_at(step, attempts.first),
-                "outcome": _event_at(step, self._end),
-                "previous_end_time": _at(time, np.where(number > 0, attempts.first - 1, -1)),
-                "begin_time": time[attempts.first],
-                "ready_time": time[np.maximum(attempts.last_where(enabled), attempts.first)],
-                "start_time": _at(time, self._start),
-                "end_time": _at(time, self._end),
-                "resize_time": _at(time, attempts.first_where(self._resized)),
-                "machine": _at(self._events["machine"], self._start),
-                **{name: self._request_at(name, start_or_last) for name in ("cpu", "memory")},
-                "alloc_job": _at(alloc_job, attempts.last_where(alloc_job != ABSENT)),
+                **dict(zip(of_task, task.columns, strict=True)),
+                "attempt": number,
+                "first_event": _event_at(step, first),
+                "outcome": _event_at(step, end),
+                "is_requeue": self._events["is_requeue"][attempts.last[attempt]],
+                "on_hold": (start < 0) & (queued > enabled),
+                "previous_end_time": _at(time, np.where(number > 0, first - 1, -1)),
+                "begin_time": time[first],
+                "ready_time": time[np.maximum(enabled, first)],
+                "start_time": _at(time, start),
+                "end_time": _at(time, end),
+                "resize_time": _at(time, np.where(is_resize, rows, -1)),
+                "next_time": _at(time, np.roll(np.where(is_resize, rows, -1), -1)),
+                "machine": _at(self._events["machine"], self._placed_at(rows, start)),
+                **{name: self._request_at(name, rows) for name in ("cpu", "memory")},
+                "alloc_job": _at(alloc_job, attempts.last_where(alloc_job != ABSENT)[attempt]),
             }
         )
 
     @property
-    def resizes(self) -> pa.Table:
-        """An attempt's row again for each later request, from `since` to its `resize_time`."""
-        rows = np.flatnonzero(self._resized)
-        attempt = self._attempts.of_row[rows]
-        following = np.where(np.roll(changes(attempt), -1), -1, np.roll(rows, -1))[: len(rows)]
-        changed = {
-            "resize_time": _at(self._time, following),
-            **{name: self._request_at(name, rows) for name in ("cpu", "memory")},
-            "since": pa.array(self._time[rows]),
+    def events(self) -> pa.Table:
+        """The events themselves, each with the number of its `attempt`."""
+        signed_task = self._events["signed_task"]
+        stated = [name for name in ("priority", "machine", "cpu", "memory") if name in self._events]
+        return pa.table(
+            {
+                "time": self._time,
+                "event": _event_at(self._step, self._row).cast(pa.string()),
+                "job": self._events["job"],
+                "task": np.maximum(signed_task, ~signed_task),
+                "attempt": self._numbers[self._attempts.of_row],
+                **{name: _at(self._events[name], self._row) for name in stated},
+            }
+        ).filter(~self._events["is_requeue"])
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """What shows whether rows are missing, such as transitions that Google's diagram lacks."""
+        step, attempts = self._step, self._attempts
+        start = self._start[attempts.of_row]
+        while_running = (start >= 0) & (start < self._row)
+        opening = step[attempts.first]
+        impossible = [
+            while_running & (self._scheduled | (step == STEP["SUBMIT"])),
+            (opening <= STEP["QUEUE"])
+            & (self._start < 0)
+            & (step[attempts.last] == STEP["FINISH"]),
+            (opening == STEP["SCHEDULE"]) & (self._numbers > 0),
+        ]
+        return {
+            "transitions": len(step) - len(self._tasks.first),
+            "impossible": sum(int(kind.sum()) for kind in impossible),
+            "unopened": int((step[self._tasks.first] > STEP["QUEUE"]).sum()),
+            "allocs": int((self._events["signed_task"][self._tasks.first] < 0).sum()),
         }
-        table = self.attempts.drop_columns(["resize_time", "cpu", "memory"]).take(attempt)
-        for name, values in changed.items():
-            table = table.append_column(name, values)
-        return table
+
+    @cached_property
+    def _numbers(self) -> NDArray[np.int32]:
+        """Each attempt's place among those of its task."""
+        of_task = self._attempts_of_task
+        return (np.arange(len(of_task.of_row)) - of_task.first[of_task.of_row]).astype(np.int32)
+
+    def _placed_at(self, rows: Positions, start: Positions) -> Positions:
+        """The latest SCHEDULE at each of these rows, or -1 where its attempt has no `start`."""
+        latest = np.maximum.accumulate(np.where(self._scheduled, self._row, -1))
+        return np.where(start >= 0, latest[rows], -1)
 
     @cached_property
     def _latest_request(self) -> dict[str, Positions]:
@@ -138,10 +181,11 @@ class Histories:
 
     @cached_property
     def _resized(self) -> Mask:
-        """The events that state another request while an attempt runs."""
+        """The events that state another request, or another machine, while an attempt runs."""
         start = self._start[self._attempts.of_row]
         rows = np.flatnonzero((start >= 0) & (start < self._row) & ~self._terminal)
         resized = np.zeros(len(self._row), bool)
+        resized[rows] = self._scheduled[rows]
         for name, latest in self._latest_request.items():
             stated, before = self._events[name], latest[rows - 1]
             differs = (stated[rows] != ABSENT) & (before >= 0) & (stated[rows] != stated[before])

@@ -3,73 +3,85 @@
 Working columns in SQL begin with an underscore, which the name of a user's attribute cannot.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from trace_lib.formats.schema import COLUMNS, CONTINUED, MOVED, SECOND, TERMINATIONS
+from trace_lib.formats.schema import CONTINUED, MOVED, SECOND, TERMINATIONS
 from trace_lib.store.database import Connection, identifier
 
-COUNTS = {f"{name.lower()}_count": name for name in TERMINATIONS}
+# A job of several tasks has the first of these outcomes that any of them has.
+WORST_FIRST = ["FAIL", "KILL", "EVICT", "LOST", "FINISH"]
+_COUNTS = {f"{name.lower()}_count": name for name in TERMINATIONS}
 _RECORDS_AT_ONCE = 150_000
 _OF_RECORD = ["cpu", "memory", "gpu", "nodes", "node_list", "time_limit_s", "used_memory"]
 _TEXT = {pa.string(): pd.ArrowDtype(pa.string())}
+_AS_IN_A_TRACE = """
+    false AS alloc_set, NULL::INTEGER AS scheduling_class, 'SUBMIT' AS first_event,
+    true AS opens_history"""
 
 
-def log_products(connection: Connection, rows: str) -> Iterator[tuple[str, pa.Table]]:
-    """The "stretches", each a record with its attempt's values, and the tasks' "histories".
+def log_products(
+    connection: Connection, rows: str, further: Sequence[str]
+) -> Iterator[tuple[str, pa.Table]]:
+    """The "stretches", "tasks" and "jobs" of a bucket, with the columns that a trace's have."""
+    unstated = "".join(f", NULL::TEXT AS {identifier(name)}" for name in further)
+    rows = f"(FROM {rows} UNION ALL BY NAME SELECT 0 AS job {unstated} WHERE false)"
+    attributes = ["user", "program", "priority", *further]
+    for records in _in_pieces(connection, rows):
+        stretches, tasks = _stretches_and_tasks(records, attributes)
+        connection.register("stretches", stretches)
+        connection.register("tasks", tasks)
+        queries = {
+            "stretches": f"""SELECT *, {_AS_IN_A_TRACE}, NULL::BIGINT AS machine,
+                NULL::BIGINT AS alloc_job FROM stretches""",
+            "tasks": f"SELECT *, {_AS_IN_A_TRACE}, 'SUBMIT' AS run_first_event FROM tasks",
+            "jobs": _jobs_sql(attributes),
+            "counts": """
+                SELECT count_if(attempt > 0)::BIGINT AS retries, count(start_time) AS started,
+                    count_if(start_time IS NOT NULL AND wait_s IS NULL)::BIGINT AS unknown_waits
+                FROM stretches WHERE NOT is_resize""",
+        }
+        for product, query in queries.items():
+            yield product, connection.sql(query).to_arrow_table()
 
-    Only the "derived_jobs" are in them. Most jobs have one owner and one record per task, and
-    `plain_sql` reads those straight from the store.
-    """
+
+def _in_pieces(connection: Connection, rows: str) -> Iterator[pa.Table]:
+    """The records of some whole jobs at a time. Most jobs have one owner and one record per task."""
     name = f"hash(job_id, {_owner(connection.sql(f'FROM {rows}').columns)})"
     connection.execute(f"""
-        CREATE TEMP TABLE derived_jobs AS SELECT job, count(*) AS records FROM {rows}
+        CREATE TEMP TABLE tangled AS SELECT job FROM {rows}
         WHERE job IN (SELECT job FROM {rows} GROUP BY job HAVING count(*) > 1)
-        GROUP BY job HAVING count(DISTINCT task) < records OR min({name}) < max({name})""")
-    jobs = connection.sql("FROM derived_jobs").to_arrow_table()
-    yield "derived_jobs", jobs.select(["job"])
-    pieces = 1 + jobs["records"].to_numpy().sum() // _RECORDS_AT_ONCE
+        GROUP BY job HAVING count(DISTINCT task) < count(*) OR min({name}) < max({name})""")
+    [(records,)] = connection.sql(f"SELECT count(*) FROM {rows}").fetchall()
+    pieces = 1 + records // _RECORDS_AT_ONCE
     for piece in range(pieces):
-        connection.execute(f"""
-            CREATE OR REPLACE TEMP TABLE piece AS FROM {rows}
-            WHERE job IN (SELECT job FROM derived_jobs WHERE hash(job) % {pieces} = {piece})""")
-        yield from _products(_latest_records(connection, "piece"))
+        of_piece = f"(FROM {rows} WHERE hash(job) % {pieces} = {piece})"
+        connection.execute(
+            f"CREATE OR REPLACE TEMP TABLE piece AS FROM {of_piece} SEMI JOIN tangled USING (job)"
+        )
+        plain = connection.sql(f"""
+            SELECT job_id AS job, * EXCLUDE (job, shard) FROM {of_piece} ANTI JOIN tangled USING (job)
+            WHERE outcome IS DISTINCT FROM '{MOVED}' ORDER BY job_id, task""").to_arrow_table()
+        latest = _latest_records(connection, "piece")
+        yield pa.concat_tables([plain, latest.select(plain.column_names)])
 
 
-def plain_sql(product: str, records: str, attributes: list[str]) -> str:
-    """A product's rows for records that are each a whole task. `attributes` are SQL names."""
-    rows = f"""
-        SELECT *, nullif(outcome, '{CONTINUED}') AS last_termination,
-            last_termination IS NOT NULL AND state != 'REQUEUED' AS ended,
-            if(last_termination IS NULL, NULL, end_time) AS last_end,
-            least(submit_time, start_time) AS begin_time,
-            wait_known AND begin_time = submit_time AS _timed,
-            if(_timed AND (run_us IS NOT NULL OR start_time IS NULL), last_end - begin_time, NULL)
-                AS _response
-        FROM {records} WHERE outcome IS DISTINCT FROM '{MOVED}'"""
-    counts = (f"(outcome IS NOT DISTINCT FROM '{x}')::BIGINT AS {n}" for n, x in COUNTS.items())
-    own = {
-        "stretches": f"""
-            {", ".join(_OF_RECORD)}, state, outcome, NULL::BIGINT AS previous_end_time,
-            if(_timed, least(greatest(ready_time, begin_time), start_time, end_time), NULL)
-                AS ready_time,
-            if(_timed, (start_time - begin_time) / {SECOND}, NULL) AS wait_s,
-            if(last_end IS NULL, NULL, run_us / {SECOND}) AS running_s,
-            0 AS attempt, 0 AS stretch, start_time AS since, start_time + run_us AS until,
-            if(run_us > 0, cpu_time_s * {SECOND} / run_us, NULL) AS used_cpu,
-            last_end IS NULL AS not_ended, begin_time AS first_time""",
-        "histories": f"""
-            _response AS last_response_us, begin_time AS run_begin_time,
-            if(last_end IS NULL, 0, _response) AS total_response_us,
-            if(last_end IS NULL, 0, _response) AS run_response_us, {", ".join(counts)}""",
-    }
+def _jobs_sql(attributes: list[str]) -> str:
+    """A job has ended once all its tasks have. It has the attributes of the first."""
+    of_first = (f"arg_min({name}, task) AS {name}" for name in map(identifier, attributes))
+    span = "if(count(total_response_us) = count(*), max(end_time) - min(first_time), NULL)"
     return f"""
-        SELECT job_id AS job, coalesce(task, 0) AS task, {", ".join(attributes)}, last_termination,
-            ended, begin_time, start_time, last_end AS end_time, {own[product]}
-        FROM ({rows})"""
+        SELECT job, 0 AS task, {", ".join(of_first)}, NULL::BIGINT AS parent,
+            {WORST_FIRST}[min(list_position({WORST_FIRST}, last_termination))] AS last_termination,
+            bool_and(ended) AS ended, min(first_time) AS first_time, min(start_time) AS start_time,
+            max(end_time) AS end_time, min(first_time) AS run_begin_time,
+            {", ".join(f"{span} AS {kind}_response_us" for kind in ("last", "total", "run"))},
+            {", ".join(f"sum({name})::BIGINT AS {name}" for name in _COUNTS)},
+            {_AS_IN_A_TRACE}, 'SUBMIT' AS run_first_event
+        FROM tasks GROUP BY job"""
 
 
 def _owner(columns: list[str]) -> str:
@@ -121,18 +133,15 @@ def _latest_records(connection: Connection, rows: str) -> pa.Table:
         """).to_arrow_table()
 
 
-def _products(records: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-    """A task has the attributes of its first record."""
-    further = [name for name in records.column_names if name not in COLUMNS["job_records"].names]
+def _stretches_and_tasks(records: pa.Table, attributes: list[str]) -> tuple[pa.Table, pa.Table]:
+    """An attempt has the attributes of its first record, and a task those of its first attempt."""
     rows = _in_tasks(records.to_pandas(types_mapper=_TEXT.get))
-    stretches = _stretches(rows)
-    attributes = rows.drop_duplicates("task_id").set_index("task_id")
-    attributes = attributes[["job", "task", "user", "program", "priority", *further]]
-    histories = attributes.join(_histories(stretches[stretches["stretch"] == 0]))
-    of_task = histories[[*attributes, "last_termination", "ended"]]
-    stretches = stretches.join(of_task.assign(first_time=histories["begin_time"]), on="task_id")
-    yield "stretches", _typed(stretches.drop(columns=["task_id", "response_us"]))
-    yield "histories", _typed(histories)
+    stretches = _stretches(rows, attributes)
+    attempts = stretches[~stretches["is_resize"]]
+    tasks = attempts.drop_duplicates("task_id").set_index("task_id")[["job", "task", *attributes]]
+    tasks = tasks.join(_histories(attempts))
+    stretches = stretches.join(tasks[["last_termination", "ended", "first_time"]], on="task_id")
+    return _typed(stretches.drop(columns=["task_id", "response_us"])), _typed(tasks)
 
 
 def _in_tasks(rows: pd.DataFrame) -> pd.DataFrame:
@@ -151,7 +160,7 @@ def _in_tasks(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(task=task, task_id=ids)[~(pending & (ids.shift(-1) == ids))]
 
 
-def _stretches(rows: pd.DataFrame) -> pd.DataFrame:
+def _stretches(rows: pd.DataFrame, attributes: list[str]) -> pd.DataFrame:
     """A resized attempt has several records. Each later one restates the start and the time run."""
     times = rows[["submit_time", "start_time", "end_time", "run_us"]].astype(float)
     submit, start, end, run = (times[name] for name in times)
@@ -171,7 +180,8 @@ def _stretches(rows: pd.DataFrame) -> pd.DataFrame:
     ended_when_known = before["start_time"].isna() | before["run_us"].notna()
     wait_known = rows["wait_known"] & ~restated & ended_when_known
     ready = np.fmin(np.fmax(rows["ready_time"], begin), start.fillna(end))
-    opening = rows[["task_id", "start_time"]].assign(
+    opening = rows[["job", "task", "task_id", *attributes, "start_time"]].assign(
+        on_hold=start.isna() & rows["ready_time"].isna(),
         previous_end_time=before["end_time"],
         begin_time=begin,
         ready_time=ready.where(wait_known),
@@ -186,7 +196,8 @@ def _stretches(rows: pd.DataFrame) -> pd.DataFrame:
     timed = attempts["ready_time"].notna() & (running.notna() | start.isna())
     return attempts.assign(
         attempt=(~continues).groupby(rows["task_id"]).cumsum().astype(np.int32) - 1,
-        stretch=(place - first).astype(np.int32),
+        is_resize=place > first,
+        outcome=attempts["outcome"].where(ended),
         end_time=end,
         running_s=running / SECOND,
         response_us=(end - attempts["begin_time"]).where(timed),
@@ -212,19 +223,19 @@ def _histories(attempts: pd.DataFrame) -> pd.DataFrame:
         run_begin=attempts["begin_time"].where(in_last_run),
         run_response=response.where(in_last_run),
         ended=is_last & ending.notna() & ~attempts["state"].isin(["REQUEUED"]),
-        **{count: ending == name for count, name in COUNTS.items()},
+        **{count: ending == name for count, name in _COUNTS.items()},
     ).groupby("task_id")
     histories = tasks.agg(
         last_termination=("ending", "last"),
         ended=("ended", "any"),
-        begin_time=("begin_time", "first"),
+        first_time=("begin_time", "first"),
         start_time=("start_time", "first"),
         end_time=("end_time", "last"),
         last_response_us=("response", "last"),
         total_response_us=("response", "sum"),
         run_begin_time=("run_begin", "first"),
         run_response_us=("run_response", "sum"),
-        **{count: (count, "sum") for count in COUNTS},
+        **{count: (count, "sum") for count in _COUNTS},
     )
     return histories.assign(**histories.filter(like="response").replace(np.inf, np.nan))
 

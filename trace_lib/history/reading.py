@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import duckdb
 
-from trace_lib.errors import InputError, check_choice, warn
+from trace_lib.errors import InputError, warn
 from trace_lib.formats.schema import TIERS
 from trace_lib.history import derived
 from trace_lib.history.cells import StoredCell
 from trace_lib.history.log_views import views_of
-from trace_lib.history.selection import BY_CHANCE, Selection
-from trace_lib.history.views import SOURCE_OF_VIEW, create_views, tables_behind
+from trace_lib.history.selection import Selection
+from trace_lib.history.sql_text import check_texts, words_of
+from trace_lib.history.views import SOURCE_OF_VIEW, create_views, tables_behind, views_read_by
 from trace_lib.parallel import Engine
 from trace_lib.store.database import Connection, connect, first_line, identifier, literal
 
@@ -25,8 +27,7 @@ def prepare(cells: list[StoredCell], views: Iterable[str], engine: Engine | str 
     tables = tables_behind(views)
     for cell in cells:
         cell.check_files(tables)
-    units = [unit for cell in cells for name in tables for unit in cell.derivations.get(name, [])]
-    derived.build(units, engine)
+    derived.build([unit for cell in cells for unit in cell.derivations(tables)], engine)
 
 
 @contextmanager
@@ -49,21 +50,24 @@ def connect_to(cells: list[StoredCell], views: list[str]) -> Iterator[Connection
         yield connection
 
 
+def fetch_row(cells: list[StoredCell], query: str) -> tuple[Any, ...]:
+    """The first row of a query on whole cells, whatever is selected."""
+    everything = [replace(cell, selection=Selection()) for cell in cells]
+    with connect_to(everything, views_read_by(query)) as connection:
+        return connection.execute(query).fetchall()[0]
+
+
+def tiers_of(cells: list[StoredCell]) -> list[str]:
+    return [*TIERS, *(tier for cell in cells for tier in cell.record.profile.tiers)]
+
+
 def check_selection(cells: list[StoredCell]) -> None:
     """Refuse a selection that reads anything but attributes, or that nothing meets."""
     selection, attributes = cells[0].selection, cells[0].attributes
-    if BY_CHANCE & {*selection.words}:
-        raise InputError(
-            f"{selection} would select other tasks each time that a table reads it. For a tenth "
-            "of the jobs, select hash(job) % 10 = 0."
-        )
-    tiers = [*TIERS, *(tier for cell in cells for tier in cell.record.profile.tiers)]
-    for tier in selection.tiers:
-        check_choice("tier", tier, dict.fromkeys(tiers))
+    check_texts(str(selection), "tier", tiers_of(cells))
     prepare(cells, ["tasks"], None)
-    for cell in cells:
-        cell.warn_of_lost_attributes(selection.words)
-    named = [name for name in attributes if name != "job" and name.lower() in selection.words]
+    words = {*words_of(str(selection))}
+    named = [name for name in attributes if name != "job" and name.lower() in words]
     choices = f"The attributes are: {', '.join(attributes)}."
     with connect(threads=None, whole_store=True) as connection:
         try:
@@ -71,7 +75,7 @@ def check_selection(cells: list[StoredCell]) -> None:
             if not any(_is_met(connection, cell) for cell in cells):
                 hints = "".join(_hint_of_values(connection, cells, name) for name in named)
                 raise InputError(f"No task or job meets {selection}. {hints}{choices}")
-            if named and _NEGATIONS & {*selection.words}:
+            if named and _NEGATIONS & words:
                 for cell in cells:
                     _warn_of_undecided(connection, cell)
         except (duckdb.ProgrammingError, duckdb.DataError) as error:
@@ -82,7 +86,7 @@ def check_selection(cells: list[StoredCell]) -> None:
 
 
 def _attributes_sql(cell: StoredCell, view: str) -> str:
-    """SQL for the attributes of all of a cell's "tasks" or "jobs", whatever is selected."""
+    """SQL for the attributes of all the rows of a view, whatever is selected."""
     rows = views_of(replace(cell, selection=Selection())).sql(view)
     return f"(SELECT {', '.join(map(identifier, cell.attributes))} FROM ({rows}))"
 
@@ -90,7 +94,7 @@ def _attributes_sql(cell: StoredCell, view: str) -> str:
 def _is_met(connection: Connection, cell: StoredCell) -> bool:
     selected = (
         f"SELECT 1 FROM {_attributes_sql(cell, view)} WHERE {cell.selection.sql} LIMIT 1"
-        for view in ("tasks", "jobs")
+        for view in ("attempts", "jobs")
     )
     return any(connection.execute(query).fetchall() for query in selected)
 

@@ -8,14 +8,12 @@ from typing import Any
 import duckdb
 
 from trace_lib.errors import InputError
+from trace_lib.history.sql_text import check_repeatable
 from trace_lib.store.database import Connection, first_line, identifier
 
 _NUMBERS = ("scheduling_class", "priority", "begin_h", "day", "hour_of_day", "weekday")
 ATTRIBUTES = ("job", "user", "program", *_NUMBERS[:2], "tier", *_NUMBERS[2:])
-# The functions that give another value each time that a query runs.
-BY_CHANCE = {"random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"}
 _LONGEST_VALUE_SHOWN = 60
-_QUOTED = r"'[^']*'"
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
@@ -43,18 +41,6 @@ class Selection:
         # The line break ends a comment that a condition may close with.
         return " AND ".join(f"({condition}\n)" for condition in self.conditions) or "true"
 
-    @property
-    def words(self) -> list[str]:
-        """The names and operators of the conditions, in lower case and without quoted text."""
-        return re.findall(r"\w+|!=|<>", re.sub(_QUOTED, " ", " ".join(self.texts)).lower())
-
-    @property
-    def tiers(self) -> list[str]:
-        """The names that the conditions compare `tier` with."""
-        comparison = rf"\btier\s*(?:=+|!=|<>|(?:not\s+)?in\b)\s*({_QUOTED}|[(\[][^)\]]*)"
-        compared = re.findall(comparison, str(self), re.IGNORECASE)
-        return [name.strip("'") for name in re.findall(_QUOTED, " ".join(compared))]
-
     def bind(self, connection: Connection) -> None:
         for number, value in enumerate(self.values):
             connection.execute(f"SET VARIABLE selected_{number} = ?", [value])
@@ -65,6 +51,7 @@ class Selection:
             raise InputError(f"A condition is text, such as 'job != 7', not {condition!r:.60}.")
         if not condition.strip():
             return self
+        check_repeatable(condition)
         try:
             duckdb.SQLExpression(condition)
         except duckdb.Error as error:

@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 import hashlib
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import duckdb
 import msgspec
+import pandas as pd
 
 from trace_lib.errors import InputError, MissingDataError, check_choice
 from trace_lib.formats.schema import COLUMNS, HOUR
-from trace_lib.history import timelines
-from trace_lib.history.cells import StoredCell
-from trace_lib.history.log_cells import LogCell
+from trace_lib.history.caveats import ORIGINS_OPENED
+from trace_lib.history.cells import StoredCell, open_cell
+from trace_lib.history.coverage import coverage_of
 from trace_lib.history.reading import check_selection, connect_to
 from trace_lib.history.selection import ATTRIBUTES, Parameters, Selection
+from trace_lib.history.sql_text import words_of
+from trace_lib.history.timelines import of_job, of_machine
 from trace_lib.history.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
 from trace_lib.store.database import first_line
 from trace_lib.store.opening import read_manifest
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Cells = str | Iterable[str] | None
 
@@ -43,7 +42,7 @@ class Store:
         self.selection = selection or Selection()
         for path in self.paths:
             sys.audit("trace_lib.open_store", str(path))
-        self._all()
+        ORIGINS_OPENED.update(cell.record.origin for cell in self._all())
 
     def __repr__(self) -> str:
         narrowed = f" where {self.selection}" if self.selection else ""
@@ -76,7 +75,6 @@ class Store:
 
         It describes what is stored, whatever the selection.
         """
-        import pandas as pd
 
         def row(cell: StoredCell) -> dict[str, object]:
             record = cell.record
@@ -93,9 +91,9 @@ class Store:
         cells = self.select()
         table = pd.DataFrame(map(row, cells))
         records = table.pop("job_records")
-        if any(cell.record.profile.is_log for cell in cells):
-            table = table.assign(job_records=records).astype({"year": "Int64"})
-        return table
+        return (
+            table.assign(job_records=records).astype({"year": "Int64"}) if records.any() else table
+        )
 
     def content_digest(self) -> str:
         """Internal. It is equal for stores that were made from equal files, wherever they lie."""
@@ -156,6 +154,7 @@ class Store:
         *,
         cells: Cells = None,
         compat: bool = False,
+        partial: bool = False,
         **frames: pd.DataFrame,
     ) -> pd.DataFrame:
         """Run DuckDB SQL on this machine, and return the result.
@@ -172,6 +171,8 @@ class Store:
             The cells to read. The default is all.
         compat
             Take the last termination as the outcome, whatever follows it, as the thesis does.
+        partial
+            Read histories even where they are broken, as in some of a 2019 cell's shards.
         **frames
             DataFrames of your own, which the query reads under these names.
 
@@ -183,16 +184,11 @@ class Store:
         >>> bill = tl.open_store().sql(query, prices=prices)
         """
         selected = self.select(cells, compat)
-        words = set(re.findall(r"\w+", query.lower()))
+        words = words_of(query)
         if taken := {name.lower() for name in frames} & SOURCE_OF_VIEW.keys():
             raise InputError(f"{min(taken)} is a view of the store. Give your table another name.")
-        sources = {SOURCE_OF_VIEW[view] for view in views_read_by(query)}
-        for table in sorted(sources):
-            if not any(cell.has(table) for cell in selected):
-                raise selected[0].missing(table)
-        for cell in selected:
-            cell.warn_of_limits(sorted(sources))
-            cell.warn_of_lost_attributes(words if "task_events" in sources else [])
+        for view in views_read_by(query):
+            _check_view(selected, view, partial)
         # A word that names a view may be only a column's name, which costs no more than a view.
         with connect_to(selected, [view for view in SOURCE_OF_VIEW if view in words]) as connection:
             try:
@@ -200,7 +196,9 @@ class Store:
                     connection.register(name, frame)
                 return connection.execute(query, parameters).df()
             except duckdb.CatalogException as error:
-                raise InputError(f"{first_line(error)} The views are: {MAIN_VIEWS}.") from None
+                raise InputError(
+                    f"{first_line(error)} The views are: {', '.join(MAIN_VIEWS)}."
+                ) from None
             except (duckdb.OutOfMemoryException, duckdb.InterruptException):
                 raise
             except duckdb.Error as error:
@@ -210,7 +208,8 @@ class Store:
         """The events of one job and of its tasks, in their true order, whatever the selection.
 
         `time_s` is seconds since the trace opened: -inf before the window, and inf after it. The
-        job's own events have no `task`. Repeated events count once.
+        job's own events have no `task`. Repeated events count once. A job log has only the events
+        of the tasks, with their `date`, owner, `time_limit_s` and the source's own `state`.
 
         Parameters
         ----------
@@ -225,7 +224,7 @@ class Store:
         >>> top = borg.top_jobs(n=1).iloc[0]
         >>> events = open_store().job(top["job"], cell=top["cell"])
         """
-        return timelines.of_job(Store(self.paths).select(cell), job)
+        return of_job(Store(self.paths).select(cell), job)
 
     def machine(self, machine: int | str, *, cell: str | None = None) -> pd.DataFrame:
         """One machine's events, and the start and the end of each attempt that ran on it.
@@ -240,16 +239,12 @@ class Store:
         cell
             Its cell, if several have that id.
         """
-        return timelines.of_machine(Store(self.paths).select(cell), machine)
+        return of_machine(Store(self.paths).select(cell), machine)
 
     def select(self, cells: Cells = None, compat: bool = False) -> list[StoredCell]:
         """Internal. The named cells, or all that hold data."""
-        found = {cell.name: cell for cell in self._all()}
-        filled = {name: cell for name, cell in found.items() if any(map(cell.has, COLUMNS))}
+        filled = {cell.name: cell for cell in self._all() if any(map(cell.has, COLUMNS))}
         wanted = [str(cells)] if isinstance(cells, str | int) else list(map(str, cells or []))
-        if not wanted:
-            for name in found.keys() - filled.keys():
-                found[name].warn_of_limits([])
         if not filled:
             raise MissingDataError(f"{self.paths[0]} holds no shard yet. Run ingest into it.")
         for name in wanted:
@@ -263,7 +258,7 @@ class Store:
 
     def _all(self) -> list[StoredCell]:
         cells = [
-            (LogCell if record.profile.is_log else StoredCell)(name, path, record)
+            open_cell(name, path, record)
             for path in self.paths
             for name, record in sorted(read_manifest(path).cells.items())
         ]
@@ -274,3 +269,13 @@ class Store:
                 if uses[cell.name] > 1:
                     cell.name = "/".join([*cell.store.parts[-folders:], name])
         return cells
+
+
+def _check_view(cells: list[StoredCell], view: str, partial: bool) -> None:
+    """The rows as ingested are what they are. What is derived from them must be whole."""
+    table = SOURCE_OF_VIEW[view]
+    holders = [cell for cell in cells if cell.has(table)]
+    if not holders or not (partial or view in COLUMNS):
+        for cell in holders or cells:
+            for gap in coverage_of(cell).gaps(table):
+                raise MissingDataError(gap.message(cell.name))

@@ -1,7 +1,12 @@
+from .grouping import Key as Key
 from .measures import Count as Count
 from .measures import Distinct as Distinct
+from .measures import Jobs as Jobs
+from .measures import LargestJob as LargestJob
 from .measures import Mean as Mean
 from .measures import Quantile as Quantile
 from .measures import Share as Share
 from .measures import Sum as Sum
 from .question import Question as Question
+from .scope import Scope as Scope
+from .tables import table as table

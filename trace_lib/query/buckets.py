@@ -9,11 +9,11 @@ import duckdb
 import pyarrow as pa
 
 from trace_lib.errors import InputError
-from trace_lib.formats.schema import AFTER_WINDOW, HOUR, TIERS
+from trace_lib.formats.schema import AFTER_WINDOW, TIERS
 from trace_lib.history.selection import Selection
 from trace_lib.history.views import create_views
 from trace_lib.query.shuffle import Pieces
-from trace_lib.store.database import Connection, connect, first_line, literal
+from trace_lib.store.database import Connection, connect, first_line
 
 # Floating-point sums depend on the order of rows, so values are summed as whole multiples of this.
 EXACT_ONE = 2**52
@@ -21,10 +21,10 @@ EXACT_ONE = 2**52
 _MACROS = f"""
     CREATE MACRO after_window() AS {AFTER_WINDOW};
     CREATE MACRO tier_rank(tier) AS list_position({list(TIERS)}, tier);
-    CREATE MACRO exact_sum(x) AS
-        sum(floor(x)::BIGINT) * {EXACT_ONE} + sum(((x - floor(x)) * {EXACT_ONE})::BIGINT);
-    CREATE MACRO amount(x) AS if(x > 1e6, error('an amount of CPU or memory is above 1,000,000, '
-        || 'too much to sum exactly. Simulate in larger units, such as gigabytes'), x);
+    CREATE MACRO whole_part(x) AS if(typeof(x) LIKE '%INT%', x::BIGINT, floor(x::DOUBLE)::BIGINT);
+    CREATE MACRO fraction(x) AS
+        if(typeof(x) LIKE '%INT%', 0, ((x::DOUBLE - floor(x::DOUBLE)) * {EXACT_ONE})::BIGINT);
+    CREATE MACRO exact_sum(x) AS sum(whole_part(x)) * {EXACT_ONE} + sum(fraction(x));
 """
 
 
@@ -34,16 +34,14 @@ class QueryError(InputError):
 
 @dataclass
 class Bucket:
-    """`label` is the cell that its rows join. `shuffled` are further tables, made by others."""
+    """`macros` define its cell's name and clock. `shuffled` are further tables, made by others."""
 
     cell: str
-    label: str
     store: Path
     index: int
     views: dict[str, str]
     selection: Selection
-    hour_zero: int
-    window: tuple[int, int]
+    macros: str
     shuffled: dict[str, Pieces] = field(default_factory=dict)
 
     def __str__(self) -> str:
@@ -51,26 +49,11 @@ class Bucket:
 
 
 @contextmanager
-def open_bucket(bucket: Bucket, threads: int = 1) -> Iterator[Connection]:
-    """A database of the bucket's views, with macros for its cell's name and clock.
-
-    `clipped(time)` holds a time inside the window. `hour_of(time)` is the hour of such a time, and
-    `hour_start(hour)` is when the observed part of an hour begins.
-    """
-    opens, closes = bucket.window
-    with connect(threads=threads) as connection:
+def open_bucket(bucket: Bucket, whole_cell: bool = False) -> Iterator[Connection]:
+    """A database of the bucket's views and macros."""
+    with connect(threads=None if whole_cell else 1, whole_store=whole_cell) as connection:
         try:
-            connection.execute(f"""{_MACROS}
-                CREATE MACRO cell_name() AS {literal(bucket.cell)};
-                CREATE MACRO cell_label() AS {literal(bucket.label)};
-                -- Pooled cells can use one id for different jobs.
-                CREATE MACRO job_hash(job) AS
-                    md5_number_lower(concat(nullif(cell_name(), cell_label()), '/', job));
-                CREATE MACRO hour_zero() AS {bucket.hour_zero}::BIGINT;
-                CREATE MACRO clipped(t) AS greatest({opens}, least({closes}, t));
-                CREATE MACRO hour_of(t) AS
-                    (least(t, {max(opens, closes - 1)}) - hour_zero()) // {HOUR};
-                CREATE MACRO hour_start(h) AS clipped(hour_zero() + h * {HOUR});""")
+            connection.execute(_MACROS + bucket.macros)
             bucket.selection.bind(connection)
             create_views(connection, bucket.views)
             for name, pieces in bucket.shuffled.items():
@@ -78,17 +61,22 @@ def open_bucket(bucket: Bucket, threads: int = 1) -> Iterator[Connection]:
             yield connection
         except duckdb.IOException as error:
             raise InputError(
-                f"{bucket.store}: {first_line(error)}. If no ingest is running, the store is "
-                "damaged: delete its derived/ folder or, failing that, ingest into a new store."
+                f"{bucket.store}: {first_line(error)}. If an ingest has just ended, ask again."
             ) from None
         except (duckdb.ProgrammingError, duckdb.DataError) as error:
-            raise QueryError(f"Cell {bucket.cell}: {first_line(error).rstrip('.!')}.") from None
+            cause = first_line(error).rstrip(".!")
+            if "DOUBLE with value" in cause:
+                raise InputError(
+                    f"Cell {bucket.cell}: a value to sum is not finite, or is too large. If a "
+                    "measure divides, keep out the zeros, as in memory / nullif(cpu, 0)."
+                ) from None
+            raise QueryError(f"Cell {bucket.cell}: {cause}.") from None
 
 
 @contextmanager
 def open_parts(parts: Mapping[str, pa.Table]) -> Iterator[Connection]:
     """A database on this machine, of what the buckets returned."""
-    with connect(threads=None, whole_store=True) as connection:
+    with connect(threads=1, whole_store=True) as connection:
         connection.execute(_MACROS)
         for name, part in parts.items():
             connection.register(name, part)
@@ -97,17 +85,17 @@ def open_parts(parts: Mapping[str, pa.Table]) -> Iterator[Connection]:
 
 @dataclass
 class BucketQueries:
-    """Queries to run on each bucket, after `setup`. They can read the `inputs` by name."""
+    """Queries to run after `setup` on each bucket, or on each `whole_cell`, with further `inputs`."""
 
     queries: Mapping[str, str]
     setup: str = ""
     inputs: Mapping[str, pa.Table] = field(default_factory=dict)
-    threads: int = 1
+    whole_cell: bool = False
 
 
 def run_queries(bucket: Bucket, work: BucketQueries) -> dict[str, pa.Table]:
-    """The result of each query, with the bucket's label as `cell`."""
-    with open_bucket(bucket, work.threads) as connection:
+    """The result of each query, with the label of the bucket's cell as `cell`."""
+    with open_bucket(bucket, work.whole_cell) as connection:
         for name, rows in work.inputs.items():
             connection.register(name, rows)
         if work.setup:

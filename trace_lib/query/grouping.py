@@ -3,12 +3,19 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from trace_lib.query.options import Bins, checked_edges
+import pandas as pd
+
+from trace_lib.errors import InputError
 from trace_lib.store.database import identifier
+
+By = str | Iterable[str] | None
+Bins = Iterable[float] | None
 
 # What stands in for the tier in a job log, in order of preference.
 LIKE_TIERS = ("partition", "queue", "vc", "qos")
+MAX_EDGES = 200
 
 
 @dataclass(frozen=True)
@@ -42,11 +49,18 @@ class Key:
         return replace(self, edges=checked_edges(bins) or self.edges)
 
     def group_sql(self, value: str) -> str:
-        """The group of a row, from the name of its value."""
-        if not self.edges:
-            return value
-        cases = (f"WHEN {value} < {bound} THEN {n}" for n, bound in enumerate(self._bounds))
-        return f"CASE {' '.join(cases)} END"
+        """The group of a row, from the name of its value. A bin is found by bisection."""
+
+        def bin_among(first: int, last: int) -> str:
+            if first == last:
+                return str(first)
+            middle = (first + last) // 2
+            lower, upper = bin_among(first, middle), bin_among(middle + 1, last)
+            return f"if({value} < {bounds[middle]}, {lower}, {upper})"
+
+        bounds = self._bounds
+        binned = f"if({value} < {bounds[-1]}, {bin_among(0, len(bounds) - 1)}, NULL)"
+        return binned if self.edges else value
 
     def columns_sql(self, group: str) -> str:
         bounds = f"[{', '.join(self._bounds)}]"
@@ -67,3 +81,30 @@ class Key:
 def columns_of(keys: Iterable[Key]) -> list[str]:
     """The columns that name a row of a table with these keys."""
     return ["cell", *(column for key in keys for column in key.columns)]
+
+
+def with_first(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    """The table with these columns in front of its others."""
+    return table[list(dict.fromkeys([*columns, *table]))]
+
+
+def names_in(by: By) -> list[str]:
+    """The names in `by`: a list, or text with commas."""
+    if by is not None and not isinstance(by, Iterable):
+        raise InputError(f"by is a name or a list of names, not {by!r}.")
+    texts = [by] if isinstance(by, str) else [] if by is None else map(str, by)
+    return list(dict.fromkeys(filter(None, (n.strip() for t in texts for n in t.split(",")))))
+
+
+def checked_edges(bins: Bins) -> list[float]:
+    try:
+        if isinstance(bins, str):
+            raise TypeError
+        edges = [] if bins is None else [float(edge) for edge in bins]
+    except (TypeError, ValueError):
+        raise InputError(f"bins must be a list of numbers, not {bins!r:.60}.") from None
+    if len(edges) > MAX_EDGES:
+        raise InputError(f"bins has {len(edges):,} edges, and the limit is {MAX_EDGES}.")
+    if edges and not (edges[0] >= 0 and all(a < b for a, b in pairwise(edges))):
+        raise InputError(f"Bin edges must rise from 0 or more, unlike {edges!r:.80}.")
+    return edges

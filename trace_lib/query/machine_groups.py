@@ -32,9 +32,9 @@ def per_machine(scope: Scope, name: str, function: GroupFunction, **queries: str
     Each of the `queries` must give a positive `machine`.
     """
     buckets = {kind: scope.buckets(views_read_by(query)) for kind, query in queries.items()}
-    with scratch_folder(scope.cells[0].store) as folder:
+    with scratch_folder(scope.stored[0].store) as folder:
         scatters, groups, results = [], [], {}
-        for number, cell in enumerate(scope.cells):
+        for number, cell in enumerate(scope.stored):
             events = cell.record.tables["task_events"].rows
             depth = min((events // EVENTS_PER_GROUP).bit_length(), MAX_DEPTH)
             files: dict[str, list[Path]] = {kind: [] for kind in queries}

@@ -1,40 +1,53 @@
-"""A user's own table, whose SQL is checked before it runs."""
+"""A table as a declaration: some rows, and what to measure in each group of them."""
 
-import re
-from collections.abc import Mapping
-from typing import Unpack
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice, warn
+from trace_lib.errors import InputError, check_choice
+from trace_lib.formats.schema import TERMINATIONS
+from trace_lib.history import sql_text
+from trace_lib.history.reading import tiers_of
 from trace_lib.history.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
+from trace_lib.query.aggregation import Aggregation
 from trace_lib.query.buckets import QueryError
-from trace_lib.query.measures import Count, Mean, Measure, OfValue, Quantile, Share
-from trace_lib.query.options import Bins, By, Options, StoreLike, names_in
+from trace_lib.query.grouping import Bins, By, Key, columns_of, names_in
+from trace_lib.query.measures import Count, Jobs, LargestJob, Measure, OfValue, Sum, Sums
 from trace_lib.query.scope import Scope
-from trace_lib.query.table import Table, sources_of
-from trace_lib.query.within_jobs import check_within_jobs
+from trace_lib.query.tables import ask, signature_of
+from trace_lib.store.database import identifier
+
+
+class WithinJobs(str):
+    """Rows that never compare two jobs, by their author's word, so that buckets can run apart."""
 
 
 class Question:
-    """A table of your own. Call it as you would any table of `trace_lib.borg`.
+    """A table as some rows and their measures. Call it as any table of `trace_lib.borg`.
 
-    It takes `store`, `by`, `bins`, `where`, `ci`, `seed`, `cells`, `pool`, `compat` and `engine`.
     `by` can name any column of the rows, and `bins` are edges for the last of those. Each row of
     the table also gets its `jobs`, the `largest_job` by rows, and the `largest_job_share`.
 
     Parameters
     ----------
     rows
-        The name of a view, such as "attempts", or a query that keeps a view's `job` and the
-        attributes. It runs on some whole jobs at a time, so SQL that compares different jobs is
-        refused, here and in the measures.
+        The name of a view, such as "attempts", or any query on the views that keeps `job`. One that
+        only filters a view and adds columns runs bucket by bucket, and any other on the whole cell.
     by
         The grouping when a call gives none.
     left_out
         Names and SQL conditions. Rows that meet one enter no measure, and are counted by its name.
+    split, traits
+        The `Key`s that always split each group, and further ones that `by` can name.
+    needs
+        What a cell must know beside the views, such as "retries" or "all_that_ran".
+    unit
+        The column whose values intervals take to be independent.
     **measures
-        The table's columns: each a `Count`, `Sum`, `Mean`, `Share`, `Quantile` or `Distinct`.
+        The table's columns, such as a `Count`, `Sum`, `Mean`, `Share`, `Quantile` or `Distinct`.
 
     Examples
     --------
@@ -50,7 +63,11 @@ class Question:
         *,
         by: By = None,
         left_out: Mapping[str, str] | None = None,
-        **measures: Measure,
+        split: Sequence[Key] = (),
+        traits: Mapping[str, Key] | None = None,
+        needs: Sequence[str] = (),
+        unit: str = "job",
+        **measures: Any,
     ) -> None:
         for name, measure in measures.items():
             if not isinstance(measure, Measure):
@@ -59,72 +76,91 @@ class Question:
                     "Share, Quantile or Distinct."
                 )
         if rows.isidentifier() and rows not in SOURCE_OF_VIEW:
-            check_choice("view", rows, MAIN_VIEWS.split(", "))
+            check_choice("view", rows, MAIN_VIEWS)
         self.rows = f"FROM {rows}" if rows.isidentifier() else rows.strip().rstrip(";")
         if not views_read_by(self.rows):
-            raise InputError(f"The rows must come from a view. The views are: {MAIN_VIEWS}.")
-        self.by, self.left_out, self.measures = names_in(by), dict(left_out or {}), measures
-        values = [m.sql if isinstance(m, OfValue) else m.terms[0].value for m in measures.values()]
-        check_within_jobs(self.rows, [*values, *self.left_out.values()])
-        self._needs = sources_of(" ".join([self.rows, *values, *self.left_out.values()]))
+            raise InputError(f"The rows must come from one of the views: {', '.join(MAIN_VIEWS)}.")
+        self.by, self.left_out, self.split = names_in(by), dict(left_out or {}), list(split)
+        self.traits, self.unit = dict(traits or {}), unit
+        self.measures: dict[str, Measure] = measures
+        if unit == "job":
+            measures.setdefault("jobs", Jobs())
+            measures.setdefault("largest_job", LargestJob(Count()))
+        values = [term.value for measure in measures.values() for term in measure.terms]
+        values += [getattr(m, name, "") for m in measures.values() for name in ("sql", "so_far")]
+        values += [*self.left_out.values(), *(key.value for key in [*split, *self.traits.values()])]
+        self._sql = "\n;".join([self.rows, *values])
+        self._needs = [*(SOURCE_OF_VIEW[view] for view in views_read_by(self._sql)), *needs]
+        self._is_row_wise = isinstance(rows, WithinJobs) or sql_text.is_row_wise(self.rows, values)
+        sql_text.check_repeatable(self._sql)
+        for column in ("outcome", "task_outcome", "last_termination"):
+            sql_text.check_texts(self._sql, column, TERMINATIONS)
 
     def __repr__(self) -> str:
         return f"<Question of {views_read_by(self.rows)[0]}: {', '.join(self.measures)}>"
 
-    def __call__(
-        self,
-        store: StoreLike = None,
-        *,
-        by: By = None,
-        bins: Bins = None,
-        **options: Unpack[Options],
-    ) -> pd.DataFrame:
-        scope = Scope(store, self._needs, **options)
-        try:
-            return self._over(scope, names_in(by) or self.by, bins)
-        except QueryError as error:
-            if re.search(r"DOUBLE with value .* can't be cast", str(error)):
-                raise InputError(
-                    f"{error} A value to sum is not finite, or is too large. If a measure divides, "
-                    "keep out the zeros, as in memory / nullif(cpu, 0)."
-                ) from None
-            columns = ", ".join(self._columns(scope))
-            raise InputError(f"{error} The columns are: {columns}.") from None
+    def __call__(self, store: Any = None, **arguments: Any) -> pd.DataFrame:
+        is_closed = not sql_text.reads_outside(self._sql)
+        name = repr(vars(self)) if is_closed else None
+        return ask(partial(Question._answer_by_any_column, self), name, store, arguments)
 
-    def _over(self, scope: Scope, by: list[str], bins: Bins) -> pd.DataFrame:
-        is_of_attributes = {*by} <= {"cell", *scope.cells[0].attributes}
-        keys = scope.keys(by, bins, columns=[] if is_of_attributes else self._columns(scope))
-        unknown = {
-            name: Count(condition)
-            for name, measure in self.measures.items()
-            if (condition := _is_unknown(measure))
-        }
-        reasons = {name: f"without a value for {name}" for name in unknown}
-        counts = {reasons[name]: count for name, count in unknown.items()}
-        declared = Table(self.rows, self.measures | counts, left_out=self.left_out)
-        table = declared.answer(scope, keys)
-        for name, reason in reasons.items():
-            of_cells = table.pop(reason).groupby(table["cell"]).sum()
-            if not isinstance(measure := self.measures[name], Share):
-                scope.count_left_out(declared.called(reason), of_cells)
-            elif of_cells.any():
-                warn(
-                    f"{name}: {of_cells.sum():,} rows for which {measure.condition} is unknown "
-                    "count as not meeting it. To leave them out, give the Share a where=."
-                )
+    def _answer_by_any_column(self, scope: Scope, by: By = None, bins: Bins = None) -> pd.DataFrame:
+        scope.require(*self._needs)
+        sql_text.check_texts(self._sql, "tier", tiers_of(scope.stored))
+        known = {"cell", *scope.stored[0].attributes, *self.traits}
+        try:
+            columns = [] if {*names_in(by), *self.by} <= known else self._columns(scope)
+            own = {name: Key(name, identifier(name)) for name in columns if name not in known}
+            return self.answer(scope, by, bins, own)
+        except QueryError as error:
+            columns = self._columns(scope)
+            raise InputError(f"{error} The columns are: {', '.join(columns)}.") from None
+
+    def answer(
+        self, scope: Scope, by: By = None, bins: Bins = None, traits: Mapping[str, Key] = {}
+    ) -> pd.DataFrame:
+        """The table's rows within a `Scope`, which counts what is left out."""
+        scope.require(*(need for need in self._needs if need not in scope.tables))
+        noun = views_read_by(self.rows)[0].replace("stretches", "attempts")
+        if self.unit == "job" and not scope.counts_every_job:
+            scope.leave_out_survivors()
+            if noun == "jobs":
+                scope.count_jobs_without_events()
+        names = names_in(by) or self.by
+        if not names_in(by) and names == ["priority"] and scope.like_tiers() != ["tier"]:
+            names = ["tier"]  # a log's priorities say little
+        names = [name for name in names if name not in columns_of(self.split)[1:]]
+        keys = scope.group(names, bins, {**self.traits, **traits}, of_jobs=self.unit == "job")
+        taken = {*columns_of([*keys, *self.split]), "origin"}
+        if twice := taken & {*self.measures, *self.left_out}:
+            raise InputError(f"{min(twice)} would name two columns of the table. Rename one.")
+        declared = self.split, self.measures, self.left_out, self.unit, not self._is_row_wise
+        table, sums, left_out = Aggregation(scope, self.rows, keys, *declared).result()
+        for reason, counts in left_out.items():
+            scope.count_left_out(f"{noun} {reason}".replace("_", " "), counts)
         for name, measure in self.measures.items():
-            if isinstance(measure, Share | Count) and len(table) and not table[name].any():
-                warn(f"{name}: no row meets its condition. Texts must match exactly, as 'FAIL'.")
-        return scope.finished(table, keys)
+            if isinstance(measure, OfValue):
+                _count_unknown(scope, f"rows without a value for {name}", measure, table, sums)
+        return table
 
     def _columns(self, scope: Scope) -> list[str]:
         empty = scope.per_bucket(rows=f"FROM ({self.rows}\n) LIMIT 0")["rows"]
         return list(empty.column_names[1:])
 
 
-def _is_unknown(measure: Measure) -> str | None:
-    """SQL for the rows that a mean or a quantile passes over, or that a share cannot judge."""
-    if not isinstance(measure, Mean | Quantile | Share):
-        return None
-    value = measure.condition if isinstance(measure, Share) else measure.value
-    return f"({measure.where or 'true'}\n) AND ({value}\n) IS NULL"
+def _count_unknown(
+    scope: Scope, what: str, measure: OfValue, table: pd.DataFrame, sums: Sums
+) -> None:
+    unknown = measure.unknown(sums)
+    scope.count_left_out(what, pd.Series(unknown).groupby(table["cell"]).sum())
+    if isinstance(measure, Sum) and unknown.any():
+        if scope.partial:
+            scope.add_caveat("partial", "unknown amounts add nothing")
+        elif np.isnan(measure.evaluate(sums)[unknown > 0]).any():
+            scope.notices.append(
+                f"There are {unknown.sum():,.0f} {what}, so it is empty where they are over 1%. "
+                "--partial (partial=True) adds up the others."
+            )
+
+
+setattr(Question.__call__, "__signature__", signature_of(Question._answer_by_any_column, 1))  # noqa: B010

@@ -1,173 +1,203 @@
 """What a table is about: its cells, selection and options, and the buckets that they come to."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal
 
 import pandas as pd
 import pyarrow as pa
 
-from trace_lib.errors import InputError, MissingDataError, check_choice, check_count, warn
+from trace_lib.errors import InputError, MissingDataError, check_choice, check_count
+from trace_lib.history.caveats import Caveat, Kind
 from trace_lib.history.cells import StoredCell
-from trace_lib.history.clock import hour_zero
+from trace_lib.history.clock import clock_of, date_of, hour_zero
+from trace_lib.history.coverage import TOLERANCE, Gap, coverage_of
 from trace_lib.history.log_views import views_of
 from trace_lib.history.opening import StoreLike, open_store
-from trace_lib.history.periods import window_of
+from trace_lib.history.periods import EVENT_TABLES, Span
+from trace_lib.history.pooling import Pool, labels_of
 from trace_lib.history.reading import check_selection, prepare
 from trace_lib.history.selection import Selection
-from trace_lib.history.store import Store
+from trace_lib.history.store import Cells, Store
 from trace_lib.history.views import tables_behind, views_read_by
-from trace_lib.parallel import map_reduce
-from trace_lib.parallel.resources import cores
+from trace_lib.parallel import Engine, map_reduce
 from trace_lib.query.buckets import Bucket, BucketQueries, open_parts, run_queries
-from trace_lib.query.grouping import LIKE_TIERS, Key
-from trace_lib.query.options import Bins, By, Options, Pool, checked_ci, checked_edges, names_in
+from trace_lib.query.grouping import LIKE_TIERS, Bins, By, Key, checked_edges, names_in
+from trace_lib.query.intervals import checked_ci
 from trace_lib.query.shuffle import Pieces
-from trace_lib.store.database import Connection
+from trace_lib.store.database import Connection, literal
 
 _ROWS_BEFORE_MERGING = 2**20
 
 
+@dataclass
 class Scope:
-    """The cells that a table is about, the label of each in the result, and what it must say.
+    """The cells that a table is about, and the options that all tables take: see `help(borg)`.
 
-    `needs` are as for `require`. While a table is made, it adds to the `notes` of each cell, to
-    what was `left_out` of each label, and to any further `attrs`. `finished` hands them on.
+    A table tells it what it needs. `finish` then hands on the caveats, and what was left out.
     """
 
-    def __init__(
-        self, store: StoreLike, needs: Sequence[str | tuple[str, ...]], **options: Unpack[Options]
-    ) -> None:
-        if unknown := options.keys() - Options.__annotations__:
-            choices = ", ".join(["by", *Options.__annotations__])
-            raise TypeError(
-                f"This table has no option {min(unknown)!r}. All tables take: {choices}."
-            )
-        self.engine, self._pool = options.get("engine"), options.get("pool", False)
-        self.ci, self.seed = checked_ci(options.get("ci")), options.get("seed", 0)
+    store: StoreLike
+    _: KW_ONLY
+    where: str | list[str] | None = None
+    ci: float | None = None
+    resample: Literal["job", "user"] = "job"
+    seed: int = 0
+    cells: Cells = None
+    pool: Pool = False
+    compat: bool = False
+    partial: bool = False
+    engine: Engine | str | None = None
+
+    def __post_init__(self) -> None:
+        self.ci = checked_ci(self.ci)
+        check_choice("resample", self.resample, ["job", "user"])
         check_count("seed", self.seed, 0)
-        self.compat = bool(options.get("compat"))
-        self.cells = _selected(open_store(store), options)
-        self.tables: list[str] = []
-        self.notes: dict[str, list[str]] = {cell.name: [] for cell in self.cells}
+        self.stored = self._select_cells()
+        self.coverage = {cell.name: coverage_of(cell, self.engine) for cell in self.stored}
+        self.labels: dict[str, str] = {}
+        self.tables: set[str] = set()
+        self.by: list[Key] = []
+        self.counts_every_job = False
+        self.tolerance = 1 if self.partial else TOLERANCE
+        self.caveats: list[Caveat] = []
+        self.notices: list[str] = []
         self.left_out: dict[str, dict[str, int]] = {}
         self.attrs: dict[str, Any] = {}
         # By the name of the table, then by cell: scratch files, and the depth of their groups.
         self.shuffled: dict[str, dict[str, tuple[list[Path], int]]] = {}
-        self.require(*needs)
 
-    # The cells.
+    def _select_cells(self) -> list[StoredCell]:
+        """The selection is checked once, on the chosen cells alone, unless it already was."""
+        store = open_store(self.store)
+        conditions = self.where if isinstance(self.where, list | tuple) else [self.where]
+        selection = reduce(Selection.and_condition, filter(None, conditions), store.selection)
+        cells = Store(store.paths, selection).select(self.cells, bool(self.compat))
+        if selection and (self.cells or selection is not store.selection):
+            check_selection(cells)
+        return cells
 
-    def require(self, *needs: str | tuple[str, ...]) -> None:
-        """Leave out the cells that lack one of `needs`: a stored table, or any of a tuple."""
-        choices = [(need,) if isinstance(need, str) else need for need in needs]
-        self.tables += [table for tables in choices for table in tables]
-        for cell in self.cells:
-            cell.warn_of_limits([table for tables in choices for table in tables])
-        self.leave_out(
-            {
-                cell.name: str(cell.missing(tables[0]))
-                for cell in self.cells
-                for tables in reversed(choices)
-                if not any(map(cell.has, tables))
-            }
-        )
+    def require(self, *needs: str) -> None:
+        """Go on without the cells that do not know all of this. If none is left, that is an error.
 
-    def leave_out(self, reasons: Mapping[str, str]) -> None:
-        """Go on without these cells, and say why. If none is left, that is an error."""
-        self.cells = [cell for cell in self.cells if cell.name not in reasons]
-        if not self.cells:
+        `history.coverage` lists the needs. "events" are those of tasks, of jobs, or of both.
+        """
+        reasons = {}
+        for cell in self.stored:
+            events = [*filter(cell.has, EVENT_TABLES)] or ["task_events"]
+            own = [one for need in needs for one in (events if need == "events" else [need])]
+            if gap := next(filter(None, (self._gap(cell, need) for need in own)), None):
+                reasons[cell.name] = gap.message(cell.name)
+        self.tables.update(EVENT_TABLES if "events" in needs else (), needs)
+        self.stored = [cell for cell in self.stored if cell.name not in reasons]
+        if not self.stored:
             raise MissingDataError(" ".join(list(reasons.values())[:4]))
-        for reason in reasons.values():
-            warn(f"{reason} It is left out.")
-        self.labels = _labels(self.cells, self._pool)
+        self.notices += [f"{reason} The cell is left out." for reason in reasons.values()]
+        if reasons or not self.labels:
+            self.labels = labels_of(self.stored, self.pool)
 
-    def also(self, table: str, otherwise: str, spared: Collection[StoredCell] = ()) -> None:
-        """Read `table` where there is one. Other cells, unless `spared`, are warned `otherwise`."""
-        for cell in self.cells:
-            if cell.has(table) and table not in self.tables:
-                cell.warn_of_limits([table])
-            elif not cell.has(table) and cell not in spared:
-                warn(f"{cell.missing(table)} Without it, {otherwise}.")
-        self.tables = list(dict.fromkeys([*self.tables, table]))
+    def labels_without(self, need: str) -> list[str]:
+        """The labels that hold a cell which does not know this. Some of their columns are empty."""
+        self.tables.add(need)
+        gaps = {cell.name: gap for cell in self.stored if (gap := self._gap(cell, need))}
+        self.notices += [gap.message(name) for name, gap in gaps.items() if gap.caveat]
+        return [self.labels[name] for name in gaps]
 
-    def labels_without(self, table: str) -> list[str]:
-        """The labels that hold a cell which lacks this table."""
-        return [self.labels[cell.name] for cell in self.cells if not cell.has(table)]
+    def _gap(self, cell: StoredCell, need: str) -> Gap | None:
+        for gap in self.coverage[cell.name].gaps(need):
+            if not (self.partial and gap.caveat):
+                return gap
+            self.caveats.append(Caveat("partial", gap.caveat, cell.name))
+        return None
+
+    def leave_out_survivors(self) -> None:
+        """Of the jobs from before its window an export holds only the long ones, which is a bias."""
+        spans = {cell.name: self.coverage[cell.name].submitted_in for cell in self.stored}
+        cut = [cell for cell in self.stored if spans[cell.name] and not cell.submitted_in]
+        if self.partial:
+            self.caveats += [Caveat("partial", "earlier jobs only if long", c.name) for c in cut]
+        elif cut:
+            rows = f"jobs ANTI JOIN {spans_sql(spans)} ON begin_time BETWEEN opens AND closes"
+            self.count_rows("jobs submitted before the export's window", rows, cut)
+            self.stored = [replace(cell, submitted_in=spans[cell.name]) for cell in self.stored]
+            for cell in cut:
+                since = f"{date_of(cell.record, spans[cell.name][0][0]):%Y-%m-%d %H:%M}"
+                self.caveats.append(Caveat("period", f"jobs submitted from {since}", cell.name))
+
+    def spans(self, table: str) -> dict[str, list[Span]]:
+        """The time that one table covers in each cell."""
+        return {cell.name: self.coverage[cell.name].spans(table) for cell in self.stored}
 
     @property
     def resources(self) -> tuple[str, ...]:
-        has_gpus = any("gpu" in cell.record.profile.units for cell in self.cells)
+        has_gpus = any("gpu" in cell.record.profile.units for cell in self.stored)
         return ("cpu", "memory", "gpu") if has_gpus else ("cpu", "memory")
 
-    def warn_of_missing_start(self) -> None:
-        for cell in self.cells:
-            if not cell.has_start:
-                warn(
-                    f"Cell {cell.name} lacks the start of its trace. Tasks that were already "
-                    "running are invisible, so machines look emptier than they were."
-                )
-
-    # The grouping.
-
-    def default(self, by: By) -> list[str]:
-        """Where no cell has tiers, priorities say little, and a partition or a queue stands in."""
-        profiles = [cell.record.profile for cell in self.cells]
-        if by not in ("priority", "tier") or any(profile.tiers for profile in profiles):
-            return names_in(by)
-        stated = {name for profile in profiles for name in profile.attributes}
-        return [name for name in LIKE_TIERS if name in stated][:1]
-
-    def keys(
-        self,
-        by: By,
-        bins: Bins = None,
-        traits: Mapping[str, Key] = {},
-        columns: Sequence[str] = (),
-        of_jobs: bool = True,
+    def group(
+        self, by: By, bins: Bins = None, traits: Mapping[str, Key] = {}, of_jobs: bool = True
     ) -> list[Key]:
-        """The grouping that `by` names, from `traits`, attributes and further `columns`.
+        """Set the grouping that `by` names, from `traits` and attributes.
 
-        `bins` are for the last that takes them: a trait with edges, `begin_h`, or such a column.
+        `bins` are for the last that takes them. Where no cell has tiers, a partition or a queue
+        stands in for "tier".
         """
-        names = [name for name in names_in(by) if name != "cell"]
-        known = [*traits, *(self.cells[0].attributes if of_jobs else ())]
+        tier = self.like_tiers() if of_jobs and "tier" not in traits else ["tier"]
+        names = [n for name in names_in(by) for n in {"tier": tier, "cell": []}.get(name, [name])]
+        known = [*traits, *(self.stored[0].attributes if of_jobs else ())]
         for name in names:
-            check_choice("grouping", name, dict.fromkeys([*known, *columns]))
-        for cell in self.cells:
-            cell.warn_of_lost_attributes(names)
+            check_choice("grouping", name, dict.fromkeys(known))
         keys = {name: traits.get(name, Key(name)) for name in names}
         if edges := checked_edges(bins):
-            binned = [n for n, key in keys.items() if key.edges or n == "begin_h" or n not in known]
+            binned = [n for n, key in keys.items() if key.edges or key.value or n == "begin_h"]
             if not binned:
                 raise InputError(
                     f"Rows by {', '.join(names) or 'cell'} are not binned. Leave out the bins."
                 )
             keys[binned[-1]] = replace(keys[binned[-1]], edges=edges)
         whole_hours = Key("begin_h", "floor(begin_h)")
-        return [whole_hours if key == Key("begin_h") else key for key in keys.values()]
+        self.by = [whole_hours if key == Key("begin_h") else key for key in keys.values()]
+        return self.by
 
-    # The work.
+    def like_tiers(self) -> list[str]:
+        profiles = [cell.record.profile for cell in self.stored]
+        if any(profile.tiers for profile in profiles):
+            return ["tier"]
+        return [name for name in LIKE_TIERS if any(name in p.attributes for p in profiles)][:1]
 
-    def buckets(self, views: list[str]) -> list[Bucket]:
+    def buckets(self, views: list[str], whole_cell: bool = False) -> list[Bucket]:
         """Every bucket of every cell. A view of a table that a cell lacks is empty."""
-        prepare(self.cells, views, self.engine)
+        prepare(self.stored, views, self.engine)
         buckets = []
-        for cell in self.cells:
-            depth = cell.depth(tables_behind(views))
-            place = cell.name, self.labels[cell.name], cell.store
-            clock = hour_zero(cell.record), window_of(cell.record)
+        for cell in self.stored:
+            depth, macros = (
+                0 if whole_cell else cell.depth(tables_behind(views)),
+                self._macros(cell),
+            )
             for index in range(2**depth):
                 queries = {view: views_of(cell, depth, index).sql(view) for view in views}
-                buckets.append(Bucket(*place, index, queries, cell.selection, *clock))
+                buckets.append(
+                    Bucket(cell.name, cell.store, index, queries, cell.selection, macros)
+                )
                 for name, of_cell in self.shuffled.items():
                     paths, coarser = of_cell[cell.name]
                     group = index >> max(0, depth - coarser)
                     buckets[-1].shuffled[name] = Pieces(paths, coarser, group)
         return buckets
+
+    def _macros(self, cell: StoredCell) -> str:
+        """`clipped(time)` holds a time inside the window. Pooled cells can share a job's id."""
+        label, (opens, closes) = self.labels[cell.name], cell.window
+        prefix = literal(f"{cell.name}/" if label != cell.name else "")
+        return f"""
+            CREATE MACRO cell_name() AS {literal(cell.name)};
+            CREATE MACRO cell_label() AS {literal(label)};
+            CREATE MACRO job_hash(job) AS md5_number_lower(concat({prefix}, job));
+            CREATE MACRO hour_zero() AS {hour_zero(cell.record)}::BIGINT;
+            CREATE MACRO clipped(t) AS greatest({opens}, least({closes}, t));"""
 
     def per_bucket(self, **queries: str) -> dict[str, pa.Table]:
         """Run each query on every bucket. Each result gains `cell`, the label of its bucket."""
@@ -177,26 +207,22 @@ class Scope:
         """A database on this machine, with a table for each result of `per_bucket`."""
         return open_parts(self.per_bucket(**queries))
 
-    def run(
-        self, work: BucketQueries, merges: Mapping[str, str] | None = None
-    ) -> dict[str, pa.Table]:
+    def run(self, work: BucketQueries, merges: Mapping[str, str] = {}) -> dict[str, pa.Table]:
         """As `per_bucket`. A result that grows large is shortened on the way by its merge.
 
         A merge is SQL that adds up the rows of `parts`, and keeps their columns.
         """
-        buckets = self.buckets(views_read_by(" ".join([work.setup, *work.queries.values()])))
-        work.threads = max(1, min(4, cores() // len(buckets)))
 
         def combine(*results: dict[str, pa.Table]) -> dict[str, pa.Table]:
             parts = {name: _stacked([result[name] for result in results]) for name in results[0]}
-            for name, merge in (merges or {}).items():
+            for name, merge in merges.items():
                 if len(parts[name]) > _ROWS_BEFORE_MERGING:
                     with open_parts({"parts": parts[name]}) as connection:
                         parts[name] = connection.sql(merge).to_arrow_table()
             return parts
 
-        parts: dict[str, pa.Table] = self.map(run_queries, buckets, work, combine)
-        return parts
+        views = views_read_by("\n;".join([work.setup, *work.queries.values()]))
+        return dict(self.map(run_queries, self.buckets(views, work.whole_cell), work, combine))
 
     def map(
         self, function: Any, units: Sequence[Any], shared: Any = None, combine: Any = None
@@ -209,17 +235,12 @@ class Scope:
             shared=shared,
             engine=self.engine,
             progress="Buckets" if len(units) > 8 else None,
-            needs={cell.store for cell in self.cells},
+            needs={cell.store for cell in self.stored},
             releases_gil=True,
         )
 
-    # What the table must say.
-
-    def note(self, text: str, label: str | None = None) -> None:
-        """Add a note to every cell, or to those with a label."""
-        for cell in self.cells:
-            if label in (None, self.labels[cell.name]):
-                self.notes[cell.name].append(text)
+    def add_caveat(self, kind: Kind, text: str) -> None:
+        self.caveats.append(Caveat(kind, text))
 
     def count_left_out(self, what: str, counts: Mapping[str, int]) -> None:
         """Record how many of `what` were left out of each label."""
@@ -227,31 +248,60 @@ class Scope:
             if count:
                 self.left_out.setdefault(label, {})[what] = int(count)
 
-    def finished(self, table: pd.DataFrame, keys: Iterable[Key] = ()) -> pd.DataFrame:
-        """The table as users get it: in the order of the cells, with all that it must say."""
-        of_label = {self.labels[cell.name]: cell.record for cell in self.cells}
-        table = with_origins(table, {label: cell.origin for label, cell in of_label.items()})
-        notes: dict[str, list[str]] = {label: [] for label in of_label}
-        for cell in self.cells:
-            known = notes[self.labels[cell.name]]
-            known += [n for n in cell.notes(self.tables) + self.notes[cell.name] if n not in known]
+    def count_rows(self, what: str, rows: str, cells: list[StoredCell]) -> None:
+        """Record that these rows of some cells were left out."""
+        if cells:
+            some = copy(self)
+            some.stored = cells
+            parts = some.per_bucket(parts=f"SELECT count(*) AS n FROM {rows}")["parts"]
+            self.count_left_out(what, parts.to_pandas().groupby("cell")["n"].sum())
+
+    def count_jobs_without_events(self) -> None:
+        """An excerpt has no event of a job that lives all through it, only those of its tasks."""
+        cells = [cell for cell in self.stored if cell.record.has("task_events")]
+        self.count_rows("jobs without job events", "known_jobs WHERE first_event IS NULL", cells)
+
+    def finish(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The table as users get it: in the order of the cells, with its origin and its scope."""
+        records = {self.labels[cell.name]: cell.record for cell in self.stored}
+        caveats = [c for cell in self.stored for c in self.coverage[cell.name].caveats(self.tables)]
+        if self.stored[0].selection and self.tables & {*EVENT_TABLES, "task_usage"}:
+            caveats.append(Caveat("where", " ".join(f"only {self.stored[0].selection}".split())))
+        if self.compat:
+            caveats.append(Caveat("compat", "the thesis's rules"))
+        caveats = [
+            caveat._replace(cell=caveat.cell and self.labels[caveat.cell])
+            for caveat in [*caveats, *self.caveats]
+            if caveat.cell is None or caveat.cell in self.labels
+        ]
+        if "cell" in table:
+            table = with_origins(table, {label: cell.origin for label, cell in records.items()})
         table.attrs = {
-            "by": [key.column for key in keys],
-            "where": str(self.cells[0].selection) * (self.tables != ["machine_events"]),
+            "by": [key.column for key in self.by],
             "ci": self.ci,
-            "compat": self.compat,
-            "notes": notes,
+            "caveats": list(dict.fromkeys(caveats)),
             "left_out": self.left_out,
-            "units": {label: dict(cell.profile.units) for label, cell in of_label.items()},
+            "units": {label: dict(cell.profile.units) for label, cell in records.items()},
+            "clocks": {label: clock_of(cell) for label, cell in records.items()},
             **self.attrs,
         }
         return table
 
 
+def spans_sql(spans: Mapping[str, Sequence[Span]]) -> str:
+    """A subquery for the spans of a bucket's cell, from `opens` to `closes`, with both ends."""
+    rows = [f"({literal(name)}, {a}, {b})" for name, own in spans.items() for a, b in own]
+    return f"""(
+        SELECT opens::BIGINT AS opens, closes::BIGINT AS closes
+        FROM (VALUES {", ".join(["(NULL, 0, 0)", *rows])}) AS spans(name, opens, closes)
+        WHERE name = cell_name())"""
+
+
 def with_origins(table: pd.DataFrame, origins: Mapping[str, str | None]) -> pd.DataFrame:
     """Add `origin`, and put the cells in the order given, each keeping the order of its rows."""
-    order = {label: place for place, label in enumerate(origins)}
-    table = table.sort_values("cell", key=lambda cell: cell.map(order), kind="stable")
+    places = table["cell"].map({label: place for place, label in enumerate(origins)})
+    if not places.is_monotonic_increasing:
+        table = table.iloc[places.argsort(kind="stable")]
     return table.assign(origin=table["cell"].map(origins)).reset_index(drop=True)
 
 
@@ -263,42 +313,3 @@ def _stacked(tables: list[pa.Table]) -> pa.Table:
         for table in tables
     )
     return pa.concat_tables(map(pa.Table.cast, tables, schemas), promote_options="permissive")
-
-
-def _selected(store: Store, options: Options) -> list[StoredCell]:
-    """The chosen cells. The selection is checked once, on those alone, unless it already was."""
-    where, cells = options.get("where"), options.get("cells")
-    conditions = [
-        c for c in (where if isinstance(where, list | tuple) else [where]) if c is not None
-    ]
-    selection = reduce(Selection.and_condition, conditions, store.selection)
-    selected = Store(store.paths, selection).select(cells, bool(options.get("compat")))
-    if selection and (cells or selection is not store.selection):
-        check_selection(selected)
-    return selected
-
-
-def _labels(cells: list[StoredCell], pool: Pool) -> dict[str, str]:
-    if pool not in (True, False, "year"):
-        raise InputError(f"pool must be True, False or 'year', not {pool!r}.")
-    if not pool:
-        return {cell.name: cell.name for cell in cells}
-    kinds = {cell.name: f"{cell.record.profile.name} {cell.record.origin}" for cell in cells}
-    if len(set(kinds.values())) > 1 and pool != "year":
-        raise InputError(
-            f"Cannot pool {' with '.join(sorted(set(kinds.values())))} data: priorities and units "
-            "differ. Compare the cells side by side, choose some with --cell, or pool each trace "
-            "apart with --pool-by-year (pool='year')."
-        )
-    for kind in set(kinds.values()):
-        records = [cell.record for cell in cells if kinds[cell.name] == kind]
-        if len({record.sampling_fraction for record in records}) > 1:
-            raise InputError(
-                "Cannot pool cells sampled at different fractions: they weigh unequally."
-            )
-        units = {unit for record in records for unit in record.profile.units.items()}
-        if len(units) > len(dict(units)):
-            raise InputError("Cannot pool cells whose amounts are in different units.")
-    if pool != "year":
-        return dict.fromkeys(kinds, "all")
-    return {name: f"all {kind.removesuffix(' real')}" for name, kind in kinds.items()}

@@ -38,7 +38,10 @@ def scatter(
     """
     temporary = path.with_name(uuid.uuid4().hex)  # an engine may run a unit twice
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_file(str(temporary), schema, options=options) as writer:
+    with (
+        pa.OSFile(str(temporary), "wb") as file,
+        pa.ipc.new_file(file, schema, options=options) as writer,
+    ):
         for batch in batches:
             groups = bucket_of(batch[column].to_numpy(), depth).astype(np.uint16)
             ordered = batch.take(np.argsort(groups, kind="stable"))

@@ -30,8 +30,7 @@ class Machines:
     columns = 'cpu, memory, coalesce(machine, 0) AS machine, true AS wait_known, "user"'
 
     def __init__(self, scope: Scope, span: Span) -> None:
-        cell, self.tiers = scope.cells[0], list(TIERS)
-        cell.warn_of_limits(["machine_events"])
+        cell, self.tiers = scope.stored[0], list(TIERS)
         self.machines, self.outages, counts = _presence(scope, span)
         self.counts = counts if cell.has("machine_events") else {}
         requested, self.held = _load(scope, span)

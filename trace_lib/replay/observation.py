@@ -8,12 +8,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_lib.borg.export_edges import note_edges
 from trace_lib.errors import InputError, warn
 from trace_lib.formats.schema import HOUR, SECOND, TERMINATIONS
-from trace_lib.history.cells import StoredCell
-from trace_lib.history.clock import hour_zero
-from trace_lib.history.periods import Span, event_spans
+from trace_lib.history.periods import Span
 from trace_lib.history.views import views_read_by
 from trace_lib.query.buckets import Bucket, open_bucket
 from trace_lib.query.scope import Scope
@@ -22,13 +19,14 @@ from trace_lib.store.database import literal
 AMOUNTS = ["cpu", "memory"]
 
 
-def span_of(cell: StoredCell, start_h: float, hours: float | None) -> Span:
+def span_of(scope: Scope, start_h: float, hours: float | None) -> Span:
     """The window in trace time, cut where the store's events stop."""
     if not isinstance(start_h, Real) or not 0 <= start_h < 1e9:
         raise InputError(f"start_h is {start_h!r}. Give the hours to skip, 0 or more.")
     if hours is not None and not (isinstance(hours, Real) and 1e-9 < hours < 1e9):
         raise InputError(f"hours is {hours!r}, so the window is empty. Give a length above 0.")
-    spans = event_spans(cell.record)
+    cell = scope.stored[0]
+    spans = scope.coverage[cell.name].followed("task_events") or [cell.window]
     zero = spans[0][0]
     opens = zero + round(start_h * HOUR)
     for first, last in spans:
@@ -43,19 +41,16 @@ def span_of(cell: StoredCell, start_h: float, hours: float | None) -> Span:
 
 def caveats(scope: Scope, span: Span) -> dict[str, Any]:
     """The `attrs` of the window's tables. Warns if much of it lies at the edges of an export."""
-    cell = scope.cells[0]
-    note_edges(scope)
-    attrs = scope.finished(pd.DataFrame({"cell": [cell.name]})).attrs
-    if complete := attrs.get("complete_h", {}).get(cell.name):
-        first, last = (hour_zero(cell.record) + hour * HOUR for hour in complete)
-        if min(last, span[1]) - max(first, span[0]) < 0.9 * (span[1] - span[0]):
-            start_h = (first - event_spans(cell.record)[0][0]) / HOUR
-            warn(
-                f"The log of {cell.name} holds only some of the jobs in part of this window, so "
-                f"the cluster looks emptier than it was. It is complete for start_h={start_h:.1f} "
-                f"and hours={(last - first) / HOUR:.1f}."
-            )
-    return dict(attrs)
+    cell = scope.stored[0]
+    complete = scope.coverage[cell.name].complete
+    first, last = complete[0][0], complete[-1][1]
+    if min(last, span[1]) - max(first, span[0]) < 0.9 * (span[1] - span[0]):
+        warn(
+            f"The log of {cell.name} holds only some of the jobs in part of this window, so the "
+            "cluster looks emptier than it was. It is complete for "
+            f"start_h={(first - cell.window[0]) / HOUR:.1f} and hours={(last - first) / HOUR:.1f}."
+        )
+    return dict(scope.finish(pd.DataFrame({"cell": [cell.name]})).attrs)
 
 
 def with_allocs(view: str, form: str = "") -> str:

@@ -48,11 +48,11 @@ class Window:
 
     def __post_init__(self) -> None:
         scope = self._scope()
-        cell = scope.cells[0]
+        cell = scope.stored[0]
         self.name, self.record = cell.name, cell.record
-        self.span = span = observation.span_of(cell, self.start_h, self.hours)
+        self.span = span = observation.span_of(scope, self.start_h, self.hours)
         self.seconds = (span[1] - span[0]) / SECOND
-        site = Pool(cell) if cell.record.profile.is_log else Machines(scope, span)
+        site = Pool(cell) if cell.record.has("job_records") else Machines(scope, span)
         self.site: Pool | Machines = site
         self.fraction = min(self.sample or 1, self.record.sampling_fraction)
         chosen, self.demand_share = self._draw(scope)
@@ -104,8 +104,8 @@ class Window:
         if len(cells := store.select(self.cell)) > 1:
             names = ", ".join(found.name for found in cells)
             raise InputError(f"A replay is of one cell. Give cell= one of: {names}.")
-        scope = Scope(store, ["task_events"], cells=self.cell, seed=self.seed, engine=self.engine)
-        scope.warn_of_missing_start()
+        scope = Scope(store, cells=self.cell, seed=self.seed, engine=self.engine)
+        scope.require("task_events", "all_that_ran", "allocs")
         return scope
 
     def _draw(self, scope: Scope) -> tuple[pa.Array | None, float]:
@@ -119,7 +119,7 @@ class Window:
             capacity = self.site.machines[observation.AMOUNTS].sum()
             jobs, share = sampling.draw(jobs, self.fraction / ingested, capacity, self.seed)
             chosen = pa.array(jobs["job"])
-            scope.notes[self.name].append(f"{100 * self.fraction:.3g}% sample of jobs")
+            scope.add_caveat("sample", f"{100 * self.fraction:.3g}% of the jobs")
         if (count := jobs["attempts"].sum()) > MOST_ATTEMPTS:
             raise InputError(
                 f"The window holds {count:,} attempts, and a replay stops at {MOST_ATTEMPTS:,}. "

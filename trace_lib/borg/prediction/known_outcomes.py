@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trace_lib.formats.profile import Profile
 from trace_lib.formats.schema import SECOND, TERMINATIONS
-from trace_lib.history.log_views import WORST_FIRST
-from trace_lib.query.measures import ratio
+from trace_lib.history.log_histories import WORST_FIRST
+from trace_lib.query.intervals import ratio
 from trace_lib.store.database import identifier
+from trace_lib.store.manifest import Cell
 
 Changes = dict[str, NDArray[Any]]
 
@@ -42,16 +42,18 @@ _LOG_EVENTS = """
     WHERE time IS NOT NULL AND event IS NOT NULL"""
 
 
-def setup_sql(profile: Profile, compat: bool) -> str:
+def setup_sql(cell: Cell, compat: bool) -> str:
     """SQL that makes a bucket's `openings` and `changes`.
 
     An opening is what a job's first instant states. A change is its `state` from a `time` on, with
     the one `before`.
     """
-    stated = ["user", "program", "scheduling_class", "priority", *profile.attributes]
-    states = _task_states(compat)
+    stated = ["user", "program", "scheduling_class", "priority", *cell.profile.attributes]
+    events, states = _TRACE_EVENTS, _task_states(compat)
+    if not cell.has("job_events"):  # only its tasks tell of a job
+        events, states = _LOG_EVENTS, _of_whole_jobs(states)
     return f"""
-        CREATE TEMP VIEW events AS {_LOG_EVENTS if profile.is_log else _TRACE_EVENTS};
+        CREATE TEMP VIEW events AS {events};
         CREATE TEMP VIEW openings AS
             SELECT job, time, time > 0 AND bool_or(event IN ('SUBMIT', 'QUEUE')) AS is_seen,
                 {", ".join(f"max({name}) AS {name}" for name in map(identifier, stated))}
@@ -59,12 +61,12 @@ def setup_sql(profile: Profile, compat: bool) -> str:
                 USING (job, time)
             GROUP BY job, time;
         CREATE TEMP VIEW changes AS SELECT job, time, state, before
-            FROM ({_changes(_of_whole_jobs(states) if profile.is_log else states, "job")})"""
+            FROM ({_changes(states, "job")})"""
 
 
 def _task_states(compat: bool) -> str:
     """Each task's outcome as it stood after each instant. A trace's job is one task."""
-    reopened = "false" if compat else "bool_or(event = 'SUBMIT') AND NOT is_first"
+    reopened = "false" if compat else "bool_or(event IN ('SUBMIT', 'QUEUE')) AND NOT is_first"
     lives = "false" if compat else "bool_or(event IN ('SUBMIT', 'QUEUE', 'ENABLE', 'SCHEDULE'))"
     return f"""
         SELECT job, task, time, CASE WHEN {reopened} THEN {_ALIVE} ELSE coalesce(

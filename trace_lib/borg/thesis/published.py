@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from trace_lib.errors import check_choice
+from trace_lib.history.caveats import Caveat, concat_tables
 
 # Group, percent finished, mean slowdown.
 _SLOWDOWN_2011 = [
@@ -38,7 +39,9 @@ _TERMINATIONS_2019 = [("EVICT", 78.710), ("FAIL", 24.962), ("KILL", 8.763)]
 _SUCCESS_2019 = [19.70, 15.94, 1.94, 1.67, 0.35, 0.00]
 
 
-def published(table: str, *, by: str = "priority") -> pd.DataFrame:
+def published(
+    table: str, *, by: str = "priority", beside: pd.DataFrame | None = None
+) -> pd.DataFrame:
     """What the thesis printed for a table, in that table's columns, with a `source` column.
 
     `table` is "slowdown" (2011 `by` "priority", 2019 by "tier"), "machines", "task_terminations"
@@ -53,6 +56,8 @@ def published(table: str, *, by: str = "priority") -> pd.DataFrame:
         The table's name.
     by
         The grouping of the slowdown table, which also chooses the trace.
+    beside
+        A table of your own, whose rows come first. The thesis's rules are those of `compat=True`.
 
     Examples
     --------
@@ -83,7 +88,10 @@ def published(table: str, *, by: str = "priority") -> pd.DataFrame:
     }
     check_choice("published table", table, tables)
     rows = pd.concat(tables[table], ignore_index=True)
-    return rows[[*rows.columns.drop(["origin", "source"]), "origin", "source"]]
+    rows = rows[[*rows.columns.drop(["origin", "source"]), "origin", "source"]]
+    cited = "whole trace (Maggioni, USI, 2021, draft)"
+    rows.attrs = {"caveats": [Caveat("source", cited, cell) for cell in rows["cell"].unique()]}
+    return rows if beside is None else concat_tables([beside, rows])
 
 
 def _rows(

@@ -3,32 +3,28 @@
 from collections import Counter
 from copy import copy
 from dataclasses import replace
-from typing import Unpack
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_lib.borg import known_outcomes
-from trace_lib.borg.catalogue import catalogued
-from trace_lib.borg.demands import hours_sql
-from trace_lib.errors import warn
+from trace_lib.borg.prediction.known_outcomes import in_order, record, setup_sql
+from trace_lib.borg.waste import hours_sql
 from trace_lib.formats.schema import HOUR, SECOND
 from trace_lib.history.cells import StoredCell
 from trace_lib.history.clock import clock_sql
 from trace_lib.history.selection import ATTRIBUTES, Selection
 from trace_lib.query.buckets import BucketQueries
-from trace_lib.query.options import By, Options, StoreLike
+from trace_lib.query.grouping import By
 from trace_lib.query.scope import Scope
+from trace_lib.query.tables import table
 from trace_lib.store.database import identifier
 
 _WHOLE_NUMBERS = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}
 
 
-@catalogued(example="")
-def job_features(
-    store: StoreLike = None, *, by: By = None, **options: Unpack[Options]
-) -> pd.DataFrame:
+@table
+def job_features(scope: Scope, by: By = None) -> pd.DataFrame:
     """A row for each job submitted in the window: what was known then, and what became of it.
 
     The features are its attributes as its first job event states them, and the record of the
@@ -48,55 +44,45 @@ def job_features(
     `label_duration_s`, `label_priority`, and from task events `label_tasks` and the requested
     `label_cpu_h`, `label_memory_h` and `label_gpu_h`. Jobs whose submission was not seen have no
     row, but count as earlier jobs. A row is one job, so it has no interval.
-
-    Parameters
-    ----------
-    by
-        Attributes by which figures are to group the rows. Every attribute is a column anyway.
     """
-    scope = Scope(store, ["job_events"], **options)
-    keys = scope.keys(by)
+    scope.require("job_events")
+    scope.group(by)
+    scope.count_jobs_without_events()
     labels = list(dict.fromkeys(scope.labels.values()))
     tables, left_out = [], Counter[str]()
-    for cell in sorted(scope.cells, key=lambda cell: labels.index(scope.labels[cell.name])):
+    for cell in sorted(scope.stored, key=lambda cell: labels.index(scope.labels[cell.name])):
         rows, unseen = _of_cell(scope, cell)
         tables.append(rows)
         left_out[scope.labels[cell.name]] += unseen
     scope.count_left_out("jobs not submitted in the window", left_out)
-    if len({table["job"].dtype for table in tables}) > 1:
-        tables = [table.astype({"job": str}) for table in tables]
-    table = pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
-    # The rows are in order, and too many to be copied for the sake of `finished`.
-    table.attrs = scope.finished(table[:0], keys).attrs
-    return table
+    if len({rows["job"].dtype for rows in tables}) > 1:
+        tables = [rows.astype({"job": str}) for rows in tables]
+    return pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
 
 
 def _of_cell(scope: Scope, cell: StoredCell) -> tuple[pd.DataFrame, int]:
     """The cell's rows, and the number of its selected jobs that have none."""
     selected, everything = copy(scope), copy(scope)
-    selected.cells, everything.cells = [cell], [replace(cell, selection=Selection())]
-    if cell.record.profile.is_log:
-        _warn_of_unknown_ends(everything, cell)
-    queries = {"jobs": _jobs(cell, scope.resources), "changes": "FROM changes"}
-    setup = known_outcomes.setup_sql(cell.record.profile, scope.compat)
+    selected.stored, everything.stored = [cell], [replace(cell, selection=Selection())]
+    queries = {"jobs": _jobs(cell, scope), "changes": "FROM changes"}
+    setup = setup_sql(cell.record, scope.compat)
     parts = everything.run(BucketQueries(queries, setup))
     # The parts are popped, so that none is held longer than it is needed.
     jobs = parts.pop("jobs").sort_by([("time", "ascending"), ("job", "ascending")])
-    changes = known_outcomes.in_order(parts.pop("changes"), jobs["job"].combine_chunks())
+    changes = in_order(parts.pop("changes"), jobs["job"].combine_chunks())
     wanted = selected.per_bucket(jobs="SELECT job FROM jobs")["jobs"]["job"]
     kept = pc.and_(jobs["is_seen"], pc.is_in(jobs["job"], wanted)).combine_chunks()
 
     columns = {}
     for owner in ("program", "user"):
-        for name, values in known_outcomes.record(changes, _series(jobs[owner])):
+        for name, values in record(changes, _series(jobs[owner])):
             columns[f"{owner}_{name}"] = _series(values.filter(kept))
     names = jobs.column_names[: jobs.column_names.index("is_seen")]
     order = [*names[: names.index("outcome")], *columns, *names[names.index("outcome") :]]
     for name in names:
         columns[name], jobs = _series(jobs[name].filter(kept)), jobs.drop_columns(name)
-    table = pd.DataFrame({name: columns[name] for name in order}, copy=False)
-    table["origin"] = cell.record.origin
-    return table, len(wanted) - len(table)
+    rows = pd.DataFrame({name: columns[name] for name in order}, copy=False)
+    return rows, len(wanted) - len(rows)
 
 
 def _series(values: pa.Array) -> pd.Series:
@@ -104,7 +90,7 @@ def _series(values: pa.Array) -> pd.Series:
     return pa.table({"values": values}).to_pandas(types_mapper=_WHOLE_NUMBERS.get)["values"]
 
 
-def _jobs(cell: StoredCell, resources: tuple[str, ...]) -> str:
+def _jobs(cell: StoredCell, scope: Scope) -> str:
     """Each job's attributes and labels, then whether its submission `is_seen`, and its `time`."""
     profile = cell.record.profile
     foreign = [name for name in cell.attributes if name not in (*ATTRIBUTES, *profile.attributes)]
@@ -115,32 +101,23 @@ def _jobs(cell: StoredCell, resources: tuple[str, ...]) -> str:
             SELECT *, {profile.tier_sql()} AS tier, {clock_sql(cell.record, "time")}
                 {"".join(f", NULL::TEXT AS {identifier(name)}" for name in foreign)}
             FROM openings)
-        JOIN ({_labels(resources)}) AS labels USING (job)"""
+        JOIN ({_labels(scope)}) AS labels USING (job)"""
 
 
-def _labels(resources: tuple[str, ...]) -> str:
-    sums = (f"{hours_sql(r)} AS {r}" for r in resources)
+def _labels(scope: Scope) -> str:
+    resources = scope.resources
+    sums = (f"{hours_sql(r, scope.tolerance)} AS {r}" for r in resources)
     hours = (
-        f"coalesce({r}, if(tasks > 0 AND never_ran, 0, NULL)) AS label_{r}_h" for r in resources
+        f"coalesce({r}, if(task_count > 0 AND never_ran, 0, NULL)) AS label_{r}_h"
+        for r in resources
     )
     return f"""
         SELECT job, outcome,
             if(is_timed, (end_time - hour_zero()) / {HOUR}, NULL) AS label_end_h,
             if(is_timed, (end_time - begin_time) / {SECOND}, NULL) AS label_duration_s,
-            priority AS label_priority, tasks AS label_tasks, {", ".join(hours)}
+            priority AS label_priority, task_count AS label_tasks, {", ".join(hours)}
         FROM (
             SELECT *, start_time IS NULL AS never_ran,
                 end_time < after_window() AND total_response_us IS NOT NULL AS is_timed
             FROM jobs)
-        LEFT JOIN (SELECT job, count(*) AS tasks FROM all_tasks GROUP BY job) USING (job)
         LEFT JOIN (SELECT job, {", ".join(sums)} FROM all_requests GROUP BY job) USING (job)"""
-
-
-def _warn_of_unknown_ends(scope: Scope, cell: StoredCell) -> None:
-    untimed = "SELECT count(*) AS n FROM attempts WHERE outcome IS NOT NULL AND ready_time IS NULL"
-    if count := sum(scope.per_bucket(untimed=untimed)["untimed"]["n"].to_pylist()):
-        scope.notes[cell.name].append("outcomes of unknown time are no features")
-        warn(
-            f"Cell {cell.name} does not say when {count:,} attempts ended, as it gives no wait for "
-            "them. Their outcomes are labels, but count as not ended in the features of later jobs."
-        )

@@ -10,14 +10,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trace_lib.errors import InputError, MissingDataError, check_choice, warn
+from trace_lib.history.caveats import Caveat, caveats_of
 from trace_lib.query import intervals
-from trace_lib.query.gaps import with_first
-from trace_lib.query.measures import Values
-from trace_lib.query.options import checked_ci
+from trace_lib.query.grouping import with_first
+from trace_lib.query.intervals import Values, checked_ci
 
 FEWEST_CASES = 10
 _TRAINING_PART = 5 / 7
 _POINTS_PER_CURVE = 400
+_RESAMPLES = 399
 _SCORE_EDGES = (0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8, 1)
 
 
@@ -74,7 +75,7 @@ class Backtest:
             raise InputError(f"split_day is a number of days, 0 or more, not {split_day!r}.")
         self.outcome = outcome
         self._attrs: dict[str, Any] = dict(features.attrs, by=["predictor"], ci=None, left_out={})
-        self._attrs["notes"] = dict(features.attrs.get("notes", {}))
+        self._attrs["caveats"] = caveats_of(features)
         scored, refusals = [], []
         for cell, jobs in features.groupby("cell", sort=False):
             try:
@@ -84,7 +85,7 @@ class Backtest:
         if not scored:
             raise MissingDataError(" ".join(refusals[:4]) or "No job was submitted in the window.")
         for reason in refusals:
-            warn(f"{reason} It is left out.")
+            warn(f"{reason} The cell is left out.")
         self.scores = self._table(scored)
 
     def summary(
@@ -187,8 +188,7 @@ class Backtest:
             requested_h=jobs[f"label_{resource}_h"],
         )
         self._attrs["left_out"][cell] = {"jobs not ended": int((is_later & ~has_ended).sum())}
-        said = f"{self.outcome} in {counts[1]:,} of {test.sum():,} jobs from day {split_day:.3g}"
-        self._attrs["notes"][cell] = [*self._attrs["notes"].get(cell, []), said]
+        self._attrs["caveats"].append(Caveat("period", f"tested from day {split_day:.3g}", cell))
         return pd.concat(tested.assign(predictor=name, score=own) for name, own in scores.items())
 
     def _each(self) -> Iterator[tuple[dict[str, str], pd.DataFrame]]:
@@ -242,14 +242,15 @@ def _quality(jobs: pd.DataFrame, ci: float | None = None, seed: int = 0) -> dict
     exact = _areas(level, is_case, np.ones(len(jobs)))
     if ci:
         user, users = pd.factorize(jobs["user"], use_na_sentinel=False)
-        weights = np.random.default_rng(seed).poisson(1, (intervals.RESAMPLES, len(users)))
+        weights = np.random.default_rng(seed).poisson(1, (_RESAMPLES, len(users)))
         resampled = np.column_stack([_areas(level, is_case, of_user[user]) for of_user in weights])
     columns = {"jobs": len(jobs), "cases": is_case.sum()}
     for number, name in enumerate(("auc", "average_precision")):
         columns[name] = exact[number]
         if ci:
-            ends = intervals.ends(name, resampled[[number]], ci, len(users))
-            columns |= {end: at.item() for end, at in ends.items()}
+            ends = intervals.percentile_ends(resampled[number], ci)
+            enough = 1 if len(users) >= intervals.FEWEST_UNITS else np.nan
+            columns[f"{name}_low"], columns[f"{name}_high"] = ends * enough
     return columns
 
 

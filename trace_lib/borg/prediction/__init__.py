@@ -1,0 +1,1 @@
+"""Predicting the outcome of a job from what was known at its submission."""

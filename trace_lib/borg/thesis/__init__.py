@@ -1,0 +1,1 @@
+"""The thesis's own numbers, and its intermediate files."""

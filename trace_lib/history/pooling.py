@@ -1,0 +1,47 @@
+"""Which cells may be pooled, and the label that each then has in a table."""
+
+from typing import Literal
+
+from trace_lib.errors import InputError
+from trace_lib.history.cells import LogCell, StoredCell
+from trace_lib.history.reading import fetch_row
+
+Pool = bool | Literal["year"]
+
+_IN_TWO_CELLS = """
+    SELECT count(*), min(job) FROM (
+        SELECT job FROM attempts GROUP BY job, task, "user", begin_time HAVING min(cell) < max(cell))"""
+
+
+def labels_of(cells: list[StoredCell], pool: Pool) -> dict[str, str]:
+    if pool not in (True, False, "year"):
+        raise InputError(f"pool must be True, False or 'year', not {pool!r}.")
+    if not pool:
+        return {cell.name: cell.name for cell in cells}
+    kinds = {cell.name: f"{cell.record.profile.name} {cell.record.origin}" for cell in cells}
+    if len(set(kinds.values())) > 1 and pool != "year":
+        raise InputError(
+            f"Cannot pool {' with '.join(sorted(set(kinds.values())))} data: priorities and units "
+            "differ. Compare the cells side by side, choose some with --cell, or pool each trace "
+            "apart with --pool-by-year (pool='year')."
+        )
+    for kind in set(kinds.values()):
+        _check_alike([cell for cell in cells if kinds[cell.name] == kind])
+    if pool != "year":
+        return dict.fromkeys(kinds, "all")
+    return {name: f"all {kind.removesuffix(' real')}" for name, kind in kinds.items()}
+
+
+def _check_alike(cells: list[StoredCell]) -> None:
+    if len({cell.record.sampling_fraction for cell in cells}) > 1:
+        raise InputError("Cannot pool cells sampled at different fractions: they weigh unequally.")
+    units = {unit for cell in cells for unit in cell.record.profile.units.items()}
+    if len(units) > len(dict(units)):
+        raise InputError("Cannot pool cells whose amounts are in different units.")
+    if len(cells) > 1 and isinstance(cells[0], LogCell):
+        count, job = fetch_row(cells, _IN_TWO_CELLS)
+        if count:
+            raise InputError(
+                f"Cannot pool these cells: {count:,} attempts, such as one of job {job}, are in "
+                "two of them and would count twice. Ingest the logs of one cluster with one --cell."
+            )
