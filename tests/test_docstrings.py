@@ -23,6 +23,7 @@ def test_functions_have_parameters_and_examples(module):
         name
         for name, function in public(module).items()
         if inspect.isfunction(function) and inspect.signature(function).parameters
+        if "pool" not in inspect.signature(function).parameters  # help(borg) has a table's options
         if not ("Parameters\n" in function.__doc__ and ">>>" in function.__doc__)
     ]
     assert lacking == []

@@ -82,13 +82,16 @@ def test_totals_agree_across_tables(sample_store):
 
 
 def test_pooled_cells_keep_their_own_machines_and_jobs(tmp_path, rows):
-    store_of(tmp_path, cell="a", task_events=RUN, machine_events=MACHINE, task_usage=[USAGE])
+    store_of(tmp_path, cell="0", task_events=RUN, machine_events=MACHINE, task_usage=[USAGE])
     store = store_of(tmp_path, cell="b", task_events=RUN, machine_events=MACHINE)
     crowded = borg.task_outcomes(store, by="concurrency", pool=True)
     assert rows(crowded, "cell concurrency_from attempts jobs") == [("all", 0, 2, 2)]
     assert rows(borg.machines(store, pool=True), "machines") == [(2,)]
-    assert rows(borg.arrivals(store, pool=True, step="1h"), "jobs new_tasks_per_h") == [(None, 2), (None, 0)]
-    # Cell b has no usage, so cell a's must not pass for the pool's.
+    assert rows(borg.arrivals(store, pool=True, step="1h"), "jobs new_tasks_per_h") == [
+        (None, 2),
+        (None, 0),
+    ]
+    # Cell b has no usage, so the other's must not pass for the pool's.
     load = borg.load(store, pool=True, step="1h")
     assert rows(load, "requested_cpu requested_cpu_share used_cpu") == [(1, 0.5, None)] * 2
     assert rows(borg.resource_waste(store, pool=True), "requested_cpu_h used_cpu_h") == [(2, None)]
@@ -105,7 +108,9 @@ def test_a_missing_table_is_named(tmp_path, rows):
     ]:
         with pytest.raises(tl.MissingDataError, match=rf"{file}-\*.json.gz"):
             borg.TABLES[name](store, **options)
-    assert rows(borg.load(store, step="1h"), "requested_cpu requested_cpu_share") == [(0.5, None)] * 2
+    assert (
+        rows(borg.load(store, step="1h"), "requested_cpu requested_cpu_share") == [(0.5, None)] * 2
+    )
 
 
 def test_a_trace_without_requests_is_not_an_idle_one(tmp_path, rows):
@@ -144,7 +149,9 @@ def simulated(folder, memory):
 
 def test_a_simulated_run_has_tables_in_its_own_units(tmp_path, rows):
     store = simulated(tmp_path, memory=1e6)
-    assert rows(borg.load(store, step="1h"), "requested_cpu_share requested_memory") == [(0.75, 375_000)]
+    assert rows(borg.load(store, step="1h"), "requested_cpu_share requested_memory") == [
+        (0.75, 375_000)
+    ]
     reserved = borg.task_outcomes(store, by="reserved_memory", bins=[0.25])
     assert rows(reserved, "reserved_memory_from attempts") == [(0, 1), (0.25, 2)]
 

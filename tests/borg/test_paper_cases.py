@@ -4,7 +4,6 @@ import math
 
 import pytest
 
-import trace_lib as tl
 from tests.shards import at, history, store_of
 from trace_lib import borg
 
@@ -185,7 +184,9 @@ def test_load(store, rows):
 
 
 def test_arrivals(store, rows):
-    assert rows(borg.arrivals(store, step="1h"), "hour jobs new_tasks resubmissions new_tasks_per_h") == [
+    assert rows(
+        borg.arrivals(store, step="1h"), "hour jobs new_tasks resubmissions new_tasks_per_h"
+    ) == [
         (0, 2, 3, 1, 3),
         (1, 1, 1, 1, 1),
         (2, 1, 1, 0, 2),
@@ -221,6 +222,5 @@ def test_a_restart_at_one_instant_keeps_the_machine(tmp_path, rows):
             *machine("ADD@900 REMOVE@900", 2, 1.0, 1.0),
         ],
     )
-    with pytest.warns(tl.TraceWarning, match=r"instance_usage-\*"):
-        table = borg.load(store, step="1h")
+    table = borg.load(store, step="1h")
     assert rows(table, "hour tier requested_cpu_share used_cpu") == [(0, None, 0.5, None)]

@@ -69,7 +69,7 @@ def test_tiers_follow_the_format_and_not_the_cells_name(tmp_path):
 
 
 def test_pooled_quantiles_are_of_all_tasks(tmp_path):
-    store_of(tmp_path, cell="a", task_events=tasks(*["SUBMIT@0 FINISH@1"] * 3))
+    store_of(tmp_path, cell="c", task_events=tasks(*["SUBMIT@0 FINISH@1"] * 3))
     store = store_of(tmp_path, cell="b", task_events=tasks("SUBMIT@0 FAIL@8 SUBMIT@8 FINISH@9"))
     pooled = borg.slowdown(store, pool=True)
     assert pooled[["cell", *COLUMNS]].to_numpy().tolist() == [["all", 4, 4, 0, 0, 4, 3, 1, 9]]
@@ -78,7 +78,7 @@ def test_pooled_quantiles_are_of_all_tasks(tmp_path):
 
 def test_quantiles_are_by_nearest_rank_for_any_count(tmp_path):
     counts = [*range(1, 42), 60, 100, 140]
-    texts = [f"SUBMIT@0 FAIL@{k} SUBMIT@{k} FINISH@{k + 1}" for k in range(1, 141)]
+    texts = [f"SUBMIT@0 FAIL@{k} SUBMIT@{k} SCHEDULE@{k} FINISH@{k + 1}" for k in range(1, 141)]
     events = [row for count in counts for row in tasks(*texts[:count], priority=count)]
     table = borg.slowdown(store_of(tmp_path, task_events=events))
     assert table.median_slowdown.tolist() == [1 + -(-count // 2) for count in counts]
@@ -126,7 +126,9 @@ def test_shard_order_shard_count_and_bucket_count_change_nothing(
 
     slowdown, locality, jobs, store = tables(events)
     assert_agrees_with_plain(slowdown, events, jobs)
-    assert_agrees_with_plain(borg.slowdown(store, compat=True, partial=True), events, jobs, compat=True)
+    assert_agrees_with_plain(
+        borg.slowdown(store, compat=True, partial=True), events, jobs, compat=True
+    )
     found = {
         row.job: (None if pd.isna(row.outcome) else row.outcome, row.tasks, row.machines)
         for row in locality.itertuples()

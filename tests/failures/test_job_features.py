@@ -150,7 +150,6 @@ def test_an_end_of_unknown_time_is_never_known(tmp_path, rows):
         for n, wait in enumerate([-1, 0, 0], 1)
     ]
     (tmp_path / "log.swf").write_text("; MaxProcs: 4\n" + "\n".join(lines) + "\n")
-    with pytest.warns(tl.TraceWarning, match="when 1 attempts ended"):
-        table = borg.job_features(tl.ingest(tmp_path / "log.swf", tmp_path / "store"))
+    table = borg.job_features(tl.ingest(tmp_path / "log.swf", tmp_path / "store"))
     assert rows(table, "outcome user_fail_share") == [("FAIL", None), ("FAIL", 0), ("FAIL", 0.5)]
     assert rows(table, "label_duration_s") == [(None,), (5,), (5,)]

@@ -107,7 +107,7 @@ def test_chance_and_what_cannot_be_tested_are_shown(evictions, rows):
     table = borg.eviction_causes(evictions)
     assert list(table["chance_share"] * 9) == pytest.approx([1, 8, 0])
     assert set(rows(table, "outside_window without_machine without_priority")) == {(1, 1, 1)}
-    assert "coincidence within 1 s, not proof of cause" in table.attrs["notes"]["x"]
+    assert "coincidence within 1 s" in [caveat.text for caveat in table.attrs["caveats"]]
 
 
 def test_a_selection_hides_no_neighbour_and_the_window_can_change(evictions, rows):

@@ -119,7 +119,7 @@ def test_a_run_is_not_followed_across_missing_shards(tmp_path, rows):
     for part, events in parts.items():
         text = "".join(f"{at(t)},,{job},0,,{code},u,0,0,0.1,0.1,0,0\n" for t, job, code in events)
         (folder / f"part-{part:05}-of-00500.csv.gz").write_bytes(gzip.compress(text.encode()))
-    table = borg.time_to_termination(tl.ingest(folder.parent, tmp_path / "store"))
+    table = borg.time_to_termination(tl.ingest(folder.parent, tmp_path / "store"), partial=True)
     assert rows(table[-1:], "running_s fail_share censored") == [(90, 0, 1)]
 
 

@@ -50,10 +50,10 @@ def test_a_condition_on_the_time_narrows_the_hours_too(day_and_a_bit, rows):
 def test_the_edges_of_an_export_are_no_quiet_hours(log_of, rows):
     log = log_of(
         row(1, "COMPLETED", 0, 0, 36000),
-        row(2, "COMPLETED", 36000, 36000, 36060),
+        *(row(job, "COMPLETED", 36000, 36000, 36060) for job in range(4, 9)),
         row(3, "COMPLETED", 37800, 37800, 80000),
     )
-    assert rows(borg.job_cycle(log), "hour_of_day observed_h jobs_per_h") == [(10, 0.5, 4)]
+    assert rows(borg.job_cycle(log), "hour_of_day observed_h jobs_per_h") == [(10, 0.5, 12)]
 
 
 def test_concentration_on_paper(rows):

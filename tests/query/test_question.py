@@ -1,7 +1,6 @@
 import inspect
 import io
 import math
-import re
 
 import pandas as pd
 import pytest
@@ -9,8 +8,8 @@ import pytest
 import trace_lib as tl
 from tests.shards import history, store_of
 from trace_lib import borg
+from trace_lib.history.caveats import caveats_of
 from trace_lib.query import Count, Distinct, Mean, Quantile, Question, Share, Sum
-
 
 ODD_NAME = "x' OR 'a' = 'a"
 
@@ -61,7 +60,7 @@ def test_every_measure_on_paper(store, rows):
 
 def test_rows_without_a_value_are_counted(store):
     table = Question("attempts", mean_s=Mean("running_s"))(store, by="tier")
-    assert table.attrs["left_out"] == {"x": {"attempts without a value for mean s": 1}}
+    assert table.attrs["left_out"] == {"x": {"rows without a value for mean_s": 1}}
 
 
 def test_a_question_groups_by_attributes_and_by_its_own_columns(store, rows):
@@ -93,7 +92,7 @@ def test_a_selection_takes_whole_tasks_or_whole_jobs(store, rows):
     assert rows(RUNS(early, by="job"), "job attempts") == [(1, 2), (2, 1)]
     assert rows(borg.job_terminations(early), "outcome mean_tasks") == [("FAIL", 2), ("KILL", 1)]
     assert len(early.sql("FROM task_events")) == 9
-    assert RUNS(early, where="job != 2").attrs["where"] == "day = 0 AND job != 2"
+    assert RUNS(early, where="job != 2").attrs["caveats"][0].text == "only day = 0 AND job != 2"
 
 
 def test_a_machines_context_counts_every_task(store, rows):
@@ -130,7 +129,9 @@ def test_values_stay_values(store, arguments, keywords, jobs):
         (lambda s: borg.slowdown([s.where(job=1), s]), "different selections"),
         (lambda s: s.sql("SELECT user FROM machine_events"), "no user column"),
         (lambda s: s.sql("FROM taks"), "The views are: jobs"),
-        (lambda s: Question("FROM attempts ORDER BY cpu LIMIT 3"), "each part of the store"),
+        (lambda s: Question("FROM attempts USING SAMPLE 3"), r"hash\(job\)"),
+        (lambda s: Question("attempts", n=Count("outcome = 'fail'")), "Choose from: EVICT"),
+        (lambda s: Question("attempts", n=Count("tier = 'bach'"))(s), "Did you mean 'batch'"),
         (lambda s: Question("attempt"), "Did you mean 'attempts'"),
         (lambda s: Question("tasks", n=Mean("colour"))(s), "colour.*The columns are: job"),
         (lambda s: Question("tasks", n="count(*)"), "no measure"),
@@ -145,7 +146,7 @@ def test_mistakes_get_a_short_message(store, ask, message):
 
 
 def test_a_selection_is_checked_once_and_on_the_chosen_cells(tmp_path):
-    for cell in "ab":
+    for cell in "cb":
         events = history("SUBMIT@0", job=1, priority=0) + history("SUBMIT@0", job=2)
         store = store_of(tmp_path, cell=cell, task_events=events)
     with pytest.warns(tl.TraceWarning) as said:
@@ -175,7 +176,9 @@ def test_totals(store, rows):
     assert rows(borg.totals(store), columns) == [(3, 2, 4, 5, 5, 1, None)]
     table = borg.totals(store, by="state")
     assert rows(table, "state attempts") == [("FAIL", 2), ("FINISH", 1), ("KILL", 1), (None, 1)]
-    assert list(3600 * table["cpu_h"]) == pytest.approx([5, 10, 0, 0])
+    # Only the first task of job 1 states a request.
+    assert list(3600 * table["cpu_h"].fillna(-1 / 3600)) == pytest.approx([-1, 10, -1, -1])
+    assert list(3600 * borg.totals(store, by="state", partial=True)["cpu_h"]) == [5, 10, 0, 0]
     assert list(3600 * table["wait_h"]) == pytest.approx([7, 0, 0, 0])
 
 
@@ -218,18 +221,66 @@ def test_the_commands_take_the_same_options(cli, store):
     assert "1 tasks not ended" in left_out
 
 
-def test_a_share_says_how_many_rows_it_cannot_judge(store):
-    fails = "outcome = 'FAIL'"
-    with pytest.warns(tl.TraceWarning, match="of_all: 1 rows for which outcome = 'FAIL'") as told:
-        shares = {"of_all": Share(fails), "of_ended": Share(fails, where="outcome IS NOT NULL")}
-        table = Question("attempts", **shares)(store)
-    assert table[["of_all", "of_ended"]].iloc[0].tolist() == [2 / 5, 2 / 4]
-    assert not any("of_ended" in str(warning.message) for warning in told)
+def test_a_share_is_of_the_rows_that_it_can_judge(store):
+    table = Question("attempts", fail_share=Share("outcome = 'FAIL'"))(store)
+    assert table["fail_share"][0] == 2 / 4
+    assert table.attrs["left_out"] == {"x": {"rows without a value for fail_share": 1}}
 
 
-def test_a_condition_that_nothing_meets_is_pointed_out(store):
-    with pytest.warns(tl.TraceWarning, match="failed: no row meets"):
-        assert Question("attempts", failed=Count("outcome = 'fail'"))(store)["failed"][0] == 0
+def test_a_sum_with_unknown_values_is_empty(store):
+    question = Question("attempts", seconds=Sum("running_s"))
+    with pytest.warns(tl.TraceWarning, match="1 rows without a value for seconds"):
+        assert math.isnan(question(store)["seconds"][0])
+    taken = question(store, partial=True)
+    assert (taken["seconds"][0], taken.attrs["caveats"][0].kind) == (100, "partial")
+
+
+def test_a_mean_takes_a_weight(store):
+    # Waits of 2, 0, 5 and 0 s, before runs of 10, 20, 30 and 40 s.
+    table = Question("attempts", wait_s=Mean("wait_s", weight="running_s"))(store)
+    assert table["wait_s"][0] == pytest.approx((2 * 10 + 5 * 30) / 100)
+
+
+@pytest.mark.parametrize(
+    ("query", "condition", "count"),
+    [
+        ("attempts", "running_s > (SELECT avg(running_s) FROM attempts)", 2),
+        ("SELECT *, rank() OVER (ORDER BY running_s) AS place FROM attempts", "place = 1", 1),
+        ("FROM attempts ORDER BY running_s LIMIT 3", "true", 3),
+        ("SELECT DISTINCT ON (machine) * FROM attempts", "true", 2),
+        (
+            "SELECT a.* FROM attempts a JOIN attempts b USING (machine) WHERE a.job < b.job",
+            "true",
+            3,
+        ),
+        ("SELECT min(job) AS job FROM attempts", "true", 1),
+    ],
+)
+def test_sql_that_compares_jobs_sees_the_whole_cell(store, query, condition, count):
+    assert Question(query, n=Count(condition))(store)["n"].tolist() == [count]
+
+
+def test_selections_lie_side_by_side_each_with_its_own_caveat(store, rows):
+    table = RUNS({"all": store, "calm": store.where("job != 2")})
+    assert rows(table, "selection attempts") == [("all", 4), ("calm", 3)]
+    assert caveats_of(table[table["selection"] == "all"]) == []
+    assert [caveat.text for caveat in caveats_of(table[1:])] == ["only job != 2"]
+
+
+def test_tab_completion_sees_the_options_and_no_modules():
+    assert {"by", "where", "ci", "pool"} <= {*inspect.signature(borg.slowdown).parameters}
+    assert {"by", "where", "ci", "pool"} <= {*inspect.signature(RUNS).parameters}
+    with pytest.raises(AttributeError, match=r"Did you mean .*task_outcomes"):
+        borg.outcomes  # noqa: B018
+
+
+def test_a_study_hands_its_options_to_each_table(store):
+    options = {"cells": ["x"], "where": ["job < 3"], "ci": 0.9, "compat": True}
+    study = tl.Study(store, by="user", **options)
+    assert study.table(borg.slowdown, "tier").equals(
+        borg.slowdown(store, by="user,tier", **options)
+    )
+    assert "outcome" in study.table(borg.locality)
 
 
 def test_a_division_by_zero_is_named(store):

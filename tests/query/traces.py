@@ -42,6 +42,9 @@ def _add_task(tables, rng, now, opening, traits):
         events = [f"{opening}@{now}", f"SCHEDULE@{start}", f"{rng.choice(ENDINGS)}@{end}"]
         events = events[: rng.choice([1, 2, *[3] * 9])]
         tables["task_events"] += history(" ".join(events), **traits, **placed)
+        if len(events) == 2:
+            row = {"start_time": at(start), "end_time": at(10800), "cpu": 0.01, "memory": 0.01}
+            tables["task_usage"].append({"job": traits["job"], "task": traits["task"], **row})
         if len(events) < 3:
             return
         resized = {**placed, "cpu": rng.random() / 9}

@@ -69,7 +69,7 @@ def _hours_per_job(scope: Scope, charge: str, keys: list[Key]) -> pd.DataFrame:
     if charge == "used":
         view = """(
             SELECT * EXCLUDE (held_s), start_time AS since, NULL::DOUBLE AS gpu,
-                (greatest(end_time, hour_zero()) - greatest(start_time, hour_zero())) / 1e6 AS held_s
+                greatest(end_time - greatest(start_time, hour_zero()), 0) / 1e6 AS held_s
             FROM job_usage)"""
     groups = "".join(f"{key.named_sql}, " for key in keys if key.column != "job")
     sums = ", ".join(f"{hours_sql(name, scope.tolerance)} AS {name}" for name in scope.resources)

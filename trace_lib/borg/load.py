@@ -121,7 +121,8 @@ def arrivals(scope: Scope, by: By = None, step: Step = None) -> pd.DataFrame:
     length = choose_step(scope, step)
     observed = f"{start_sql('step + 1', length)} - {start_sql('step', length)}"
     rows = WithinJobs(f"""
-        SELECT *, {step_sql("begin_time", length)} AS step, {HOUR} / greatest({observed}, 1) AS per_h
+        SELECT *, {step_sql("begin_time", length)} AS step,
+            {HOUR} / greatest({observed}, 1) AS per_h
         FROM (
             SELECT *, if(attempt = 0, 'new_tasks', 'resubmissions') AS kind FROM attempts
             UNION ALL BY NAME SELECT *, 'jobs' AS kind FROM jobs

@@ -63,6 +63,7 @@ def totals(scope: Scope, by: By = None) -> pd.DataFrame:
         _ROWS, traits=traits, jobs=Jobs(), users=Distinct('"user"'), tasks=tasks, **_OF_TASKS
     ).answer(scope, by)
     count_unseen_starts(scope)
+    scope.note_survivors()
     rows["users"] = rows["users"].astype("Int64").replace(0, pd.NA)
     unknown = rows["cell"].isin(scope.labels_without("task_events"))
     return blanked(rows, unknown, "tasks", *_OF_TASKS)
@@ -79,6 +80,7 @@ def top_jobs(scope: Scope, by: By = "attempts", n: int = 10) -> pd.DataFrame:
     """
     check_count("n", n, 1, 2**63 - 1)
     scope.require("task_events")
+    scope.note_survivors()
     sums = _OF_A_JOB | {name: hours_sql(name[:-2], scope.tolerance) for name in _HOURS}
     names = [name.lower() if name in TERMINATIONS else name for name in names_in(by)]
     keys = scope.group(names, traits={name: Key(name) for name in sums})

@@ -32,7 +32,7 @@ _PHASES = WithinJobs(f"""
             start_time IS NULL AND first_event = 'UPDATE_RUNNING' AS unseen,
             not_ended OR coalesce(end_time = after_window(), false) AS is_open
         FROM attempts WHERE {IS_ATTEMPT}
-    ), (VALUES ('queued'), ('resubmitting'), ('running'), ('suspended'), ('unknown')) AS phases(phase)
+    ), unnest(['queued', 'resubmitting', 'running', 'suspended', 'unknown']) AS phases(phase)
     WHERE if(is_open, phase = 'queued', us > 0)""")
 # A measurement belongs to the attempt that started last before its end.
 _USAGE_OF_ATTEMPTS = """

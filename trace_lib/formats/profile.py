@@ -131,10 +131,6 @@ class Profile(Struct, frozen=True, kw_only=True):
         return self.name == "sacct"
 
     @property
-    def is_log(self) -> bool:
-        return "job_records" in self.source_names
-
-    @property
     def capacity(self) -> dict[str, float]:
         """The total of each resource that `shapes` state."""
         totals = {

@@ -9,8 +9,8 @@ from trace_lib.history import derived
 from trace_lib.history.clock import hour_zero
 from trace_lib.history.periods import EVENT_TABLES, SLACK, Span, shard_spans
 from trace_lib.history.selection import ATTRIBUTES, Selection
-from trace_lib.store.manifest import Cell
 from trace_lib.store.checksums import check_segments
+from trace_lib.store.manifest import Cell
 
 
 @dataclass

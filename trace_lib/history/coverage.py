@@ -16,8 +16,9 @@ from trace_lib.parallel import Engine
 
 # This share of the values behind a number may be unknown.
 TOLERANCE = 0.01
-# A whole trace has a few impossible transitions, and a log that is cut shows it by this many jobs.
+# A whole trace has a few impossible transitions, and as few rows show nothing.
 _A_FEW = 10
+_JOBS_THAT_SHOW_A_CUT = 5
 # Usage is not recorded for the shortest tasks.
 _LEAST_MEASURED = 0.9
 
@@ -120,6 +121,8 @@ class Coverage:
             yield Gap(f"has sampled rows, and no whole histories. {remedy}", "sampled rows")
         elif sign := self._sign_of_missing_rows(table):
             yield Gap(f"lacks rows of {source}: {sign}. {remedy}", "rows missing")
+        if self._lacks_column(table, "event"):
+            yield Gap(f"does not say which event each row of {source} is. {remedy}")
         if table in EVENT_TABLES and self._lacks_column(table, "alloc_set"):
             reason = f"has no collection_type in {source}, so alloc sets would count as jobs."
             yield Gap(f"{reason} Ingest files that have it.", "alloc sets counted as jobs")
@@ -141,7 +144,9 @@ class Coverage:
         if table in EVENT_TABLES:
             counts = self._counts(table)
             impossible, transitions = sum(counts["impossible"]), sum(counts["transitions"])
-            if impossible > max(_A_FEW, TOLERANCE * transitions):
+            # A list of jobs without their SCHEDULE events is no less whole.
+            is_cut = table == "task_events" or any(counts["unopened"])
+            if is_cut and impossible > max(_A_FEW, TOLERANCE * transitions):
                 return (
                     f"{impossible:,} of its {transitions:,} transitions are impossible, "
                     "such as a FINISH of what never started"
@@ -190,10 +195,16 @@ class Coverage:
 
     _for_removals = _for_capacity
 
+    def _for_placements(self) -> Iterator[Gap]:
+        if self._lacks_column("task_events", "machine"):
+            yield Gap("does not say on which machines its tasks ran.")
+
+    _for_neighbours = _for_placements
+
     def _for_waits(self) -> Iterator[Gap]:
         return iter(())
 
-    _for_retries = _for_placements = _for_neighbours = _for_waits
+    _for_retries = _for_waits
 
 
 class _LogCoverage(Coverage):
@@ -257,15 +268,22 @@ class _LogCoverage(Coverage):
             f"""SELECT count_if(begin_time >= first_end AND end_time <= 2 * first_end - {first}),
                 count_if(begin_time >= 2 * last_submit - {last} AND end_time <= last_submit),
                 min(first_end), min(last_submit)
-            FROM attempts,
-                (SELECT min(end_time) AS first_end, max(begin_time) AS last_submit FROM attempts)""",
+            FROM attempts, (
+                SELECT min(end_time) AS first_end, max(begin_time) AS last_submit FROM attempts
+            )""",
         )
-        is_cut = self.cell.record.profile.is_export and (early or 0) >= _A_FEW
-        return edges[0] if is_cut else None, edges[1] if (late or 0) >= _A_FEW else None
+        is_cut = self.cell.record.profile.is_export and (early or 0) >= _JOBS_THAT_SHOW_A_CUT
+        return edges[0] if is_cut else None, edges[1] if (
+            late or 0
+        ) >= _JOBS_THAT_SHOW_A_CUT else None
 
     def _for_table(self, table: str) -> Iterator[Gap]:
-        if self.cell.has(table):
-            yield from self._for_all_rows("job_records") if table != "machine_events" else ()
+        if self.cell.has(table) and table != "machine_events":
+            yield from self._for_all_rows("job_records")
+            if missing := self._missing_shards("job_records"):
+                yield Gap(f"has {missing}: its ingest did not end. Run it again.", missing)
+        elif self.cell.has(table):
+            return
         elif table == "machine_events":
             yield Gap("lists no nodes. Ingest it with --capacity and an sinfo listing.")
         elif table == "task_usage":

@@ -18,12 +18,11 @@ from trace_lib.history.event_order import ordered_events
 from trace_lib.history.histories import Histories
 from trace_lib.history.log_histories import log_products
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.store.checksums import is_sealed, seal
+from trace_lib.store.checksums import check_segments, is_sealed, seal
 from trace_lib.store.database import Connection, connect
 from trace_lib.store.manifest import DERIVED_FOLDER, Cell, Table
 from trace_lib.store.relations import BucketRows, stored_sql
 from trace_lib.store.segments import parquet_writer
-from trace_lib.store.checksums import check_segments
 
 # Raise this whenever a derived file gets other columns or values.
 _VERSION = 5
@@ -58,11 +57,9 @@ def plan(store: Path, cell: Cell) -> list[Derivation]:
         table = cell.tables.get(name, Table(""))
         members = defaultdict(list)
         for segment in table.segments:
-            spare_bits = table.depth - segment.depth
-            for index in range(segment.index << spare_bits, segment.index + 1 << spare_bits):
-                members[index].append(segment)
+            members[segment.index].append(segment)
         for index in range(2**table.depth):
-            sources = [(segment.file, segment.without) for segment in members[index]]
+            sources = [segment.file for segment in members[index]]
             inputs = msgspec.json.encode([_VERSION, name, table.depth, index, sources, attributes])
             key = hashlib.sha256(inputs).hexdigest()[:32]
             files = {}
@@ -156,7 +153,8 @@ def _usage_products(connection: Connection, rows: str) -> Iterator[tuple[str, pa
         GROUP BY {key} HAVING count(*) > 1""")
     yield "repeats", repeats.to_arrow_table()
     counts = connection.sql(f"""
-        SELECT count_if(NOT is_sound)::BIGINT AS unsound, max(end_time) FILTER (is_sound) AS last_end,
+        SELECT count_if(NOT is_sound)::BIGINT AS unsound,
+            max(end_time) FILTER (is_sound) AS last_end,
             (sum(end_time - start_time) FILTER (is_sound) // {SECOND})::BIGINT AS measured_s
         FROM (SELECT *, {SOUND_USAGE} AS is_sound FROM {rows} WHERE NOT alloc_set)""")
     yield "counts", counts.to_arrow_table()

@@ -49,7 +49,7 @@ def log_products(
 
 
 def _in_pieces(connection: Connection, rows: str) -> Iterator[pa.Table]:
-    """The records of some whole jobs at a time. Most jobs have one owner and one record per task."""
+    """The records of some whole jobs at a time. Most have one owner and one record per task."""
     name = f"hash(job_id, {_owner(connection.sql(f'FROM {rows}').columns)})"
     connection.execute(f"""
         CREATE TEMP TABLE tangled AS SELECT job FROM {rows}
@@ -63,7 +63,8 @@ def _in_pieces(connection: Connection, rows: str) -> Iterator[pa.Table]:
             f"CREATE OR REPLACE TEMP TABLE piece AS FROM {of_piece} SEMI JOIN tangled USING (job)"
         )
         plain = connection.sql(f"""
-            SELECT job_id AS job, * EXCLUDE (job, shard) FROM {of_piece} ANTI JOIN tangled USING (job)
+            SELECT job_id AS job, * EXCLUDE (job, shard)
+            FROM {of_piece} ANTI JOIN tangled USING (job)
             WHERE outcome IS DISTINCT FROM '{MOVED}' ORDER BY job_id, task""").to_arrow_table()
         latest = _latest_records(connection, "piece")
         yield pa.concat_tables([plain, latest.select(plain.column_names)])

@@ -10,7 +10,8 @@ Pool = bool | Literal["year"]
 
 _IN_TWO_CELLS = """
     SELECT count(*), min(job) FROM (
-        SELECT job FROM attempts GROUP BY job, task, "user", begin_time HAVING min(cell) < max(cell))"""
+        SELECT job FROM attempts GROUP BY job, task, "user", begin_time HAVING min(cell) < max(cell)
+    )"""
 
 
 def labels_of(cells: list[StoredCell], pool: Pool) -> dict[str, str]:

@@ -62,10 +62,8 @@ def _job_events(cell: StoredCell, job: str) -> pd.DataFrame:
             tables = [Histories(*batch).events for batch in ordered_events(bucket, int(job))]
             parts += [t.drop_columns("task") if bucket.table == "job_events" else t for t in tables]
     events = pa.concat_tables(parts, promote_options="default")
-    order = [("time", "ascending"), ("task", "ascending")]
-    return events.sort_by(order, null_placement="at_start").to_pandas(
-        types_mapper=_WHOLE_NUMBERS.get
-    )
+    rows = events.to_pandas(types_mapper=_WHOLE_NUMBERS.get)
+    return rows.sort_values(["time", "task"], na_position="first", ignore_index=True)
 
 
 def _machine_events(cell: StoredCell, machine: str) -> pd.DataFrame:

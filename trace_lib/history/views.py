@@ -149,7 +149,8 @@ class Views:
         began = f"if(attempt = 0, {self._first_time}, begin_time)"
         return f"""
             SELECT * EXCLUDE (is_requeue, resize_time, next_time), NULL::DOUBLE AS gpu,
-                if(is_requeue, 'QUEUE', outcome) AS state, outcome IS NULL AND NOT ended AS not_ended,
+                if(is_requeue, 'QUEUE', outcome) AS state,
+                outcome IS NULL AND NOT ended AS not_ended,
                 {seconds(began, "start_time")} AS wait_s,
                 {seconds("start_time", "end_time")} AS running_s,
                 resize_time IS NOT NULL AS is_resize, coalesce(resize_time, start_time) AS since,

@@ -99,7 +99,7 @@ class Aggregation:
             "reason": f"CASE WHEN false THEN 0 {' '.join(reasons)} ELSE 0 END",
         }
         groups = {name: key.group_sql(f"_{name}") for name, key in self._keys.items()}
-        # What is left out is only counted: its values, such as an endless wait, could overflow a sum.
+        # What is left out is only counted: a value such as an endless wait could overflow a sum.
         summed = (self._values[term.value] for term in self._names if term.kind == "sum")
         groups |= {name: f"if(_reason = 0, _{name}, NULL)" for name in summed if self.left_out}
         outer = ", ".join(f"{groups.get(name, f'_{name}')} AS {name}" for name in columns)
@@ -116,7 +116,9 @@ class Aggregation:
         ]
         user = self._values.get('"user"') if self.scope.resample == "user" else None
         unit = f"md5_number_lower(concat(min({user})))" if user else "job_hash(job)"
-        per_job = f"(SELECT {group}, job, {unit} AS unit, {', '.join(sums)} FROM _rows GROUP BY {group}, job)"
+        per_job = f"""(
+            SELECT {group}, job, {unit} AS unit, {", ".join(sums)}
+            FROM _rows GROUP BY {group}, job)"""
         largest = "".join(
             f", {{'less': -{n}::DOUBLE, 'job': job::TEXT}} AS largest_{n}"
             for n in sorted(self._ranked)

@@ -85,7 +85,7 @@ def open_parts(parts: Mapping[str, pa.Table]) -> Iterator[Connection]:
 
 @dataclass
 class BucketQueries:
-    """Queries to run after `setup` on each bucket, or on each `whole_cell`, with further `inputs`."""
+    """Queries to run after `setup` on each bucket or `whole_cell`, with further `inputs`."""
 
     queries: Mapping[str, str]
     setup: str = ""

@@ -115,11 +115,11 @@ class Scope:
         return None
 
     def leave_out_survivors(self) -> None:
-        """Of the jobs from before its window an export holds only the long ones, which is a bias."""
+        """Of the jobs from before its window an export holds only the long ones: a bias."""
         spans = {cell.name: self.coverage[cell.name].submitted_in for cell in self.stored}
         cut = [cell for cell in self.stored if spans[cell.name] and not cell.submitted_in]
         if self.partial:
-            self.caveats += [Caveat("partial", "earlier jobs only if long", c.name) for c in cut]
+            self.note_survivors()
         elif cut:
             rows = f"jobs ANTI JOIN {spans_sql(spans)} ON begin_time BETWEEN opens AND closes"
             self.count_rows("jobs submitted before the export's window", rows, cut)
@@ -127,6 +127,11 @@ class Scope:
             for cell in cut:
                 since = f"{date_of(cell.record, spans[cell.name][0][0]):%Y-%m-%d %H:%M}"
                 self.caveats.append(Caveat("period", f"jobs submitted from {since}", cell.name))
+
+    def note_survivors(self) -> None:
+        text = "with the long jobs from before the export's window"
+        cut = [cell.name for cell in self.stored if self.coverage[cell.name].submitted_in]
+        self.caveats += [Caveat("period", text, name) for name in cut]
 
     def spans(self, table: str) -> dict[str, list[Span]]:
         """The time that one table covers in each cell."""

@@ -1,4 +1,4 @@
-"""Tables over time: their steps, and telling a step in which nothing happened from an unknown one."""
+"""Tables over time: their steps, and telling a quiet step from an unknown one."""
 
 from collections import Counter
 from collections.abc import Mapping
