@@ -85,7 +85,8 @@ def test_a_value_that_rests_on_fewer_than_ten_jobs_has_no_interval(tmp_path):
         for job in range(20)
         for task in range(5)
         for row in history(
-            f"SUBMIT@0 FAIL@{job + 1} SUBMIT@30 SCHEDULE@30 {'FINISH' if job < finished else 'KILL'}@40",
+            f"SUBMIT@0 FAIL@{job + 1} SUBMIT@30 SCHEDULE@30 "
+            f"{'FINISH' if job < finished else 'KILL'}@40",
             job=100 * priority + job + 1,
             task=task,
             priority=priority,
