@@ -4,6 +4,7 @@ from . import plots as plots
 from . import query as query
 from . import sim as sim
 from .download.download import fetch as fetch
+from .download.slurm import export_slurm as export_slurm
 from .errors import InputError as InputError
 from .errors import MissingDataError as MissingDataError
 from .errors import TraceLibError as TraceLibError

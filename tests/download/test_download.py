@@ -310,3 +310,12 @@ def test_a_missing_extra_gives_its_install_command(server, tmp_path, monkeypatch
     monkeypatch.setitem(sys.modules, "gcsfs.core", None)
     with pytest.raises(TraceLibError, match=r"pip install 'trace-lib\[fetch\]'"):
         fetch("a", tmp_path, endpoint=server.url)
+
+
+@pytest.mark.parametrize("status", [400, 401, 403])
+@pytest.mark.parametrize("request_for", ["list", SHARD])
+def test_a_refusal_is_not_blamed_on_the_network(server, tmp_path, request_for, status):
+    server.faults[request_for] = [status] * 20
+    with pytest.raises(TraceLibError, match="answered, and refused") as refusal:
+        fetch("a", tmp_path, endpoint=server.url)
+    assert "network" not in str(refusal.value) and "Wait" not in str(refusal.value)

@@ -50,7 +50,7 @@ def test_names_become_ids_and_the_year_decides_tiers(tmp_path):
         ["simulated", "free", 4, "simulated"],
     ]
     assert store.sql("SELECT DISTINCT outcome FROM jobs")["outcome"].tolist() == ["FINISH"]
-    assert set(sim.write_store(run, tmp_path, year=2011).summary()["year"]) == {2011}
+    assert set(sim.write_store(run, tmp_path, year=2011, replace=True).summary()["year"]) == {2011}
     assert len(list((tmp_path / "segments").iterdir())) == 2 * 3
 
 

@@ -1,3 +1,4 @@
+import gzip
 from collections import defaultdict
 
 import numpy as np
@@ -135,3 +136,9 @@ def test_without_a_store_the_sample_is_used_and_says_so(cli):
     assert "synthetic sample" in result.stderr
     assert all(line.endswith(",synthetic") for line in result.stdout.splitlines()[1:])
     assert len(result.stdout.splitlines()) == 11
+
+
+def test_a_shard_is_synthetic_wherever_it_is_copied(sample_shards, tmp_path):
+    for shard in (sample_shards / "sample-a").glob("*-000000000000.json.gz"):
+        (copy := tmp_path / shard.stem).write_bytes(gzip.decompress(shard.read_bytes()))
+        assert tl.ingest(copy, tmp_path / f"{shard.stem}-S").summary().origin[0] == "synthetic"

@@ -11,9 +11,10 @@ from trace_lib.errors import TraceLibError, TraceWarning
 
 _MODULE_OF_COMMAND = {
     "sample": "traces",
-    "fetch": "fetch",
+    "fetch": "traces",
+    "slurm": "traces",
     "ingest": "traces",
-    "verify": "verify",
+    "verify": "traces",
     "table": "table",
     "sql": "sql",
     "figures": "workbench",

@@ -1,4 +1,4 @@
-"""`trace-lib sample` and `trace-lib ingest`."""
+"""The commands that get data, and put it into a store."""
 
 from pathlib import Path
 from typing import Any
@@ -7,6 +7,7 @@ import click
 
 import trace_lib
 from trace_lib.cli.engine_options import engine_options
+from trace_lib.download.slurm import export_slurm, slurm_script
 from trace_lib.files import csv_text
 
 
@@ -45,3 +46,65 @@ def ingest(sources: tuple[Path, ...], store: Path, **options: Any) -> None:
     SOURCES are files, or folders to search. All enter, or none. Run it again to resume.
     """
     click.echo(csv_text(trace_lib.ingest(sources, store, **options).summary()), nl=False)
+
+
+@click.command()
+@click.option("--cell", required=True, metavar="a..h|2011", help="A cell of 2019, or 2011.")
+@click.option(
+    "--table",
+    "tables",
+    multiple=True,
+    metavar="NAME",
+    help="instance_events, collection_events, machine_events or instance_usage, or a 2011 name. "
+    "Repeat for more. Default: the three event tables.",
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The cell gets a folder inside this one.",
+)
+@click.option(
+    "--store",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Ingest each shard into this store as it arrives, and then delete it.",
+)
+@click.option("--sample", type=float, help="With --store, keep this fraction of all jobs.")
+@click.option(
+    "--form",
+    metavar="json|parquet",
+    help="Which of 2019's two forms. Default: the one already there, else json.",
+)
+@click.option("--endpoint", metavar="URL", help="Another server with the Cloud Storage API.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask before a download of over 1 GB.")
+def fetch(**options: Any) -> None:
+    """Download a cell from Google's public buckets.
+
+    Prints the folder to ingest, or the store. Run it again to resume.
+    """
+    click.echo(trace_lib.fetch(**options))
+
+
+@click.command()
+@click.option("--since", required=True, metavar="DATE", help="Such as 2025-01-01.")
+@click.option("--out", default="slurm-export", show_default=True, help="A new folder.")
+@click.option("--print", "as_script", is_flag=True, help="Print a shell script that does it.")
+def slurm(since: str, out: str, as_script: bool) -> None:
+    """Export this Slurm cluster's jobs, nodes and rules.
+
+    Run it on a login node. It prints the folder to ingest.
+    """
+    click.echo(slurm_script(since, out) if as_script else export_slurm(since, out))
+
+
+@click.command()
+@click.option("--store", required=True, type=click.Path(path_type=Path), help="The store's folder.")
+def verify(store: Path) -> None:
+    """Check every file of a store against its checksum.
+
+    Lists the files that are lost or damaged, and exits with 1 if there are any.
+    """
+    faults = trace_lib.verify(store)
+    if len(faults):
+        click.echo(csv_text(faults), nl=False)
+        raise click.ClickException(f"{store}: {len(faults):,} of its files are lost or damaged.")
+    click.echo(f"{store}: every file is sound.", err=True)

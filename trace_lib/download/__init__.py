@@ -1,1 +1,1 @@
-"""Downloading the Borg traces from Google's public buckets."""
+"""Getting data: Google's public buckets, and your own Slurm cluster."""

@@ -17,6 +17,7 @@ from trace_lib.files import replacing
 from trace_lib.parallel import interruptible
 
 _CHECKSUM_TRIES = 3
+_REFUSED = "The server answered, and refused. Check the endpoint, and that the bucket is public"
 
 
 class Remote(NamedTuple):
@@ -78,9 +79,8 @@ class PublicBucket:
         except FileNotFoundError:
             raise TraceLibError(f"There is no bucket {self._place}.") from None
         except Exception as error:
-            raise TraceLibError(
-                f"Cannot list {self._place}: {_cause(error)}. Check the network, and try again."
-            ) from error
+            remedy = _REFUSED if _is_refusal(error) else "Check the network, and try again"
+            raise TraceLibError(f"Cannot list {self._place}: {_cause(error)}. {remedy}.") from error
         return [
             Remote(item["name"].removeprefix(f"{self.name}/"), item["size"], item.get("crc32c"))
             for item in listed
@@ -118,7 +118,8 @@ class PublicBucket:
         elif isinstance(error, FileNotFoundError) and code is None:
             problem = f"{remote.name} is listed in {self._place} but was not found (404). Wait"
         else:
-            problem = f"Cannot download {remote.name} from {self._place}: {_cause(error)}. Wait"
+            remedy = _REFUSED if _is_refusal(error) else "Wait"
+            problem = f"Cannot download {remote.name} from {self._place}: {_cause(error)}. {remedy}"
         return TraceLibError(f"{problem}, then fetch again: finished files are kept.")
 
 
@@ -142,6 +143,12 @@ def _is_web_address(text: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
+
+
+def _is_refusal(error: Exception) -> bool:
+    """HTTP 400, 401 or 403, some of which gcsfs raises without their code."""
+    has_code = getattr(error, "code", None) in (400, 401, 403)
+    return has_code or str(error).startswith(("Forbidden", "Bad Request"))
 
 
 def _cause(error: Exception) -> str:

@@ -17,7 +17,7 @@ from trace_lib.display import progress
 from trace_lib.errors import InputError
 from trace_lib.files import PathLike
 from trace_lib.formats.borg.files import LISTING_NAME, read_listing
-from trace_lib.formats.borg.trace2019 import FIELDS
+from trace_lib.formats.borg.trace2019 import FIELDS, SYNTHETIC
 from trace_lib.formats.profile import BORG_2019
 from trace_lib.sample.events import job_events, machine_events, task_events, task_usage
 from trace_lib.sample.synthetic import draw_jobs, draw_machines, run_jobs
@@ -96,14 +96,18 @@ def _write_cell(
     folder.mkdir()
     many = min(max(2, events // _EVENTS_PER_SHARD), 64)
     shards = {"task_events": many, "task_usage": many // 2, "job_events": 1, "machine_events": 1}
-    names = BORG_2019.source_names
+    names, marked = BORG_2019.source_names, set[Path]()
     for table, rows in _draw_cell(rng, events):
         # As in the real trace, every history is scattered over all shards.
         lines = json_lines(table, rows.iloc[rng.permutation(len(rows))])
         edges = np.linspace(0, len(rows), shards[table] + 1).astype(np.int32)
         for number, text in enumerate(pc.binary_join(pa.ListArray.from_arrays(edges, lines), "")):
-            with (folder / _shard_name(names[table], number)).open("ab") as shard:
-                shard.write(igzip.compress(text.as_buffer(), compresslevel=1, mtime=0))
+            path, content = folder / _shard_name(names[table], number), text.as_buffer()
+            if content.size and path not in marked:
+                content = b'{"%b":true,%b' % (SYNTHETIC.encode(), content[1:])
+                marked.add(path)
+            with path.open("ab") as shard:
+                shard.write(igzip.compress(content, compresslevel=1, mtime=0))
         if table == "task_events":
             advance(min(len(rows), events))
             events -= len(rows)

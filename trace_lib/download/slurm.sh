@@ -1,0 +1,54 @@
+#!/bin/sh
+# Exports a Slurm cluster's jobs, nodes and rules for `trace-lib ingest`. Run it on a login node.
+set -eu
+since=@SINCE@
+out=@OUT@
+
+stop() { echo "$*" >&2; exit 1; }
+command -v sacct >/dev/null || stop "There is no sacct here. Run this on a login node."
+[ -z "$(ls -A -- "$out" 2>/dev/null)" ] || stop "$out is not empty. Choose a new folder."
+
+# These would narrow what the commands show, or change how they write it.
+unset SINFO_PARTITION SINFO_FORMAT SLURM_CLUSTERS SLURM_TIME_FORMAT
+export SLURM_BITSTR_LEN=0
+
+private=$({ scontrol show config; sacctmgr show config; } 2>/dev/null | grep '^PrivateData' || true)
+level=$(sacctmgr -n -P show user "$(id -un)" format=AdminLevel 2>/dev/null || true)
+case "$(id -un):$level" in root:* | slurm:* | *:Admin* | *:Operator*) private= ;; esac
+case $private in
+*jobs*) stop "PrivateData hides other users' jobs from you. Ask an operator to run this." ;;
+esac
+
+mkdir -p -- "$out"
+cd -- "$out"
+trap 'rm -f .part' EXIT
+first=$(date -d "$since" +%s)
+last=$(date +%s)
+zone=${TZ:-$(readlink -f /etc/localtime)}
+zone=$(printf %s "${zone##*zoneinfo/}" | sed 's|^posix/||' | tr -cd 'A-Za-z0-9/_+-')
+
+# Without -D, earlier attempts are missing. Without -s, so are jobs that never became eligible.
+flags="-a -D -P --noconvert -s BF,CA,CD,DL,F,NF,OOM,PD,PR,R,RQ,RS,RV,S,TO"
+fields=JobID,Cluster,User,Account,Partition,QOS,Priority,State,Submit,Eligible,Start,End,Elapsed
+fields=$fields,Suspended,Timelimit,NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,Constraints,TotalCPU
+SLURM_TIME_FORMAT=%s sacct $flags -S "$since" -E now -o "$fields,JobName" >.part ||
+    stop "sacct failed, and so nothing was exported."
+mv .part jobs.txt
+printf '{"format_version": 1, "since": %s, "until": %s, "timezone": "%s", "flags": "%s"}\n' \
+    "$first" "$last" "$zone" "$flags" >export.json
+
+# save FILE WHAT-WOULD-HIDE-IT COMMAND...
+save() {
+    file=$1 hidden=$2
+    shift 2
+    if ! echo "$private" | grep -Eq "$hidden" && "$@" >.part 2>/dev/null && [ -s .part ]; then
+        mv .part "$file"
+    else
+        echo "Left out $file: you may not read all that \`$*\` shows." >&2
+    fi
+}
+save nodes.txt 'nodes|partitions' sinfo -a -N -o '%N|%P|%c|%m|%G|%f'
+save config.txt nothing scontrol show config
+save partitions.txt partitions scontrol -a -o show partition
+save qos.txt nothing sacctmgr -P show qos
+save assoc.txt 'users|accounts' sacctmgr -P show assoc
