@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,16 @@ def test_has_a_topic_and_checks_its_parameters_before_using_them(name):
     code = [cell for cell in NOTEBOOKS[name]["cells"] if cell["cell_type"] == "code"]
     assert "parameters" in code[0]["metadata"]["tags"]
     assert "check_parameters()" in "".join(code[1]["source"])
+
+
+def code_lines(notebook):
+    code = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    return [line for cell in code[1:] for line in cell["source"] if line.strip()]
+
+
+def test_notebooks_and_their_captions_are_short(gallery):
+    assert statistics.median(len(code_lines(each)) for each in NOTEBOOKS.values()) <= 22
+    assert max(len(path.read_text().split()) for path in gallery.glob("*/*caption.tex")) <= 70
 
 
 def test_executed_notebooks_have_a_page_and_no_widget_red_block_or_local_path(gallery):

@@ -14,12 +14,13 @@ from .formats.gzip_json import read_json_lines as read_json_lines
 from .history.ingesting import ingest as ingest
 from .history.opening import open_store as open_store
 from .history.store import Store as Store
+from .paper.latex import Latex as Latex
+from .paper.saving import save_figure as save_figure
+from .paper.saving import save_number as save_number
+from .paper.saving import save_table as save_table
+from .paper.saving import skip_if_missing as skip_if_missing
 from .parallel import Engine as Engine
 from .parallel import map_reduce as map_reduce
-from .plots.saving import save_figure as save_figure
-from .plots.saving import save_number as save_number
-from .plots.saving import save_table as save_table
-from .plots.saving import skip_if_missing as skip_if_missing
 from .sample.sample import write_sample as write_sample
 from .workbench.by_hand import check_parameters as check_parameters
 from .workbench.rebuild import figures as figures
@@ -30,4 +31,5 @@ from .workbench.sweeps import sweep as sweep
 __version__: str
 from .formats.logs.description import JobLog as JobLog
 from .history.ingesting import verify as verify
+from .paper.tables import describe as describe
 from .study import Study as Study

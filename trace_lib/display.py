@@ -5,6 +5,7 @@ Jupyter paints standard error red and forgets widgets on reloading, so a noteboo
 
 from __future__ import annotations
 
+import base64
 import html
 import sys
 import warnings
@@ -17,16 +18,10 @@ from typing import TYPE_CHECKING, Any
 from trace_lib.errors import TraceWarning
 
 if TYPE_CHECKING:
-    import pandas as pd
     from tqdm import tqdm
 
-_TEXT = '<div class="tex2jax_ignore mathjax_ignore" style="max-width: 60em; %s">{}</div>'
-_NOTICE = _TEXT % "border-left: 3px solid #8a929c; padding: 0.1em 0.7em; white-space: pre-wrap"
-_CAPTION = _TEXT % "font-size: 90%"
-_FOLDED = range(9, 60)  # numbers of columns
-
+_NOTICE = "border-left: 3px solid #8a929c; padding: 0.1em 0.7em; white-space: pre-wrap"
 _cell_that_showed: dict[str, tuple[str | None, int]] = {}
-_saved_table: list[tuple[pd.DataFrame, str]] = []
 
 
 def notebook_shell() -> Any:
@@ -105,21 +100,25 @@ def show_notice(text: str) -> None:
     first_cell, run = _cell_that_showed.get(text, (cell, None))
     if run is None or (cell and cell == first_cell and run != shell.execution_count):
         _cell_that_showed[text] = (cell, shell.execution_count)
-        _display({"text/plain": text, "text/html": _NOTICE.format(html.escape(text))})
+        _display({"text/plain": text, "text/html": as_plain_html(html.escape(text), _NOTICE)})
 
 
-def show_caption(text: str) -> None:
-    """Show small print under a figure in a notebook."""
-    _display({"text/plain": text, "text/html": _CAPTION.format(html.escape(text))})
+def show_figure(png: bytes, width: int, caption: str) -> None:
+    _display(
+        {"image/png": base64.b64encode(png).decode()}, metadata={"image/png": {"width": width}}
+    )
+    _display(
+        {"text/plain": caption, "text/html": as_plain_html(html.escape(caption), "font-size: 90%")}
+    )
 
 
-def show_as(table: pd.DataFrame, markup: str) -> None:
-    """If `table` is the result of the running cell, have the notebook show this HTML for it."""
-    _saved_table[:] = [(table, markup)]
+def as_plain_html(markup: str, style: str = "") -> str:
+    """A block in which JupyterLab takes no `$` for the start of a formula."""
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{markup}</div>'
 
 
 def adapt_notebook() -> None:
-    """In a kernel, show `TraceWarning`s as notes, and make the library's wide tables narrow."""
+    """In a kernel, show `TraceWarning`s as notes, and an interrupt as one line."""
     if not (shell := notebook_shell()):
         return
     show = warnings.showwarning
@@ -132,30 +131,12 @@ def adapt_notebook() -> None:
 
     warnings.showwarning = show_calmly  # type: ignore[assignment]
     warnings.simplefilter("always", TraceWarning, append=True)  # the user's own filters come first
-    shell.events.register("pre_execute", _saved_table.clear)
-    formatter = shell.display_formatter.formatters["text/html"]
-    for module in ("pandas", "pandas.core.frame"):  # pandas 3 and 2
-        if f"{module}.DataFrame" not in formatter:
-            formatter.for_type_by_name(module, "DataFrame", _table_html)
+    if not shell.custom_exceptions:
+        shell.set_custom_exc((KeyboardInterrupt,), _show_interrupt)
 
 
-def _table_html(table: pd.DataFrame) -> Any:
-    """A wide table of ours is folded, where pandas would hide its middle or make it scroll."""
-    import pandas as pd
-
-    from trace_lib.tabular import as_html, format_columns
-
-    for saved, markup in _saved_table:
-        if saved is table:
-            return markup
-    names = list(table.columns)
-    is_ours = {"cell", "origin"} <= set(names) and all(isinstance(name, str) for name in names)
-    is_tidy = table.columns.is_unique and table.index.names == [None] and table.index.dtype == int
-    if not (is_ours and is_tidy and len(names) in _FOLDED and pd.options.display.max_columns):
-        return table._repr_html_()
-    rows = len(table) if len(table) <= (pd.options.display.max_rows or len(table)) else 10
-    columns = format_columns(table.head(rows), headings={name: name for name in names})
-    return as_html(columns, rows, [f"First {rows} of {len(table):,} rows."] * (rows < len(table)))
+def _show_interrupt(shell: Any, kind: type, error: BaseException, *_: Any, **__: Any) -> None:
+    shell._showtraceback(kind, error, ["Interrupted."])
 
 
 def _display(content: dict[str, str], **options: Any) -> Any:

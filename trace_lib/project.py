@@ -27,7 +27,9 @@ class Style(msgspec.Struct):
     little_data: bool = True
 
 
-class Sweep(msgspec.Struct):
+class Design(msgspec.Struct):
+    """What to sweep, before its values are checked."""
+
     notebook: str
     grid: dict[str, Any] = {}
     points: list[dict[str, Any]] = []
@@ -40,7 +42,7 @@ class Project(msgspec.Struct):
     parameters: dict[str, Any] = {}
     style: Style = msgspec.field(default_factory=Style)
     notebooks: dict[str, dict[str, Any]] = {}
-    sweeps: dict[str, Sweep] = {}
+    sweeps: dict[str, Design] = {}
 
 
 def project_root() -> Path | None:
@@ -63,7 +65,7 @@ def read_project() -> Project:
             raise InputError(f"{error}. Write `key = value`, with text in quotes.") from None
         sweeps = document.get("sweeps")
         for name, sweep in sweeps.items() if isinstance(sweeps, dict) else ():
-            checked(sweep, Sweep, f"[sweeps.{name}]")
+            checked(sweep, Design, f"[sweeps.{name}]")
         checked(document.get("style", {}), Style, "[style]")
         project: Project = checked(document, Project, "at the top")
     project.store = [str(root / Path(path).expanduser()) for path in listed(project.store) if path]

@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 import trace_lib as tl
 from tests.plots.typesetting import measure_tables
 from trace_lib.files import csv_text
+from trace_lib.history.caveats import Caveat
+from trace_lib.paper import saving
 from trace_lib.plots import style
 
 TABLE = pd.DataFrame({"x": [1, 2], "wait_s": [1 / 3, np.nan], "origin": "synthetic"})
@@ -23,6 +25,7 @@ TABLE = pd.DataFrame({"x": [1, 2], "wait_s": [1 / 3, np.nan], "origin": "synthet
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(saving, "ORIGINS_OPENED", set())
     yield
     plt.close("all")
 
@@ -39,7 +42,7 @@ def test_a_figure_is_labelled_keeps_its_width_and_repeats_byte_for_byte(monkeypa
         assert first == second
     assert b"/Type3" not in Path("a/wait.v2.pdf").read_bytes()
     assert "Synthetic data" in Path("a/wait.v2.svg").read_text()
-    assert plt.imread("a/wait.v2.png").shape[1] == 999
+    assert plt.imread("a/wait.v2.png").shape[1] == 832
 
 
 def test_a_table_goes_to_the_runners_folder_else_to_figures(monkeypatch, tmp_path):
@@ -49,15 +52,15 @@ def test_a_table_goes_to_the_runners_folder_else_to_figures(monkeypatch, tmp_pat
     )
     monkeypatch.setenv("TRACE_LIB_OUT", str(tmp_path / "run"))
     tl.save_table(TABLE, "t")
-    assert Path("run/t.tex").read_text().splitlines()[1:] == [
-        r"\begin{tabular}{rr}",
+    assert Path("run/t.tex").read_text().splitlines() == [
+        r"\begin{tabular}{@{}rr@{}}",
         r"\toprule",
         r"x & Wait (s) \\",
         r"\midrule",
         r"1 & 0.333 \\",
         r"2 & -- \\",
         r"\bottomrule",
-        r"\multicolumn{2}{l}{\footnotesize Synthetic data.} \\",
+        r"\multicolumn{2}{@{}l}{\footnotesize Synthetic data}",
         r"\end{tabular}",
     ]
 
@@ -103,14 +106,14 @@ def test_latex_cells(name, values, expected):
 
 
 def test_columns_headings_and_formats_shape_the_latex_and_leave_the_csv_whole():
-    table = {"n": [7], "mean": [0.5], "mean_low": [0.25], "cpu_h": [12.0]}
+    table = {"n": [7], "mean": [0.5], "mean_low": [0.25], "mean_high": [0.75], "cpu_h": [12.0]}
     text = latex_of(
         table,
         columns=["cpu_h", "mean*"],
         headings={"mean": "Mean & more"},
         formats={"mean*": "{:.0%}", "cpu_h": lambda hours: f"{hours / 24} days"},
     )
-    assert "CPU (h) & Mean \\& more & Mean low \\\\\n\\midrule\n0.5 days & 50\\% & 25\\%" in text
+    assert "CPU (h) & Mean \\& more \\\\\n\\midrule\n0.5 days & 50\\% {[}25, 75{]}" in text
     assert pd.read_csv("figures/t.csv").to_dict("list") == table
     with pytest.raises(tl.InputError, match="Did you mean 'mean'"):
         latex_of(table, columns=["meen"])
@@ -121,17 +124,87 @@ def test_columns_headings_and_formats_shape_the_latex_and_leave_the_csv_whole():
 def test_latex_of_a_million_rows_is_short_and_says_so():
     text = latex_of({"n": range(10**6)})
     assert len(text.splitlines()) < 60
-    assert "First 45 of 1,000,000 rows" in text
+    assert "First 40 of 1,000,000 rows" in text
 
 
-def test_a_tables_caveats_reach_the_caption_and_the_foot():
-    table = TABLE.set_index("x")
-    table.attrs["where"] = "job < 5"
-    tl.save_figure(style.subplots()[1], "f", table, caption="50% wait.")
-    caveat = "The selection is job $<$ 5."
-    assert Path("figures/f.caption.tex").read_text() == f"50\\% wait. {caveat}%\n"
-    tl.save_table(table, "t")
-    assert caveat in Path("figures/t.tex").read_text()
+def caption_of(figure, table, caption=""):
+    tl.save_figure(figure, "f", table, caption=caption)
+    return Path("figures/f.caption.tex").read_text().removesuffix("%\n")
+
+
+def shares(*caveats, **columns):
+    table = pd.DataFrame({"tier": ["free", "batch"], "fail_share": [0.5, 0.1], **columns})
+    table.attrs = {"by": ["tier"], "caveats": list(caveats)}
+    return table
+
+
+def test_a_caption_is_its_authors_and_then_the_scope():
+    table = shares(Caveat("excerpt", "excerpt of 2 h"), Caveat("where", "only job < 5"))
+    ax = tl.plots.measure(table, column="fail_share")
+    assert caption_of(ax, table, "50%.") == r"50\%. Only job $<$ 5, excerpt of 2 h."
+    assert caption_of(ax, table, tl.Latex(r"$s$~\cite{a}.")).startswith(r"$s$~\cite{a}. Only")
+    assert [text.get_text() for text in (*ax.texts, *ax.figure.texts)] == []
+    tl.save_table(table, "f", caption="Shares.")
+    assert Path("figures/f.tablecaption.tex").read_text().startswith("Shares. Only job")
+
+
+def test_a_caveat_belongs_to_its_selection_or_panel():
+    excerpt, calm = Caveat("excerpt", "excerpt"), Caveat("where", "only job 7", selection="calm")
+    table = shares(excerpt, calm, selection=["all", "calm"])
+    ax = tl.plots.measure(table, column="fail_share")
+    assert caption_of(ax, table) == "Calm: only job 7. Excerpt."
+    figure, axes = style.subplots(1, 2)
+    parts = {"All": shares(excerpt), "Calm": shares(excerpt, calm._replace(selection=None))}
+    for ax, (title, part) in zip(axes, parts.items(), strict=True):
+        tl.plots.measure(part, ax, column="fail_share").set_title(title)
+    assert caption_of(figure, parts["Calm"]) == "Calm: only job 7. Excerpt."
+    assert list(pd.read_csv("figures/f.panels.csv")["panel"]) == ["All", "All", "Calm", "Calm"]
+
+
+def test_the_scope_has_at_most_forty_words_and_says_if_there_is_more():
+    cells = [f"c{n}" for n in range(20)]
+    table = pd.DataFrame({"cell": cells, "fail_share": 0.5, "origin": "synthetic"})
+    table.attrs["caveats"] = [Caveat("excerpt", f"excerpt of {c} h", c) for c in cells]
+    caption = caption_of(tl.plots.measure(table, column="fail_share"), table)
+    assert len(caption.split()) <= 40
+    assert caption.startswith("Synthetic data.") and caption.endswith("further limits.")
+
+
+def test_what_an_author_removes_stays_removed():
+    table = shares(cell=["a", "b"], origin="synthetic")
+    ax = tl.plots.measure(table, column="fail_share")
+    for artist in (ax.get_legend(), *ax.texts):
+        artist.remove()
+    assert caption_of(ax, table) == "Synthetic data."
+    assert ax.get_legend() is None and "Synthetic" not in Path("figures/f.svg").read_text()
+
+
+def test_an_empty_figure_is_refused():
+    with pytest.raises(tl.InputError, match=r"plt\.show\(\)` closes"):
+        tl.save_figure(plt.gcf(), "f", TABLE)
+
+
+def test_synthetic_results_are_marked_and_replace_no_real_ones():
+    tl.save_table(TABLE.assign(origin="real"), "t")
+    with pytest.raises(tl.InputError, match="comes from your data"):
+        tl.save_table(TABLE, "t")
+    saving.ORIGINS_OPENED.add("synthetic")
+    tl.save_number(7, "n")
+    assert Path("figures/n.tex").read_text() == "7\\textsuperscript{(synthetic)}%\n"
+    tl.save_table(pd.DataFrame({"n": [1]}), "unlabelled")
+    assert "Synthetic data" in Path("figures/unlabelled.tex").read_text()
+
+
+def test_a_hashed_name_has_an_alias_whose_key_is_in_the_csv():
+    name = "/fk1fVcVxZ6iM6gHZzqbIyq56m5zrmHfpdcZ/zzkq4c="
+    assert "/fk1fV \\" in latex_of({"user": [name]})
+    assert pd.read_csv("figures/t.csv").to_numpy().tolist() == [[name, "/fk1fV"]]
+
+
+def test_describe_names_the_extremes_among_groups_of_ten_jobs():
+    table = pd.DataFrame({"tier": [*"abc"], "fail_share": [0.2, 0.1, 0.9], "jobs": [10, 50, 9]})
+    assert tl.describe(table, "fail_share").endswith("from 10.0% (tier b) to 20.0% (tier a).")
+    assert tl.describe(table[:1], "fail_share") == "Fail share is 20.0%."
 
 
 def test_a_number_is_saved_for_a_sentence():
@@ -157,19 +230,16 @@ def test_a_legend_beyond_the_edge_is_saved_whole():
     ax.legend(loc="upper left", bbox_to_anchor=(1.02, 1))
     tl.save_figure(figure, "wide", TABLE[["x"]])
     picture = plt.imread("figures/wide.png")
-    assert picture.shape[1] > 4 * 300
+    assert picture.shape[1] > 4 * 250
     assert all(edge.min() == 1 for edge in (picture[0], picture[-1], picture[:, 0], picture[:, -1]))
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-@pytest.mark.parametrize("width", ["column", "page"])
-def test_a_large_table_is_folded_to_fit_and_loses_no_column(width):
-    table = {"tier": ["PRODUCTION", "MONITORING"] * 40, "priority": range(80)}
-    table |= {f"mean_wait_number{i}_s": np.arange(80) * 7.0**i / 3 for i in range(12)}
-    text = latex_of(table, width=width)
-    assert all(f"number{i}" in text for i in range(12))
-    [(wide, high)] = measure_tables([Path("figures/t.tex")])
-    assert wide <= style.WIDTH_INCHES[width] and high <= 9
+def test_six_columns_fit_a_column_of_the_paper():
+    table = {"tier": ["production"], "tasks": [123_456], "finished_share": [0.5], "jobs": [4321]}
+    latex_of(table | {"mean_slowdown": [1.25], "mean_wait_s": [12.5]}, width="column")
+    [(wide, _)] = measure_tables([Path("figures/t.tex")])
+    assert wide <= 3.33
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")

@@ -161,7 +161,7 @@ def test_a_project_holds_no_absolute_path_and_stays_current_when_moved(
 ):
     shutil.copytree(sample_store.paths[0], "here/data/store")
     monkeypatch.chdir("here")
-    code = SAVE + "import helper\nprint(store)\nsave(found=os.path.isabs(store[0]), where=where)"
+    code = SAVE + "import helper\nprint(store)\nsave(found=os.path.isdir(store[0]), where=where)"
     write_notebook("notebooks/n.ipynb", "store: list[str] = []\nwhere: list[str] = []", code)
     Path("notebooks/helper.py").touch()
     condition = "user IN ('a,b', 'c') OR priority IN (1, 2)"

@@ -1,6 +1,7 @@
 """`figures` and its gallery."""
 
 import json
+import os
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -92,7 +93,7 @@ def test_figures_notes_warnings_and_errors_reach_the_terminal_and_the_gallery(cl
 
 
 def test_stores_are_passed_as_each_notebook_declares_them(cli, sample_store):
-    code, path = SAVE + "save(store=store)", sample_store.paths[0]
+    code, path = SAVE + "save(store=store)", os.path.relpath(sample_store.paths[0])
     write_notebook("notebooks/many.ipynb", "store: list[str] = []", code)
     write_notebook("notebooks/one.ipynb", "store = ''", code)
     assert "synthetic sample" in cli("figures", "--dry-run").stderr

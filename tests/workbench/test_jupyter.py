@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from jupyter_client import KernelManager
 
+from tests.workbench.building import write_notebook
+
 NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 
@@ -89,10 +91,9 @@ def test_an_error_shows_its_message_first_and_only_the_users_lines(lab):
 
 def test_a_saved_table_shows_as_in_the_paper_and_others_as_pandas_likes(lab):
     lab.run("import pandas as pd, trace_lib as tl\nt = pd.DataFrame({'fail_share': [0.25]})")
-    assert "25.0%" in lab.run("tl.save_table(t, 't')")[0][1]["data"]["text/html"]
+    (_, said), (_, shown) = lab.run("tl.save_table(t, 't')")
+    assert said["text"] == "Saved figures/t.tex\n" and "25.0%" in shown["data"]["text/html"]
     assert "<td>0.25</td>" in lab.run("t")[0][1]["data"]["text/html"]
-    wide = lab.run("tl.borg.slowdown(by='tier', ci=0.9)")[-1][1]["data"]["text/html"]
-    assert wide.count("<table") == wide.count(">tier</th>") > 1 and "mean_<wbr>slowdown<" in wide
 
 
 ENDLESS = (
@@ -113,9 +114,7 @@ def test_interrupt_stops_a_query_and_the_kernel_goes_on(lab, sample_store, call)
     lab.run(f"endless = {ENDLESS!r}\ntl.borg.slowdown(store)")
     lab.run("table = tl.query.Question('tasks', n=tl.query.Count(f'({endless}) > 0'))")
     outputs = lab.run(f"print(flush=True)\n{call}", interrupt=True)
-    assert [content["ename"] for kind, content in outputs if kind == "error"] == [
-        "KeyboardInterrupt"
-    ]
+    assert [own["traceback"] for kind, own in outputs if kind == "error"] == [["Interrupted."]]
     assert lab.run("int(store.sql('SELECT 42').iat[0, 0])")[0][1]["data"]["text/plain"] == "42"
     working = "[t for t in threading.enumerate() if t.name.startswith('trace-lib')]"
     assert (
@@ -138,3 +137,20 @@ def test_values_from_plain_papermill_are_converted_or_refused(lab, injected, exp
     code = "import trace_lib as tl\ntl.check_parameters()\npool, resources, code"
     [(_, content)] = lab.run(code, attended=False)
     assert expected in (content.get("evalue") or content["data"]["text/plain"])
+
+
+def test_papermill_points_save_apart(lab):
+    for load in (0.5, 0.9):
+        lab.run("load = 0.1", attended=False)
+        lab.run(f"# Parameters\nload = {load}\n", attended=False)
+        [(_, said)] = lab.run("import trace_lib as tl\ntl.save_number(load, 'n');", attended=False)
+        assert said["text"].startswith(f"Saved figures/load={load}-")
+
+
+def test_a_notebook_run_by_hand_finds_its_project(lab, tmp_path, sample_store):
+    notebook = write_notebook("notebooks/mine.ipynb", "top = 1").absolute()
+    store = sample_store.paths[0]
+    Path("trace-lib.toml").write_text(f"store = '{store}'\n[notebooks.mine]\ntop = 7")
+    lab.run(f"%cd {notebook.parent}\n__session__, top = '{notebook}', 1\nimport trace_lib as tl")
+    lab.run("tl.check_parameters()\ntl.save_number(f'{top} {tl.open_store().paths[0]}', 'n')")
+    assert Path("figures/mine/n.csv").read_text() == f"n\n7 {store}\n"

@@ -12,7 +12,7 @@ from trace_lib.files import csv_text
 
 
 def _assignments(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    from trace_lib.workbench.untyped import Untyped
+    from trace_lib.workbench.kinds import Untyped
 
     values: dict[str, str] = {}
     for pair in pairs:
@@ -23,6 +23,11 @@ def _assignments(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) 
             raise click.BadParameter(f"{name} is given twice. Put commas between several values.")
         values[name.strip()] = Untyped(value)
     return values
+
+
+def _with_partial(options: dict[str, Any]) -> dict[str, Any]:
+    options["parameters"] |= {"partial": True} if options.pop("partial") else {}
+    return options
 
 
 def _run_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -46,6 +51,7 @@ def _run_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--cwd", metavar="DIR", help="Run notebooks here. Default: the project."),
         click.option("--force", is_flag=True, help="Run even what is up to date."),
         click.option("--replace", is_flag=True, help="Let the sample replace real results."),
+        click.option("--partial", is_flag=True, help="Take what there is: -p partial=true."),
         click.option("--dry-run", is_flag=True, help="Say what would run and why, and stop."),
         click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each run."),
     ]
@@ -65,7 +71,7 @@ def figures(notebooks: tuple[str, ...], **options: Any) -> None:
 
     NOTEBOOK is a path or a name. Default: all of the project's, else the shipped ones.
     """
-    gallery = trace_lib.figures(notebooks, **options)
+    gallery = trace_lib.figures(notebooks, **_with_partial(options))
     if not (options["dry_run"] or options["check"]):
         click.echo(gallery)
 
@@ -86,7 +92,7 @@ def sweep(notebook: str, **options: Any) -> None:
 
     NOTEBOOK is a path, a name, or a sweep file (.yaml). Prints a row for each point.
     """
-    click.echo(csv_text(trace_lib.sweep(notebook, **options)), nl=False)
+    click.echo(csv_text(trace_lib.sweep(notebook, **_with_partial(options))), nl=False)
 
 
 @click.command()

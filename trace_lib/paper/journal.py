@@ -38,3 +38,11 @@ def entries(folder: Path) -> list[dict[str, Any]]:
     """A folder's journal. A last line cut short by a kill is left out."""
     path = folder / JOURNAL
     return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+
+
+def holds_real_data(csv: Path) -> bool:
+    """Whether a result that is about to be saved by hand would replace one of real data."""
+    if OUT_VARIABLE in os.environ or not csv.is_file():
+        return False
+    texts = [path.read_bytes() for path in (csv, csv.with_name("run.json")) if path.is_file()]
+    return any(b",real\n" in text or b'"real_data": true' in text for text in texts)

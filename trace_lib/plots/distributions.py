@@ -1,166 +1,196 @@
-"""Cumulative distributions: of delays, durations, downtimes, running times and usage."""
+"""Distributions: of slowdown, delays, durations, downtimes, sizes and locality."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from trace_lib.errors import MissingDataError, check_choice
-from trace_lib.plots import marks, scales, words
-from trace_lib.plots.chart import Chart
-from trace_lib.plots.docstrings import draws
-from trace_lib.plots.groups import (
-    grouping,
-    one_cell,
-    require_one_group,
-    require_rows,
-    telling,
-)
-from trace_lib.plots.outcome_shares import SHARES
+from trace_lib.plots import words
+from trace_lib.plots.core import Plot, known, melted
+from trace_lib.plots.style import GUIDE, OUTCOME_COLORS
+from trace_lib.plots.words import COMPARED, keys_of
+
+SHARES = {outcome: f"{outcome.lower()}_share" for outcome in OUTCOME_COLORS}
 
 
-@draws("borg.scheduling_delay(pool=True)")
+def slowdown_tail(table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
+    rows = known(table, "slowdown_from", "measured").sort_values("slowdown_from", ascending=False)
+    if rows["slowdown_from"].max() <= 1:
+        raise MissingDataError("No finished task was slowed down.")
+    keys = [key for key in keys_of(table) if key != "slowdown_from"]
+    tasks = _within(rows, "measured", [*COMPARED, *keys])
+    rows = rows.assign(_support=tasks.cumsum(), share=tasks.cumsum() / tasks.transform("sum"))
+    rows["slowdown_from"] = rows["slowdown_from"].clip(lower=1)
+    is_slowed = _within(rows, "slowdown_from", [*COMPARED, *keys]).transform("max") > 1
+    plot = Plot(table, ax, rows[is_slowed], x="slowdown_from", hue=keys or COMPARED, top=top)
+    if not is_slowed.all():
+        plot.note("Groups without any slowdown are not drawn.")
+    # A step that comes before each edge is exact at the edges, also across empty bins.
+    plot.curves("share", drawstyle="steps-pre")
+    return plot.finish(
+        "Slowdown", "Finished tasks at or above", "log", "log percent", xlim=(0.95, None)
+    )
+
+
 def scheduling_delay(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 8) -> Axes:
-    """The cumulative distribution of scheduling delay per group, for one cell.
+    """`borg.scheduling_delay`: the share of the attempts that waited under each time."""
+    keys = [key for key in keys_of(table) if key != "delay_s_from"]
+    marks = {"overall_jobs": "_support", "overall_largest_job_share": "_one_job"}
+    rows = _at_every_edge(table.rename(columns=marks), "delay_s", keys)
+    plot = Plot(table, ax, rows, x="_edge", hue=keys or COMPARED, top=top)
+    if "never_started" in table:
+        never = _within(table, "never_started", [*COMPARED, *keys]).first().sum()
+        if (share := never / (never + table["attempts"].sum())) >= 0.01:
+            plot.note(f"Another {never:,} attempts ({share:.0%}) never started.")
+    if (share := np.sum(table.get("still_waiting", 0)) / table["attempts"].sum()) >= 0.01:
+        plot.note(f"The {share:.0%} that still wait count with their wait so far.")
+    return plot.curves("cumulative_share").finish(
+        "Scheduling delay", "Attempts below", "duration", "whole"
+    )
 
-    Curves are exact at the bin edges, and straight between them. The legend counts attempts.
-    """
-    chart = Chart(one_cell(table), ax, "delay_s_from", "delay_s_to", "cumulative_share")
-    edges = _edges(chart.rows, "delay_s", least=1)
-    chart = chart.colored(grouping(table, "delay_s_from"), "attempts", top)
-    chart = chart.starred("attempts", "overall_largest_job").few(chart.column("overall_jobs"))
-    chart = chart.counted(chart.series_total("attempts"), "attempts")
-    return _through_edges(chart, "delay_s", edges, "Scheduling delay", "Started attempts below")
 
-
-@draws('borg.job_outcomes(by="duration", pool=True)')
 def job_durations(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The cumulative distribution of job duration for each outcome, for one cell and group.
-
-    Curves are exact at the bin edges, and straight between them, so many bins are best. The legend
-    counts jobs.
-    """
-    chart = Chart(one_cell(table), ax, "duration_s_from", "duration_s_to", "jobs")
-    require_one_group(chart.rows, "duration_s_from")
-    edges = _edges(chart.rows, "duration_s")
-    chart = chart.melted("outcome", SHARES).colored(["outcome"])
-    chart = chart.assign(jobs=(chart["value"] * chart["jobs"]).round().fillna(0))
-    reached, jobs = chart.rows.groupby("outcome")["jobs"].cumsum(), chart.series_total("jobs")
-    chart = chart.assign(cumulative_share=reached / jobs).few(jobs).counted(jobs, "jobs")
-    if unknown := table.loc[table["duration_s_from"].isna(), "jobs"].sum():
-        caption = f"The duration is unknown for {unknown:,} jobs, which are not drawn."
-        chart.note("Jobs of unknown duration not drawn", caption)
-    return _through_edges(chart, "duration_s", edges, "Duration of the job", "Share of jobs below")
+    """`borg.job_outcomes` by duration: for each outcome, the jobs that took under each time."""
+    keys = [*(key for key in keys_of(table) if key != "duration_s_from"), "outcome"]
+    rows = melted(known(table, "duration_s_from").sort_values("duration_s_from"), "outcome", SHARES)
+    jobs = _within(rows.assign(own=rows["value"] * rows["jobs"]), "own", [*COMPARED, *keys])
+    rows = rows.assign(
+        _support=jobs.transform("sum"), cumulative_share=jobs.cumsum() / jobs.transform("sum")
+    )
+    rows = _at_every_edge(rows.query("_support > 0.5"), "duration_s", keys)
+    plot = Plot(table, ax, rows, x="_edge", hue=["outcome"])
+    label = "Time from submission to end, with the wait"
+    return plot.curves("cumulative_share").finish(label, "Ended jobs below", "duration", "whole")
 
 
-@draws('borg.machine_availability(by="downtime")')
 def downtime(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 6) -> Axes:
-    """The share of removals after which the machine was back within each time, per cell and group.
-
-    Curves are exact at the bin edges. One ends below 100% if some machines never returned.
-    """
-    edges = _edges(require_rows(table, "downtime_s_from", "downtime_s_to"), "downtime_s")
-    chart = Chart(table, ax).colored(["cell", *grouping(table, "downtime_s_from")], "removals", top)
-    removals = chart.series_total("removals")
-    chart = chart.few(removals, of="removals").counted(removals, "removals")
-    labels = "Time since the removal", "Share of removals returned"
-    return _through_edges(chart, "downtime_s", edges, *labels)
+    """`borg.machine_availability` by downtime: the removals that were over within each time."""
+    keys = [key for key in keys_of(table) if key != "downtime_s_from"]
+    rows = _at_every_edge(table, "downtime_s", keys)
+    plot = Plot(table, ax, rows, x="_edge", hue=[*COMPARED, *keys], top=top)
+    return plot.curves("cumulative_share").finish(
+        "Time since the removal", "Machines back", "duration", "whole"
+    )
 
 
-@draws("borg.time_to_termination(pool=True, ci=0.95)")
 def time_to_termination(table: pd.DataFrame, ax: Axes | None = None, *, log: bool = False) -> Axes:
-    """The cumulative incidence of each termination by running time, for one cell and group.
-
-    Above the plot is the number still at risk. A curve is dotted once fewer than ten jobs are, and
-    a star in the corner means that one job has most of the attempts, or of the unsuccessful ones.
-    `per_group` makes a panel for each group.
-
-    Parameters
-    ----------
-    log
-        Use a logarithmic axis for the shares, on which rare terminations can be seen.
-    """
-    chart = Chart(one_cell(table), ax, "running_s", "running_share")
-    require_one_group(chart.rows, "running_s")
-    chart = chart.at(chart["running_s"]).where(chart["running_s"] > 0)
-    if len(chart.rows) < 2 or (chart["running_share"] == 1).all():
-        raise MissingDataError("Too little was seen to run and to end for a curve to be drawn.")
-    ax, unit = chart.ax, "attempts" if "attempts" in table else "jobs"
-    if chart.starred(unit).starred("unsuccessful attempts", "most_unsuccessful_job")["_star"].any():
-        ax.text(0.02, 0.96, "*", transform=ax.transAxes, va="top", size=10)
-    shares = chart.few(chart["jobs_at_risk"]).melted("outcome", SHARES).colored(["outcome"])
-    if log:
-        shares = shares.assign(value=shares["value"].where(shares["value"] > 0))
-    for one in shares:
-        ax.plot([], [], **one.look(marker=""))  # The legend is solid, whatever the curve is.
-        marks.curves(one.styled(label=""), "value")
-    scales.duration_x(ax, "Running time", min(chart.x.min(), 1), max(chart.x.max(), 3600))
-    # Panels are narrow, so only whole units keep their tick.
-    units = {at: text for at in ax.get_xticks() if (text := scales.DURATIONS[at]).startswith("1 ")}
-    scales.only_ticks(ax.xaxis, units)
-    if log:
-        scales.log_y(ax, f"Share of {unit} ended")
-        ax.set_ylim(max(ax.get_ylim()[0], shares["value"].max() / 2e4), 1.2)
-    else:
-        scales.share_y(ax, f"Share of {unit} ended")
-    marks.sizes(chart.where(chart.x.isin(units)), "at_risk", unit=f"{unit} at risk")
-    return chart.finish()
+    """`borg.time_to_termination`: the share that has ended in each way, by running time."""
+    unit = "attempts" if "attempts" in table else "jobs"
+    rows = melted(known(table, "running_s").query("running_s > 0"), "outcome", SHARES)
+    rows = rows[
+        _within(rows, "value", [*COMPARED, *keys_of(table), "outcome"]).transform("max") > 0
+    ]
+    rows["value"] = rows["value"].mask(log & (rows["value"] == 0))
+    plot = Plot(
+        table, ax, rows.assign(_support=rows["jobs_at_risk"]), x="running_s", hue=["outcome"]
+    )
+    scale = "log percent" if log else "whole"
+    return plot.curves("value").finish("Running time", f"Share of {unit} ended", "duration", scale)
 
 
-@draws('borg.job_usage(by="requested")', resource="memory")
 def job_usage(
     table: pd.DataFrame, ax: Axes | None = None, *, resource: str = "cpu", top: int = 6
 ) -> Axes:
-    """The share of jobs that reach each number of resource-hours, log-log, per cell and group.
-
-    A line is dotted where fewer than ten jobs reach it. The legend counts jobs, with a star if one
-    of them holds over half of the hours.
-
-    Parameters
-    ----------
-    resource
-        "cpu", "memory" or "gpu".
-    """
-    check_choice("resource", resource, words.RESOURCE_NAMES)
-    chart = Chart(table, ax, "resource", "hours", "job_share")
-    drawn = (chart["resource"] == resource) & (chart["hours"] > 0) & (chart["job_share"] > 0)
-    if not drawn.any():
-        raise MissingDataError(f"No job reaches the lowest threshold of {resource}-hours.")
-    keys = telling(table, ["cell", *grouping(table, "resource", "hours")])
-    # Groups are ranked over all resources, so that each has one colour in every panel.
-    first = ~chart.rows.duplicated(["resource", *keys])
-    chart = chart.assign(jobs=chart.rows.get("jobs_at_least", 1) * first).colored(keys, "jobs", top)
-    chart = chart.at(chart["hours"]).where(drawn)
-    # The thresholds that every job reaches say nothing, but for the last of them.
-    chart = chart.where(chart.column("job_share").groupby(chart["_series"]).shift(-1) != 1)
-    hours = words.hours_of(table, resource)
-    chart = chart.starred(hours, "overall_largest_job").few(chart.column("jobs_at_least"))
-    marks.curves(chart.counted(chart.column("overall_jobs"), "jobs"), "job_share")
-    measure = table["measure"].iloc[0].capitalize() if "measure" in table else "Total"
-    scales.log_x(chart.ax, f"{measure} {hours} per job")
-    scales.log_y(chart.ax, "Share of jobs at or above")
-    chart.ax.set_ylim(chart["job_share"].min() / 2, 1.5)
-    chart.note_unit()
-    return chart.finish()
+    """`borg.job_usage`: the share of jobs that reach each number of hours of a `resource`."""
+    check_choice("resource", resource, words.RESOURCES)
+    rows = known(table, "resource", "hours").query(
+        "resource == @resource and hours > 0 and job_share > 0"
+    )
+    keys = [key for key in keys_of(table) if key not in ("resource", "hours", "measure")]
+    shares = _within(rows, "job_share", [*COMPARED, *keys])
+    rows = rows[
+        shares.shift(-1).fillna(0) < 0.98 * shares.transform("max")
+    ]  # without the flat start
+    if len(rows) < 3:
+        raise MissingDataError(f"Too few jobs hold any {words.RESOURCES[resource]} for a curve.")
+    rows = rows.assign(_support=rows["jobs_at_least"], jobs=rows["overall_jobs"])
+    plot = Plot(table, ax, rows, x="hours", hue=keys or COMPARED, merged=["resource"], top=top)
+    label = words.capital(f"{words.hours_of(table, resource)} of the job")
+    return plot.curves("job_share").finish(label, "Jobs at or above", "log", "log percent")
 
 
-def _edges(bins: pd.DataFrame, name: str, least: int = 2) -> pd.Index:
-    """The edges of the bins that a logarithmic axis has a place for."""
-    edges = np.unique(bins[[f"{name}_from", f"{name}_to"]].to_numpy(float))
+def concentration(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """`borg.concentration`: the share of each measure that the largest groups hold."""
+    rows = known(table, "measure", "rank", "cumulative_share")
+    ranked = table.columns[table.columns.get_loc("rank") + 1]
+    names = {
+        n: f"{n.split('_')[0].upper()} jobs" if n.endswith("_jobs") else words.heading(n)
+        for n in rows["measure"]
+    }
+    rows = rows.assign(series=rows["measure"].map(names | {"jobs": "All jobs"}))
+    plot = Plot(table, ax, rows, x="rank", hue=["series"], merged=["measure", ranked])
+    plot.curves("cumulative_share", drawstyle="steps-post")
+    return plot.finish(
+        f"Number of {ranked}s, largest first", "Share that they hold", "log", "whole"
+    )
+
+
+def locality(table: pd.DataFrame, ax: Axes | None = None, *, min_tasks: int = 2) -> Axes:
+    """`borg.locality`: its distribution by outcome, over the jobs of at least `min_tasks` tasks."""
+    rows = known(table, "locality", "tasks").query("tasks >= @min_tasks")
+    if rows.empty:
+        raise MissingDataError(f"No job that was placed has {min_tasks} or more tasks.")
+    plot = Plot(table, ax, rows.assign(jobs=1), x="locality", hue=["outcome"], merged=["job"])
+    return raw_ecdf(plot).finish("Machines per task", "Jobs at or below", y="whole", xlim=(0, 2))
+
+
+def machines_per_job(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """`borg.locality`: each job's machines against its tasks. Equal jobs share a dot."""
+    import seaborn as sns
+
+    rows = known(table, "tasks", "machines").query("machines > 0")
+    plot = Plot(table, ax, rows.assign(jobs=1), x="tasks", hue=["outcome"], merged=["job"])
+    for panel, own, look in plot.series():
+        dots, style = own[["tasks", "machines"]].drop_duplicates().astype(float), look.point()
+        mark = {"color": style["color"], "marker": style["marker"]}
+        sns.scatterplot(
+            dots,
+            x="tasks",
+            y="machines",
+            ax=panel,
+            s=6,
+            lw=0,
+            alpha=0.7,
+            rasterized=len(dots) > 5000,
+            zorder=2 - len(own) / len(rows),
+            **mark,
+        )
+        panel.plot(*[[1, rows["tasks"].max()]] * 2, **GUIDE)
+        plot.entry(plot.labels[own["_hue"].iloc[0]], Line2D([], [], linestyle="", **mark))
+    plot.note("The dashed line is one machine per task.")
+    return plot.finish("Tasks in the job", "Distinct machines", "log", "log")
+
+
+def raw_ecdf(plot: Plot) -> Plot:
+    """The cumulative distribution of each series' places."""
+    import seaborn as sns
+
+    for panel, own, look in plot.series():
+        sns.ecdfplot(x=own["_x"].to_numpy(), ax=panel, **look.line())
+        plot.entry(plot.labels[own["_hue"].iloc[0]], Line2D([], [], **look.line()))
+    return plot
+
+
+def _within(rows: pd.DataFrame, column: str, keys: list[str]) -> "pd.api.typing.SeriesGroupBy":
+    groups = [rows[key] for key in keys if key in rows] or [np.zeros(len(rows))]
+    return rows[column].groupby(groups, dropna=False, sort=False)
+
+
+def _at_every_edge(table: pd.DataFrame, name: str, keys: list[str]) -> pd.DataFrame:
+    """Each group's cumulative share at every edge, also at those of bins that hold nothing."""
+    rows = known(table, f"{name}_to", "cumulative_share")
+    edges = np.unique(rows[[f"{name}_from", f"{name}_to"]].to_numpy(float))
     edges = edges[(edges > 0) & np.isfinite(edges)]
-    if len(edges) < least:
-        needed = "two bin edges" if least == 2 else "a bin edge"
-        raise MissingDataError(f"A distribution needs {needed} above 0 to be drawn.")
-    return pd.Index(edges, name="_x")
-
-
-def _through_edges(chart: Chart, name: str, edges: pd.Index, x_label: str, y_label: str) -> Axes:
-    """Draw the cumulative share at every edge, also those of bins that hold nothing."""
-    for one in chart:
-        bins = one.rows.set_index(one.column(f"{name}_to")).dropna(subset=f"{name}_to")
-        shares = bins.filter(like="cumulative_share").reindex(edges, method="ffill")
-        line = one.with_rows(shares.fillna({"cumulative_share": 0}).reset_index())
-        line = line.assign(_few=one["_few"].all())
-        marks.curves(line, "cumulative_share", marker="o" if len(edges) < 3 else "")
-    scales.duration_x(chart.ax, x_label, edges[0], edges[-1])
-    scales.share_y(chart.ax, y_label)
-    return chart.finish()
+    if len(edges) < 2:
+        raise MissingDataError("Too few different times were seen for a distribution.")
+    parts = []
+    for _, shares in _within(rows, "cumulative_share", [*COMPARED, *keys]):
+        own = rows.loc[shares.index].sort_values(f"{name}_to")
+        last = np.searchsorted(own[f"{name}_to"], edges, side="right") - 1
+        part = own.iloc[last.clip(0)].assign(_edge=edges)
+        part.loc[last < 0, part.columns.str.startswith("cumulative_share")] = 0
+        parts.append(part)
+    rows = pd.concat(parts)
+    rising = rows.loc[rows["cumulative_share"] > 0.002, "_edge"].min()
+    return rows[rows["_edge"] >= edges[edges < rising].max(initial=edges[0])]

@@ -1,31 +1,27 @@
 """Gantt charts of cluster schedules and of moldable schedules."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba_array
-from matplotlib.ticker import MaxNLocator
+from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from trace_lib.errors import warn
+from trace_lib.plots import words
 from trace_lib.plots.boxes import Floats, boxes, first_free
-from trace_lib.plots.chart import Chart
-from trace_lib.plots.docstrings import draws
-from trace_lib.plots.groups import require_columns
-from trace_lib.plots.scales import seconds_x
-from trace_lib.plots.schedules import RESOURCE_LABELS
-from trace_lib.plots.style import GUIDE, OUTCOME_COLORS, PALETTE, Look
+from trace_lib.plots.core import Plot, canvas, known
+from trace_lib.plots.style import Look, current
 from trace_lib.plots.words import plain
 
 _MOST_BOXES = 3000  # more are thinner than their outlines, and make a PDF slow to open
-_MOST_LABELS, _MOST_JOB_LABELS, _MOST_NAMED_LANES = 60, 20, 12
+_MOST_LABELS = 40
 _IMAGE_ROWS, _IMAGE_COLUMNS = 900, 1400
 _BAND = 0.92  # of a machine's lane; the rest parts it from the next
 _ENDINGS = {"EVICT": ("v", "Evicted"), "FAIL": ("X", "Failed"), "KILL": ("s", "Killed")}
-_COLORS = [color for color in PALETTE if color != "#000000"]
 
 
-@draws("`Run.schedule` or a moldable algorithm")
 def gantt(
     schedule: pd.DataFrame,
     ax: Axes | None = None,
@@ -36,63 +32,40 @@ def gantt(
     resource: str | None = None,
     outages: pd.DataFrame | None = None,
 ) -> Axes:
-    """Draw what ran where and when, coloured by the column `color_by` (default: job or task).
+    """A simulated or moldable schedule: what ran where and when, by the column `color_by`.
 
-    A cluster schedule (`machine, start, end, cpu`) gets a lane per machine, in which an attempt is
-    as tall as its demand; a full lane is the most that any machine held. A mark ends each attempt
-    that was evicted, failed or was killed. Past 3,000 attempts the chart is an image without marks,
-    sampled at 1,400 instants, with equal colours stacked together.
-
-    A moldable schedule (`task, device, first_unit, units, start, end`) gets a lane per core and
-    per GPU.
-
-    Parameters
-    ----------
-    color_by
-        The column that decides the colours.
-    cores, gpus
-        For a moldable schedule, these show the lanes that stayed idle.
-    resource
-        The column that gives an attempt's height: "gpu" if there is one, and otherwise "cpu".
-    outages
-        Rows of `machine, down, up`, drawn as hatched spans.
-
-    Examples
-    --------
-    >>> from trace_lib import plots, sim
-    >>> plots.gantt(sim.simulate(sim.generate_workload(5)).schedule).get_ylabel()
-    'Machine'
+    Each machine gets a lane, in which an attempt is as tall as its `resource`, and `outages` are
+    hatched. Past 3,000 attempts the chart is an image, sampled at 1,400 instants. A moldable
+    schedule gets a lane for each of `cores` and `gpus`.
     """
     resource = resource or ("gpu" if "gpu" in schedule and schedule["gpu"].any() else "cpu")
-    moldable = "device" in schedule
-    color_by = color_by or ("task" if moldable else "job")
-    place = ["task", "first_unit", "units"] if moldable else ["machine", resource]
-    require_columns(schedule, *place, "start", "end", color_by)
-    if not moldable and resource != "cpu" and (unseen := (schedule[resource] == 0).sum()):
-        warn(f"{unseen:,} of {len(schedule):,} attempts hold no {resource}, and are not drawn.")
-    chart = Chart(schedule, ax, width="page")
-    ax, own = chart.ax, OUTCOME_COLORS if color_by == "outcome" else {}
-    codes, names = pd.factorize(schedule[color_by], sort=True, use_na_sentinel=False)
-    colors = [own.get(name, _COLORS[i % len(_COLORS)]) for i, name in enumerate(names)]
-    palette = to_rgba_array(colors)
-    if len(schedule):
-        first, last = 0 if moldable else schedule["start"].min(), schedule["end"].max()
-        for other in ax.get_shared_x_axes().get_siblings(ax):
-            if other.collections or other.images:  # do not cut off a chart on the same time axis
-                first, last = min(first, other.get_xlim()[0]), max(last, other.get_xlim()[1])
-        ax.set_xlim(first, last)
-        if moldable:
-            _draw_units(ax, schedule, palette[codes], cores or 0, gpus or 0)
-        else:
-            _draw_machines(ax, schedule, codes, palette, resource, outages)
-    if moldable:
-        ax.set_xlabel("Time")
+    is_moldable = "device" in schedule
+    color_by = color_by or ("task" if is_moldable else "job")
+    rows = known(schedule, "start", "end", color_by, "units" if is_moldable else resource)
+    plot = canvas(schedule, ax)
+    if not is_moldable and (unseen := (rows[resource] == 0).sum()):
+        plot.note(f"Not drawn are {unseen:,} attempts that hold no {words.heading(resource)}.")
+    codes, names = pd.factorize(rows[color_by], sort=True)
+    is_named = color_by not in ("job", "task") and len(names) <= 12
+    looks = [
+        plot.drawing.look(color_by, name, str(name)) if is_named else Look(n % 10)
+        for n, name in enumerate(names)
+    ]
+    greys = [str(0.2 + 0.65 * (look.number * 0.382 % 1)) for look in looks]
+    palette = to_rgba_array(
+        greys if current().monochrome else [look.line()["color"] for look in looks]
+    )
+    for name, color in zip(names, palette, strict=True) if is_named else ():
+        plot.entry(words.name_of(color_by, name), Patch(color=color))
+    if is_moldable:
+        _draw_units(plot.axes[0], rows, palette[codes], cores or 0, gpus or 0)
     else:
-        seconds_x(ax)
-    if color_by not in ("job", "task") and len(names) <= len(_COLORS):
-        for name, color in zip(names, colors, strict=True):
-            ax.fill([], [], color=color, label=plain(name))  # for the legend
-    return chart.finish()
+        _draw_machines(plot, rows, codes, palette, resource, outages)
+    plot.axes[0].margins(x=0)
+    plot.axes[0].autoscale(axis="x")
+    ax = plot.finish("Time", x="" if is_moldable else "elapsed")
+    ax.grid(False)
+    return ax
 
 
 def _draw_boxes(
@@ -100,7 +73,7 @@ def _draw_boxes(
 ) -> None:
     """Boxes from `start` to `end` and from `low` to `high`, with any `names` where they fit."""
     start, end, low, high = edges
-    look: Look = {"edgecolors": "white", "linewidths": 0.4 if len(start) <= 300 else 0.05}
+    look: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.4 if len(start) <= 300 else 0.05}
     boxes(ax, *edges, facecolors=colors, rasterized=len(start) > 10 * _MOST_BOXES, **look)
     for i, name in enumerate(() if names is None else names):
         wide = end[i] - start[i] > 0.012 * len(str(name)) * (end.max() - start.min())
@@ -122,8 +95,6 @@ def _draw_units(ax: Axes, blocks: pd.DataFrame, colors: Floats, cores: int, gpus
     top = cores + gap + gpus * gpu_height
     if gpus:
         ax.axhspan(cores + gap, top, color="#F0F0F0", linewidth=0, zorder=0)
-    if gap:
-        ax.axhline(cores + gap / 2, linestyle="--", **GUIDE)
     names = blocks["task"] if len(blocks) <= _MOST_LABELS else None
     _draw_boxes(ax, (start, end, low, high), colors, names, top)
     ticks = {core + 0.5: f"Core {core}" for core in range(0, cores, -(-cores // 8) or 1)}
@@ -134,13 +105,14 @@ def _draw_units(ax: Axes, blocks: pd.DataFrame, colors: Floats, cores: int, gpus
 
 
 def _draw_machines(
-    ax: Axes,
+    plot: Plot,
     schedule: pd.DataFrame,
     codes: NDArray[np.intp],
     palette: Floats,
     resource: str,
     outages: pd.DataFrame | None,
 ) -> None:
+    ax = plot.axes[0]
     start, end, cpu = schedule[["start", "end", resource]].to_numpy(float).T
     down = pd.DataFrame({"machine": schedule["machine"][:0]})
     if outages is not None:
@@ -157,9 +129,9 @@ def _draw_machines(
         rows = pieces[:, 0].astype(int)
         low, high = bottom + lane[rows] + pieces[:, 1:].T * scale
         attempts = schedule.take(rows)
-        names = attempts.get("job") if len(schedule) <= _MOST_JOB_LABELS else None
+        names = attempts.get("job") if len(schedule) <= _MOST_LABELS / 2 else None
         _draw_boxes(ax, (start[rows], end[rows], low, high), palette[codes[rows]], names, top)
-        _mark_endings(ax, attempts, (low + high) / 2)
+        _mark_endings(plot, attempts, (low + high) / 2)
     else:
         pixels = _sample(lane, start, end, cpu * scale, codes, top)
         ax.imshow(
@@ -169,27 +141,26 @@ def _draw_machines(
             aspect="auto",
         )
     ax.set_ylim(bottom, bottom + top)
-    ax.set_ylabel(
-        plain(RESOURCE_LABELS.get(resource, resource)) if len(machines) == 1 else "Machine"
-    )
+    ax.set_ylabel(words.heading(f"{resource}s") if len(machines) == 1 else "Machine")
     if len(machines) > 1:
-        each = len(machines) <= _MOST_NAMED_LANES  # idle machines have no lane, so names may skip
-        spread = MaxNLocator(2 * len(machines) if each else 8, integer=True)
-        ticks = [int(t) for t in spread.tick_values(0, len(machines) - 1) if 0 <= t < len(machines)]
+        ticks = range(0, len(machines), -(-len(machines) // 8))
         ax.set_yticks(ticks, [plain(machines[tick]) for tick in ticks])
     if len(down):
         floor = bottom + machines.get_indexer(down["machine"])
         ceiling = floor + (top if len(machines) == 1 else _BAND)
-        begin, until = down[["down", "up"]].to_numpy(float).clip(*ax.get_xlim()).T
-        look: Look = {"facecolor": "white", "edgecolor": "#444444", "hatch": "//////"}
-        boxes(ax, begin, until, floor, ceiling, linewidth=0.6, label="Machine down", **look)
+        begin, until = down[["down", "up"]].to_numpy(float).clip(start.min(), end.max()).T
+        look: dict[str, Any] = {"facecolor": "white", "edgecolor": "#444444", "hatch": "//////"}
+        boxes(ax, begin, until, floor, ceiling, linewidth=0.6, **look)
+        plot.entry("Machine down", Patch(**look))
 
 
-def _mark_endings(ax: Axes, pieces: pd.DataFrame, middle: Floats) -> None:
+def _mark_endings(plot: Plot, pieces: pd.DataFrame, middle: Floats) -> None:
     for outcome, (marker, label) in _ENDINGS.items() if "outcome" in pieces else ():
         if (which := (pieces["outcome"] == outcome).to_numpy(bool, na_value=False)).any():
-            look: Look = {"color": "white", "mec": "black", "mew": 0.6, "ms": 5}
-            ax.plot(pieces["end"][which], middle[which], marker, label=label, **look)
+            look: dict[str, Any] = {"color": "white", "mec": "black", "mew": 0.6, "ms": 5}
+            plot.entry(
+                label, *plot.axes[0].plot(pieces["end"][which], middle[which], marker, **look)
+            )
 
 
 def _peak_cpu(lane: NDArray[np.intp], start: Floats, end: Floats, cpu: Floats) -> float:

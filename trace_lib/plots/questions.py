@@ -1,22 +1,17 @@
-"""Figures of any table with a row per group, such as the answer to a user's own question."""
+"""Plots of any table with a row per group, such as the answer to a user's own question."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from trace_lib.errors import InputError
-from trace_lib.plots import marks, scales, words
-from trace_lib.plots.chart import Chart
-from trace_lib.plots.docstrings import draws
-from trace_lib.plots.groups import (
-    grouping,
-    require_rows,
-    telling,
-)
-
-_UNITS = {"s": "s", "h": "h", "us": "µs"}
+from trace_lib.errors import InputError, MissingDataError, check_choice
+from trace_lib.plots import words
+from trace_lib.plots.core import Plot, known
+from trace_lib.plots.words import COMPARED, keys_of, varying
 
 
-@draws('borg.task_outcomes(by="tier", ci=0.95)', column="evict_share")
 def measure(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -25,38 +20,23 @@ def measure(
     size: str = "jobs",
     log: bool = False,
     top: int = 12,
+    sizes: bool = False,
 ) -> Axes:
-    """One column of any table, as a point for each group and cell, with its interval.
+    """One `column` of any table, as a point for each group with its interval.
 
-    The table has a row per group, as the answer to a `Question` has. Without `attrs["by"]`, its
-    attributes and its columns of text are taken as the grouping.
-
-    Parameters
-    ----------
-    column
-        The column to draw. A name that ends in `_share` is drawn in percent.
-    size
-        The column that is written above each point, and that ranks the groups.
-    log
-        Use a logarithmic axis.
+    Of groups by name, the `top` largest by `size` are drawn.
     """
-    _require_one_row_each(table, column)
-    keys, label = grouping(table, column), words.capital(_words(table, column))
-    chart = Chart(table, ax, column).categories(keys or telling(table, ["cell"]), size, top)
-    chart = chart.flagged(_counted(table)).colored(["cell"] if keys else []).dodged()
-    marks.points(chart, column)
-    if log:
-        scales.log_y(chart.ax, label)
-    else:
-        low, high = chart.ax.get_ylim()
-        scales.linear_y(chart.ax, label, min(low, -0.03 * high), 1.05 * high)
-    if column.endswith("_share"):
-        scales.percent(chart.ax.yaxis)
-    marks.sizes(chart, size)
-    return chart.finish()
+    rows, keys = known(table, column), [key for key in keys_of(table) if key != column]
+    x, hue = (keys[-1:], [*COMPARED, *keys[:-1]]) if keys else (COMPARED, [])
+    rows = rows.dropna(subset=[key for key in x if key.endswith("_from")])
+    rows = rows.assign(_one_job=rows.get("largest_job_share", 0))
+    plot = Plot(table, ax, rows, x=x, hue=hue, size=size, top=top)
+    scale = (
+        "log" if log else "zero" * int(rows[column].min() >= 0)
+    ) + " percent" * column.endswith("_share")
+    return plot.points(column).sizes(sizes).finish(ylabel=words.heading(column), y=scale)
 
 
-@draws('borg.totals(by=["tier", "state"])', column="attempts", part="state")
 def composition(
     table: pd.DataFrame,
     ax: Axes | None = None,
@@ -66,85 +46,125 @@ def composition(
     size: str = "",
     top: int = 12,
 ) -> Axes:
-    """One bar per cell and group: a count or a sum, split by `part`, with the total beside it.
+    """A count or sum as a bar for each cell and group, split by the grouping column `part`.
 
-    The table has a row per group and part, as in `measure`.
-
-    Parameters
-    ----------
-    column
-        The count or sum.
-    part
-        The grouping column that splits each bar, such as a job log's `state`.
-    size
-        The column that ranks the groups, if not `column`. Panels that share it share their order.
+    Of groups by name, the `top` largest by `size` are drawn. By default that is `column`.
     """
-    _require_one_row_each(table, column, part)
-    job, of = f"largest_job_{column.removesuffix('_h')}", _words(table, column)
-    star = (of, job) if job in table else (_counted(table), "largest_job")
-    chart = Chart(table, ax)
-    return split_bars(chart, column, part, of=of, star=star, size=size or column, top=top).finish()
+    check_choice("column", part, table.columns)
+    rows, stem = known(table, column), column.removesuffix("_h")
+    fraction = rows.get(f"largest_job_{stem}_fraction", rows.get("largest_job_share", 0))
+    rows = rows.assign(value=rows[column], _one_job=fraction, _size=rows[size or column])
+    name = words.hours_of(table, stem) if stem in words.RESOURCES else column.replace("_", " ")
+    return split_bars(table, ax, rows, part, f"Share of {name}", top, [])
 
 
 def split_bars(
-    chart: Chart, column: str, part: str, *, of: str, star: tuple[str, str], size: str, top: int
-) -> Chart:
-    """Draw the bars of `composition`. `of` names what `column` holds.
+    table: pd.DataFrame,
+    ax: Axes | None,
+    rows: pd.DataFrame,
+    part: str,
+    label: str,
+    top: int,
+    more: list[str],
+) -> Axes:
+    keys = [*(key for key in keys_of(table) if key != part), *more]
+    lanes = (
+        varying(rows, [*keys, *COMPARED])
+        or more
+        or [key for key in ("cell", *keys) if key in rows][-1:]
+    )
+    totals = (
+        rows["value"]
+        .groupby([rows[key] for key in lanes] or np.zeros(len(rows)), dropna=False)
+        .transform("sum")
+    )
+    rows = rows.assign(share=rows["value"] / totals, _size=rows.get("_size", rows["value"]))[
+        totals > 0
+    ]
+    rows["_one_job"] = rows["_one_job"] * (rows["share"] > 0.2)
+    rows["_support"] = None  # a part's few jobs say nothing of its bar
+    plot = Plot(table, ax, rows, x=lanes, hue=[part], size="_size", top=top, horizontal=True)
+    return plot.bars("share").finish(label, x="whole")
 
-    `star` says what a starred job holds most of, and which column names that job.
+
+def spread(
+    table: pd.DataFrame, ax: Axes | None = None, *, label: str, seconds: bool = False
+) -> Axes:
+    """A box for each cell and group, from the columns `p5`, `p25`, `median`, `p75` and `p95`.
+
+    `label` names the quantity, which is a time if `seconds`. Shorter ones are drawn at 1 s.
     """
-    by = grouping(chart.table, part, column)
-    keys, ax = telling(chart.rows, ["cell", *by]), chart.ax
-    chart = _with_shares_of_cell(chart, column).largest(by, size, top)
-    chart = chart.at(chart.groups_within_cells(), *keys)
-    scales.lanes_y(ax, words.labels(chart.rows.sort_values("_x").drop_duplicates("_x"), keys))
-    for lane, total in enumerate(chart.totals(column)[column]):
-        marks.label_lane(chart, lane, total, "No data")
-    # Divided by a group's total, which varies too, the interval of a share would be wrong.
-    if across_groups := bool(by) and chart.has_interval("_share"):
-        of = f"the {'selection' if chart.table.attrs.get('where') else 'cell'}'s {of}"
-    else:
-        chart = chart.assign(_share=chart.column(column) / chart.place_total(column))
-    chart = chart.colored([part], size).flagged(*star, where=chart["_share"] >= marks.VISIBLE)
-    texts = [f"{share:.0%}" if share >= 0.12 else "" for share in chart["_share"]]
-    chart = chart.assign(_width=0.7, _text=texts)
-    marks.stacks(chart, "_share", horizontal=True, crowded=across_groups)
-    chart.note("Right: total", "Beside each bar is its total.")
-    ax.set(xlim=(-0.03 * across_groups, 1), xlabel=f"Share of {of}", ylabel=words.heading(keys))
-    ax.grid(across_groups, axis="y")
-    scales.percent(ax.xaxis)
-    return chart
-
-
-def _with_shares_of_cell(chart: Chart, column: str) -> Chart:
-    """Each row's `_share` of its cell, with the table's interval if it has one of just that."""
-    amounts, stated = chart.column(column), f"{column.removesuffix('_h')}_share"
-    shares = amounts / amounts.groupby(chart.rows.get("cell", chart["_series"])).transform("sum")
-    agree = (chart.column(stated) - shares).abs().max() < 1e-6
-    return (chart.with_interval("_share", stated) if agree else chart).assign(_share=shares)
-
-
-def _require_one_row_each(table: pd.DataFrame, column: str, *parts: str) -> None:
-    """Refuse a table in which two values would be drawn in one place."""
-    rows = require_rows(table, column)
-    require_rows(table, *parts)
-    keys = [*telling(rows, ["cell"]), *grouping(table, column, *parts), *parts]
-    if rows.duplicated(keys).any() if keys else len(rows) > 1:
-        raise InputError(
-            f"This plot needs one row for each {', '.join(keys) or 'group'}. Select rows, or name "
-            'the grouping columns in table.attrs["by"].'
+    rows = known(table, "p5", "p25", "median", "p75", "p95")
+    least = 1 if seconds else rows["p5"][rows["p5"] > 0].min()
+    rows = rows.assign(
+        **{name: rows[name].clip(lower=least) for name in ("p5", "p25", "median", "p75", "p95")}
+    )
+    plot = Plot(
+        table,
+        ax,
+        rows.assign(_support=rows.get("count")),
+        x=[*COMPARED, *keys_of(table)],
+        horizontal=True,
+    )
+    for panel, own, look in plot.series():
+        panel.hlines(own["_x"], own["p5"], own["p95"], color=look.line()["color"], linewidth=0.8)
+        panel.hlines(
+            own["_x"], own["p25"], own["p75"], color=look.line()["color"], linewidth=7, alpha=0.3
         )
+    plot.points("median").note(
+        "Dots are medians, boxes quartiles, and lines the 5th to 95th percentile."
+    )
+    return plot.finish(label, x="duration" if seconds else "log")
 
 
-def _counted(table: pd.DataFrame) -> str:
-    """What a question's `largest_job` has the most of."""
-    return next((name for name in ("attempts", "tasks") if name in table), "rows")
+def sweep_response(
+    table: pd.DataFrame,
+    ax: Axes | None = None,
+    *,
+    x: str = "",
+    y: str = "",
+    hue: str = "",
+    title: str = "",
+) -> Axes:
+    """`read_sweep`: a result `y` with its interval against a parameter `x`, for each `hue`.
+
+    By default `y` is what the notebook is about, and `x` a swept parameter. Points that differ
+    only in their seed give their mean and range. Other groups and parameters get panels.
+    """
+    varied = table.attrs.get("varied", [])
+    swept = sorted(varied, key=lambda name: ("seed" in name, table[name].dtype.kind not in "iuf"))
+    results = [
+        n
+        for n in table.select_dtypes("number")
+        if n not in (x, *varied, *table.attrs.get("fixed", ()))
+    ]
+    x, y = x or next(iter(swept), ""), y or table.attrs.get("value") or next(iter(results), "")
+    if not x:
+        raise InputError("Name the column for the horizontal axis with `x`.")
+    if not y:
+        raise MissingDataError("The sweep's table has no numbers to plot.")
+    check_choice("column", x, table.columns)
+    names = dict.fromkeys([*filter(None, [hue]), *keys_of(table), *COMPARED, *swept])
+    keys = [
+        n for n in varying(table, list(names)) if n not in (x, y) and (n == hue or "seed" not in n)
+    ]
+    rows = known(table, y, *filter(None, [hue]))
+    if repeats := rows.duplicated([x, *keys]).any():
+        ends = {y: "mean", f"{y}_low": "min", f"{y}_high": "max"}
+        rows = rows.groupby([x, *keys], sort=False, dropna=False)[y].agg(**ends).reset_index()
+    described = table.copy(deep=False)
+    described.attrs["by"] = keys
+    is_number = table[x].dtype.kind in "iuf" and bool(table[x].notna().all())
+    plot = Plot(described, ax, rows.assign(_support=None), x=x if is_number else [x], hue=keys[:1])
+    plot.points(y, dodge=0 if is_number else 0.6, joined=is_number)
+    if repeats:
+        plot.drawing.notes = {"Markers are means over runs, and whiskers their range.": None}
+    if title:
+        plot.axes[0].set_title(words.plain(title))
+    scale = _scale(rows[y]) + " percent" * y.endswith("_share")
+    x_scale = _scale(rows[x]) or "count" * (table[x].dtype.kind != "f") if is_number else ""
+    return plot.finish(words.heading(x), words.heading(y), x_scale, scale)
 
 
-def _words(table: pd.DataFrame, column: str) -> str:
-    """A column's name as words, with its unit."""
-    stem, _, suffix = column.rpartition("_")
-    if suffix == "h" and stem in words.RESOURCE_NAMES:
-        return words.hours_of(table, stem)
-    text = f"{stem} ({_UNITS[suffix]})" if stem and suffix in _UNITS else column
-    return words.plain(text.replace("_", " "))
+def _scale(values: Sequence[float]) -> str:
+    return "log" if 0 < 50 * min(values) <= max(values) else ""

@@ -1,113 +1,159 @@
-"""One look for every figure: paper sizes and colour-blind-safe colours."""
+"""One look for every figure: a venue's sizes, and series that differ in black and white too."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from trace_lib.errors import check_choice
+from trace_lib.errors import InputError
+from trace_lib.project import Style, checked, read_project
 
-# Keywords for matplotlib, such as a series' colour, marker and label.
-Look = dict[str, Any]
-
-WIDTH_INCHES = {"column": 3.33, "page": 7.0}
-
-# Paul Tol's "muted" scheme, for cells, policies and algorithms.
+_WIDTHS_IN = {"acm": (3.33, 7.0), "ieee": (3.48, 7.13), "usenix": (3.33, 7.0)}
 PALETTE = (
-    *("#332288", "#CC6677", "#44AA99", "#DDCC77", "#88CCEE", "#882255", "#117733", "#999933"),
-    *("#AA4499", "#777777", "#000000", "#EE7733"),
+    *("#2B5593", "#D1603D", "#3E9C7F", "#8A4F9E", "#C28E1B", "#5AA9D6", "#7A2E2E", "#666666"),
+    *("#D67BA8", "#6B7F1F", "#000000", "#9C8468"),
 )
-# Okabe and Ito's scheme.
+# These differ in lightness as well as in hue, and stack in this order.
 OUTCOME_COLORS = {
-    "EVICT": "#E69F00",
-    "FAIL": "#D55E00",
-    "FINISH": "#009E73",
-    "KILL": "#0072B2",
-    "LOST": "#CC79A7",
+    "FINISH": "#7FC8A4",
+    "KILL": "#3B78B5",
+    "FAIL": "#8E1B16",
+    "EVICT": "#E58F1F",
+    "LOST": "#A569A0",
 }
-# Tiers are ordered, so their colours are steps of viridis.
 TIER_COLORS = {
-    "free": "#E5D619",
-    "batch": "#5EC962",
-    "mid": "#21918C",
-    "production": "#3B528B",
-    "monitoring": "#440154",
+    "free": "#E9A050",
+    "batch": "#3E9C7F",
+    "mid": "#B5487A",
+    "production": "#2B5593",
+    "monitoring": "#1B1B2F",
 }
 # A job log's own words. The commonest for each termination has that termination's colour.
-STATE_COLORS = {
-    **OUTCOME_COLORS,
-    **{"PREEMPTED": "#E69F00", "REQUEUED": "#F0E442", "NODE_FAIL": "#999933", "FAILED": "#D55E00"},
-    **{"TIMEOUT": "#882255", "OUT_OF_MEMORY": "#CC79A7", "COMPLETED": "#009E73"},
-    **{"CANCELLED": "#0072B2", "RUNNING": "#BBBBBB", "PENDING": "#88CCEE"},
-}
-PHASE_COLORS = {"running": "#332288", "queued": "#88CCEE", "resubmitting": "#CC6677"}
-MISSING_COLOR = "#BBBBBB"
-MARKERS = "osD^vP<X>hp8"
-# The columns whose values have the same colour in every figure, and need no title in a legend.
+_STATES = ("COMPLETED", "CANCELLED", "FAILED", "PREEMPTED", "TIMEOUT")
+NOT_ENDED = "not ended"
+# The columns whose values keep their order and look in every figure.
 COLORS_OF = {
     "tier": TIER_COLORS,
-    "outcome": OUTCOME_COLORS,
-    "phase": PHASE_COLORS,
-    "state": STATE_COLORS,
+    "outcome": OUTCOME_COLORS | {"ended otherwise": "#4B3F72"},
+    "termination": OUTCOME_COLORS,
+    "phase": {"running": PALETTE[0], "queued": PALETTE[5], "resubmitting": PALETTE[1]},
+    "state": OUTCOME_COLORS | dict(zip(_STATES, OUTCOME_COLORS.values(), strict=True)),
 }
-# A line to compare the data with, such as zero or chance.
-GUIDE: Look = {"color": "#777777", "linewidth": 0.6, "zorder": 1}
+GUIDE: dict[str, Any] = {"color": "#777777", "linewidth": 0.6, "linestyle": "--", "zorder": 1}
 
-_STYLE: dict[Any, Any] = {
-    "font.size": 8,
-    "axes.titlesize": 8,
-    "legend.fontsize": 7,
-    "legend.title_fontsize": 7,
-    "xtick.labelsize": 7,
-    "ytick.labelsize": 7,
-    "axes.prop_cycle": cycler(color=PALETTE),
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.linewidth": 0.6,
-    "axes.axisbelow": True,
-    "grid.color": "#E6E6E6",
-    "grid.linewidth": 0.5,
+_MARKERS = "osD^vP<X>hp8"
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2)), (0, (8, 1.5)))
+_GREY_FILLS = (
+    ("0.75", ""),
+    ("1", "/////"),
+    ("0.1", ""),
+    ("0.45", ""),
+    ("1", "xxxxx"),
+    ("1", "...."),
+)
+_SETTINGS: dict[Any, Any] = {
+    **dict.fromkeys(("font.size", "axes.titlesize", "axes.labelsize"), 8.5),
+    **dict.fromkeys(("legend.fontsize", "xtick.labelsize", "ytick.labelsize"), 7.5),
+    **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width"), 0.6),
+    **dict.fromkeys(("axes.spines.top", "axes.spines.right", "legend.frameon"), False),
+    **dict.fromkeys(("axes.axisbelow", "figure.constrained_layout.use"), True),
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size", "axes.titlepad"), 3),
+    **dict.fromkeys(("grid.linewidth", "hatch.linewidth"), 0.4),
+    "grid.color": "#E0E0E0",
     "lines.linewidth": 1.2,
     "lines.markersize": 3.5,
-    "legend.frameon": False,
+    "mathtext.fontset": "stix",
     "figure.dpi": 150,
-    "figure.constrained_layout.use": True,
     "pdf.fonttype": 42,  # publishers reject Type 3 fonts
 }
+_in_use: list[Style] = []
 
 
-def use_style() -> None:
-    """Make the paper style matplotlib's default. `subplots` does this for you."""
-    mpl.rcParams.update(_STYLE)
+class Look(NamedTuple):
+    """How the series with this number is drawn. -1 is for what has not ended, or the rest."""
+
+    number: int
+    color: str = ""
+
+    def line(self) -> dict[str, Any]:
+        color = self.color or PALETTE[self.number % len(PALETTE)]
+        grey = "0.5" if self.number % 4 == 3 or self.number >= len(_DASHES) else "0"
+        color = "0.6" if self.number < 0 else grey if current().monochrome else color
+        return {"color": color, "linestyle": _DASHES[self.number % len(_DASHES)]}
+
+    def point(self) -> dict[str, Any]:
+        return self.line() | {"marker": _MARKERS[self.number % len(_MARKERS)]}
+
+    def fill(self) -> dict[str, Any]:
+        if current().monochrome:
+            grey, hatch = (
+                _GREY_FILLS[self.number % len(_GREY_FILLS)] if self.number >= 0 else ("1", "")
+            )
+            hatch = "\\\\\\\\\\" if self.number >= len(_GREY_FILLS) else hatch
+            return {"facecolor": grey, "hatch": hatch, "edgecolor": "0", "linewidth": 0.3}
+        color = self.line()["color"] if self.number >= 0 else "#E6E6E6"
+        return {"facecolor": color, "edgecolor": "white", "linewidth": 0}
 
 
-def subplots(
-    nrows: int = 1, ncols: int = 1, *, width: str = "column", height: float = 2.2, **options: Any
-) -> tuple[Figure, Any]:
-    """`pyplot.subplots` in the paper style, one "column" (3.33 in) or a "page" (7 in) wide.
+def use_style(**options: Any) -> None:
+    """Set the style of all later plots, yours too. Options override those of trace-lib.toml.
 
     Parameters
     ----------
-    nrows, ncols, **options
-        As for `pyplot.subplots`.
-    width
-        "column" or "page".
-    height
-        Inches per row.
+    venue, column_in, page_in, font
+        "acm", "ieee" or "usenix", or your own widths in inches and font family.
+    monochrome
+        Use greys, hatches and dashes.
+    labels
+        New words for values and axes, such as `{"batch": "Best effort"}`.
+    stars, little_data
+        Whether to star a mark that is mostly one job, and to pale one of under ten jobs.
 
     Examples
     --------
     >>> from trace_lib import plots
-    >>> figure, (left, right) = plots.subplots(1, 2, width="page")
+    >>> plots.use_style(venue="acm", labels={})
     """
-    check_choice("width", width, WIDTH_INCHES)
-    use_style()
-    return plt.subplots(nrows, ncols, figsize=(WIDTH_INCHES[width], height * nrows), **options)
+    given = read_project().style
+    style = checked(
+        {n: getattr(given, n) for n in given.__struct_fields__} | options, Style, "style"
+    )
+    _in_use[:] = [style]
+    lines = [Look(number).line() for number in range(len(PALETTE))]
+    cycle = cycler(color=[line["color"] for line in lines])
+    if style.monochrome:
+        cycle += cycler(linestyle=[line["linestyle"] for line in lines])
+    # STIX is a Times that comes with matplotlib, so every machine gives the same bytes.
+    fonts = [style.font or "STIXGeneral", "DejaVu Sans"]
+    own = {"axes.prop_cycle": cycle, "font.family": fonts, "figure.figsize": (inches("column"), 2)}
+    mpl.rcParams.update(_SETTINGS | own)
 
 
-def nth_look(number: int, label: str) -> Look:
-    """The look of a series that has no colour of its own."""
-    color, marker = PALETTE[number % len(PALETTE)], MARKERS[number % len(MARKERS)]
-    return {"color": color, "marker": marker, "label": label}
+def current() -> Style:
+    if not _in_use:
+        use_style()
+    return _in_use[0]
+
+
+def inches(width: str | float) -> float:
+    column, page = _WIDTHS_IN[current().venue]
+    named = {"column": current().column_in or column, "page": current().page_in or page}
+    if width not in named and (isinstance(width, str) or not 0 < width < 100):
+        raise InputError(
+            f'The width must be "column", "page" or a number of inches, not {width!r}.'
+        )
+    return named[width] if isinstance(width, str) else width
+
+
+def subplots(
+    nrows: int = 1,
+    ncols: int = 1,
+    *,
+    width: str | float = "column",
+    height: float = 2.0,
+    **options: Any,
+) -> tuple[Figure, Any]:
+    """`pyplot.subplots` in the style: a "column", a "page" or inches wide, and `height` per row."""
+    return plt.subplots(nrows, ncols, figsize=(inches(width), height * nrows), **options)

@@ -6,10 +6,9 @@ from pathlib import Path
 from trace_lib.display import injected_parameters, notebook_file, notebook_shell, say
 from trace_lib.errors import InputError, errors_at
 from trace_lib.project import FILE, read_project
-from trace_lib.workbench.kinds import source_of
+from trace_lib.workbench.kinds import Untyped, source_of
 from trace_lib.workbench.notebook import read_notebook
 from trace_lib.workbench.parameters import read_parameters
-from trace_lib.workbench.untyped import Untyped
 
 
 def check_parameters() -> None:

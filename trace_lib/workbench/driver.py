@@ -27,7 +27,7 @@ from trace_lib.errors import HEADLINE
 from trace_lib.files import without_local_paths
 from trace_lib.paper import journal
 from trace_lib.workbench.kernel import run_kernel
-from trace_lib.workbench.kinds import plain, source_of
+from trace_lib.workbench.kinds import source_of
 from trace_lib.workbench.launcher import STEP_LIMIT_S, Job
 from trace_lib.workbench.notebook_page import render
 from trace_lib.workbench.parameters import INJECTED_TAG, TAG
@@ -156,7 +156,7 @@ def _save(job: Job, notebook: Any, interruption: str) -> str:
     notebook.cells = [
         c for c in notebook.cells if "papermill-error-cell-tag" not in c.metadata.tags
     ]
-    values = json.dumps({name: plain(value) for name, value in job.values.items()}, default=repr)
+    values = json.dumps(job.values, default=str, skipkeys=True)
     notebook.metadata.papermill.update(
         input_path=job.notebook.path.name, parameters=json.loads(values, parse_constant=str)
     )

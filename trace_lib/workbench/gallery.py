@@ -50,7 +50,7 @@ def write_gallery(out: Path, title: str, runs: list[Run]) -> None:
             "record": record,
             "outdated": run.reason if record.status == "ok" else "",
             "others": [
-                f for f in record.files if re.sub(r"(\.caption)?\.\w+$", "", f) not in stems
+                f for f in record.files if re.sub(r"(\.\w*caption)?\.\w+$", "", f) not in stems
             ],
         }
         topics.setdefault("Points" if is_point else record.topic or "Other", []).append(view)

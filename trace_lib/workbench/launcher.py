@@ -27,9 +27,9 @@ _PRELOAD = {
     "numpy": ["numpy.random"],
     "pandas": ["pandas"],
     "matplotlib": ["matplotlib.pyplot"],
-    "seaborn": ["seaborn"],
+    "seaborn|machines_per_job|slowdown_distribution|moldable_makespans": ["seaborn"],
     "numba|sim|moldable": ["numba"],
-    r"plots|save_\w+": ["trace_lib.plots.saving"],
+    r"plots|save_\w+": ["trace_lib.paper.saving", "trace_lib.plots.core"],
     "savefig|save_figure": [f"matplotlib.backends.backend_{name}" for name in ("pdf", "svg")],
 }
 _servers: dict[Path, Any] = {}  # by the folder that holds a command's jobs

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trace_lib.errors import InputError, check_choice, errors_at
-from trace_lib.workbench.kinds import convert, describe, kind_of, members, takes
+from trace_lib.workbench.kinds import convert, kind_of, takes
 
 TAG = "parameters"
 INJECTED_TAG = "injected-parameters"
@@ -63,15 +63,19 @@ class Parameters:
         if isinstance(value, Repeated) and not takes(kind, list, tuple):
             if len(value) > 1:
                 raise InputError(
-                    f"{self.notebook} takes one {name}, and {len(value)} were given. "
-                    f"Declare `{name}: list[str] = []` in it, or leave it out."
+                    f"{self.notebook} takes one {name}, and {len(value)} were given. Declare "
+                    f"`{name}: list[str] = []` in it, or leave it out."
                 )
             value = value[0]
         try:
             return convert(value, kind)
         except ValueError:
             shown = reprlib.repr(str(value) if isinstance(value, str) else value)
-            expected = "made of numbers, text, lists and dicts" if kind is Any else describe(kind)
+            expected = (
+                "made of numbers, text, lists and dicts"
+                if kind is Any
+                else re.sub(r"<class '(.*)'>|typing\.", r"\1", str(kind))
+            )
             hint = f" For fractions, declare `{name}: float`." if kind is int else ""
             raise InputError(
                 f"{self.notebook}: parameter {name} must be {expected}, not {shown}.{hint}"
@@ -79,15 +83,11 @@ class Parameters:
 
 
 def check_declared(name: str, names: list[str], place: str) -> None:
-    if name in names:
-        return
-    unknown = f"Unknown parameter {name!r}."
     with errors_at(place):
         if not names:
-            raise InputError(f"{unknown} No cell with the tag '{TAG}' declares any. {TAG_ADVICE}")
-        for other in names:
-            if other.lower() == str(name).lower():
-                raise InputError(f"{unknown} Its letter case is {other!r}.")
+            raise InputError(
+                f"Unknown parameter {name!r}. No cell has the tag '{TAG}'. {TAG_ADVICE}"
+            )
         check_choice("parameter", name, names)
 
 
@@ -169,6 +169,6 @@ def _declare(statement: ast.stmt, found: Parameters, scope: dict[str, Any]) -> N
             note = statement.annotation
             text = str(note.value) if isinstance(note, ast.Constant) else ast.unparse(note)
             declared = eval(text, {}, defaultdict(lambda: Any, scope))
-            if text == "Any" or members(declared) != [(Any, ())]:
+            if text == "Any" or declared is not Any:
                 kind = declared | None if default is None else declared
     found.defaults[name], found.kinds[name], scope[name] = default, kind, default

@@ -15,6 +15,7 @@ from trace_lib.parallel import Engine
 from trace_lib.project import FILE
 from trace_lib.workbench import gallery, records
 from trace_lib.workbench.fingerprints import mark_of
+from trace_lib.workbench.grids import override
 from trace_lib.workbench.notebook import (
     SHIPPED,
     Notebook,
@@ -27,7 +28,7 @@ from trace_lib.workbench.parameters import STORE, WHERE, check_declared
 from trace_lib.workbench.results import INDEX, TABLES
 from trace_lib.workbench.runner import Runner, shown
 from trace_lib.workbench.runs import Run
-from trace_lib.workbench.sweeps import Sweep, project_design
+from trace_lib.workbench.sweeps import Sweep
 
 
 def figures(
@@ -102,8 +103,11 @@ def figures(
 
 def _plan(runner: Runner, names: list[Any], given: dict[str, Any]) -> tuple[list[Run], list[Sweep]]:
     project = runner.project
-    designs = {name: project_design(runner, name) for name in project.sweeps}
-    swept = {name: read_notebook(design.notebook) for name, design in designs.items()}
+    designs, swept = project.sweeps, {}
+    for name, design in designs.items():
+        with errors_at(f"{FILE}: [sweeps.{name}]"):
+            design.notebook = str(find_notebook(design.notebook, [runner.root, own_folder()]))
+        swept[name] = read_notebook(Path(design.notebook))
     with errors_at(f"{FILE}: [notebooks]"):
         listed_there = [find_notebook(name, [own_folder()]) for name in project.notebooks]
     if project.parameters or project.notebooks:
@@ -141,7 +145,7 @@ def _plan(runner: Runner, names: list[Any], given: dict[str, Any]) -> tuple[list
 
     runs, sweeps = [plan(each.name, each, values_of(each)) for each in chosen], []
     for name, notebook in swept.items():
-        designs[name].override({}, None, values_of(notebook))
+        override(designs[name], {}, None, values_of(notebook))
         with errors_at(f"{FILE}: [sweeps.{name}]"):
             sweeps.append(Sweep(runner, designs[name], runner.root / "sweeps" / name))
         plotter = read_notebook(find_notebook("sweep_results", [own_folder()]))

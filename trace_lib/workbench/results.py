@@ -1,20 +1,17 @@
 """Reading a sweep's folder: its points, and their tables joined."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from trace_lib.errors import InputError, MissingDataError, check_choice, warn
 from trace_lib.files import PathLike
 from trace_lib.workbench import records
-from trace_lib.workbench.kinds import plain, source_of
+from trace_lib.workbench.kinds import source_of, split_items
 from trace_lib.workbench.records import Record
-from trace_lib.workbench.untyped import split_items
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 INDEX, RUNS, POINTS, TABLES = "sweep.json", "runs.csv", "points", "tables"
 MAX_JOINED_ROWS = 5_000_000
@@ -84,7 +81,7 @@ def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
 
 def cell_value(value: Any) -> Any:
     """A parameter as one cell of a table. A flat list becomes its items with commas between."""
-    value = plain(value)
+    value = str(value) if isinstance(value, Path | date) else value
     if isinstance(value, list | tuple) and all(isinstance(v, str | int | float) for v in value):
         items = [str(item) for item in value]
         if not items or (all(items) and split_items(",".join(items)) == items):
@@ -93,17 +90,9 @@ def cell_value(value: Any) -> Any:
 
 
 def runs_table(points: list[Point]) -> pd.DataFrame:
-    import pandas as pd
-
     rows = [(r.status, r.seconds, r.error, p.folder) for p in points if (r := p.record)]
     table = pd.DataFrame(rows, columns=["status", "seconds", "error", "folder"])
-    return _prefixed(table, points, [int(p.record is not None) for p in points], merge=False)
-
-
-def beside_parameters(points: list[Point], rows: list[dict[str, Any]]) -> pd.DataFrame:
-    import pandas as pd
-
-    return _prefixed(pd.DataFrame(rows), points, [1] * len(points), merge=False)
+    return prefixed(table, points, [int(p.record is not None) for p in points])
 
 
 def table_names(points: list[Point]) -> dict[str, str]:
@@ -120,8 +109,6 @@ def is_small(points: list[Point], stem: str) -> bool:
 
 
 def join(out: Path, points: list[Point], stem: str) -> pd.DataFrame:
-    import pandas as pd
-
     having = [(p, record) for p, record in _succeeded(points) if f"{stem}.csv" in record.files]
     parts = [_read_table(out / point.folder, record, stem) for point, record in having]
     table = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
@@ -130,7 +117,7 @@ def join(out: Path, points: list[Point], stem: str) -> pd.DataFrame:
             column.dtype.kind == "f" or (column.dtype.kind in "iub" and not column.hasnans)
         ):
             table[name] = column.astype(column.dtype.numpy_dtype)
-    return _prefixed(table, [point for point, _ in having], list(map(len, parts)), merge=True)
+    return prefixed(table, [point for point, _ in having], list(map(len, parts)), merge=True)
 
 
 def _succeeded(points: list[Point]) -> list[tuple[Point, Record]]:
@@ -142,8 +129,6 @@ def _entry(record: Record, stem: str) -> dict[str, Any]:
 
 
 def _read_table(folder: Path, record: Record, stem: str) -> pd.DataFrame:
-    import pandas as pd
-
     path = folder / f"{stem}.csv"
     if not record.is_intact(folder, path.name):
         raise InputError(f"{path}: missing or changed since its run. Run the sweep again.")
@@ -171,12 +156,10 @@ def _read_table(folder: Path, record: Record, stem: str) -> pd.DataFrame:
     return table
 
 
-def _prefixed(
-    table: pd.DataFrame, points: list[Point], rows: list[int], *, merge: bool
+def prefixed(
+    table: pd.DataFrame, points: list[Point], rows: list[int], *, merge: bool = False
 ) -> pd.DataFrame:
     """Put the parameters first. With `merge`, a column that repeats its parameter appears once."""
-    import pandas as pd
-
     columns = {}
     for name in points[0].parameters:
         values = [point.parameters[name] for point in points]

@@ -22,7 +22,6 @@ from trace_lib.parallel import Engine, map_reduce
 from trace_lib.project import FILE, Project, project_root, read_project
 from trace_lib.workbench import records
 from trace_lib.workbench.fingerprints import mark_of
-from trace_lib.workbench.kinds import Located
 from trace_lib.workbench.launcher import Job, launch, modules_to_preload, stop_servers
 from trace_lib.workbench.notebook import Notebook
 from trace_lib.workbench.parameters import STORE, WHERE, Repeated
@@ -208,8 +207,8 @@ class Runner:
             ]
             if re.search("FileNotFoundError|[Nn]o such file|No files found", record.error):
                 lines.append(
-                    f"  It ran in the working folder {self.cwd}. To run it beside the notebook, "
-                    f"as JupyterLab does, add --cwd {shown(run.notebook.path.parent)}"
+                    f"It ran in the working folder {self.cwd}. To run it beside the notebook, as "
+                    f"JupyterLab does, add --cwd {shown(run.notebook.path.parent)}"
                 )
             if record.kept_from:
                 lines.append("  Its last good results are kept, and marked as stale.")
@@ -218,8 +217,8 @@ class Runner:
         for run in (run for run in runs if run.reason):
             raise TraceLibError(f"{run.label} is out of date whenever it has run: {run.reason}.")
 
-    def _located(self, paths: Iterable[PathLike]) -> list[Located]:
-        return [Located(relative(Path(path), self.cwd)) for path in paths]
+    def _located(self, paths: Iterable[PathLike]) -> list[str]:
+        return [relative(Path(path), self.cwd) for path in paths]
 
 
 def shown(path: Path) -> Path:

@@ -1,29 +1,26 @@
 """`sweep`: one notebook at many points, resumable, with its tables joined."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from trace_lib.display import say
-from trace_lib.errors import InputError, errors_at
+from trace_lib.errors import InputError
 from trace_lib.files import PathLike, csv_text, write_text
 from trace_lib.parallel import Engine
-from trace_lib.project import FILE
+from trace_lib.project import Design
 from trace_lib.workbench import gallery, records, results
 from trace_lib.workbench.fingerprints import digest
-from trace_lib.workbench.grids import Design, expand, read_sweep_file
+from trace_lib.workbench.grids import expand, override, read_sweep_file
 from trace_lib.workbench.kinds import source_of
-from trace_lib.workbench.notebook import Notebook, find_notebook, own_folder, read_notebook
+from trace_lib.workbench.notebook import Notebook, find_notebook, read_notebook
 from trace_lib.workbench.parameters import STORE
 from trace_lib.workbench.results import INDEX, POINTS, RUNS, TABLES, Point
 from trace_lib.workbench.runner import Runner, shown
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def sweep(
@@ -70,14 +67,14 @@ def sweep(
     """
     runner, path = Runner(out, store, cwd, timeout, engine), Path(notebook).expanduser()
     is_file = path.suffix.lower() in (".yaml", ".yml")
-    design = read_sweep_file(path) if is_file else Design(find_notebook(notebook))
-    design.override(grid or {}, points, runner.given_values(parameters, where))
+    design = read_sweep_file(path) if is_file else Design(str(find_notebook(notebook)))
+    override(design, grid or {}, points, runner.given_values(parameters, where))
     plan = Sweep(runner, design, runner.out)
     runner.judge(plan.runs, force=force, replace=replace)
     if dry_run:
         plan.announce("would run")
         actions = [{"action": "run" if r.reason else "skip", "reason": r.reason} for r in plan.runs]
-        return results.beside_parameters(plan.points(), actions)
+        return results.prefixed(pd.DataFrame(actions), plan.points(), [1] * len(actions))
     with runner.holding(plan.out):
         runner.judge(plan.runs, force=force, replace=replace)  # another command may have written
         plan.announce("to run")
@@ -91,18 +88,11 @@ def sweep(
     return results.runs_table(plan.points())
 
 
-def project_design(runner: Runner, name: str) -> Design:
-    given = runner.project.sweeps[name]
-    with errors_at(f"{FILE}: [sweeps.{name}]"):
-        notebook = find_notebook(given.notebook, [runner.root, own_folder()])
-    return Design(notebook, given.grid, given.points or None, given.parameters)
-
-
 class Sweep:
     """A design's runs, and the index and tables in their folder."""
 
     def __init__(self, runner: Runner, design: Design, out: Path) -> None:
-        self.notebook, self.out = read_notebook(design.notebook), out.resolve()
+        self.notebook, self.out = read_notebook(Path(design.notebook)), out.resolve()
         self.varied, points = expand(design, self.notebook.parameters)
         self._check_folder()
         shared, self.runs = runner.project_values(self.notebook), []
@@ -175,8 +165,8 @@ class Sweep:
                 )
         if index and index["notebook"] != self.notebook.name:
             raise InputError(
-                f"{self.out}: holds a sweep of {index['notebook']}, not {self.notebook.name}. "
-                "Use another folder."
+                f"{self.out}: holds a sweep of {index['notebook']}, not {self.notebook.name}. Use "
+                "another folder."
             )
 
 

@@ -1,0 +1,176 @@
+"""A cluster along time: its load, its arrivals, their cycles and its removals."""
+
+import calendar
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from trace_lib.errors import InputError, MissingDataError, check_choice
+from trace_lib.plots import layout, scales, words
+from trace_lib.plots.core import Plot, known, melted
+from trace_lib.plots.style import GUIDE, current
+from trace_lib.plots.words import COMPARED, keys_of
+
+_ARRIVALS = {"jobs": "Jobs", "new_tasks": "New tasks", "resubmissions": "Resubmissions"}
+
+
+def load(
+    table: pd.DataFrame,
+    ax: Axes | None = None,
+    *,
+    resource: str = "cpu",
+    measure: str = "requested",
+    top: int = 5,
+) -> Axes:
+    """`borg.load`: the "requested" or "used" `resource`, or the "waiting" tasks, stacked."""
+    check_choice("resource", resource, words.RESOURCES)
+    check_choice("measure", measure, ("requested", "used", "waiting"))
+    column, name = f"{measure}_{resource}", f"{measure.capitalize()} {words.RESOURCES[resource]}"
+    label = (
+        f"{name} ({unit})" if (unit := words.unit_of(table, resource)) else f"{name} (normalised)"
+    )
+    label = label.replace("CPU (CPUs)", "CPUs").replace("GPU (GPUs)", "GPUs")
+    if measure == "waiting":
+        column, label = "waiting", "Waiting tasks"
+    elif f"{column}_share" in table and table[f"{column}_share"].notna().any():
+        column, label = f"{column}_share", f"{name} / capacity"
+    rows = known(
+        table,
+        "hour",
+        column,
+        need=f"The store states no {measure} {words.RESOURCES[resource]} over time.",
+    )
+    if not rows[column].any():
+        raise MissingDataError(f"{label} is zero throughout.")
+    keys = [key for key in keys_of(table) if key != "hour"]
+    rows = rows.reset_index(drop=True)
+    is_small = layout.grouped(rows, keys[-1:], rows[column], top, spoken=True)[0].isna()
+    if is_small.any():
+        rows[keys[-1]] = rows[keys[-1]].astype(object).mask(is_small, "others")
+    plot = Plot(
+        table,
+        ax,
+        rows,
+        x="hour",
+        hue=keys[-1:],
+        size=column,
+        top=top + 1,
+        share="y" if column.endswith("_share") else "none",
+    )
+    step, floors = table.attrs.get("step_h", 1), dict[Axes, Any]()
+    for panel, own, look in plot.series():
+        hours = plot.rows.loc[plot.rows["_panel"] == own["_panel"].iloc[0], "hour"]
+        edges = _edges(hours, step)
+        heights = (
+            own.groupby("hour")[column]
+            .sum()
+            .reindex(hours.unique(), fill_value=0)
+            .reindex(edges[:-1])
+        )
+        floor = floors.get(panel, 0)
+        floors[panel] = floor + heights.to_numpy(float)
+        if heights.any():
+            panel.stairs(floors[panel], edges, baseline=floor, fill=True, **look.fill())
+            plot.entry(plot.labels[own["_hue"].iloc[0]], Patch(**look.fill()))
+    plot.has_legend, plot.drawing.value = len(plot.labels) > 1, column
+    is_share = column.endswith("_share")
+    for panel in plot.axes if is_share and max(map(np.nanmax, floors.values())) > 0.8 else ():
+        panel.axhline(1, **GUIDE | {"color": "black", "zorder": 3})
+    return _by_clock(plot, step).finish(ylabel=label, y="zero percent" if is_share else "zero")
+
+
+def arrivals(
+    table: pd.DataFrame, ax: Axes | None = None, *, kind: str = "new_tasks", top: int = 6
+) -> Axes:
+    """`borg.arrivals`: jobs, new tasks and resubmissions per hour. With groups, only one `kind`."""
+    check_choice("kind", kind, _ARRIVALS)
+    keys, step = [key for key in keys_of(table) if key != "hour"], table.attrs.get("step_h", 1)
+    rows = known(table, "hour")
+    if "observed_s" in rows:  # the rate of a step that was hardly seen is a guess
+        rows = rows[rows["observed_s"] >= rows["observed_s"].max() / 4]
+    rates = {name: f"{own}_per_h" for own, name in _ARRIVALS.items() if not keys or own == kind}
+    rates = {name: rate for name, rate in rates.items() if rate in rows and rows[rate].any()}
+    if "Jobs" in rates and rows["jobs_per_h"].equals(rows.get("new_tasks_per_h")):
+        rates.pop("New tasks", None)
+    if not rates:
+        raise MissingDataError("Nothing was submitted inside the window.")
+    rows = melted(rows, "series", rates)
+    gaps = rows[~(rows["hour"] + step).round(6).isin(rows["hour"].round(6))]  # these break the line
+    rows = pd.concat([rows, gaps.assign(hour=gaps["hour"] + step / 2, value=0)])
+    rows = rows.assign(hour=rows["hour"] + step / 2, value=rows["value"].where(rows["value"] > 0))
+    plot = Plot(table, ax, rows, x="hour", hue=keys or ["series"], size="value", top=top, share="y")
+    plot.curves("value", linewidth=0.8, **{} if current().monochrome else {"linestyle": "-"})
+    label = f"{next(iter(rates)) if len(rates) == 1 else 'Arrivals'} per hour"
+    return _by_clock(plot, step).finish(ylabel=label, y="log")
+
+
+def job_cycle(
+    table: pd.DataFrame, ax: Axes | None = None, *, column: str = "jobs_per_h", top: int = 6
+) -> Axes:
+    """`borg.job_cycle`: a rate or a share over the hours of the day, or over the week."""
+    cycles = {
+        name: length for name, length in (("weekday", 7), ("hour_of_day", 24)) if name in table
+    }
+    if not cycles:
+        raise InputError("This plot needs a table by hour_of_day, weekday or both.")
+    rows, is_week = known(table, column, "observed_h"), "weekday" in cycles
+    if len(rows.drop_duplicates(list(cycles))) < 0.9 * math.prod(cycles.values()):
+        raise MissingDataError(f"A cycle needs a whole {'week' if is_week else 'day'} of jobs.")
+    middle = 24 * rows.get("weekday", 0) + rows.get("hour_of_day", 11.5) + 0.5
+    keys = [*COMPARED, *(key for key in keys_of(table) if key not in cycles)]
+    plot = Plot(
+        table,
+        ax,
+        rows.assign(_at=middle),
+        x="_at",
+        hue=keys,
+        merged=list(cycles),
+        top=top,
+        width="page" if len(cycles) > 1 else "column",
+    )
+    plot.curves(column)
+    for panel in plot.axes:
+        panel.set_xticks(
+            range(0, 169, 24) if is_week else range(0, 25, 6), [""] * 8 if is_week else None
+        )
+        panel.set_xticks(
+            range(12, 168 * is_week, 24), list(calendar.day_abbr) * is_week, minor=True
+        )
+        panel.tick_params(which="minor", length=0, pad=5)
+    zones = {clock["zone"].replace("_", " ") for clock in table.attrs.get("clocks", {}).values()}
+    zone = zones.pop() if len(zones) == 1 else "local time"
+    xlabel = f"{'Day' if is_week else 'Hour'} of submission ({zone})"
+    is_share, limits = column.endswith("_share"), (0, 168 if is_week else 24)
+    ylabel = f"Jobs that end in {column[:-6].upper()}" if is_share else words.heading(column)
+    return plot.finish(xlabel, ylabel, y="zero percent" if is_share else "zero", xlim=limits)
+
+
+def removals(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 6) -> Axes:
+    """`borg.machine_availability` by day: the rate at which machines were removed."""
+    rate = "removals_per_machine_day"
+    rows = known(table, "day", rate).query("machine_h >= machines")
+    if rows["day"].nunique() < 3 or not rows["removals"].any():
+        raise MissingDataError("Removals by day need three days, and a removal.")
+    keys = [*COMPARED, *(key for key in keys_of(table) if key != "day")]
+    plot = Plot(table, ax, rows, x="day", hue=keys, top=top).points(rate, dodge=0, joined=True)
+    return plot.finish("Days since the trace began", "Machines removed", "count", "zero percent")
+
+
+def _edges(hours: pd.Series, step: float) -> Any:
+    """The start of every step, and the end of each that has no step after it."""
+    starts = np.unique(hours)
+    return np.union1d(starts, (starts + step)[np.diff(starts, append=math.inf) > 1.5 * step])
+
+
+def _by_clock(plot: Plot, step: float) -> Plot:
+    for panel, rows in plot.rows.groupby("_panel"):
+        if rows["hour"].max() - rows["hour"].min() < 2 * step:
+            plot.axes[panel].set_xlim(rows["hour"].min(), rows["hour"].max() + step)
+        plot.axes[panel].margins(x=0)
+        cell = rows["cell"].iloc[0] if "cell" in rows else None
+        scales.clock_axis(plot.axes[panel], plot.table.attrs.get("clocks", {}).get(cell))
+    return plot
