@@ -20,9 +20,6 @@ EVENT_ORDER = (
 
 TIERS = ("free", "batch", "mid", "production", "monitoring")
 
-# The note on the tables of an excerpt, which cannot show the tasks that were already running.
-START_MISSING = "start of the trace missing"
-
 _EVENT = pa.dictionary(pa.int8(), pa.string())
 COLUMNS = {
     "task_events": pa.schema(

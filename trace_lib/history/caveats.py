@@ -16,7 +16,6 @@ Kind = Literal[
     "source",  # the numbers are someone else's
     "model",  # the numbers come from a model
 ]
-ORIGINS_OPENED: set[str] = set()
 
 # The origins of all cells that this process has opened, by which a saved number is marked.
 ORIGINS_OPENED: set[str] = set()

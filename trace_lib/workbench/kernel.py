@@ -25,7 +25,6 @@ from IPython.utils.text import SList
 from trace_lib.display import adapt_notebook
 from trace_lib.errors import MissingDataError, TraceWarning
 from trace_lib.paper.journal import record
-from trace_lib.project import RUN_VARIABLE
 from trace_lib.workbench.launcher import STEP_LIMIT_S, Job
 from trace_lib.workbench.observer import Observer, calling_package, is_users_code
 
@@ -36,7 +35,7 @@ def run_kernel(job: Job, scratch: Path, ready: int) -> None:
     """Serve until terminated. Writes kernel.json into `scratch`, and then closes `ready`."""
     os.chdir(job.cwd)
     os.environ.pop("PYTHONSAFEPATH", None)
-    os.environ[RUN_VARIABLE] = job.settings
+    os.environ.update(job.environment)
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # or all forks would draw the same "random" numbers

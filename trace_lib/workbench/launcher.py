@@ -45,7 +45,7 @@ class Job:
     values: dict[str, Any]
     staging: Path
     cwd: Path
-    settings: str  # see `project.RUN_VARIABLE`
+    environment: dict[str, str]
     timeout: float | None
     gallery: str  # the way back to it from the run's folder
 

@@ -27,7 +27,7 @@ from trace_lib.workbench.notebook import (
 from trace_lib.workbench.parameters import STORE, WHERE, check_declared
 from trace_lib.workbench.results import INDEX, TABLES
 from trace_lib.workbench.runner import Runner, shown
-from trace_lib.workbench.runs import Run
+from trace_lib.workbench.runs import CHECK, Run
 from trace_lib.workbench.sweeps import Sweep
 
 
@@ -210,7 +210,7 @@ def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
     """A run that reads another's result reads the project's copy, which is checked in its turn."""
     with tempfile.TemporaryDirectory(prefix=".check-", dir=runner.root) as scratch:
         copies = [
-            dataclasses.replace(run, folder=Path(scratch, str(number)), record=None, reason="check")
+            dataclasses.replace(run, folder=Path(scratch, str(number)), record=None, reason=CHECK)
             for number, run in enumerate(runs)
         ]
         runner.make_together(copies, Path(scratch), lambda run: say(f"{run.label}: rebuilt"))

@@ -16,7 +16,7 @@ import msgspec
 from trace_lib import __version__
 from trace_lib.files import cache_folder, relative, without_local_paths
 from trace_lib.paper import journal
-from trace_lib.project import Project
+from trace_lib.project import RUN_VARIABLE, Project
 from trace_lib.workbench import fingerprints, records
 from trace_lib.workbench.fingerprints import UNKNOWN, digest, mark_of
 from trace_lib.workbench.kinds import source_of
@@ -25,6 +25,7 @@ from trace_lib.workbench.notebook import SHIPPED, Notebook
 from trace_lib.workbench.parameters import STORE
 from trace_lib.workbench.records import Record
 
+CHECK = "it is checked"
 GIVEN_STORE = "given:store"  # known by its content, wherever it lies
 Marks = Callable[..., str]  # `mark_of`, which may remember its answers
 _PACKAGES = ("duckdb", "matplotlib", "numba", "numpy", "pandas", "papermill", "scipy", "seaborn")
@@ -111,7 +112,8 @@ class Run:
         return {Path(os.path.normpath(self.cwd / name)) for what, name in pairs if what in kinds}
 
     def job(self, staging: Path, timeout: float | None) -> Job:
-        settings = msgspec.json.encode(self.settings).decode()
+        settings = {RUN_VARIABLE: msgspec.json.encode(self.settings).decode()}
+        settings |= {"TRACE_LIB_ANSWERS_MB": "0"} if self.reason == CHECK else {}  # no kept tables
         gallery = f"{'../' * (1 + (self.folder != self.area))}index.html"
         return Job(
             self.label, self.notebook, self.values, staging, self.cwd, settings, timeout, gallery
