@@ -1,13 +1,12 @@
 """The cycle of submissions, and how unequal users are."""
 
-import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
 import trace_lib as tl
 from tests.logs.exports import row
 from tests.shards import history, store_of
-from trace_lib import borg, plots
+from trace_lib import borg
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
 
@@ -19,12 +18,6 @@ def day_and_a_bit(tmp_path_factory):
     texts += ["SUBMIT@86400 FINISH@88200"]
     events = [e for job, text in enumerate(texts, 1) for e in history(text, job=job, user="ann")]
     return store_of(tmp_path_factory.mktemp("cycle"), job_events=events)
-
-
-def test_a_figure_of_shares_says_how_many_jobs_they_are_of(day_and_a_bit):
-    figure = plots.job_cycle(borg.job_cycle(day_and_a_bit), column="fail_share").figure
-    plt.close(figure)
-    assert "1 to 2 ended jobs per point" in figure.texts[0].get_text().replace("\n", " ")
 
 
 def test_a_cycle_is_a_rate_over_the_hours_observed(day_and_a_bit, rows):

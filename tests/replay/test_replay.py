@@ -109,7 +109,7 @@ def test_summary_and_timeline(paper):
     bars = plots.replay_summary(summary.reset_index())
     assert [bar.get_height() for bar in bars.patches[:4]] == [48, 2, 40, 0]
     stack = plots.replay_timeline(timeline, scenario="half")
-    assert stack.figure.texts[0].get_text().startswith("Includes simulated data")
+    assert stack.texts[0].get_text() == "Partly simulated data"
     plt.close("all")
     with pytest.raises(tl.InputError, match="one cell, window and sample"):
         sim.replay_summary({**replays, "short": sim.replay(paper, hours=0.01)})

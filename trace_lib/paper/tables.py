@@ -123,7 +123,9 @@ def describe(table: pd.DataFrame, column: str, name: str = "") -> str:
     'Wait (s) runs from 2 (policy b) to 9 (policy a).'
     """
     check_choice("column", column, table.columns)
-    keys = words.varying(table, dict.fromkeys([*words.COMPARED, *words.keys_of(table), "outcome"]))
+    keys = words.varying(
+        table, [*dict.fromkeys([*words.COMPARED, *words.keys_of(table), "outcome"])]
+    )
     rows = table[table["jobs"] >= 10] if "jobs" in table and keys else table
     rows = rows.dropna(subset=[column, *(k for k in keys if k != "outcome")]).sort_values(column)
     name, form = name or words.heading(column), usual_format(rows[column])

@@ -102,8 +102,9 @@ class Plot:
     def points(self, y: str, *, dodge: float = 0.7, joined: bool = False) -> Self:
         """A marker for each row, with a whisker for its interval."""
         for ax, rows, look in self._each(y, dodge):
-            style, few = look.point() | ({} if joined else {"linestyle": ""}), rows[rows["_few"]]
-            free = style | {"clip_on": False, "in_layout": False}
+            style: dict[str, Any] = look.point() | ({} if joined else {"linestyle": ""})
+            free: Any = style | {"clip_on": False, "in_layout": False}
+            few = rows[rows["_few"]]
             ax.plot(*self._xy(rows["_x"], rows[y].mask(rows["_few"])), **free)
             ax.plot(*self._xy(few["_x"], few[y]), alpha=_PALE, **free | {"linestyle": ""})
             self._whiskers(ax, rows, y, style["color"])

@@ -80,5 +80,5 @@ def origin_of(table: pd.DataFrame) -> str:
 
 def _above(ax: Axes) -> Any:
     """Where a lone legend stands: on the Axes, or on the title that the author has given it."""
-    points = 16 if any(map(ax.get_title, ("left", "center", "right"))) else 6
+    points = 16 if ax.get_title() or ax.get_title("left") else 6
     return ax.bbox.translated(0, ax.bbox.height + points * root_of(ax).dpi / 72)

@@ -28,14 +28,9 @@ def machines(
     plot = Plot(
         table, ax, rows, x=["shape"], hue=COMPARED, size=share, top=top, horizontal=True
     ).bars(share, stacked=False)
-    for panel in plot.axes:
-        for bars in panel.containers:
-            panel.bar_label(
-                bars,
-                fmt=lambda value: f"{value:.1%}" if value >= 5e-4 else "<0.1%",
-                padding=2,
-                size=7,
-            )  # type: ignore[arg-type]
+    for panel, own, _ in plot.series(0.8):
+        for place, value in zip(own["_x"], own[share], strict=True):
+            panel.text(value, place, f" {value:.1%}".replace(" 0.0", " <0.1"), size=7, va="center")
     units = ", ".join(filter(None, (words.unit_of(table, name) for name in ("cpu", "memory"))))
     ylabel = units or "CPU, memory (largest = 1)"
     return plot.finish(f"Share of {count}", ylabel, "percent", xlim=(0, 1.17 * rows[share].max()))

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from trace_lib.errors import InputError, MissingDataError, check_choice
 from trace_lib.plots import layout, scales, words
 from trace_lib.plots.core import Plot, known, melted
-from trace_lib.plots.style import GUIDE, current
+from trace_lib.plots.style import current
 from trace_lib.plots.words import COMPARED, keys_of
 
 _ARRIVALS = {"jobs": "Jobs", "new_tasks": "New tasks", "resubmissions": "Resubmissions"}
@@ -79,7 +79,7 @@ def load(
     plot.has_legend, plot.drawing.value = len(plot.labels) > 1, column
     is_share = column.endswith("_share")
     for panel in plot.axes if is_share and max(map(np.nanmax, floors.values())) > 0.8 else ():
-        panel.axhline(1, **GUIDE | {"color": "black", "zorder": 3})
+        panel.axhline(1, color="black", linestyle="--", linewidth=0.6)
     return _by_clock(plot, step).finish(ylabel=label, y="zero percent" if is_share else "zero")
 
 

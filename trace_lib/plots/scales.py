@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import matplotlib.dates as dates
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
+from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 
 from trace_lib.plots.words import short_count
@@ -76,9 +75,10 @@ def clock_axis(ax: Axes, clock: dict[str, Any] | None) -> None:
         (zero + pd.Timedelta(hours=hour)).tz_convert(zone).to_pydatetime(warn=False)
         for hour in (low, high)
     ]
-    locator = dates.AutoDateLocator(ends[0].tzinfo, minticks=3, maxticks=7)
+    calendar: Any = dates
+    locator = calendar.AutoDateLocator(ends[0].tzinfo, minticks=3, maxticks=7)
     locator.intervald[dates.DAILY] = [1, 2, 7, 14]
-    times = [dates.num2date(day, ends[0].tzinfo) for day in locator.tick_values(*ends)]
+    times = [calendar.num2date(day, ends[0].tzinfo) for day in locator.tick_values(*ends)]
     day = "%b %d" if high - low < 4000 else "%b %Y"
     texts = [time.strftime("%H:%M" if time.hour or time.minute else day) for time in times]
     ax.set_xticks([(time - zero) / pd.Timedelta(hours=1) for time in times], texts)

@@ -1,6 +1,7 @@
 """Simulated runs, moldable algorithms and engines. Concatenate runs to draw a line for each."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -113,7 +114,7 @@ def worker_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """`Report.timeline`: a bar for each unit on its worker's row. Gaps are idle time."""
     rows = known(table, "worker", "start_s", "end_s")[["worker", "start_s", "end_s"]]
     plot = Plot(table, ax, rows, x=["worker"], horizontal=True, width="page")
-    look = Look(0).fill() | {"edgecolor": "white", "linewidth": 0.5}
+    look: Any = Look(0).fill() | {"edgecolor": "white", "linewidth": 0.5}
     plot.axes[0].barh(
         plot.rows["_x"], rows["end_s"] - rows["start_s"], left=rows["start_s"], **look
     )

@@ -127,7 +127,11 @@ def use_style(**options: Any) -> None:
         cycle += cycler(linestyle=[line["linestyle"] for line in lines])
     # STIX is a Times that comes with matplotlib, so every machine gives the same bytes.
     fonts = [style.font or "STIXGeneral", "DejaVu Sans"]
-    own = {"axes.prop_cycle": cycle, "font.family": fonts, "figure.figsize": (inches("column"), 2)}
+    own: Any = {
+        "axes.prop_cycle": cycle,
+        "font.family": fonts,
+        "figure.figsize": (inches("column"), 2),
+    }
     mpl.rcParams.update(_SETTINGS | own)
 
 

@@ -99,7 +99,7 @@ def drive(job: Job, caller: int) -> None:
 
 def _execute(job: Job, connection_file: Path, kernel: psutil.Process) -> str:
     """Run the cells, and ask the kernel to stop. Returns what interrupted papermill, or ""."""
-    manager = AsyncKernelManager(connection_file=str(connection_file))
+    manager: Any = AsyncKernelManager(connection_file=str(connection_file))
     manager.provisioner = _Provisioner()
     manager.provisioner.process = kernel
     papermill_engines.register("forked", _Engine)

@@ -19,7 +19,7 @@ from traceback import walk_tb
 from typing import Any
 
 from ipykernel.kernelapp import IPKernelApp
-from IPython.utils import process
+from IPython.utils.process import system as run_command  # type: ignore[attr-defined]
 from IPython.utils.text import SList
 
 from trace_lib.display import adapt_notebook
@@ -104,7 +104,7 @@ def _report_failures(shell: Any) -> Callable[[], None]:
             fail(f"the command `{command}` failed with exit status {status}. {remedy}")
 
     def system(command: str) -> None:
-        status = shell.user_ns["_exit_code"] = process.system(shell.var_expand(command, depth=1))
+        status = shell.user_ns["_exit_code"] = run_command(shell.var_expand(command, depth=1))
         if status:
             raise ChildProcessError(f"`!{command}` failed with exit status {status}")
 

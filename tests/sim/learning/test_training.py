@@ -148,8 +148,8 @@ def test_train_then_simulate(cli, tmp_path):
 def test_the_learning_curve(policies):
     history = policies["evolution"].history[:2].assign(cost=[110, 160], first_fit_cost=[100, 200])
     ax = plots.learning_curve(history)
-    assert ax.lines[-1].get_ydata() == pytest.approx([0.1, -0.1])
-    assert [text.get_text() for text in ax.figure.texts] == ["Synthetic data"]
+    assert list(ax.lines[0].get_ydata()) == pytest.approx([0.1, -0.1])
+    assert [text.get_text() for text in ax.texts] == ["Synthetic data"]
 
 
 @pytest.mark.parametrize(
