@@ -15,8 +15,11 @@ echo "$call ${SLURM_TIME_FORMAT-} ${SINFO_PARTITION-}" >> "$CALLS"
 case "$call" in
 "${FAILING:-none}"*) echo denied >&2; exit 1 ;;
 "id -un") echo ann ;;
-"sacct "*) echo 'JobID|Cluster|User|Account|State|Submit|Start|End'
-    echo '1|lab|zebedee|quixotic|COMPLETED|1735700000|1735700060|1735700120' ;;
+squeue*) echo 7; echo 8 ;;
+"sacct "*"-j 7,8 "*) echo '7|lab|zebedee|quixotic|a|normal|0|PENDING|1735700000|Unknown||' ;;
+"sacct "*) echo JobID Cluster User Account Partition QOS Priority State Submit Eligible Start End |
+    tr ' ' '|'
+    echo '1|lab|zebedee|quixotic|a|normal|1|COMPLETED|1735700000||1735700060|1735700120' ;;
 sinfo*) printf 'NODELIST|PARTITION|CPUS|MEMORY|GRES|AVAIL_FEATURES\\nn1|a*|4|2048|(null)|x,y\\n' ;;
 "scontrol show config") printf 'Configuration data as of now\\nPriorityType = priority/basic\\n'
     printf 'MailProg = /home/zebedee/mail\\nPrivateData = none\\n' ;;
@@ -45,7 +48,7 @@ def names_in(folder):
 @pytest.fixture
 def export(cli, tmp_path, monkeypatch):
     (commands := tmp_path / "bin").mkdir()
-    for name in ("sacct", "sinfo", "scontrol", "sacctmgr", "id"):
+    for name in ("sacct", "sinfo", "scontrol", "sacctmgr", "squeue", "id"):
         (commands / name).write_text(STAND_IN)
         (commands / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{commands}:{os.environ['PATH']}")
@@ -62,10 +65,11 @@ def export(cli, tmp_path, monkeypatch):
 def test_the_folder_is_ingested_with_its_window_zone_and_rules(export, tmp_path):
     assert export().stdout == "mine\n" and names_in("mine") == FILES
     calls = (tmp_path / "calls").read_text()
-    (sacct,) = [call for call in calls.splitlines() if call.startswith("sacct ")]
+    sacct, _ = [call for call in calls.splitlines() if call.startswith("sacct ")]
     assert "-a -D -P" in sacct and "-s BF,CA" in sacct and ",JobName %s" in sacct
     assert "sinfo -a -N" in calls and "just-one" not in calls
     store = tl.ingest("mine", "S")
+    assert store.sql("SELECT job FROM job_records ORDER BY job").job.tolist() == ["1", "7"]
     profile, facts = cell_of(store).profile, facts_of(store)
     assert (profile.timezone, profile.timezone_known) == ("Europe/Zurich", True)
     assert facts.window[0] == 1735686000 * 10**6 and not facts.last_attempts_only

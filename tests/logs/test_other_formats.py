@@ -42,7 +42,7 @@ def test_swf(ingest):
     assert rows_of(store, first) == [(4, 4, 7200, "2", 1)]
     assert borg.resource_waste(store).used_cpu_h.sum() == pytest.approx(2)
     assert set(borg.load(store).capacity_cpu) == {16}
-    delays = borg.scheduling_delay(store, by="cell")
+    delays = borg.scheduling_delay(store, by="cell", partial=True)
     assert delays.attempts.sum() == 2 and delays.overall_mean_s[0] == 2.5
     assert (delays.never_started[0], delays.not_seen_ready[0]) == (1, 1)
 
@@ -50,7 +50,9 @@ def test_swf(ingest):
 def test_unknown_waits_are_never_zero(ingest):
     store = ingest("1 0 -1 60 2 -1 -1 2 -1 -1 1 3 1 -1 2 -1 -1 -1\n")
     assert borg.totals(store).wait_h.isna().all()
-    assert borg.slowdown(store)[["finished", "censored", "measured"]].values.tolist() == [[1, 1, 0]]
+    assert borg.slowdown(store, partial=True)[
+        ["finished", "censored", "measured"]
+    ].values.tolist() == [[1, 1, 0]]
     assert borg.job_outcomes(store, by="duration").duration_s_from.isna().all()
     assert facts_of(store).unknown_waits == 1 and not cell_of(store).profile.dated
     for table in (borg.scheduling_delay, borg.time_waste):

@@ -133,7 +133,8 @@ def test_philly_with_its_machines(ingest, logs):
     store = ingest(logs / "philly")
     totals = borg.totals(store).iloc[0]
     assert (totals.jobs, totals.attempts) == (3, 7)
-    assert totals.gpu_h * 3600 == pytest.approx(8 * (74 + 193182) + 43)
+    known = rows_of(store, "SELECT sum(gpu * running_s) FROM attempts")
+    assert known == [(8 * (74 + 193182) + 43,)] and pd.isna(totals.gpu_h)
     listed = pd.read_csv(logs / "philly/cluster_machine_list")
     assert set(borg.load(store, step="1h").capacity_gpu) == {listed.iloc[:, 1].sum()}
 

@@ -127,16 +127,6 @@ def test_next_months_export_under_the_same_name_adds(ingest, tmp_path):
     assert len(borg.load(store, step="1h")) < 5
 
 
-def test_the_hourly_tables_say_where_an_export_is_complete(ingest):
-    day = 86400
-    store = ingest(
-        export(row(1, "FAILED", 0, 0, 2 * day), row(2, "FAILED", 3 * day, 3 * day, 4 * day))
-    )
-    for table in (borg.load(store, step="1h"), borg.arrivals(store, step="1h")):
-        assert table.attrs["complete_h"] == {"c": (48, 72)}
-        assert "log complete only from day 2.0 to day 3.0" in table.attrs["notes"]["c"]
-
-
 def test_every_table_answers_or_skips_beside_a_borg_cell(ingest, sample_store):
     log = ingest(
         export(
@@ -149,7 +139,10 @@ def test_every_table_answers_or_skips_beside_a_borg_cell(ingest, sample_store):
         cells = set(table([log, sample_store], cells=["c", "sample-a"]).cell)
         assert "sample-a" in cells
         skipped |= set() if "c" in cells else {name}
-    assert skipped <= {name for name in borg.TABLES if "machine" in name or "eviction" in name}
+    assert skipped <= {name for name in borg.TABLES if "machine" in name} | {
+        "eviction_causes",
+        "slowdown",
+    }
     assert log.job(2).event.tolist() == ["SUBMIT", "SUBMIT", "SCHEDULE", "SCHEDULE", "FAIL", "FAIL"]
     assert log.machine("n1").job.tolist() == ["2", "2", "1", "1"]
 

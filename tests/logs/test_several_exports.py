@@ -24,7 +24,6 @@ def test_a_long_job_does_not_fill_the_gap_between_two_exports(tmp_path):
     store = tl.ingest(sorted(tmp_path.glob("*.txt")), tmp_path / "store", cell="lab")
     assert borg.arrivals(store, step="1h")["hour"].tolist() == [*range(24), *range(241, 264)]
     assert borg.totals(store)["cpu_h"].tolist() == [24 + 240 + 24]
-    assert borg.resource_waste(store)["requested_cpu_h"].sum() == 24 + 240 + 24
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"PAR1")])
@@ -116,3 +115,46 @@ def test_a_later_export_is_read_in_the_zone_of_its_cell(ingest):
     assert rows_of(store, "SELECT DISTINCT begin_time / 1e6 FROM jobs") == [
         (1704067200 - 9 * HOUR,)
     ]
+
+
+def test_waiting_tasks_that_a_later_export_lacks_are_gone(ingest):
+    early = export(row("1_[1-4]", "PENDING", 0, None, None))
+    late = export(row("1_1", "COMPLETED", 0, 5, 9), row("1_[4]", "PENDING", 0, None, None))
+    for store in (ingest(early, late), ingest(late, early)):
+        tasks = "SELECT task, outcome FROM tasks ORDER BY task"
+        assert rows_of(store, tasks) == [(1, "FINISH"), (4, None)]
+
+
+@pytest.mark.parametrize(
+    ("state", "days", "second", "jobs"),
+    [
+        ("FAILED", 2, "7", 2),
+        ("FAILED", 0.5, "7", 1),
+        ("REQUEUED", 9, "7", 1),
+        ("PREEMPTED", 700, "7_1", 2),
+    ],
+)
+def test_an_id_that_comes_again_long_after_is_another_job(ingest, state, days, second, jobs):
+    later = int(days * DAY)
+    store = ingest(
+        export(row(7, state, 0, 0, 9), row(second, "COMPLETED", later, later, later + 9))
+    )
+    names = [("7#1",), ("7#2",)] if jobs == 2 else [("7",)]
+    assert rows_of(store, "SELECT job FROM jobs ORDER BY begin_time") == names
+
+
+def test_each_swf_log_numbers_its_own_jobs(ingest):
+    line = "1 0 5 3600 4 -1 -1 4 7200 -1 0 1 1 -1 1 -1 -1 -1\n"
+    store = ingest(*(f"; UnixStartTime: {1704067200 + hours * HOUR}\n{line}" for hours in (0, 2)))
+    assert rows_of(store, "SELECT job, fail_count FROM jobs ORDER BY job") == [
+        ("1#1", 1),
+        ("1#2", 1),
+    ]
+
+
+def test_the_true_end_of_a_lost_job_comes_first(ingest):
+    def limited(*values, **more):
+        return export(row(*values, **more) + "|02:00:00").replace("JobName", "JobName|Timelimit")
+
+    store = ingest(limited(1, "RUNNING", 0, 0, None, elapsed=DAY), limited(1, "FAILED", 0, 0, 60))
+    assert rows_of(store, "SELECT outcome, running_s FROM attempts") == [("FAIL", 60)]

@@ -142,3 +142,8 @@ def test_a_shard_is_synthetic_wherever_it_is_copied(sample_shards, tmp_path):
     for shard in (sample_shards / "sample-a").glob("*-000000000000.json.gz"):
         (copy := tmp_path / shard.stem).write_bytes(gzip.decompress(shard.read_bytes()))
         assert tl.ingest(copy, tmp_path / f"{shard.stem}-S").summary().origin[0] == "synthetic"
+
+
+def test_some_running_tasks_go_back_to_the_queue(sample_store):
+    attempts = sample_store.sql("SELECT outcome, tier FROM attempts WHERE state = 'QUEUE'")
+    assert len(attempts) and attempts.drop_duplicates().values.tolist() == [["EVICT", "batch"]]

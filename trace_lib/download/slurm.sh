@@ -9,7 +9,7 @@ command -v sacct >/dev/null || stop "There is no sacct here. Run this on a login
 [ -z "$(ls -A -- "$out" 2>/dev/null)" ] || stop "$out is not empty. Choose a new folder."
 
 # These would narrow what the commands show, or change how they write it.
-unset SINFO_PARTITION SINFO_FORMAT SLURM_CLUSTERS SLURM_TIME_FORMAT
+unset SINFO_PARTITION SLURM_CLUSTERS SLURM_TIME_FORMAT SQUEUE_ACCOUNT SQUEUE_PARTITION SQUEUE_USERS
 export SLURM_BITSTR_LEN=0
 
 private=$({ scontrol show config; sacctmgr show config; } 2>/dev/null | grep '^PrivateData' || true)
@@ -33,6 +33,10 @@ fields=JobID,Cluster,User,Account,Partition,QOS,Priority,State,Submit,Eligible,S
 fields=$fields,Suspended,Timelimit,NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,Constraints,TotalCPU
 SLURM_TIME_FORMAT=%s sacct $flags -S "$since" -E now -o "$fields,JobName" >.part ||
     stop "sacct failed, and so nothing was exported."
+# A job that is still held, or waits for another, shows only when it is asked for by its id.
+squeue -a -h -t PD -o %A 2>/dev/null | xargs -n 1000 | tr ' ' , | while read -r ids; do
+    [ -z "$ids" ] || SLURM_TIME_FORMAT=%s sacct -a -n -P --noconvert -j "$ids" -o "$fields,JobName"
+done | awk -F'|' -v last="$last" '$8 == "PENDING" && ($10 == "Unknown" || $10 > last)' >>.part
 mv .part jobs.txt
 printf '{"format_version": 1, "since": %s, "until": %s, "timezone": "%s", "flags": "%s"}\n' \
     "$first" "$last" "$zone" "$flags" >export.json

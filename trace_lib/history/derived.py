@@ -25,7 +25,7 @@ from trace_lib.store.relations import BucketRows, stored_sql
 from trace_lib.store.segments import parquet_writer
 
 # Raise this whenever a derived file gets other columns or values.
-_VERSION = 5
+_VERSION = 6
 _PRODUCTS = {
     "task_events": ("tasks", "stretches", "counts"),
     "job_events": ("jobs", "counts"),

@@ -9,12 +9,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from trace_lib.formats.schema import CONTINUED, MOVED, SECOND, TERMINATIONS
+from trace_lib.formats.logs.records import WHOLE_JOB
+from trace_lib.formats.schema import CONTINUED, HOUR, MOVED, SECOND, TERMINATIONS
 from trace_lib.store.database import Connection, identifier
 
 # A job of several tasks has the first of these outcomes that any of them has.
 WORST_FIRST = ["FAIL", "KILL", "EVICT", "LOST", "FINISH"]
 _COUNTS = {f"{name.lower()}_count": name for name in TERMINATIONS}
+# A job that is requeued is submitted again at once. After this time its id is another job's.
+_ID_IS_FREE = f"""CASE WHEN serial = {WHOLE_JOB} THEN submit_time
+    WHEN outcome IN ('FINISH', 'FAIL', 'KILL') THEN last_time + {24 * HOUR}
+    ELSE last_time + {30 * 24 * HOUR} END"""
 _RECORDS_AT_ONCE = 150_000
 _OF_RECORD = ["cpu", "memory", "gpu", "nodes", "node_list", "time_limit_s", "used_memory"]
 _TEXT = {pa.string(): pd.ArrowDtype(pa.string())}
@@ -54,7 +59,8 @@ def _in_pieces(connection: Connection, rows: str) -> Iterator[pa.Table]:
     connection.execute(f"""
         CREATE TEMP TABLE tangled AS SELECT job FROM {rows}
         WHERE job IN (SELECT job FROM {rows} GROUP BY job HAVING count(*) > 1)
-        GROUP BY job HAVING count(DISTINCT task) < count(*) OR min({name}) < max({name})""")
+        GROUP BY job HAVING count(DISTINCT task) < count(*) OR min({name}) < max({name})
+            OR max(submit_time) > min({_ID_IS_FREE})""")
     [(records,)] = connection.sql(f"SELECT count(*) FROM {rows}").fetchall()
     pieces = 1 + records // _RECORDS_AT_ONCE
     for piece in range(pieces):
@@ -92,44 +98,63 @@ def _owner(columns: list[str]) -> str:
 def _latest_records(connection: Connection, rows: str) -> pa.Table:
     """The latest form of each record, in order of job, task and time.
 
-    If a log does not number its tasks, equal rows of one export are different tasks of an array,
-    and those that have not ended count only in the export that has seen the most of their job.
+    If a log does not number its tasks, equal rows of one export are different tasks of an array.
+    Those that have not ended count only in the export that has seen the most of their job, as do
+    all waiting tasks: Slurm keeps no record of one that is cancelled out of its array.
     """
     names = sorted(set(connection.sql(f"FROM {rows}").columns) - {"shard"})
     values = ", ".join(map(identifier, names))
     unknowns = " + ".join(f"({identifier(name)} IS NULL)::INTEGER" for name in names)
-    owner = _owner(names)
+    # A record that does not name its owner has the one of the others.
+    owner = ", ".join(f"coalesce({n}, min({n}) OVER life)" for n in _owner(names).split(", "))
     key = "job_id, task, submit_time, serial, if(task IS NULL, end_time, NULL)"
     # Each cluster has its own record, and one from an export without the field goes with the first.
     rank = f"dense_rank() OVER (PARTITION BY {key} ORDER BY cluster NULLS LAST)"
     of_cluster = f"if(cluster IS NULL, 1, {rank})" if "cluster" in names else "1"
     return connection.sql(f"""
         WITH numbered AS (
-            SELECT *, if(task IS NULL, row_number() OVER (
+            SELECT * EXCLUDE (_rows), if(task IS NULL, row_number() OVER (
                 PARTITION BY shard, {key} ORDER BY {values}), {of_cluster}) AS _copy
-            FROM {rows}
-            QUALIFY task IS NOT NULL OR end_time IS NOT NULL
-                OR shard = arg_max(shard, (last_time, shard)) OVER (PARTITION BY job_id)
+            FROM (SELECT *, count(*) OVER (PARTITION BY shard, job_id) AS _rows FROM {rows})
+            QUALIFY end_time IS NOT NULL OR task IS NOT NULL AND start_time IS NOT NULL
+                OR shard = arg_max(shard, (last_time, -_rows, shard)) OVER (
+                    PARTITION BY job_id, if(task IS NULL, NULL, submit_time))
         ),
         latest AS (
             SELECT * EXCLUDE (shard, _copy) FROM numbered QUALIFY 1 = row_number() OVER (
                 PARTITION BY {key}, _copy
-                ORDER BY end_time IS NULL, last_time DESC, {unknowns}, {values})
+                ORDER BY end_time IS NULL, state = 'RUNNING', last_time DESC, {unknowns}, {values})
                 AND outcome IS DISTINCT FROM '{MOVED}'
         ),
-        -- Slurm gives an id out again after a reset, and each cluster has ids of its own.
+        -- Slurm gives an id out again after a reset, and each cluster has ids of its own. In other
+        -- logs, a job's further tasks may come at any time.
+        reused AS (
+            SELECT *, submit_time > max({_ID_IS_FREE}) OVER (
+                    PARTITION BY job_id ORDER BY submit_time
+                    RANGE BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+                AND (serial <= 0 OR count(*) OVER (PARTITION BY job_id, task) > 1) AS _is_new
+            FROM latest
+        ),
+        lives AS (
+            SELECT * EXCLUDE (_is_new), count(DISTINCT submit_time) FILTER (_is_new) OVER (
+                PARTITION BY job_id ORDER BY submit_time) AS _life
+            FROM reused
+        ),
+        owned AS (
+            SELECT * EXCLUDE (_life), (_life, {owner}) AS _owner FROM lives
+            WINDOW life AS (PARTITION BY job_id, _life)
+        ),
         namesakes AS (
-            SELECT job_id, ({owner}) AS _owner, min(submit_time) AS since,
-                job_id || '#' || rank() OVER (PARTITION BY job_id ORDER BY since, _owner) AS _name
-            FROM latest WHERE "user" IS NOT NULL AND job_id IN (
-                SELECT job_id FROM latest WHERE "user" IS NOT NULL
-                GROUP BY job_id HAVING min(hash({owner})) < max(hash({owner})))
-            GROUP BY job_id, _owner
+            SELECT job_id, _owner,
+                job_id || '#' || rank() OVER (PARTITION BY job_id ORDER BY min(submit_time), _owner)
+                    AS _name
+            FROM owned GROUP BY job_id, _owner QUALIFY count(*) OVER (PARTITION BY job_id) > 1
         )
-        SELECT coalesce(_name, latest.job_id) AS job, latest.* EXCLUDE (job)
-        FROM latest LEFT JOIN namesakes
-            ON latest.job_id = namesakes.job_id AND ({owner}) IS NOT DISTINCT FROM _owner
-        ORDER BY latest.job, 1, task, submit_time,
+        SELECT coalesce(_name, owned.job_id) AS job, owned.* EXCLUDE (job, _owner)
+        FROM owned LEFT JOIN namesakes
+            ON owned.job_id = namesakes.job_id
+            AND owned._owner IS NOT DISTINCT FROM namesakes._owner
+        ORDER BY owned.job, 1, task, submit_time,
             coalesce(serial, if(task IS NULL, NULL, -1)) NULLS LAST, end_time, nodes, cpu
         """).to_arrow_table()
 

@@ -15,7 +15,7 @@ from trace_lib.project import read_project
 StoreLike = Store | PathLike | Iterable[Store | PathLike] | None
 
 # Raise this whenever the generator gives other events for the same seed.
-_GENERATOR_VERSION = 2
+_GENERATOR_VERSION = 3
 
 
 def open_store(store: StoreLike = None) -> Store:

@@ -47,10 +47,16 @@ def task_events(attempts: pd.DataFrame) -> pd.DataFrame:
     # The trace reports some ends that fall after its window, under a sentinel time.
     late = (attempts.end >= WINDOW_CLOSES) & (attempts.task % 2 == 0)
     end = attempts.end.mask(late, AFTER_WINDOW)
+    # Some evicted batch tasks go straight back to the batch scheduler's queue, with no termination.
+    following = attempts.groupby("row")["submit"].shift(-1)
+    requeued = (
+        (attempts.outcome == "EVICT") & (following == end) & attempts.priority.between(100, 115)
+    )
+    queued = held | requeued.groupby(attempts.row).shift(fill_value=False)
     steps = [
         (
             before,
-            np.where(held, CODE_OF_EVENT["QUEUE"], CODE_OF_EVENT["SUBMIT"]),
+            np.where(queued, CODE_OF_EVENT["QUEUE"], CODE_OF_EVENT["SUBMIT"]),
             attempts.submit,
             0,
             True,
@@ -58,7 +64,7 @@ def task_events(attempts: pd.DataFrame) -> pd.DataFrame:
         (before, CODE_OF_EVENT["ENABLE"], ready, 0, ready < attempts.end),
         (before, CODE_OF_EVENT["SCHEDULE"], attempts.start, attempts.machine, started),
         (after, CODE_OF_EVENT["UPDATE_RUNNING"], resize, attempts.machine, resized),
-        (after, attempts.outcome.map(CODE_OF_EVENT), end, attempts.machine, True),
+        (after, attempts.outcome.map(CODE_OF_EVENT), end, attempts.machine, ~requeued),
     ]
     return pd.concat(
         request.assign(type=code, time=time, machine=machine)[
