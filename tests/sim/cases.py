@@ -62,3 +62,29 @@ def random_outages(seed, cluster):
 def starts(run):
     """Each job's first start, in order of submission."""
     return (run.jobs["submit"] + run.jobs["wait"]).tolist()
+
+
+def troubled_workload(seed):
+    random = np.random.default_rng(seed)
+    tasks = random_workload(seed, most=16).tasks
+    count, is_gang = len(tasks), random.random(100) < 0.4
+
+    def some(*values):
+        return pd.Series([values[i] for i in random.integers(len(values), size=count)])
+
+    gang = is_gang[tasks["job"]] & (tasks.groupby("job")["instances"].transform("sum") <= 8)
+    tasks = tasks.assign(
+        gang=gang,
+        parents=[[] if g else parents for g, parents in zip(gang, tasks["parents"], strict=True)],
+        gpu=some(0, 1, 2, 4),
+        user=some("a", "b"),
+        estimate=some(0, 1, 5, 20),
+        requested=some(None, 6, 12),
+        fail_after=some(None, None, 5, [2, 7]),
+        max_retries=some(None, 0, 2),
+        checkpoint_every=some(None, 0, 2, 0.7),
+        checkpoint_cost=some(0, 1, 0.3),
+        restart_cost=some(0, 1),
+    )
+    cluster = sim.Cluster(8, cpu=16, memory=16, disk=16, gpu=4)
+    return sim.Workload(tasks.assign(submit=tasks["submit"] // 4), cluster=cluster)

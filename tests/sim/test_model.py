@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.sim.cases import pool, random_outages, random_workload, starts, workload
+from tests.sim.cases import pool, random_outages, starts, troubled_workload, workload
 from trace_lib import InputError, TraceWarning, sim
 
 
@@ -208,32 +208,6 @@ def test_drawn_failures_spare_a_task_with_the_exponential_probability():
     failing = sim.generate_failures(jobs, mtbf=10, max_retries=1, seed=1)
     share = sim.simulate(failing).metrics["unfinished"].item() / 2000
     assert share == pytest.approx((1 - np.exp(-1)) ** 2, abs=0.03)
-
-
-def troubled_workload(seed):
-    random = np.random.default_rng(seed)
-    tasks = random_workload(seed, most=16).tasks
-    count, is_gang = len(tasks), random.random(100) < 0.4
-
-    def some(*values):
-        return pd.Series([values[i] for i in random.integers(len(values), size=count)])
-
-    gang = is_gang[tasks["job"]] & (tasks.groupby("job")["instances"].transform("sum") <= 8)
-    tasks = tasks.assign(
-        gang=gang,
-        parents=[[] if g else parents for g, parents in zip(gang, tasks["parents"], strict=True)],
-        gpu=some(0, 1, 2, 4),
-        user=some("a", "b"),
-        estimate=some(0, 1, 5, 20),
-        requested=some(None, 6, 12),
-        fail_after=some(None, None, 5, [2, 7]),
-        max_retries=some(None, 0, 2),
-        checkpoint_every=some(None, 0, 2, 0.7),
-        checkpoint_cost=some(0, 1, 0.3),
-        restart_cost=some(0, 1),
-    )
-    cluster = sim.Cluster(8, cpu=16, memory=16, disk=16, gpu=4)
-    return sim.Workload(tasks.assign(submit=tasks["submit"] // 4), cluster=cluster)
 
 
 @pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
