@@ -5,7 +5,7 @@ import pandas as pd
 
 from trace_lib import sim
 
-POOL_POLICIES = ("easy", "conservative")
+POOL_POLICIES = ("easy", "conservative")  # the tests' own simulator has them for one pool
 
 
 def workload(cluster=None, **columns):

@@ -37,7 +37,7 @@ POLICIES = {
     "packed_drf": sim.Scheduler(order="dominant_share", place="best_fit"),
     "easy_steps": sim.Scheduler(backfill="easy", place="best_fit", correct="steps"),
     "sliced": sim.Scheduler(order="attained", preempt="order", quantum=7),
-    "own_keys": sim.Scheduler(order=lambda queue: (-queue.cpu, queue.estimate * queue.memory)),
+    "own_keys": sim.Scheduler(order=lambda queue: (queue.submit % 3, -queue.estimate)),
     "own_aging": sim.Scheduler(order=lambda queue: -queue.waited / (1 + queue.estimate)),
     "own_place": sim.Scheduler(place=last_if_roomy),
     "own_victims": sim.Scheduler(preempt=lambda running, x: running.priority < x.priority),

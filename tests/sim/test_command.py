@@ -60,7 +60,6 @@ def test_an_swf_log_runs_on_its_own_pool(cli, tmp_path):
         (["--policy", "first-fit"], "Did you mean 'first_fit'"),
         (["--cpu", 0.75], "Task 1 of job 7 fits no machine"),
         (["--offset", 2], "only 2"),
-        (["--policy", "easy"], "single pool"),
         (["--overcommit", "nan"], "overcommit is nan"),
     ],
 )

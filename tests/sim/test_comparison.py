@@ -1,4 +1,3 @@
-import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
@@ -19,9 +18,10 @@ def test_rows_equal_single_runs_for_any_number_of_workers():
 
 
 def test_a_function_reaches_worker_processes():
-    def mine(view):
-        return np.argwhere(view.fits)[0]
+    def lowest(demand, free):
+        return (free >= demand).all(axis=1).argmax()
 
+    mine = sim.Scheduler(place=lowest, name="mine")
     jobs = [random_workload(seed) for seed in range(2)]
     runs = sim.compare(jobs, ["first_fit", mine], engine=Engine(workers=2))
     summary = sim.paired_differences(runs, "mean_completion")
@@ -48,8 +48,16 @@ def test_seeds_do_not_pass_for_more_workloads():
     assert sim.paired_differences(runs[runs["workload"] == 0])["difference"].tolist() == [0, 2]
 
 
+def test_seeds_that_change_nothing_are_one_pair():
+    runs = sim.compare(random_workload(3), ["fcfs", "sjf", "random"], seeds=range(5))
+    summary = sim.paired_differences(runs, "mean_wait").set_index("policy")
+    assert summary["pairs"].tolist() == [1, 1, 5]
+    assert summary.loc["sjf", ["better", "equal", "worse"]].sum() == 1
+    assert summary["difference_low"].isna().tolist() == [True, True, False]
+
+
 def test_what_cannot_be_paired_is_refused():
     with pytest.raises(InputError, match="exactly one makespan"):
         sim.paired_differences(runs_of([1, 2], [3, 4])[:-1])
     with pytest.raises(InputError, match="share a name"):
-        sim.compare(random_workload(0), [lambda view: None, lambda view: None])
+        sim.compare(random_workload(0), ["sjf", sim.SCHEDULERS["sjf"]])

@@ -1,10 +1,20 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from tests.sim.cases import pool, random_workload, starts, workload
+from tests.sim import pinned
+from tests.sim.cases import pool, starts, workload
 from trace_lib import InputError, TraceWarning, sim
+from trace_lib.sim.engine.driver import Driver
+from trace_lib.sim.engine.jit import entry_point
 from trace_lib.sim.scenario import Scenario
-from trace_lib.sim.scheduler import Scheduler
 
 
 @pytest.mark.parametrize("count", [3, 6, 7, 20, 1000])
@@ -118,18 +128,14 @@ def test_overload_warns():
         sim.simulate(workload(pool(1), submit=[0, 5]))
 
 
-def test_a_long_run_keeps_returning_to_python_where_ctrl_c_is_seen():
-    from trace_lib.sim.compiled import builtin, setup, state
-
-    jobs = workload(pool(1), instances=[400_000])
-    run = setup.initial_state(Scenario(jobs))
-    assert builtin.serve(run, False) == state.PAUSED
-    assert 0 < run.run["placed"][0] < 400_000
+def steps(jobs, policy):
+    """The engine's own count of its work, which no other process disturbs."""
+    driver = Driver(Scenario(jobs), sim.SCHEDULERS[policy], policy)
+    driver.serve()
+    return driver.run.work
 
 
 def test_a_long_queue_on_many_machines_costs_little_per_placement():
-    from trace_lib.sim.compiled import builtin, setup, state
-
     random, count = np.random.default_rng(0), 20_000
     jobs = workload(
         sim.Cluster(1000, cpu=1),
@@ -138,102 +144,52 @@ def test_a_long_queue_on_many_machines_costs_little_per_placement():
         cpu=random.uniform(0.05, 0.6, count),
         memory=random.uniform(0.05, 0.6, count),
     )
-    run, steps, status = setup.initial_state(Scenario(jobs)), 0, state.PAUSED
-    while status == state.PAUSED:
-        status = builtin.serve(run, False)
-        steps += run.run["work"][0]
-    assert status == state.DONE
-    assert steps / count < 500  # a scan of either the machines or the queue would be more
+    assert steps(jobs, "first_fit") / count < 500  # a scan of the queue would be more
 
 
-def first_pair(view):
-    return divmod(np.argmax(view.fits), len(view.free))
+@pytest.mark.parametrize(("kind", "policy"), [("batch", "easy"), ("gpu", "easy_sjbf")])
+def test_easy_does_not_walk_a_deep_queue(kind, policy):
+    short, long = (sim.generate_workload(jobs, kind=kind, load=2) for jobs in (2000, 20_000))
+    assert steps(long, policy) < 20 * steps(short, policy)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_a_function_can_do_what_a_named_policy_does(seed):
-    jobs = random_workload(seed)
-    assert sim.simulate(jobs, first_pair).schedule.equals(sim.simulate(jobs).schedule)
-    sim.validate(sim.simulate(jobs, first_pair, preempt=True).schedule, jobs)
+@pytest.mark.parametrize("place", ["first_fit", lambda demand, free: 0])
+def test_ctrl_c_stops_a_run(place):
+    jobs = workload(pool(1), duration=[1e9, 1e9], checkpoint_every=0)
+    endless = sim.Scheduler(order="attained", preempt="order", quantum=0.5, place=place)
+    sim.simulate(workload(cpu=[1]))
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        sim.simulate(jobs, endless)
 
 
-def test_a_function_may_be_compiled():
-    import numba
-
-    jobs = random_workload(1)
-    assert sim.simulate(jobs, numba.njit(first_pair)).schedule.equals(sim.simulate(jobs).schedule)
-
-
-def test_a_function_sees_the_queue_and_what_runs_and_may_wait():
-    seen = []
-
-    def one_at_a_time(view):
-        seen.append(view)
-        return None if len(view.running_end) else (0, 0)
-
-    jobs = workload(pool(4), submit=[0, 2], cpu=[1, 3], memory=0.25, estimate=15)
-    assert starts(sim.simulate(jobs, one_at_a_time)) == [0, 10]
-    view = seen[1]
-    assert (view.now, view.task.tolist(), view.running_end.tolist()) == (2, [1], [15])
-    assert (view.free.tolist(), view.demand.tolist()) == ([[3, 0.75, 1]], [[3, 0.25, 0]])
-
-
-@pytest.mark.parametrize(
-    ("choice", "message"),
-    [
-        (None, "Task 0 of job 0 was never placed by policy <lambda>"),
-        ((0, 1), "Task 0 of job 0 does not fit machine 1"),
-        *[(wrong, "Return None, or whole") for wrong in [(1, 0), (-1, 0), (0, 2), (0.0, 0), 0]],
-    ],
-)
-def test_a_faulty_function_is_told_what_it_did(choice, message):
-    with pytest.raises(InputError, match=message):
-        sim.simulate(workload(sim.Cluster(cpu=[2, 1]), cpu=[2]), lambda view: choice)
-
-
-def test_accrued_costs_sum_the_time_that_tasks_spend_in_the_system():
-    from trace_lib.sim.compiled.driver import run_rules
-    from trace_lib.sim.learning.problem import accrued_cost
-
-    jobs = workload(pool(1), submit=[2, 4], duration=[10, 5])
-    state = run_rules(Scenario(jobs), Scheduler())
-    for objective, costs in [("completion", [2, 18, 23]), ("slowdown", [0.2, 2.6, 3.6])]:
-        assert accrued_cost(objective, state, 2, np.array([4, 12, 17])) == pytest.approx(costs)
-        assert accrued_cost(objective, state, 2, np.array([12])) == pytest.approx(costs[1])
+def test_the_same_source_runs_without_the_compiler():
+    script = "from tests.sim import pinned; print([pinned.digest(x, 1) for x in pinned.POLICIES])"
+    environment, root = os.environ | {"NUMBA_DISABLE_JIT": "1"}, Path(__file__).parents[2]
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=root)
+    expected = json.loads((pinned.FIXTURES / "schedules.json").read_text())
+    assert json.loads(printed) == [digests[1] for digests in expected.values()]
 
 
 def half(number):
     return number // 2
 
 
-def test_damaged_compiled_code_is_rebuilt():
-    from pathlib import Path
+def test_compiled_code_is_kept_in_the_cache_and_rebuilt_if_damaged(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TRACE_LIB_CACHE", str(tmp_path))
 
-    from trace_lib.sim.compiled.jit import compiled
+    def result_and_whether_it_compiled():
+        return entry_point(half)(8), "Compiling" in capsys.readouterr().err
 
-    def result_and_hits():
-        fresh = compiled(half)
-        return fresh(8), fresh.stats.cache_hits.total()
-
-    result_and_hits()
+    assert result_and_whether_it_compiled() == (4, True)
     for ending in ("nbc", "nbi"):
-        assert result_and_hits() == (4, 1)
-        for path in Path(compiled(half).stats.cache_path).glob(f"*.half-*.{ending}"):
-            path.write_bytes(path.read_bytes()[:-20])
-        assert result_and_hits() == (4, 0)
+        assert result_and_whether_it_compiled() == (4, False)
+        (path,) = tmp_path.rglob(f"*.{ending}")
+        path.write_bytes(path.read_bytes()[:-20])
+        assert result_and_whether_it_compiled() == (4, True)
 
 
 def test_too_little_memory_is_explained(monkeypatch):
     monkeypatch.setattr("trace_lib.parallel.resources.memory_bytes", lambda: 10**9)
     with pytest.raises(InputError, match="too little memory for 90,000,000 instances"):
         sim.simulate(workload(instances=[90_000_000]))
-
-
-def test_compiled_code_is_kept_outside_the_package():
-    from pathlib import Path
-
-    from trace_lib.sim.compiled.builtin import serve
-
-    sim.simulate(workload(cpu=[1]))
-    assert list(Path(serve.stats.cache_path).glob("*serve*.nbi"))
-    assert not list(Path(sim.__file__).parent.rglob("*.nbi"))

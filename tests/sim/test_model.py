@@ -31,26 +31,84 @@ def test_a_named_resource_limits_what_runs_and_is_measured():
 @pytest.mark.parametrize(
     ("jobs", "options", "message"),
     [
-        (workload(gpu=[1]), {}, "the cluster has no gpu"),
         (workload(sim.Cluster(gpus=8), cpu=[1]), {}, "has gpus, but no task demands any"),
         (workload(checkpoint_cost=[1]), {}, "no effect without a column checkpoint_every"),
         (workload(cpu=[1]), {"kill_at_requested": True}, "no task has a `requested`"),
-        (workload(estimates=[1]), {}, "Did you mean estimate"),
-        (workload(checkpoint_interval=[1]), {}, "Did you mean checkpoint_every"),
-        (sim.generate_failures(workload(cpu=[1]), mtbf=1).assign(max_retries=4), {}, "ends before"),
         (workload(requested=[5]), {}, "told the true durations"),
         (workload(cpu=[1]), {"outages": outage(0, 1.7e9, None)}, "none falls in the run"),
-        (
-            workload(cpu=[1]),
-            {"outages": sim.generate_outages(sim.Cluster(), mtbf=99, until=5)},
-            "a later `until`",
-        ),
         (workload(cpu=[99]), {"horizon": 5}, "fits no machine"),
     ],
 )
 def test_what_has_no_effect_gets_a_warning(jobs, options, message):
     with pytest.warns(TraceWarning, match=message):
         sim.simulate(jobs, **options)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"gpu": [1]}, "the cluster has no gpu"),
+        ({"estimates": [1]}, "Did you mean estimate"),
+        ({"checkpoint_interval": [1]}, "Did you mean checkpoint_every"),
+        ({"Mem": [1]}, "Did you mean memory"),
+        ({"instance": [9]}, "Did you mean instances"),
+        ({"constraint": ["ssd"]}, "fits no machine with ssd"),
+        ({"spread": [True]}, "only a gang can be"),
+        ({"fail_after": [1], "max_retries": 1e15}, "Lower max_retries"),
+    ],
+)
+def test_a_column_that_would_be_lost_or_never_end_is_refused(columns, message):
+    with pytest.raises(InputError, match=message):
+        sim.simulate(workload(**columns))
+
+
+def test_what_nobody_gave_a_gpu_cluster_never_runs_short():
+    run = sim.simulate(workload(sim.Cluster(1, gpu=8), cpu=[48, 48], memory=9, gpu=1))
+    run.validate()
+    assert starts(run) == [0, 0]
+    assert run.metrics[["utilisation", "goodput"]].isna().all(axis=None)
+
+
+def test_a_fraction_of_a_gpu_lies_on_one_device():
+    jobs = workload(sim.Cluster(1, gpu=2), gpu=[0.6, 0.6, 0.6, 0.4, 1], duration=[10, 20, 9, 5, 1])
+    assert attempts(jobs, columns=["job", "start", "device"])[:4] == [
+        *([0, 0, 0], [1, 0, 1], [3, 0, 0], [2, 10, 0])
+    ]
+    schedule = sim.simulate(jobs).schedule
+    assert schedule["start"].iloc[-1] == 19
+    with pytest.raises(InputError, match="past the room on one GPU"):
+        sim.validate(schedule.assign(device=0), jobs)
+    with pytest.raises(InputError, match="past its gpu"):
+        sim.validate(schedule.assign(device=range(5)), jobs)
+    with pytest.raises(InputError, match="whole GPUs, or a fraction of one"):
+        sim.simulate(jobs.assign(gpu=1.5))
+
+
+def test_constraints_and_spreading_choose_the_machines():
+    cluster = sim.Cluster(features=[["a"], ["b", "ssd"], ["a", "ssd"], []])
+    jobs = workload(cluster, constraint=["ssd&a", "b|a", None], instances=[1, 3, 2], gang=True)
+    assert attempts(jobs, columns=["machine"]) == [[2], [0], [0], [0], [0], [0]]
+    assert attempts(jobs.assign(spread=True), columns=["machine"]) == [[2], [0], [1], [2], [0], [1]]
+    with pytest.raises(InputError, match="shares a machine"):
+        sim.validate(sim.simulate(jobs).schedule, jobs.assign(spread=True))
+    with pytest.raises(InputError, match="a machine without ssd"):
+        sim.validate(sim.simulate(jobs).schedule, jobs.assign(constraint="ssd"))
+
+
+def test_completion_and_slowdown_are_of_the_jobs_that_finished():
+    run = sim.simulate(workload(duration=[1000, 1000], fail_after=[None, 1], max_retries=0))
+    measures = ["mean_completion", "mean_slowdown", "mean_task_stretch", "unfinished"]
+    assert run.metrics[measures].to_numpy().tolist() == [[1000, 1, 1, 1]]
+
+
+def test_generated_outages_last_as_long_as_the_run():
+    jobs = workload(pool(1), duration=[1000], checkpoint_every=0)
+    short, long = (
+        sim.simulate(jobs, outages=sim.generate_outages(jobs.cluster, mtbf=50, repair=9, until=end))
+        for end in (60, 9000)
+    )
+    short.validate()
+    assert short.schedule.equals(long.schedule)
 
 
 GANG = workload(sim.Cluster(3, gpu=8), gpu=8, instances=[2, 2], gang=[False, True], submit=[0, 1])
@@ -112,7 +170,7 @@ def test_a_task_gives_up_after_its_retries_and_takes_its_children_with_it():
     run = sim.simulate(jobs)
     measures = run.metrics[["failures", "lost_cpu_s", "goodput", "utilisation", "unfinished"]]
     assert measures.to_numpy().tolist() == [[3, 12, 0, 1, 1]]
-    assert run.jobs[["completion", "outcome"]].to_numpy().tolist() == [[12, "FAIL"]]
+    assert run.jobs["outcome"].tolist() == ["FAIL"]
     assert run.pending[["task", "end"]].to_numpy().tolist() == [[1, 12]]
 
 
@@ -217,6 +275,8 @@ def test_drawn_failures_spare_a_task_with_the_exponential_probability():
         [
             *(sim.SCHEDULERS[name] for name in sim.SCHEDULERS),
             sim.Scheduler(backfill="easy", preempt="priority", place="best_fit", correct="steps"),
+            sim.Scheduler(backfill="easy", reserve_per="user", limits=[sim.Limit("user", 3)]),
+            sim.Scheduler(order=sim.Multifactor(age=1, max_age=9, fair_share=1), preempt="order"),
             sim.Scheduler(preempt=lambda running: running.attained > 2),
             sim.Scheduler(order=lambda q: q.attained * q.gpu, preempt="order", quantum=30),
         ]
@@ -228,6 +288,14 @@ def test_drawn_failures_spare_a_task_with_the_exponential_probability():
 @settings(max_examples=40)
 def test_every_schedule_is_valid_whatever_goes_wrong(seed, policy, **options):
     jobs = troubled_workload(seed)
+    if seed % 2:
+        features = [["a"], ["b"]] * 4
+        jobs.cluster = sim.Cluster(cpu=16, memory=16, disk=16, gpu=4, features=features)
+        jobs = jobs.assign(
+            gpu=lambda tasks: tasks["gpu"].mask(tasks["task"] % 3 > 0, tasks["cpu"] / 13),
+            constraint=lambda tasks: (tasks["job"] % 3).map({0: "a"}).mask(tasks["gang"]),
+            spread=lambda tasks: tasks["gang"] & (tasks["job"] % 2 == 0),
+        )
     run = sim.simulate(jobs, policy, outages=random_outages(seed, jobs.cluster), **options)
     run.validate()
     history = run._history

@@ -42,3 +42,15 @@ def test_the_alibaba_2018_excerpt(reference):
     assert idle.metrics["mean_completion"][0] == pytest.approx(281, abs=1)  # as the file records
     window = jobs.window(100, 20)
     sim.validate(sim.simulate(window, "critical_path").schedule, window)
+
+
+def test_alibabas_gpu_trace_runs_on_its_own_nodes(reference):
+    with pytest.warns(TraceWarning, match="897 that never ran"):
+        pods = sim.read_workload(
+            reference / "data/job-logs/alibaba-gpu/openb_pod_list_default.csv.gz"
+        )
+    assert (len(pods.cluster), pods.cluster.machines["gpu"].sum()) == (1523, 6212)
+    sim.simulate(pods, "best_fit").validate()
+    crowded = sim.simulate(pods, "easy", cluster=sim.Cluster(6, gpu=8))
+    crowded.validate()
+    assert crowded.metrics["mean_wait"].item() > 0

@@ -151,14 +151,31 @@ def test_a_key_can_change_while_a_job_waits():
     assert starts(sim.simulate(jobs, by_slowdown)) == [0, 10, 14]
 
 
-def test_a_view_tells_what_fits_now_from_what_fits_after_evictions():
-    def gentle(view):
-        fits = view.fits_now if view.fits_now.any() else view.fits
-        return divmod(fits.argmax(), len(view.free))
+@pytest.mark.parametrize(
+    "order",
+    [
+        lambda queue: queue.cpu / queue.cpu.max() + queue.estimate / 10,
+        lambda queue: [request.cpu / max(queue.cpu) + request.estimate / 10 for request in queue],
+    ],
+)
+def test_a_key_that_depends_on_the_queue_is_not_computed_in_advance(order):
+    jobs = workload(pool(99), submit=[0, 1, 1], cpu=[99, 2, 1], duration=[2, 1, 5], memory=1)
+    assert starts(sim.simulate(jobs, sim.Scheduler(order=order))) == [0, 7, 2]
 
-    jobs = workload(sim.Cluster(2, cpu=1), submit=[0, 1], priority=[0, 1])
-    for policy, evictions in [(gentle, 0), (lambda view: (0, view.fits[0].argmax()), 1)]:
-        assert sim.simulate(jobs, policy, preempt=True).metrics["evictions"].item() == evictions
+
+def test_a_function_orders_what_is_backfilled():
+    jobs = workload(pool(4), cpu=[3, 4, 1, 1], duration=[10, 10, 8, 3])
+    shortest = sim.Scheduler(backfill="easy", backfill_order=lambda queue: queue.remaining)
+    assert starts(sim.simulate(jobs, shortest)) == [0, 10, 20, 0]
+
+
+@pytest.mark.parametrize("policy", ["las", "srtf"])
+def test_preemption_by_the_order_suspends_unless_there_are_checkpoints(policy):
+    jobs = workload(pool(1), submit=[0, 90], duration=[100, 5])
+    assert spans(jobs, policy) == [[0, 0, 90], [1, 90, 95], [0, 95, 105]]
+    assert spans(jobs.assign(checkpoint_every=40), policy)[-1] == [0, 95, 115]
+    outage = pd.DataFrame({"machine": [0], "down": [50], "up": [50]})
+    assert spans(jobs.window(0, 1), policy, outages=outage) == [[0, 0, 50], [0, 50, 150]]
 
 
 class EveryMinute:
@@ -184,11 +201,12 @@ def test_an_object_is_woken_starts_many_at_once_and_is_fresh_in_each_run():
 def test_compare_gives_each_run_a_fresh_function():
     calls = []
 
-    def only_two(view):
-        calls.append(view.now)
-        return (0, 0) if len(calls) <= 2 else None
+    def only_two(demand, free):
+        calls.append(demand)
+        return 0 if len(calls) <= 2 else None
 
-    runs = sim.compare(workload(cpu=[1, 1]), {"a": only_two, "b": only_two})
+    rules = sim.Scheduler(place=only_two)
+    runs = sim.compare(workload(cpu=[1, 1]), {"a": rules, "b": rules})
     assert runs["makespan"].tolist() == [10, 10]
 
 
@@ -197,11 +215,10 @@ class Acts:
         self.schedule = schedule
 
 
-def thrash(state):
-    for request in state.running:
-        state.preempt(request)
-    state.start(state.queue[0], 0)
-    state.wake_at(state.now + 1)
+def test_preemptions_that_never_keep_any_work_are_refused():
+    jobs = workload(pool(1), cpu=[1, 1], restart_cost=2)
+    with pytest.raises(InputError, match="preempted 100,000 times in a row"):
+        sim.simulate(jobs, sim.Scheduler(order="attained", preempt="order", quantum=1))
 
 
 @pytest.mark.parametrize(
@@ -209,7 +226,7 @@ def thrash(state):
     [
         (Acts(lambda state: None), "job 0 was never placed by policy Acts, which stalls"),
         (Acts(lambda state: state.wake_at(state.now + 1)), "left the cluster idle"),
-        (Acts(thrash), "preempted 50 times in a row"),
+        (lambda view: (0, 0), "A function is no policy"),
         (Acts(lambda state: state.wake_at(state.now)), "a later time"),
         (Acts(lambda state: state.start(state.queue[0], 1)), "does not fit machine 1"),
         (Acts(lambda state: state.start(state.queue[0], [0, 0])), "for each of its instances"),
@@ -225,7 +242,8 @@ def thrash(state):
     ],
 )
 def test_a_faulty_scheduler_is_told_what_it_did(policy, message, monkeypatch):
-    monkeypatch.setattr("trace_lib.sim.engine.MOST_FRUITLESS_STEPS", 50)
+    sim.simulate(workload(cpu=[1]))  # compiled code must not see the lower limit
+    monkeypatch.setattr("trace_lib.sim.engine.model.MOST_FRUITLESS_STEPS", 50)
     with pytest.raises(InputError, match=message):
         sim.simulate(workload(sim.Cluster(cpu=[2, 1]), cpu=[2]), policy)
 
@@ -242,8 +260,7 @@ def test_rules_are_checked_when_they_are_given():
 
 @pytest.mark.parametrize("estimate", [10, 1])
 def test_conservative_stops_when_the_queue_keeps_growing(estimate, monkeypatch):
-    monkeypatch.setattr("trace_lib.sim.rules.backfilling.FREE_RESERVATIONS", -39_500)
-    monkeypatch.setattr("trace_lib.sim.compiled.driver.FREE_STEPS", 0)
+    monkeypatch.setattr("trace_lib.sim.engine.driver.FREE_STEPS", 0)
     with pytest.raises(InputError, match=r"instances wait.*Use easy"):
         sim.simulate(workload(pool(1), estimate=[estimate] * 1000), "conservative")
 

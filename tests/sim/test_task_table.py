@@ -48,9 +48,9 @@ def test_failure_times_are_numbers_or_lists():
     ("columns", "message"),
     [
         ({"gang": ["yes"]}, "gang is yes"),
-        ({"gang": [True, False], "job": 1}, "Task 1 of job 1 is no gang"),
+        ({"gang": [True, False], "job": 1}, "differs in `gang`"),
         ({"gang": True, "job": 1, "parents": [[], [0]]}, "has parents"),
-        ({"gang": True, "machine": [0]}, "a gang cannot"),
+        ({"gang": True, "job": 1, "machine": [0, None]}, "differs in `machine`"),
         ({"fail_after": [[1, -2]]}, "fail_after is -2"),
         ({"max_retries": [1.5]}, "max_retries is 1.5"),
         ({"checkpoint_every": ["hourly"]}, "checkpoint_every is hourly"),

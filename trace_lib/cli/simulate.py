@@ -51,6 +51,7 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="COUNT CPU MEMORY",
         help="Repeat for machines of mixed sizes.",
     )
+    @click.option("--nodes", type=FILE, help="For Alibaba's GPU trace: its list of nodes.")
     @click.option("--from-cell", metavar="NAME", help="If WORKLOAD is a store: its cell.")
     @click.option("--where", multiple=True, metavar="SQL", help="If it is a store: which jobs.")
     @click.option("--start-h", type=float, help="If it is a store: the hour at which to begin.")
@@ -73,7 +74,7 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
                 raise click.UsageError("--machine-type replaces --machines, --cpu and --memory.")
             sizes["cpu"] = [cpu for count, cpu, _ in types for _ in range(count)]
             sizes["memory"] = [memory for count, _, memory in types for _ in range(count)]
-        window = {name: options.pop(name) for name in ("start_h", "hours")}
+        window = {name: options.pop(name) for name in ("start_h", "hours", "nodes")}
         window |= {"cell": options.pop("from_cell"), "where": list(options.pop("where")) or None}
         workload = sim.read_workload(path, **{k: x for k, x in window.items() if x is not None})
         if sizes or machines:
@@ -97,9 +98,11 @@ def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Clust
 
     if sizes.keys() & {"machines", "names"}:
         raise click.UsageError("--resource cannot be named machines or names.")
+    if own.machines.equals(sim.Cluster().machines):  # nobody gave those
+        return sim.Cluster(machines, **sizes)
     kept = own.machines[[name for name in own.resources if name not in sizes]]
     if machines is None:
-        return sim.Cluster(names=own.names, **kept, **sizes)
+        return sim.Cluster(names=own.names, features=own._features or None, **kept, **sizes)
     for name in kept.columns[kept.nunique() > 1]:
         raise click.UsageError(
             f"The workload's machines differ in {name}, so another number of them needs --{name}."

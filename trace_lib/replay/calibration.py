@@ -16,7 +16,7 @@ from trace_lib.parallel import Engine
 from trace_lib.replay import tables
 from trace_lib.replay.replaying import Replay, replay_window
 from trace_lib.replay.window import Window
-from trace_lib.sim.policies import PolicyOrPath
+from trace_lib.sim.simulation import Policy
 
 _WAITS = ["median_wait_s", "p90_wait_s"]
 MEASURES = [*_WAITS, "backlog", "evictions_per_h"]
@@ -79,7 +79,7 @@ def calibrate(
     hours: float | None = None,
     sample: float | None = None,
     fit_share: float = 0.5,
-    policy: PolicyOrPath | None = None,
+    policy: Policy | None = None,
     preempt: bool | None = None,
     seed: int = 0,
     engine: Engine | str | None = None,

@@ -18,10 +18,9 @@ from trace_lib.replay.machines import ROUNDING_MARGIN, Machines
 from trace_lib.replay.observation import AMOUNTS
 from trace_lib.replay.starting import all_at_once
 from trace_lib.replay.window import Window
-from trace_lib.sim.checks import check_factor
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.policies import PolicyOrPath
-from trace_lib.sim.simulation import simulate_quietly
+from trace_lib.sim.simulation import Policy, simulate_quietly
+from trace_lib.sim.task_table import check_factor
 
 _RESOLUTION = 0.002  # of the machines
 _LARGEST_SHARE = 8
@@ -36,7 +35,7 @@ def compaction(
     hours: float | None = None,
     overcommit: float | Iterable[float | None] | None = None,
     pending_share: float = 0.002,
-    policy: PolicyOrPath = "first_fit",
+    policy: Policy = "first_fit",
     seeds: int = 5,
     seed: int = 0,
     engine: Engine | str | None = None,
@@ -124,7 +123,7 @@ def _fullest_instant(window: Window) -> tuple[float, pd.DataFrame, pd.DataFrame]
 
 
 def _compact(
-    running: pd.DataFrame, limits: np.ndarray, allowed: float, policy: PolicyOrPath, seed: int
+    running: pd.DataFrame, limits: np.ndarray, allowed: float, policy: Policy, seed: int
 ) -> dict[str, float]:
     random = np.random.default_rng(seed)
     shuffled = np.tile(random.permutation(limits), (_LARGEST_SHARE, 1))

@@ -11,11 +11,10 @@ from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
 from trace_lib.replay import pool, starting, tasks
 from trace_lib.replay.window import Window
-from trace_lib.sim.checks import check_factor
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.policies import PolicyOrPath
 from trace_lib.sim.results import Run
-from trace_lib.sim.simulation import simulate_quietly
+from trace_lib.sim.simulation import Policy, simulate_quietly
+from trace_lib.sim.task_table import check_factor
 from trace_lib.sim.workload import Workload
 
 
@@ -38,7 +37,7 @@ class Replay:
     ) -> None:
         self.cell, self.year, self.seconds = window.name, window.record.profile.year, window.seconds
         self.workload, self.cluster = run.workload, run.cluster
-        self.outages = run._scenario.outage_table()
+        self.outages = run.outages
         self.policy, self.overcommit, self.counts = run.policy, run.overcommit, counts
         self.observed, self.simulated = window.observed, simulated
         self._run, self._window = run, window
@@ -63,7 +62,7 @@ def replay(
     start_h: float = 0,
     hours: float | None = None,
     sample: float | None = None,
-    policy: PolicyOrPath | None = None,
+    policy: Policy | None = None,
     preempt: bool | None = None,
     overcommit: float | None = None,
     keep_start: bool | None = None,
@@ -155,7 +154,7 @@ def replay(
 def replay_window(
     window: Window,
     *,
-    policy: PolicyOrPath | None = None,
+    policy: Policy | None = None,
     preempt: bool | None = None,
     overcommit: float | None = None,
     keep_start: bool | None = None,
@@ -202,7 +201,7 @@ def replay_window(
         horizon=window.seconds + 0.5,
         seed=seed,
     )
-    if misfit := run._scenario._misfit:
+    if misfit := run._scenario.misfit:
         if not own_machines:
             raise InputError(misfit)
         warn(f"{misfit} Here they wait to the end.")

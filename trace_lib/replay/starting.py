@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.history import RUNNING
+from trace_lib.sim.metrics import RUNNING
 from trace_lib.sim.simulation import simulate_quietly
 from trace_lib.sim.workload import Workload
 

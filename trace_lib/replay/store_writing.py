@@ -14,7 +14,7 @@ from trace_lib.formats.profile import PROFILE_OF_YEAR
 from trace_lib.formats.schema import BEFORE_WINDOW, SECOND, TERMINATIONS, WINDOW_OPENS
 from trace_lib.replay.replaying import Replay
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.history import OUTCOMES
+from trace_lib.sim.metrics import OUTCOMES
 from trace_lib.sim.results import Run
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def write_store(
             f"A store holds runs of up to {_LONGEST_SECONDS:g} s, with priorities within ±2^31. "
             "Scale the workload's times or priorities down."
         )
-    machines = run.cluster.machines.assign(machine=_ids(run.cluster.names))
+    machines = run.cluster.machines.assign(machine=_ids(run.cluster.names)).replace(np.inf, np.nan)
     place = run.cluster.names.get_indexer(attempts["machine"].dropna())
     machine = np.zeros(len(attempts), np.int64)
     machine[attempts["machine"].notna()] = machines["machine"].to_numpy()[place]
@@ -130,7 +130,7 @@ def _attempts_of(run: Run) -> pd.DataFrame:
 
 def _outages_of(run: Run) -> pd.DataFrame:
     """The outages during the run, from time 0. One that outlasts the run has no `up`."""
-    outages, start, end = run._scenario.outage_table(), run._scenario.start, run._history.end
+    outages, start, end = run.outages, run._scenario.start, run._history.end
     down, up = outages["down"], outages["up"]
     return outages.assign(down=down - start, up=up.where(up <= end) - start)[down <= end]
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from trace_lib.formats.schema import SECOND
 from trace_lib.query.grouping import LIKE_TIERS
-from trace_lib.sim.history import EVICT
+from trace_lib.sim.metrics import EVICT
 from trace_lib.sim.results import Run
 
 _TASK = ["job", "alloc_set", "task"]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from trace_lib.errors import InputError, check_count
+from trace_lib.errors import InputError, check_count, listed
 from trace_lib.sim.precedence import Floats
 from trace_lib.sim.task_table import MODEL_COLUMNS
 
@@ -23,9 +23,12 @@ class Cluster:
     machines
         How many there are. The default is five, or one for each amount given.
     cpu, memory, disk
-        One number for all machines, or one for each.
+        One number for all machines, or one for each. The defaults are 64, 1 and 1. Beside a named
+        resource there are none: what is not given, or is infinite, never runs short.
     names
         The machines' labels in schedules, 0, 1, ... by default. Ties go by position, not by name.
+    features
+        For each machine, a list of its labels. A workload's column `constraint` asks for them.
     **resources
         Any other resource, such as `gpu=8`. A workload's column of that name is its demand. The
         attribute `resources` lists all names, in the order of every array of amounts.
@@ -40,33 +43,41 @@ class Cluster:
         self,
         machines: int | None = None,
         *,
-        cpu: ArrayLike = 64,
-        memory: ArrayLike = 1,
-        disk: ArrayLike = 1,
+        cpu: ArrayLike | None = None,
+        memory: ArrayLike | None = None,
+        disk: ArrayLike | None = None,
         names: Iterable[object] | None = None,
+        features: Iterable[str | Iterable[str]] | None = None,
         **resources: ArrayLike,
     ) -> None:
         for name in resources.keys() & _RESERVED:
             raise InputError(f"A resource cannot be named {name}, which has another meaning here.")
         self.resources, self._named = (*RESOURCES, *resources), tuple(resources)
         labels = None if names is None else pd.Index(list(names))
+        marks = None if features is None else [set(listed(labels)) for labels in features]
+        defaults = (np.inf,) * 3 if resources else (64, 1, 1)
+        basic = (y if x is None else x for x, y in zip((cpu, memory, disk), defaults, strict=True))
         try:
-            amounts = [np.asarray(x, float) for x in (cpu, memory, disk, *resources.values())]
+            amounts = [np.asarray(x, float) for x in (*basic, *resources.values())]
         except (TypeError, ValueError) as error:
             raise InputError(f"A machine's resources are numbers: {error}.") from None
         counts = {len(x) for x in (*amounts, labels) if x is not None and x.ndim}
-        counts |= set() if machines is None else {machines}
+        counts |= {x for x in (machines, len(marks) if marks else None) if x is not None}
         if len(counts) > 1 or any(amount.ndim > 1 for amount in amounts):
             raise InputError("Give one number for all machines, or exactly one for each machine.")
         count = counts.pop() if counts else 5
         check_count("The number of machines", count, 1, MOST_MACHINES)
         for resource, amount in zip(self.resources, amounts, strict=True):
-            for wrong in amount[~((amount == 0) | (amount >= 1e-100) & (amount <= 1e100))]:
+            sound = (
+                (amount == 0) | (amount >= 1e-100) & (amount <= 1e100) | np.isposinf(amount).all()
+            )
+            for wrong in amount[~sound]:
                 raise InputError(f"A machine's {resource} is {wrong}. Give 0 or a positive amount.")
         self.names: pd.Index = pd.RangeIndex(count) if labels is None else labels
         if not self.names.is_unique or self.names.hasnans:
             raise InputError("Each machine needs a name of its own.")
         self._capacity = np.column_stack([np.broadcast_to(x, count) for x in amounts])
+        self._features = marks or []
         # A replay lets each machine hold what was observed on it, whatever the overcommit.
         self._admitted: Floats | float = 0.0
 
@@ -81,11 +92,20 @@ class Cluster:
         return np.asarray(np.maximum(self._capacity * overcommit, self._admitted))
 
     def _total(self, resource: str) -> float:
-        return float(self._capacity[:, self.resources.index(resource)].sum())
+        """NaN for a resource that never runs short."""
+        total = float(self._capacity[:, self.resources.index(resource)].sum())
+        return total if total < np.inf else np.nan
+
+    def _meets(self, constraint: str) -> np.ndarray:
+        """Which machines have one of each group of features, as in "a|b&c": a or b, and c."""
+        groups = [set(map(str.strip, group.split("|"))) - {""} for group in constraint.split("&")]
+        machines = self._features or [set()] * len(self)
+        return np.array([all(has & group for group in groups if group) for has in machines])
 
     def __len__(self) -> int:
         return len(self._capacity)
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"total {x} {self._total(x):g}" for x in self.resources if x != "disk")
+        totals = {name: self._total(name) for name in self.resources if name != "disk"}
+        shown = ", ".join(f"total {name} {total:g}" for name, total in totals.items() if total >= 0)
         return f"<Cluster: machines {len(self):,}, {shown}>"

@@ -13,29 +13,24 @@ import pandas as pd
 from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.parallel.packing import pack
-from trace_lib.sim.acceleration import beyond_compiled
 from trace_lib.sim.bounds import makespan_bound, offered_load
-from trace_lib.sim.cautions import warn_of_overload, warn_of_uncovered, warn_of_unused
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.metrics import HIGHER_IS_BETTER
-from trace_lib.sim.policies import POLICIES, EpisodePolicy, Policy, PolicyOrPath
 from trace_lib.sim.results import check_trim
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import Scheduler, policy_name
-from trace_lib.sim.simulation import resolve_policy, run_policy, simulate_quietly
+from trace_lib.sim.simulation import Policy, resolve_policy, run_policy, warn_of_scope
 from trace_lib.sim.workload import Workload, workload_list
 
 # Threads start at once but cannot be interrupted, so they get only runs that end quickly.
 _MOST_INSTANCES_IN_A_THREAD = 100_000
-_MOST_RESERVATIONS_IN_A_THREAD = 1000
-_MOST_LEARNED_DECISIONS_IN_A_THREAD = 20_000
 
 Unit = tuple[int, Workload, int]
 
 
 def compare(
     workloads: Workload | Iterable[Workload],
-    policies: Iterable[PolicyOrPath] | Mapping[str, PolicyOrPath],
+    policies: Iterable[Policy] | Mapping[str, Policy],
     *,
     cluster: Cluster | None = None,
     seeds: Iterable[int] = (0,),
@@ -85,28 +80,28 @@ def compare(
         raise InputError(f"The seeds {seeds} repeat. Give each once.")
     check_trim(warmup, cooldown)
     model = (cluster, preempt, overcommit, compat, outages, kill_at_requested, decision_s, horizon)
-    warn_of_unused(first := Scenario(workloads[0], 0, *model))
-    shared = (named, model, outages, (warmup, cooldown))
+    first, shared = Scenario(workloads[0], 0, *model), (named, model, (warmup, cooldown))
     units = [(i, workload, seed) for i, workload in enumerate(workloads) for seed in seeds]
-    largest, plain = max(map(_instances, units)), bool(beyond_compiled(first))
-    quick = not plain and all(_ends_quickly(policy, largest) for policy in named.values())
-    if len(units) == 1 and not quick:
-        results = [_run_unit(units[0], shared)]
-    else:
-        if not quick and not plain:
-            _compile_once(named.values())
-        results = map_reduce(
+    largest = max(workload._instances for workload in workloads)
+    results = (
+        [_run_unit(units[0], shared)]
+        if len(units) == 1
+        else map_reduce(
             _run_unit,
             units,
             shared=shared,
             engine=engine,
-            size=_instances,
+            size=lambda unit: unit[1]._instances,
             name=lambda unit: f"workload {unit[0]}, seed {unit[2]}",
-            progress="Simulating" if len(units) > 1 else None,
-            releases_gil=quick,
+            progress="Simulating",
+            releases_gil=all(
+                largest * _effort(x) <= _MOST_INSTANCES_IN_A_THREAD for x in named.values()
+            ),
         )
+    )
     runs = pd.DataFrame([row for rows in results for row in rows])
-    warn_of_overload(runs.groupby("workload")["offered_load"].first().tolist())
+    loads = runs.groupby("workload")["offered_load"].first().tolist()
+    warn_of_scope(first, first.start + runs["makespan"].max(), loads)
     return runs
 
 
@@ -120,7 +115,8 @@ def paired_differences(
 ) -> pd.DataFrame:
     """How each policy in the rows of `compare` differs from `baseline` (default: the first).
 
-    A pair is a workload, its seeds averaged, or a seed if there is only one workload. A row has
+    A pair is a workload, its seeds averaged, or a seed if there is only one workload. Seeds
+    that change neither policy's result count as one pair, without an interval. A row has
     `policy, baseline, metric, pairs`, the metric's `mean`, the mean `difference` from the baseline
     and the ends of its Student's t interval, `difference_low` and `difference_high`. `better`,
     `equal` and `worse` count pairs. `lower_bound` is the mean makespan bound, and empty for other
@@ -154,12 +150,22 @@ def paired_differences(
     if not 0 < confidence < 1:
         raise InputError(f"The confidence is {confidence!r}. Give a share, such as 0.95.")
     pair = "workload" if runs["workload"].nunique() > 1 else "seed"
-    values = runs.groupby([pair, "policy"])[metric].mean().unstack().reindex(columns=policies)
+    values = (
+        runs.groupby([pair, "policy"])[metric]
+        .mean()
+        .astype(float)
+        .unstack()
+        .reindex(columns=policies)
+    )
     if values.isna().any(axis=None) or runs.duplicated(["workload", "seed", "policy"]).any():
         raise InputError(f"Pairing needs exactly one {metric} for each policy, workload and seed.")
     _warn_of_unfinished(runs, metric)
     differences = values.sub(values[baseline], axis=0)
-    margin = stdtrit(len(values) - 1, (1 + confidence) / 2) * differences.sem()
+    if pair == "seed":
+        differences.loc[
+            values.index[1:], values.nunique().clip(values[baseline].nunique()) == 1
+        ] = np.nan
+    margin = stdtrit(differences.count() - 1, (1 + confidence) / 2) * differences.sem()
     changed = ~np.isclose(values, values[[baseline]], rtol=1e-12, atol=0)
     if higher_is_better is None:
         higher_is_better = metric.endswith(HIGHER_IS_BETTER)
@@ -168,7 +174,7 @@ def paired_differences(
         {
             "baseline": baseline,
             "metric": metric,
-            "pairs": len(values),
+            "pairs": differences.count(),
             "mean": values.mean(),
             "difference": differences.mean(),
             "difference_low": differences.mean() - margin,
@@ -195,7 +201,7 @@ def _warn_of_unfinished(runs: pd.DataFrame, metric: str) -> None:
         )
 
 
-def _named(policies: Iterable[PolicyOrPath] | Mapping[str, PolicyOrPath]) -> dict[str, Policy]:
+def _named(policies: Iterable[Policy] | Mapping[str, Policy]) -> dict[str, Policy]:
     if not isinstance(policies, Mapping):
         several = isinstance(policies, Iterable) and not isinstance(policies, str)
         given: list[Any] = list(policies) if several else [policies]
@@ -205,49 +211,29 @@ def _named(policies: Iterable[PolicyOrPath] | Mapping[str, PolicyOrPath]) -> dic
     return {name: resolve_policy(policy) for name, policy in policies.items()}
 
 
-def _ends_quickly(policy: Policy, instances: int) -> bool:
-    if policy == "conservative":
-        return instances <= _MOST_RESERVATIONS_IN_A_THREAD
-    if isinstance(policy, EpisodePolicy):
-        return instances <= _MOST_LEARNED_DECISIONS_IN_A_THREAD
-    return (
-        isinstance(policy, str) and policy in POLICIES and instances <= _MOST_INSTANCES_IN_A_THREAD
-    )
-
-
-def _compile_once(policies: Iterable[Policy]) -> None:
-    """Fill the cache of compiled code, or each worker process would compile for itself."""
-    task = pd.DataFrame({"job": [0], "submit": 0, "duration": 1, "cpu": 1})
-    tiny = Workload(task, cluster=Cluster(1))
-    for policy in policies:
-        if isinstance(policy, Scheduler):
-            policy = policy.backfill if policy.backfill in POLICIES else "first_fit"
-        if callable(policy):
-            simulate_quietly(tiny, lambda view: (0, 0))
-        elif isinstance(policy, EpisodePolicy) or policy in list(POLICIES):
-            simulate_quietly(tiny, policy)
+def _effort(policy: Policy) -> float:
+    """Its time for an instance, roughly, over first-fit's. Python code holds the GIL."""
+    if not isinstance(policy, Scheduler):
+        return np.inf if hasattr(policy, "schedule") else 5
+    if any(map(callable, vars(policy).values())):
+        return np.inf
+    return 100 if policy.backfill == "conservative" else 1
 
 
 def _fresh(policy: Policy) -> Policy:
     """A copy that shares no state with the original, not even through a closure."""
-    if not isinstance(policy, str | EpisodePolicy):
+    if _effort(policy) == np.inf:
         with contextlib.suppress(pickle.PicklingError, TypeError):  # it may hold an open file
             policy = pickle.loads(pack(policy))
     return policy
 
 
-def _instances(unit: Unit) -> int:
-    return int(unit[1]._arrays.instances.sum())
-
-
 def _run_unit(unit: Unit, shared: tuple[Any, ...]) -> list[dict[str, Any]]:
-    (position, workload, seed), (policies, model, outages, trim) = unit, shared
-    scenario, rows, ends = Scenario(workload, seed, *model), [], []
+    (position, workload, seed), (policies, model, trim) = unit, shared
+    scenario, rows = Scenario(workload, seed, *model), []
     for name, policy in policies.items():
         run = run_policy(scenario, _fresh(policy)).trimmed(*trim)
-        ends.append(run._history.end)
         rows.append({"workload": position, "seed": seed, **run._measures(), "policy": name})
-    warn_of_uncovered(outages, scenario.start, max(ends))
     machines: dict[str, Any] = {"cluster": run.cluster, "overcommit": run.overcommit}
     # The bound assumes that all the work is done, and all of it measured.
     whole = not any(trim) and not any(row["unfinished"] for row in rows)

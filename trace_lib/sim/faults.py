@@ -7,9 +7,9 @@ import pandas as pd
 
 from trace_lib.errors import InputError, check_count, errors_at
 from trace_lib.files import PathLike
-from trace_lib.sim.checks import check_seconds
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.precedence import Floats, Integers
+from trace_lib.sim.task_table import check_seconds
 from trace_lib.sim.workload import Workload
 
 MOST_DRAWS = 10_000_000
@@ -37,7 +37,8 @@ def generate_outages(
     mtbf
         The mean seconds for which one machine stays up.
     until
-        Outages are drawn from time 0 to this one. Choose it beyond the end of the run.
+        The table goes from time 0 to this one. A run that lasts longer draws more in the same way,
+        unless you have changed the table.
     repair
         Seconds. With 0, a machine loses what it runs and is back at once.
     seed
@@ -64,8 +65,23 @@ def generate_outages(
     ups = up[turn, machine]
     table = pd.DataFrame({"machine": cluster.names[machine], "down": ups - repair, "up": ups})
     table = table.sort_values("down", kind="stable", ignore_index=True)
-    table.attrs["until"] = until
+    table.attrs["drawn"] = {"mtbf": mtbf, "until": until, "repair": repair, "seed": seed}
     return table
+
+
+def drawn_further(
+    outages: pd.DataFrame | None, cluster: Cluster, end: float
+) -> pd.DataFrame | None:
+    """A longer table, if these are generated outages that stop before a run's `end`."""
+    drawn = None if outages is None else outages.attrs.get("drawn")
+    if not drawn or drawn["until"] >= end or not generate_outages(cluster, **drawn).equals(outages):
+        return None
+    if len(cluster) * 2 * end / (drawn["mtbf"] + drawn["repair"]) > MOST_DRAWS:
+        raise InputError(
+            f"The run has not ended after {end:g} s of outages. Raise mtbf, add checkpoints, or "
+            "give a horizon."
+        )
+    return generate_outages(cluster, **drawn | {"until": 2 * end})
 
 
 def generate_failures(
@@ -109,14 +125,11 @@ def generate_failures(
 
 def read_outages(path: PathLike) -> pd.DataFrame:
     """A delimited file with a header and the columns `machine, down, up`."""
-    from trace_lib.formats import delimited
     from trace_lib.sim.workloads import columns
 
-    layout = delimited.find_layout(path)
-    names = [delimited.simplified(name) for name in layout.header or ()]
-    if any(names.count(name) != 1 for name in Outages._fields):
-        raise InputError(f"{path}: the header needs the columns machine, down and up, once each.")
-    text = delimited.read_frame(path, layout).set_axis(names, axis="columns")
+    text = columns.read_table(path, Outages._fields)
+    if text.empty:
+        return pd.DataFrame(columns=list(Outages._fields))
     with errors_at(path):
         machine, down = columns.identifiers(text["machine"]), columns.numbers(text["down"])
         never = text["up"].str.lower() == "inf"
@@ -126,7 +139,7 @@ def read_outages(path: PathLike) -> pd.DataFrame:
 
 def merged_outages(table: pd.DataFrame | None, cluster: Cluster, start: float) -> Outages:
     """A user's table, checked, cut at `start`, and with outages that touch joined into one."""
-    if table is None:
+    if table is None or (isinstance(table, pd.DataFrame) and table.empty):
         return Outages(np.empty(0, np.int64), np.empty(0), np.empty(0))
     if not isinstance(table, pd.DataFrame) or not {"machine", "down", "up"} <= set(table):
         raise InputError("Give the outages as a DataFrame with the columns machine, down and up.")

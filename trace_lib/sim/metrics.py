@@ -1,32 +1,50 @@
 """What is measured on a run. `Run` and docs/simulator.md give the definitions."""
 
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from trace_lib.sim.history import FINISH, RUNNING, History
-from trace_lib.sim.precedence import Floats
+from trace_lib.sim.precedence import Floats, Integers
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.workload import TaskArrays
 
+OUTCOMES = ("RUNNING", "FINISH", "EVICT", "FAIL", "KILL")
+RUNNING, FINISH, EVICT, FAIL, KILL = range(len(OUTCOMES))
 SLOWDOWN_FLOOR_SECONDS = 10.0
 HIGHER_IS_BETTER = ("utilisation", "goodput")  # how the names of such measures end
 
 Selection = slice | np.ndarray
 
 
+class History(NamedTuple):
+    """What the engine hands over when a run ends."""
+
+    attempts: Any  # records, in order of placement
+    end: float
+    # The rest has an entry for each task. Times are NaN for what has not happened.
+    last_end: Floats
+    outcome: Integers  # RUNNING unless all instances have ended; a failure outweighs FINISH
+    first_start: Floats
+    busy: Floats  # seconds, summed over the instances, as are the next two
+    useful: Floats
+    lost: Floats
+    evictions: Integers
+    failures: Integers
+
+
 def job_results(arrays: TaskArrays, history: History) -> dict[str, np.ndarray]:
-    """Each job's wait, completion, slowdowns and outcome. What had not happened is NaN."""
+    """Each job's wait and outcome and, if it finished, its completion and slowdowns."""
     jobs = len(arrays.job_submit)
     start, end = np.full(jobs, np.inf), np.full(jobs, -np.inf)
     np.minimum.at(start, arrays.job, np.fmin(history.first_start, np.inf))
     np.maximum.at(end, arrays.job, np.fmin(history.last_end, np.inf))
     wait, completion = (np.where(x < np.inf, x - arrays.job_submit, np.nan) for x in (start, end))
-    bounded = completion / np.maximum(arrays.job_path, SLOWDOWN_FLOOR_SECONDS)
     outcome = np.zeros(jobs, np.int64)  # the worst of its tasks', unless one has not ended
     np.maximum.at(outcome, arrays.job, history.outcome)
     outcome[arrays.job[history.outcome == RUNNING]] = RUNNING
+    completion[outcome != FINISH] = np.nan
+    bounded = completion / np.maximum(arrays.job_path, SLOWDOWN_FLOOR_SECONDS)
     return {
         "wait": wait,
         "completion": completion,
@@ -41,6 +59,7 @@ def group_measures(
 ) -> dict[str, Any]:
     """The measures of some jobs, from their `job_results` and their tasks."""
     arrays, span = scenario.workload._arrays, history.last_end[tasks] - history.first_start[tasks]
+    span[history.outcome[tasks] != FINISH] = np.nan
     waits = _known(jobs["wait"])
     lost = {
         f"lost_{name}_s": (scenario.amounts_of(name)[tasks] * history.lost[tasks]).sum()

@@ -1,19 +1,20 @@
-"""What a scheduler is shown: requests for resources, one at a time or as columns."""
+"""What a user's scheduler is shown: requests for resources, one at a time or as columns."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from trace_lib.errors import InputError
-from trace_lib.sim.checkpoints import Checkpoints
-from trace_lib.sim.precedence import Floats
+from trace_lib.sim.precedence import Floats, Integers
 from trace_lib.sim.scenario import Scenario
 
 _SECRETS = ("duration", "fail_after")
+CHANGING = (
+    *("estimate", "remaining", "attained", "waited", "size", "attempts", "failures"),
+    *("start", "expected_end", "outcome"),
+)
 
 
 class UnknownColumnError(InputError, AttributeError):
@@ -23,20 +24,23 @@ class UnknownColumnError(InputError, AttributeError):
 class Columns(dict[str, Any]):
     """The workload's columns as arrays, each made when it is first needed."""
 
-    def __init__(self, scenario: Scenario, clairvoyant: bool = False) -> None:
-        super().__init__(zip(scenario.cluster.resources, scenario.amounts.T, strict=True))
-        self.tasks, self.clairvoyant = scenario.workload._tasks, clairvoyant
+    def __init__(self, scenario: Scenario, clairvoyant: bool) -> None:
+        self.workload, self.resources = scenario.workload, scenario.cluster.resources
+        self.clairvoyant = clairvoyant
 
     def __missing__(self, name: str) -> Any:
-        shadowed = name.removeprefix("workload_")
-        column = shadowed if shadowed in Request.CHANGING and name not in self.tasks else name
-        if column not in self.tasks:
-            known = [*Request.CHANGING, *(c for c in self.tasks if c not in _SECRETS)]
+        tasks, shadowed = self.workload._tasks, name.removeprefix("workload_")
+        column = shadowed if shadowed in CHANGING and name not in tasks else name
+        if name in self.resources:
+            self[name] = self.workload._totals(name, required=False)
+        elif column in tasks:
+            self[name] = tasks[column].to_numpy()
+        else:
+            known = dict.fromkeys([*CHANGING, *(x for x in tasks if x not in _SECRETS)])
             raise UnknownColumnError(
                 f"The scheduler asked for {name!r}, which is no column. It can read "
-                f"{', '.join(map(str, dict.fromkeys(known)))}."
+                f"{', '.join(map(str, known))}."
             )
-        self[name] = self.tasks[column].to_numpy()
         return self[name]
 
     def shown(self, name: str, ended: bool = False) -> Any:
@@ -49,19 +53,6 @@ class Columns(dict[str, Any]):
         return self[name]
 
 
-@dataclass(slots=True, eq=False)
-class Instance:
-    """One copy of a task, across its attempts."""
-
-    row: int
-    duration: float
-    checkpoints: Checkpoints
-    number: int = -1  # given when it first starts
-    saved: float = 0.0  # work that no eviction can undo
-    machine: int = -1  # while it runs
-    attempt: int = -1  # its latest row in the log
-
-
 class Request:
     """What is queued, started and stopped as one: an instance of a task, or a whole gang.
 
@@ -72,14 +63,11 @@ class Request:
 
     Attributes
     ----------
-    estimate
-        Its predicted duration, corrected whenever it runs for longer.
-    remaining
-        The estimate, less the work that is done and not lost.
-    attained
-        For how long it has run, over all attempts and with their overheads.
-    waited
-        For how long it has been in the queue, since it last joined.
+    estimate, remaining
+        Its predicted duration, corrected whenever it runs for longer; and that, less the work that
+        is done and not lost.
+    attained, waited
+        For how long it has run, over all attempts; and been in the queue, since it last joined.
     size, demand
         The number of instances, and their amounts as an array [instance, resource], largest first.
     attempts, failures
@@ -95,89 +83,31 @@ class Request:
     >>> halved = sim.Scheduler(backfill="easy", predict=lambda job, ended: job.estimate / 2)
     """
 
-    CHANGING = (
-        *("estimate", "remaining", "attained", "waited", "size", "attempts", "failures"),
-        *("start", "expected_end", "outcome"),
-    )
-
-    def __init__(self, state: Any, instances: list[Instance]) -> None:
-        # `state` is the engine's ClusterState, whose module imports this one.
-        self._state, self._row = state, min(instance.row for instance in instances)
-        self._set_instances(instances)
-        self.estimate: float = max(state._books.estimate[instance.row] for instance in instances)
-        self.priority: int = state._books.priority[self._row]
-        self.attempts = self.failures = self._idle_preemptions = 0
-        self.start = self.expected_end = self._stopped = np.nan
+    def __init__(self, driver: Any, number: int) -> None:  # the driver imports this module
+        self._driver, self._number, self._row = driver, number, driver.fields["task"].item(number)
         self.outcome: str | None = None
-        self._attained: float = 0.0
-        self._penalty = self._last_failure = 0.0  # the latter is what it had attained by then
-        self._joined, self._predicted = state.now, self.estimate
-        self._rank: tuple[Any, ...] = ()  # its place in a Scheduler's order
-        self._turn = 0  # among the instances of one task, the lowest goes first
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        column = self._state._columns.shown(name, self.outcome is not None)
-        if self.size > 1 and name in self._state.resources:
-            return sum(column[instance.row] for instance in self._instances)
-        setattr(self, name, column[self._row])  # it is found faster the next time
-        return column[self._row]
+        if name in CHANGING:
+            return self._driver.read(name, self._number)
+        value = self._driver.columns.shown(name, self.outcome is not None)[self._row]
+        setattr(self, name, value)  # it is found faster the next time
+        return value
 
     def __repr__(self) -> str:
         return f"<Request of job {self.job}, task {self.task}>"
 
     @property
     def demand(self) -> Floats:
-        scale: Floats = self._state._scenario.scale
-        return self._demand / scale
+        amounts: Floats = self._driver.demand[self._driver.instances(self._number)["task"]]
+        return amounts
 
     @property
     def machines(self) -> list[int]:
-        return [instance.machine for instance in self._instances if instance.machine >= 0]
-
-    @property
-    def attained(self) -> float:
-        running = self in self._state._running
-        return self._attained + (self._state.now - self.start if running else 0.0)
-
-    @property
-    def waited(self) -> float:
-        return float((self._state.now if self in self._state._queue else self.start) - self._joined)
-
-    @property
-    def remaining(self) -> float:
-        done = min(i.saved + self._progress(i)[0] for i in self._instances)
-        return max(self.estimate + self._penalty - done, 0.0)
-
-    def _set_instances(self, instances: list[Instance]) -> None:
-        self._instances, self.size = instances, len(instances)
-        rows = [instance.row for instance in instances]
-        self._demand: Floats = self._state._scenario.demand.take(rows, axis=0)
-        self._shape = self._demand.tobytes()  # equal for requests that fit in the same places
-
-    def _work_left(self, instance: Instance) -> float:
-        return instance.duration + self._penalty - instance.saved
-
-    def _progress(self, instance: Instance) -> tuple[float, float]:
-        """The work that the instance's present attempt has done, and the part that is safe."""
-        if instance.machine < 0:
-            return 0.0, 0.0
-        elapsed = self._state.now - self.start
-        return instance.checkpoints.progress(elapsed, self._work_left(instance), self.attempts > 1)
-
-    def _expected_run(self) -> float:
-        """How long its present or next attempt will take, if the estimate is right."""
-        restarts = self.attempts > (self in self._state._running)
-        work = self.estimate + self._penalty
-        limit: list[float] = self._state._books.time_limit
-        return max(
-            min(i.checkpoints.running_time(max(work - i.saved, 0.0), restarts), limit[i.row])
-            for i in self._instances
-        )
-
-    def _name(self) -> str:
-        return str(self._state._scenario.workload._name(self._row))
+        running = self._number in self._driver.running
+        return list(self._driver.instances(self._number)["machine"].tolist()) if running else []
 
 
 class Requests(list[Request]):
@@ -195,9 +125,12 @@ class Requests(list[Request]):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if not self or name in Request.CHANGING or name in (*_SECRETS, *self[0]._state.resources):
+        if not self or name in ("outcome", "demand", "machines", *_SECRETS):
             return np.array([getattr(request, name) for request in self])
-        return self[0]._state._columns[name][[request._row for request in self]]
+        driver, numbers = self[0]._driver, np.array([request._number for request in self])
+        if name in CHANGING:
+            return driver.read(name, numbers)
+        return driver.columns[name][driver.fields["task"][numbers]]
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -206,3 +139,62 @@ class Requests(list[Request]):
             return Requests(self[i] for i in np.arange(len(self))[np.asarray(key)].tolist())
         found = super().__getitem__(key)
         return Requests(found) if isinstance(key, slice) else found
+
+
+def keys_of(order: Callable[..., Any], requests: Any) -> Floats:
+    """[key, request]: what a function `order` gives, checked."""
+    given = order(requests)
+    try:
+        keys = np.atleast_2d(np.asarray(given, float))
+    except (TypeError, ValueError):
+        keys = np.empty(0)
+    if keys.shape[1:] != (len(requests),) or np.isnan(keys).any():
+        raise InputError(
+            f"The order's function gave {given!r:.200} for a queue of {len(requests):,}. Give an "
+            "array with a number for each request, none of them NaN, or a tuple of such arrays."
+        )
+    return keys
+
+
+def single_key(keys: Floats) -> Floats:
+    """One finite key that orders the requests as these do."""
+    if len(keys) == 1 and np.isfinite(keys).all():
+        return np.asarray(keys[0])
+    order, ranks = np.lexsort(keys[::-1]), np.zeros(keys.shape[1])
+    ranks[order[1:]] = (keys[:, order[1:]] != keys[:, order[:-1]]).any(axis=0).cumsum()
+    return ranks
+
+
+def fixed_keys(
+    order: Callable[..., Any], scenario: Scenario, clairvoyant: bool, steady_estimates: bool
+) -> Floats | None:
+    """Each task's key, if a function gives it one that depends on nothing but its own row.
+
+    It must read only the workload's columns, and give the tasks of samples of every size the keys
+    that it gives them in the whole workload. Otherwise it has to be called at each event.
+    """
+    columns, tasks = Columns(scenario, clairvoyant), len(scenario.amounts)
+    random = np.random.default_rng(0)
+
+    class Sample:
+        def __init__(self, rows: Integers) -> None:
+            self._rows = rows
+
+        def __getattr__(self, name: str) -> Any:
+            if name in CHANGING and not (name == "estimate" and steady_estimates):
+                raise AttributeError(name)
+            return columns.shown(name)[self._rows]
+
+        __getitem__ = __getattr__
+
+        def __len__(self) -> int:
+            return len(self._rows)
+
+    # Whatever is wrong with the function shows when it is called during the run.
+    with contextlib.suppress(Exception):
+        keys = keys_of(order, Sample(np.arange(tasks)))
+        sizes = [1] * 8 + [2**power for power in range(1, tasks.bit_length())]
+        samples = (random.integers(tasks, size=size) for size in sizes)
+        if all(np.array_equal(keys_of(order, Sample(rows)), keys[:, rows]) for rows in samples):
+            return single_key(keys)
+    return None

@@ -11,9 +11,19 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, check_count
-from trace_lib.sim.history import EVICT, FAIL, FINISH, KILL, OUTCOMES, RUNNING, History
-from trace_lib.sim.memory import memory_errors_explained
-from trace_lib.sim.metrics import Selection, group_measures, job_results, mean_level
+from trace_lib.sim.metrics import (
+    EVICT,
+    FAIL,
+    FINISH,
+    KILL,
+    OUTCOMES,
+    RUNNING,
+    History,
+    Selection,
+    group_measures,
+    job_results,
+    mean_level,
+)
 from trace_lib.sim.precedence import Floats, Integers
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.task_table import TASK_COLUMNS
@@ -30,7 +40,8 @@ _METRICS = (
 class Run:
     """What `simulate` returns. Times are in seconds, on the workload's clock.
 
-    Beside its tables it keeps the `workload`, `cluster`, `policy` name and `overcommit`.
+    Beside its tables it keeps the `workload`, `cluster`, `policy` name, `overcommit` and the
+    `outages` that were simulated.
     """
 
     def __init__(self, scenario: Scenario, policy: str, history: History) -> None:
@@ -39,6 +50,10 @@ class Run:
         self._scenario, self._history, self._attempts = scenario, history, history.attempts
         self._origin = "synthetic" if self.workload.origin == "synthetic" else "simulated"
         self._measured = range(self.workload.jobs)
+
+    @property
+    def outages(self) -> pd.DataFrame:
+        return self._scenario.merged_outages()
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -57,8 +72,8 @@ class Run:
         - `p95_wait, max_wait`: of the jobs' waits, by nearest rank
         - `unfinished`: jobs that failed for good, were killed, or had not ended at the horizon
 
-        A job that had not started or ended at the horizon is left out of the measures that need
-        that time. A resource such as `gpu` adds `gpu_utilisation, gpu_goodput, lost_gpu_s`.
+        Completions, slowdowns and spans are of the jobs and tasks that finished, and waits of those
+        that started. A resource such as `gpu` adds `gpu_utilisation, gpu_goodput, lost_gpu_s`.
         """
         return pd.DataFrame([self._measures()])
 
@@ -67,7 +82,7 @@ class Run:
         """A row per job: `policy, job, submit, critical_path`, these measures, and `origin`.
 
         - `wait`: from submission to the first start
-        - `completion`: from submission to the last end
+        - `completion`: from submission to the last end, if the job finished
         - `slowdown`: completion over the critical path, its longest chain of durations
         - `bounded_slowdown`: max(1, completion / max(critical path, 10 s))
         - `outcome`: FINISH, FAIL or KILL, and empty if it had not ended at the horizon
@@ -78,10 +93,9 @@ class Run:
         """
         arrays, tasks = self.workload._arrays, self.workload._tasks
         first = tasks.take(np.unique(arrays.job, return_index=True)[1]).reset_index(drop=True)
-        if self.workload._uses("gang"):
-            for name in self._scenario.named_demands:
-                total = np.bincount(arrays.job, self._scenario.amounts_of(name) * arrays.instances)
-                first[name] = np.where(first["gang"], total, first[name])
+        leaders = np.unique(arrays.job, return_index=True)[1]
+        for name in self._scenario.named_demands:
+            first[name] = self.workload._totals(name)[leaders]
         columns = {
             "policy": self.policy,
             "job": first["job"],
@@ -102,28 +116,30 @@ class Run:
         `job, task, instance, attempt, priority, machine, submit, start, end, cpu, memory, outcome`
         and `origin`, then any named resource. Instances and attempts count from 0. The outcome is
         FINISH, EVICT, FAIL or KILL, or RUNNING for an attempt that the horizon cut off. A retry is
-        submitted when the attempt before it ends. `penalty` appears if a scheduler gave any.
+        submitted when the attempt before it ends. Where any attempt has one, further columns give a
+        scheduler's `penalty`, whether it was `suspended`, and the `device` of a fraction of a GPU.
         """
         attempts = self._attempts
-        with memory_errors_explained(self.workload):
-            shown = [EVICT, FINISH, *(c for c in (FAIL, KILL, RUNNING) if c in attempts["outcome"])]
-            codes = np.zeros(len(OUTCOMES), np.int8)
-            codes[shown] = range(len(shown))
-            outcome = codes[attempts["outcome"]]
-            columns = {
-                **self._identities(self._rows, attempts["instance"], attempts["attempt"]),
-                "machine": self.cluster.names.array.take(attempts["machine"]),
-                "submit": self._submit(),
-                "start": attempts["start"].copy(),
-                "end": attempts["end"].copy(),
-                **self._amounts(self._rows, ("cpu", "memory")),
-                "outcome": pd.Categorical.from_codes(outcome, [OUTCOMES[code] for code in shown]),
-                "origin": pd.Categorical.from_codes(np.zeros_like(outcome), [self._origin]),
-                **self._amounts(self._rows, self.cluster._named),
-            }
-            if "penalty" in attempts.dtype.names and attempts["penalty"].any():
-                columns["penalty"] = attempts["penalty"].copy()
-            return pd.DataFrame(columns, copy=False)
+        shown = [EVICT, FINISH, *(x for x in (FAIL, KILL, RUNNING) if x in attempts["outcome"])]
+        codes = np.zeros(len(OUTCOMES), np.int8)
+        codes[shown] = range(len(shown))
+        outcome = codes[attempts["outcome"]]
+        columns = {
+            **self._identities(self._rows, attempts["instance"], attempts["attempt"]),
+            "machine": self.cluster.names.array.take(attempts["machine"]),
+            "submit": self._submit(),
+            "start": attempts["start"].copy(),
+            "end": attempts["end"].copy(),
+            **self._amounts(self._rows, ("cpu", "memory")),
+            "outcome": pd.Categorical.from_codes(outcome, [OUTCOMES[code] for code in shown]),
+            "origin": pd.Categorical.from_codes(np.zeros_like(outcome), [self._origin]),
+            **self._amounts(self._rows, self.cluster._named),
+            **{x: attempts[x].copy() for x in ("penalty", "suspended") if attempts[x].any()},
+        }
+        if self._scenario.gpu_unit:
+            device = attempts["card"].astype(np.int64)
+            columns["device"] = pd.arrays.IntegerArray(device, device < 0)
+        return pd.DataFrame(columns, copy=False)
 
     @cached_property
     def pending(self) -> pd.DataFrame:
@@ -227,7 +243,7 @@ class Run:
             self.workload,
             cluster=self.cluster,
             overcommit=self.overcommit,
-            outages=self._scenario.outage_table(),
+            outages=self.outages,
             kill_at_requested=self._scenario.kill_at_requested,
             horizon=self._scenario.horizon,
         )
@@ -239,7 +255,7 @@ class Run:
     @cached_property
     def _rows(self) -> Integers:
         """Each attempt's row in the workload."""
-        return np.asarray(self._history.row_of_task.take(self._attempts["task"]))
+        return np.asarray(self._attempts["task"], np.int64)
 
     @cached_property
     def _job_results(self) -> dict[str, np.ndarray]:
@@ -257,7 +273,7 @@ class Run:
         past = self._attempts[tried]  # in order of time, so an instance's last is written last
         place = first[self._rows[tried]] + past["instance"]
         attempt[place], submit[place] = past["attempt"] + 1, past["end"]
-        waits[place] = np.isin(past["outcome"], (EVICT, FAIL)) & ~np.isin(tried, history.gave_up)
+        waits[place] = np.isin(past["outcome"], (EVICT, FAIL)) & ~past["gave_up"]
         instance = np.arange(len(rows)) - first[rows]
         return rows[waits], instance[waits], attempt[waits], submit[waits]
 

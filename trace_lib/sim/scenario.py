@@ -1,74 +1,75 @@
-"""Everything about a run except its scheduler, checked and in the form that both engines read."""
+"""Everything about a run except its scheduler, checked and in the form that the engine reads."""
 
 from __future__ import annotations
 
+import difflib
+import functools
+from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_count
-from trace_lib.sim.checks import check_factor, check_seconds
-from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.faults import merged_outages
 from trace_lib.sim.precedence import Floats, Integers
+from trace_lib.sim.task_table import DEFAULTS, MODEL_COLUMNS, check_factor, check_seconds
 from trace_lib.sim.workload import Workload
 
+_SETTINGS = ("max_retries", "fail_after", "checkpoint_cost", "checkpoint_every", "restart_cost")
+_OTHER_NAMES = {"mem": "memory", "ram": "memory", "gpus": "gpu", "cpus": "cpu"}
 
+
+@dataclass(eq=False)
 class Scenario:
     """A workload on a cluster, with the options of `simulate`.
 
-    `demand` and `capacity` are the user's amounts times `scale`, rounded down to whole numbers, so
-    that their sums are exact. Under `compat` they are the user's own floats.
+    `limits` and `amounts` are the machines' and the tasks' in the user's units. `whole_amounts` has
+    the demands and the capacities times `scale`, rounded down so that their sums are exact, and 0
+    for a resource that never runs short. Under `compat` they are the user's own floats.
     """
 
-    def __init__(
-        self,
-        workload: Workload,
-        seed: int = 0,
-        cluster: Cluster | None = None,
-        preempt: bool = False,
-        overcommit: float = 1.0,
-        compat: bool = False,
-        outages: pd.DataFrame | None = None,
-        kill_at_requested: bool = False,
-        decision_s: float = 0.0,
-        horizon: float | None = None,
-    ) -> None:
+    workload: Workload
+    seed: int = 0
+    cluster: Any = None
+    preempt: bool = False
+    overcommit: float = 1.0
+    compat: bool = False
+    outage_table: pd.DataFrame | None = None
+    kill_at_requested: bool = False
+    decision_s: float = 0.0
+    horizon: Any = None
+
+    def __post_init__(self) -> None:
+        workload, horizon = self.workload, self.horizon
         if not isinstance(workload, Workload):
             raise InputError(
                 f"Expected a Workload, not a {type(workload).__name__}. Make one with "
                 "read_workload(path or store), generate_workload() or Workload(table)."
             )
-        check_count("The seed", seed, 0)
-        check_factor("overcommit", overcommit)
-        check_seconds("decision_s", decision_s, may_be_zero=True)
-        self.workload, self.cluster = workload, cluster or workload.cluster
-        self.seed, self.preempt, self.overcommit, self.compat = seed, preempt, overcommit, compat
-        self.kill_at_requested, self.decision_s = kill_at_requested, decision_s
-        self.start = float(workload._arrays.submit[0])
+        check_count("The seed", self.seed, 0)
+        check_factor("overcommit", self.overcommit)
+        check_seconds("decision_s", self.decision_s, may_be_zero=True)
+        self.cluster, self.start = self.cluster or workload.cluster, workload._arrays.submit.item(0)
         self.horizon = np.inf if horizon is None else horizon
-        if horizon is not None and not (isinstance(horizon, Real) and horizon > self.start):
+        if not (isinstance(self.horizon, Real) and float(self.horizon) > self.start):
             raise InputError(
                 f"The horizon is {horizon!r}. Give a time in seconds on the workload's clock, "
                 f"after its first submission at {self.start:g}."
             )
-        self.outages = merged_outages(outages, self.cluster, self.start)
-
-        self.limits, self.amounts = self.cluster._limits(overcommit), workload._demand(self.cluster)
-        self.scale: Floats = np.ones(self.limits.shape[1])
-        self.demand, self.capacity = self.amounts, self.limits
-        if not compat:
-            largest = self.limits.max(axis=0)
-            self.scale = 10.0 ** (11 - np.floor(np.log10(np.where(largest > 0, largest, 1))))
-            # Rounding down lets six sixths fit in one. The nudge undoes the product's own error.
-            self.demand = np.floor(self.amounts * self.scale + 1e-3)
-            self.capacity = np.floor(self.limits * self.scale + 1e-3)
+        self._refuse_lost_columns()
+        self.outages = merged_outages(self.outage_table, self.cluster, self.start)
+        self.limits = self.cluster._limits(self.overcommit)
+        self.amounts = workload._demand(self.cluster)
+        self._round_amounts()
+        self.allowed, self.allowed_of_task = self._allowed_machines()
         self.pinned = self._pinned_machines()
-        self._misfit = self._describe_misfit()
-        if self._misfit and horizon is None:  # with one, such tasks wait to the end
-            raise InputError(self._misfit)
-        self._check_pinned()
+        self.misfit = self._describe_misfit()
+        if self.misfit and self.horizon == np.inf:  # with a horizon, such tasks wait to the end
+            raise InputError(self.misfit)
+        if self.compat:
+            self._refuse_what_cloudsimpy_lacks()
 
     @property
     def named_demands(self) -> list[str]:
@@ -77,79 +78,134 @@ class Scenario:
 
     def amounts_of(self, resource: str) -> Floats:
         """Each task's demand, in the user's units."""
-        return self.amounts[:, self.cluster.resources.index(resource)]
+        amounts: Floats = self.amounts[:, self.cluster.resources.index(resource)]
+        return amounts
 
-    def outage_table(self) -> pd.DataFrame:
-        """The merged outages as rows of `machine, down, up`."""
+    def merged_outages(self) -> pd.DataFrame:
+        """The outages as they are simulated: rows of `machine, down, up`."""
         machine, down, up = self.outages
         return pd.DataFrame({"machine": self.cluster.names[machine], "down": down, "up": up})
-
-    def gangs(self) -> list[list[int]]:
-        """The tasks of each gang, the one with the largest instances first."""
-        if not self.workload._uses("gang"):
-            return []
-        rows, job = np.flatnonzero(self.workload._tasks["gang"]), self.workload._arrays.job
-        size = (self.demand / np.maximum(self.capacity.max(axis=0), 1)).max(axis=1)
-        rows = rows[np.lexsort((-size[rows], job[rows]))]
-        return [part.tolist() for part in np.split(rows, np.flatnonzero(np.diff(job[rows])) + 1)]
-
-    def stall_error(self, row: int, policy: str, now: float, sign: str, left: int) -> InputError:
-        """Why a run cannot end, for a task that still waits."""
-        cause = "A policy must place something when the cluster is idle."
-        if (gone := np.isinf(self.outages.up).sum()) > 0:
-            cause = f"Machines that never return from an outage: {gone:,}. Give a horizon to stop."
-        elif self.compat:
-            cause += " With compat, rounding can also leave an empty machine below its capacity."
-        return InputError(
-            f"{self.workload._name(row)} was never placed by policy {policy}, which stalls: at "
-            f"{now:g} s {sign}. Tasks left: {left:,}. {cause}"
-        )
 
     def describe(self, amounts: Floats) -> str:
         """Amounts in the user's units, in words."""
         pairs = zip(self.cluster.resources, amounts, strict=True)
-        return ", ".join(f"{name} {amount:.12g}" for name, amount in pairs)
+        return ", ".join(f"{name} {amount:.12g}" for name, amount in pairs if amount < np.inf)
+
+    def _refuse_lost_columns(self) -> None:
+        workload, tasks, resources = self.workload, self.workload._tasks, self.cluster.resources
+        for name in ("gpu", *workload.cluster._named):
+            if name not in resources and name in tasks and tasks[name].any():
+                raise InputError(
+                    f"The workload demands {name}, but the cluster has no {name}. Give one such as "
+                    f"sim.Cluster(4, {name}=8) or --{name if name == 'gpu' else f'resource {name}'}"
+                    " 8, or remove that column."
+                )
+        for name in tasks.columns:
+            meant = "" if name in resources else _setting_like(name)
+            unset = meant == "estimate" and not workload._has_estimates
+            if meant and (
+                unset or meant not in tasks or (tasks[meant] == DEFAULTS.get(meant)).all()
+            ):
+                raise InputError(
+                    f"The column {name} would have no effect. Did you mean {meant}? If not, give "
+                    "it a name that is less like that."
+                )
+
+    def _round_amounts(self) -> None:
+        limited = np.isfinite(self.limits[0])
+        demand, capacity = self.amounts * limited, np.where(limited, self.limits, 0)
+        self.scale: Floats = np.ones(len(limited))
+        self.gpu_unit = 0.0
+        if not self.compat:
+            largest = capacity.max(axis=0)
+            self.scale = 10.0 ** (11 - np.floor(np.log10(np.where(largest > 0, largest, 1))))
+            # Rounding down lets six sixths fit in one. The nudge undoes the product's own error.
+            demand, capacity = (np.floor(x * self.scale + 1e-3) for x in (demand, capacity))
+        if "gpu" in self.cluster.resources:
+            gpu = self.cluster.resources.index("gpu")
+            partial = demand[:, gpu] % self.scale[gpu] > 0
+            for row in np.flatnonzero(partial & (self.amounts[:, gpu] > 1)):
+                raise InputError(
+                    f"{self.workload._name(row)} needs {self.amounts[row, gpu]:g} GPUs. Give whole "
+                    "GPUs, or a fraction of one."
+                )
+            if partial.any():
+                self.gpu_unit = self.scale[gpu]
+                capacity[:, gpu] -= capacity[:, gpu] % self.gpu_unit
+        self.whole_amounts = demand, capacity
+
+    def _allowed_machines(self) -> tuple[np.ndarray, Integers]:
+        """[set, machine], of which the first has all machines; and each task's set."""
+        sets, of_task = [np.ones(len(self.cluster), bool)], np.zeros(len(self.amounts), np.int64)
+        if self.workload._uses("constraint"):
+            of_task, constraints = pd.factorize(self.workload._tasks["constraint"])
+            sets += [self.cluster._meets(str(constraint)) for constraint in constraints]
+            of_task += 1
+        return np.array(sets), of_task
 
     def _pinned_machines(self) -> Integers:
         """For each task, the position of the machine on which it is already running, or -1."""
-        workload = self.workload
-        pinned = np.full(len(self.demand), -1)
-        if "machine" in workload._tasks:
-            names = workload._tasks["machine"].dropna()
-            pinned[names.index] = found = self.cluster.names.get_indexer(names)
-            for row in names.index[found < 0]:
-                raise InputError(
-                    f"{workload._name(row)} is pinned to machine {names[row]}, which the cluster "
-                    "lacks. Add the machine, or leave the task's `machine` empty."
-                )
+        workload, (demand, capacity) = self.workload, self.whole_amounts
+        pinned = np.full(len(demand), -1)
+        if not workload._uses("machine"):
+            return pinned
+        names = workload._tasks["machine"].dropna()
+        rows = names.index.to_numpy()
+        pinned[rows] = found = self.cluster.names.get_indexer(names)
+        for row in rows[found < 0]:
+            raise InputError(
+                f"{workload._name(row)} is pinned to machine {names[row]}, which the cluster "
+                "lacks. Add the machine, or leave the task's `machine` empty."
+            )
+        held = np.zeros_like(capacity)
+        np.add.at(held, found, demand[rows] * workload._arrays.instances[rows, None])
+        for row in rows[(held > capacity)[found].any(axis=1)][::-1]:
+            factor = self.overcommit * (held / np.maximum(capacity, 1)).max()
+            raise InputError(
+                f"{workload._name(row)} is pinned to machine {names[row]}, which cannot hold all "
+                f"its pinned tasks. Raise overcommit above {factor:.6g}."
+            )
         return pinned
 
     def _describe_misfit(self) -> str:
-        homeless = np.arange(len(self.demand))
-        shapes = self.capacity[np.argsort(-self.capacity[:, 0], kind="stable")]
-        while len(homeless) and len(shapes):
-            homeless = homeless[(self.demand[homeless] > shapes[0]).any(axis=1)]
-            shapes = shapes[(shapes > shapes[0]).any(axis=1)]
-        if len(homeless):
-            others = f" Nor do {len(homeless) - 1:,} other tasks." if len(homeless) > 1 else ""
-            return (
-                f"{self.workload._name(homeless[0])} fits no machine: it needs "
-                f"{self.describe(self.amounts[homeless[0]])}, and the most that any has is "
-                f"{self.describe(self.limits.max(axis=0))}.{others} Use larger machines, or split "
-                "the task into `instances` that form a `gang`."
-            )
+        demand, capacity = self.whole_amounts
+        for number, machines in enumerate(self.allowed):
+            homeless, shapes = np.flatnonzero(self.allowed_of_task == number), capacity[machines]
+            shapes = shapes[np.argsort(-shapes[:, 0], kind="stable")]
+            while len(homeless) and len(shapes):
+                homeless = homeless[(demand[homeless] > shapes[0]).any(axis=1)]
+                shapes = shapes[(shapes > shapes[0]).any(axis=1)]
+            for row in homeless:
+                which = f" with {self.workload._tasks['constraint'][row]}" if number else ""
+                others = f" Nor do {len(homeless) - 1:,} other tasks." if len(homeless) > 1 else ""
+                return (
+                    f"{self.workload._name(row)} fits no machine{which}: it needs "
+                    f"{self.describe(self.amounts[row])}, and the most that any has is "
+                    f"{self.describe(self.limits[machines].max(axis=0, initial=0))}.{others} Use "
+                    "larger machines, or split the task into `instances` that form a `gang`."
+                )
         return ""
 
-    def _check_pinned(self) -> None:
-        rows = np.flatnonzero(self.pinned >= 0)
-        if not len(rows):
-            return
-        held, instances = np.zeros_like(self.capacity), self.workload._arrays.instances
-        np.add.at(held, self.pinned[rows], self.demand[rows] * instances[rows, None])
-        for row in rows[(held > self.capacity)[self.pinned[rows]].any(axis=1)][::-1]:
-            factor = self.overcommit * (held / np.maximum(self.capacity, 1)).max()
-            raise InputError(
-                f"{self.workload._name(row)} is pinned to machine "
-                f"{self.cluster.names[self.pinned[row]]}, which cannot hold all its pinned tasks. "
-                f"Raise overcommit above {factor:.6g}."
-            )
+    def _refuse_what_cloudsimpy_lacks(self) -> None:
+        columns = (
+            "gang",
+            "fail_after",
+            "checkpoint_every",
+            "restart_cost",
+            "machine",
+            "constraint",
+        )
+        options = ("preempt", "kill_at_requested", "decision_s")
+        lacks = [f"the column {name}" for name in columns if self.workload._uses(name)]
+        lacks += [name for name in options if getattr(self, name)] + self.named_demands
+        for what in lacks + ["outages"] * len(self.outages.machine[:1]):
+            raise InputError(f"CloudSimPy knows nothing of {what}. Leave out compat.")
+
+
+@functools.cache
+def _setting_like(column: object) -> str:
+    """The column of the model that this other one seems to misspell, or ""."""
+    name = str(column).lower().replace("_interval", "_every").replace("_overhead", "_cost")
+    settings = (*_SETTINGS, *DEFAULTS, "estimate", "gang", "gpu", "parents", "constraint")
+    nearest = difflib.get_close_matches(_OTHER_NAMES.get(name, name), settings, n=1, cutoff=0.885)
+    return nearest[0] if nearest and column not in (*MODEL_COLUMNS, "gpu") else ""

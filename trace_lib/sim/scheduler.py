@@ -1,27 +1,29 @@
 """`Scheduler`, and the schedulers that have names."""
 
+import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from typing import Any
 
 from trace_lib.errors import InputError, check_choice, warn
-from trace_lib.sim.checks import check_seconds
-from trace_lib.sim.rules.placement import PLACEMENTS
-from trace_lib.sim.rules.prediction import CORRECTIONS, PREDICTIONS
+from trace_lib.sim.sharing import Limit, Multifactor
+from trace_lib.sim.task_table import check_seconds
 
 Rule = str | Callable[..., Any]
 
-ORDERS = ("submit", "estimate", "remaining", "attained", "longest", "critical_path", "random")
+_ORDERS = ("submit", "estimate", "remaining", "attained", "longest", "critical_path", "random")
 # These change with every start, so the next request is chosen afresh each time.
-CHOOSING_ORDERS = ("alignment", "dominant_share")
-_CHOICES = {
-    "order": (*ORDERS, *CHOOSING_ORDERS),
-    "place": PLACEMENTS,
-    "backfill_order": ORDERS,
-    "preempt": ("priority", "order"),
-    "predict": PREDICTIONS,
-    "correct": CORRECTIONS,
+_CHOOSING_ORDERS = ("alignment", "dominant_share")
+CHOICES: dict[str, tuple[Any, ...]] = {
+    "order": (*_ORDERS, *_CHOOSING_ORDERS),
+    "place": ("first_fit", "best_fit", "worst_fit", "aligned", "random"),
+    "backfill": ("greedy", "none", "easy", "conservative"),
+    "backfill_order": (None, *_ORDERS),
+    "preempt": (None, "priority", "order"),
+    "predict": ("estimate", "duration", "last_two"),
+    "correct": ("requested", "double", "steps"),
 }
 
 
@@ -37,8 +39,8 @@ class Scheduler:
     order
         "submit"; the least "estimate", "remaining" or "attained" time; the "longest" estimate or
         "critical_path"; "random"; Tetris's "alignment"; or the job's "dominant_share". Or a
-        function of the queue's `Requests` that gives an array of keys, lowest first, or a tuple of
-        arrays. It should have no side effects, since it is also tried on samples of the workload.
+        `Multifactor`. Or a function of the queue's `Requests` that gives an array of keys, lowest
+        first, or a tuple of arrays. It is also tried on samples, so it should have no side effects.
     place
         "first_fit"; the machine with the least ("best_fit") or the most ("worst_fit") free;
         Tetris's "aligned"; or "random". Or a function `(demand, free)` of one instance's amounts
@@ -49,11 +51,17 @@ class Scheduler:
         not delay it ("easy"), or what delays no request that came before ("conservative").
     backfill_order
         As `order`, for what is backfilled. The default is `order` itself.
+    reserve_per
+        A column, such as "partition". Under "easy" and "none", each of its values then has a first
+        request of its own, which reserves or holds back the others.
+    limits
+        A list of `Limit`.
     preempt
         What a request that fits nowhere may evict: nothing (None), what has a lower "priority", or
         what comes later in the "order". Or a function of the running `Requests`, and of the
         waiting `Request` if it takes a second argument, which gives the possible victims, the most
-        dispensable first. Only as many as are needed go.
+        dispensable first. Only as many as are needed go. Under "order", a victim without
+        checkpoints is suspended, and keeps its work.
     predict
         A request's first estimate: the workload's "estimate", the true "duration", or the mean of
         the user's "last_two" jobs, capped by `requested`. Or a function `(request, ended)`.
@@ -76,10 +84,12 @@ class Scheduler:
     LAS
     """
 
-    order: Rule = "submit"
+    order: Rule | Multifactor = "submit"
     place: Rule = "first_fit"
     backfill: str = "greedy"
     backfill_order: Rule | None = None
+    reserve_per: str | None = None
+    limits: Sequence[Limit] = ()
     preempt: Rule | None = None
     predict: Rule = "estimate"
     correct: Rule = "requested"
@@ -88,16 +98,27 @@ class Scheduler:
     name: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        check_choice("backfill", self.backfill, ("greedy", "none", "easy", "conservative"))
-        for rule, choices in _CHOICES.items():
+        object.__setattr__(self, "limits", tuple(self.limits))
+        for rule, choices in CHOICES.items():
             given = getattr(self, rule)
-            if not callable(given) and given != getattr(Scheduler, rule):
-                check_choice(rule, given, choices)
+            own = callable(given) and rule != "backfill"
+            if not (
+                own or given in choices or (rule == "order" and isinstance(given, Multifactor))
+            ):
+                check_choice(rule, given, filter(None, choices))
+        if not all(isinstance(limit, Limit) for limit in self.limits):
+            raise InputError(
+                'Give the limits as a list, such as [sim.Limit("user", 48, of="cpu")].'
+            )
         if self.quantum is not None:
             check_seconds("The quantum", self.quantum)
-        if self.backfill == "conservative" and self.preempt:
-            raise InputError("Conservative backfilling keeps its promises, so it cannot preempt.")
-        if self.order in CHOOSING_ORDERS and (
+        if self.backfill == "conservative" and (self.preempt or self.limits):
+            raise InputError(
+                "Conservative backfilling keeps its promises, so it cannot preempt or apply limits."
+            )
+        if self.reserve_per and self.backfill not in ("easy", "none"):
+            raise InputError('reserve_per needs the backfill "easy" or "none".')
+        if self.order in _CHOOSING_ORDERS and (
             self.backfill != "greedy" or self.preempt not in (None, "priority")
         ):
             raise InputError(
@@ -105,17 +126,12 @@ class Scheduler:
                 "backfilling, and can preempt by priority alone."
             )
         plans = self.backfill in ("easy", "conservative")
-        if self.backfill_order is not None and not plans:
-            warn("The rule backfill_order has no effect unless backfill is easy or conservative.")
-        rules = (self.order, self.place, self.preempt)
         by_estimate = self.order in ("estimate", "remaining", "longest")
-        if not (plans or by_estimate or any(map(callable, rules))):
-            for rule in ("predict", "correct"):
-                if getattr(self, rule) != getattr(Scheduler, rule):
-                    warn(
-                        f"The rule {rule} has no effect unless the order or the backfilling "
-                        "uses estimates."
-                    )
+        idle = [] if plans else ["backfill_order"]
+        if not (plans or by_estimate or any(map(callable, (self.order, self.place, self.preempt)))):
+            idle += ["predict", "correct"]
+        for rule in (x for x in idle if getattr(self, x) != getattr(Scheduler, x)):
+            warn(f"The rule {rule} has no effect unless backfill is easy or conservative.")
 
     def __repr__(self) -> str:
         given = {f.name: getattr(self, f.name) for f in fields(self)}
@@ -127,15 +143,26 @@ class Scheduler:
         return self.name or f"Scheduler({', '.join(changed)})"
 
 
+def takes(function: Any, count: int) -> bool:
+    """Whether a rule is a function that requires this many arguments, the last being optional."""
+    hashable = function if isinstance(function, Hashable) else function.__call__
+    return callable(function) and _required(hashable) >= count
+
+
+@lru_cache(maxsize=16)
+def _required(function: Callable[..., Any]) -> int:
+    parameters = inspect.signature(function).parameters.values()
+    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+
+
 def policy_name(policy: object) -> str:
     """What results call a policy of any kind."""
     if isinstance(policy, str | os.PathLike):
         return str(os.fspath(policy))
     if isinstance(policy, Scheduler):
         return repr(policy)
-    if not callable(policy) and isinstance(name := getattr(policy, "name", None), str):
-        return name
-    return str(getattr(policy, "__name__", type(policy).__name__))
+    name = getattr(policy, "name", None)
+    return name if isinstance(name, str) else type(policy).__name__
 
 
 _RULES: dict[str, dict[str, Any]] = {

@@ -1,8 +1,7 @@
-"""Running one policy on one workload, on whichever engine suits it."""
+"""Running one policy on one workload."""
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import os
 from typing import Any
@@ -10,24 +9,23 @@ from typing import Any
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, warn
-from trace_lib.sim.acceleration import accelerated
-from trace_lib.sim.cautions import warn_of_overload, warn_of_uncovered, warn_of_unused
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.engine import ClusterState
-from trace_lib.sim.history import History
-from trace_lib.sim.memory import check_memory, memory_errors_explained
-from trace_lib.sim.policies import EpisodePolicy, Policy, PolicyOrPath, SchedulerObject
+from trace_lib.sim.faults import drawn_further
+from trace_lib.sim.metrics import History
 from trace_lib.sim.results import Run
-from trace_lib.sim.rules.serving import Rules
-from trace_lib.sim.rules.viewing import ViewRules
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import SCHEDULERS, Scheduler, policy_name
 from trace_lib.sim.workload import Workload
 
+Policy = Any  # a name, a `Scheduler`, a scheduler object, a learned policy or the path of its file
+
+_BYTES_PER_INSTANCE = 64  # at the least
+_ALWAYS_FITS_BYTES = 100_000_000
+
 
 def simulate(
     workload: Workload,
-    policy: PolicyOrPath = "first_fit",
+    policy: Policy = "first_fit",
     *,
     cluster: Cluster | None = None,
     seed: int = 0,
@@ -43,7 +41,7 @@ def simulate(
 
     At each instant come the completions and failures, then the outages, then the arrivals, and
     then the policy's decisions. Interference between tasks and the network are not modelled. An
-    offered load above 1 gets a warning, and so does whatever was given and has no effect.
+    offered load above 1 gets a warning, since waits then grow with the length of the workload.
 
     Parameters
     ----------
@@ -51,7 +49,7 @@ def simulate(
         The jobs. `Workload` lists the columns for gangs, failures and checkpoints.
     policy
         A name in `SCHEDULERS`; a `Scheduler`; an object with a method `schedule(state)`, as under
-        `ClusterState`; a function of a `View`; or a learned policy, or the path of its file.
+        `ClusterState`; or a learned policy, or the path of its file.
     cluster
         The machines. The default is the workload's own.
     seed
@@ -82,85 +80,107 @@ def simulate(
     model = (cluster, preempt, overcommit, compat, outages, kill_at_requested, decision_s, horizon)
     scenario = Scenario(workload, seed, *model)
     run = run_policy(scenario, policy)
-    warn_of_unused(scenario)
-    warn_of_uncovered(outages, scenario.start, run._history.end)
-    warn_of_overload([workload._load(run.cluster, overcommit)])
+    warn_of_scope(scenario, run._history.end, [workload._load(run.cluster, overcommit)])
     return run
 
 
 def simulate_quietly(
-    workload: Workload, policy: PolicyOrPath, *, accelerate: bool = True, **options: Any
+    workload: Workload, policy: Policy, outages: Any = None, **options: Any
 ) -> Run:
-    """`simulate` without its warnings. Without `accelerate` it takes the plain engine."""
-    return run_policy(Scenario(workload, **options), policy, accelerate)
+    """`simulate` without its warnings, for work that the library has made itself."""
+    return run_policy(Scenario(workload, outage_table=outages, **options), policy)
 
 
-def run_policy(scenario: Scenario, policy: PolicyOrPath, accelerate: bool = True) -> Run:
-    policy = resolve_policy(policy)
-    name = policy_name(policy)
-    if isinstance(policy, str | Scheduler):
-        policy = _rules_of(policy, scenario)
-    keys = accelerated(scenario, policy) if accelerate else None
-    check_memory(scenario.workload, compiled=keys is not None)
-    with memory_errors_explained(scenario.workload):
-        if keys is None:
-            return Run(scenario, name, _run_plain(scenario, policy, name))
-        from trace_lib.sim.compiled import driver  # Numba takes a while to import
+def run_policy(scenario: Scenario, policy: Policy) -> Run:
+    policy, name, instances = (
+        resolve_policy(policy),
+        policy_name(policy),
+        scenario.workload._instances,
+    )
+    advice = "Simulate a window of the jobs, or use a computer with more memory."
+    too_large = InputError(f"There is too little memory for {instances:,} instances. {advice}")
+    if instances * _BYTES_PER_INSTANCE > _ALWAYS_FITS_BYTES:
+        from trace_lib.parallel.resources import memory_bytes
 
-        return driver.finished_run(driver.final_state(scenario, policy, keys), scenario, name)
+        if instances * _BYTES_PER_INSTANCE > memory_bytes():
+            raise too_large
+    while True:
+        try:
+            history = _history(scenario, policy, name)
+        except MemoryError as error:
+            raise too_large from error
+        outages = drawn_further(scenario.outage_table, scenario.cluster, history.end)
+        if outages is None:
+            return Run(scenario, name, history)
+        scenario = dataclasses.replace(scenario, outage_table=outages)
 
 
-def resolve_policy(policy: PolicyOrPath) -> Policy:
-    """The policy, checked, and read if it is a path. A policy's name outranks a file's."""
+def _history(scenario: Scenario, policy: Policy, name: str) -> History:
+    # Numba takes a while to import.
+    from trace_lib.sim.cluster_state import run_object
+    from trace_lib.sim.engine.driver import Driver
+
+    if hasattr(policy, "schedule"):
+        return run_object(scenario, policy, name)
+    if not isinstance(policy, Scheduler):
+        history: History = policy._play(scenario)
+        return history
+    if scenario.compat and (policy.preempt or policy.backfill in ("easy", "conservative")):
+        raise InputError(f"CloudSimPy's clock cannot run policy {name}. Leave out compat.")
+    if scenario.preempt and not policy.preempt:
+        policy = dataclasses.replace(policy, preempt="priority")
+    return Driver(scenario, policy, name).serve()
+
+
+def resolve_policy(policy: Policy) -> Policy:
+    """The policy's rules or object, read if it is a path. A policy's name outranks a file's."""
     if isinstance(policy, str) and policy in SCHEDULERS:
-        return policy
+        return SCHEDULERS[policy]
     if isinstance(policy, type) and hasattr(policy, "schedule"):
         raise InputError(f"The policy is a class. Give an object of it: {policy.__name__}().")
-    if callable(policy) or isinstance(policy, Scheduler | SchedulerObject | EpisodePolicy):
+    if isinstance(policy, Scheduler) or hasattr(policy, "schedule") or hasattr(policy, "_play"):
         return policy
-    if isinstance(policy, os.PathLike) or (
-        isinstance(policy, str)
-        and ("." in policy or os.sep in policy or os.access(policy, os.F_OK))
-    ):
-        from trace_lib.sim.learning import load_policy
-
-        return load_policy(policy)
-    check_choice("policy", policy, SCHEDULERS)
-    return policy
-
-
-def _rules_of(policy: str | Scheduler, scenario: Scenario) -> Scheduler:
-    if policy in ("easy", "conservative"):
-        if len(scenario.cluster) > 1:
-            raise InputError(
-                f"Policy {policy} needs a single pool, not {len(scenario.cluster):,} machines. "
-                "Give one machine with all the processors. To backfill on many machines, use "
-                f"sim.Scheduler(backfill={policy!r}), or --backfill {policy}."
-            )
-        if scenario.compat or scenario.preempt:
-            option = "compat" if scenario.compat else "preempt"
-            raise InputError(f"Policy {policy} cannot run with {option}.")
-    rules = SCHEDULERS[policy] if isinstance(policy, str) else policy
-    if scenario.preempt and not rules.preempt:
-        return dataclasses.replace(rules, preempt="priority")
-    return rules
-
-
-def _run_plain(scenario: Scenario, policy: Any, name: str) -> History:
-    if scenario.compat:
-        raise InputError(f"CloudSimPy's clock cannot run policy {name}. Leave out compat.")
-    if isinstance(policy, Scheduler) or callable(policy):
-        rules = ViewRules(policy, scenario) if callable(policy) else Rules(policy, scenario)
-        return ClusterState(scenario, rules, name)._run(rules.order.sorted)
-    if scenario.decision_s:
+    if callable(policy):
         raise InputError(
-            f"decision_s cannot slow down the scheduler object {name}, which keeps its own time. "
-            "Let it call state.wake_at."
+            "A function is no policy. Make it a rule, as in sim.Scheduler(order=function), or "
+            "write an object with a method schedule(state)."
         )
-    if scenario.preempt:
-        warn(f"preempt=True has no effect on {name}, which chooses its own victims.")
-    if hasattr(policy, "reset"):
-        policy.reset()
-    else:
-        policy = copy.deepcopy(policy)
-    return ClusterState(scenario, policy, name)._run()
+    like_a_path = isinstance(policy, str) and ("." in policy or os.sep in policy)
+    if not (like_a_path or isinstance(policy, os.PathLike) or os.access(str(policy), os.F_OK)):
+        check_choice("policy", policy, SCHEDULERS)
+    from trace_lib.sim.learning import load_policy
+
+    return load_policy(policy)
+
+
+def warn_of_scope(scenario: Scenario, end: float, loads: list[float]) -> None:
+    """Say what was given and played no part in a run that lasted until `end`, and any overload."""
+    workload, uses, outages = scenario.workload, scenario.workload._uses, scenario.outage_table
+    idle = [x for x in scenario.cluster._named if x not in scenario.named_demands]
+    missed = outages is not None and len(outages) > 0 and "drawn" not in outages.attrs
+    notes = {
+        f"The cluster has {', '.join(idle)}, but no task demands any.": idle,
+        "The column checkpoint_cost has no effect without a column checkpoint_every.": (
+            uses("checkpoint_cost") and not uses("checkpoint_every")
+        ),
+        "The workload has no column `estimate`, so schedulers are told the true durations. To tell "
+        'them the requests, use workload.assign(estimate="requested").': (
+            uses("requested") and not workload._has_estimates
+        ),
+        "kill_at_requested has no effect: no task has a `requested` time.": (
+            scenario.kill_at_requested and not uses("requested")
+        ),
+        f"The outages have no effect: none falls in the run, from {scenario.start:g} s to {end:g} "
+        "s. Give them in seconds on the workload's clock.": (
+            missed and not (scenario.outages.down <= end).any()
+        ),
+        scenario.misfit: scenario.misfit,
+    }
+    if over := [load for load in loads if load > 1]:
+        some = f" at most, and above 1 in {len(over)} of {len(loads)} workloads" * (len(loads) > 1)
+        consequence = "work arrives faster than the cluster can do it, so waits depend on how many"
+        notes[f"The offered load is {max(over):.3g}{some}: {consequence} jobs are simulated."] = (
+            True
+        )
+    for note in filter(notes.get, notes):
+        warn(note)

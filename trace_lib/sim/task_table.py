@@ -1,6 +1,7 @@
-"""What a workload's table of tasks may hold."""
+"""What a workload's table of tasks may hold, and the simulator's numeric arguments."""
 
 from collections.abc import Sequence
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -9,11 +10,12 @@ from trace_lib.errors import InputError
 from trace_lib.sim.precedence import Floats
 
 MOST_INSTANCES = 100_000_000
+MOST_RETRIES = 10_000_000
 LARGEST_VALUE = 1e15  # float64 still counts single seconds here
 
 REQUIRED = ("job", "submit", "duration")
-_DEFAULTS = {"cpu": 0.0, "memory": 0.0, "disk": 0.0, "instances": 1, "priority": 0}
-NEVER_EMPTY = ("submit", "duration", *_DEFAULTS, "estimate")
+DEFAULTS = {"cpu": 0.0, "memory": 0.0, "disk": 0.0, "instances": 1, "priority": 0}
+NEVER_EMPTY = ("submit", "duration", *DEFAULTS, "estimate")
 # What an empty cell of these columns means, as does the column's absence.
 WHEN_EMPTY = {
     "requested": np.inf,
@@ -24,7 +26,7 @@ WHEN_EMPTY = {
 }
 # These describe a task and not its job, so `Run.jobs` does not carry them along.
 TASK_COLUMNS = ("job", "task", *NEVER_EMPTY, "parents", "machine")
-MODEL_COLUMNS = (*TASK_COLUMNS, *WHEN_EMPTY, "gang", "fail_after", "user")
+MODEL_COLUMNS = (*TASK_COLUMNS, *WHEN_EMPTY, "gang", "spread", "constraint", "fail_after", "user")
 
 
 def task_name(tasks: pd.DataFrame, row: int | np.integer) -> str:
@@ -51,8 +53,8 @@ def checked_tasks(given: pd.DataFrame, resources: Sequence[str]) -> pd.DataFrame
         tasks["task"] = tasks.groupby("job", observed=True).cumcount()
     for row in np.flatnonzero(tasks.duplicated(["job", "task"])):
         raise InputError(f"{task_name(tasks, row)} appears twice. Give each task its own name.")
-    tasks = tasks.assign(**{name: x for name, x in _DEFAULTS.items() if name not in tasks})
-    for column in ("submit", "duration", *_DEFAULTS):
+    tasks = tasks.assign(**{name: x for name, x in DEFAULTS.items() if name not in tasks})
+    for column in ("submit", "duration", *DEFAULTS):
         whole = column in ("instances", "priority")
         tasks[column] = numbers(tasks, column).astype(np.int64 if whole else float)
     for column in tasks.columns.intersection(list(WHEN_EMPTY)):
@@ -62,8 +64,11 @@ def checked_tasks(given: pd.DataFrame, resources: Sequence[str]) -> pd.DataFrame
     tasks["estimate"] = numbers(tasks, "estimate" if "estimate" in tasks else "duration")
     if "fail_after" in tasks:
         tasks["fail_after"] = _failure_times(tasks)
-    if "gang" in tasks:
-        tasks["gang"] = _gangs(tasks)
+        _check_retries(tasks)
+    for column in tasks.columns.intersection(["gang", "spread"]):
+        tasks[column] = _truths(tasks, column)
+    if "gang" in tasks or "spread" in tasks:
+        _check_gangs(tasks)
     if (instances := tasks["instances"].to_numpy(float).sum()) > MOST_INSTANCES:
         raise InputError(
             f"The workload has {instances:,.0f} instances, and the limit is {MOST_INSTANCES:,}. "
@@ -127,25 +132,58 @@ def _list_from_text(value: object) -> object:
     return value
 
 
-def _gangs(tasks: pd.DataFrame) -> pd.Series:
+def _check_retries(tasks: pd.DataFrame) -> None:
+    """Refuse retries without end, before they have filled the memory."""
+    column = {x: tasks.get(x, pd.Series(y, tasks.index)).fillna(y) for x, y in WHEN_EMPTY.items()}
+    lasts = pd.to_numeric(tasks["fail_after"], errors="coerce")  # a list of times runs out
+    first_safe = column["restart_cost"] + column["checkpoint_every"] + column["checkpoint_cost"]
+    enough = (tasks["duration"] / lasts).where(first_safe < lasts)
+    retries = np.fmin(column["max_retries"], enough).where(lasts < tasks["duration"])
+    if (retries := retries * tasks["instances"]).sum() > MOST_RETRIES:
+        raise InputError(
+            f"{task_name(tasks, retries.argmax())} would be retried {retries.max():,.0f} times, "
+            f"and a run's limit is {MOST_RETRIES:,}. Lower max_retries, or raise fail_after."
+        )
+
+
+def _truths(tasks: pd.DataFrame, column: str) -> pd.Series:
+    if tasks[column].dtype == bool:
+        return tasks[column]
     spelled = {"true": True, "false": False}  # a CSV column with empty cells stays text
-    given = tasks["gang"].astype(object).map(lambda x: spelled.get(str(x).lower(), x))
-    for row in np.flatnonzero(~(given.isna() | given.astype(object).isin([True, False]))):
+    given = (
+        tasks[column].astype(object).map(lambda x: spelled.get(str(x).lower(), x)).astype(object)
+    )
+    for row in np.flatnonzero(~(given.isna() | given.isin([True, False]))):
         name, value = task_name(tasks, row), given.iloc[row]
-        raise InputError(f"{name}: gang is {value}, but must be True or False.")
-    gang = given.notna() & given.astype(object).isin([True])
-    faults = {
-        "is no gang, but another task of the job is. Mark all of them or none": ~gang
-        & gang.groupby(tasks["job"], observed=True).transform("any")
-    }
+        raise InputError(f"{name}: {column} is {value}, but must be True or False.")
+    return given.notna() & given.isin([True])
+
+
+def _check_gangs(tasks: pd.DataFrame) -> None:
+    nobody = pd.Series(False, tasks.index)
+    gang, spread = (tasks.get(name, nobody) for name in ("gang", "spread"))
+    faults = {"is spread, which only a gang can be. Add a column `gang`": spread & ~gang}
+    if tasks["job"].duplicated().any():
+        for name in tasks.columns.intersection(["gang", "spread", "constraint", "machine"]):
+            values = tasks[name].notna() if name == "machine" else tasks[name]
+            kinds = values.groupby(tasks["job"], observed=True).transform("nunique", dropna=False)
+            faults[f"differs in `{name}` from another task of its gang"] = gang & (kinds > 1)
     if "parents" in tasks:
         waits = tasks["parents"].explode().notna().groupby(level=0).any()
         faults["has parents, but a gang starts all at once. Remove one or the other"] = gang & waits
-    if "machine" in tasks:
-        faults["is pinned to a machine, which a gang cannot be. Leave `machine` empty"] = (
-            gang & tasks["machine"].notna()
-        )
     for fault, wrong in faults.items():
         for row in np.flatnonzero(wrong):
             raise InputError(f"{task_name(tasks, row)} {fault}.")
-    return gang
+
+
+def check_factor(what: str, value: float) -> None:
+    """Raise `InputError` unless `value` is a positive number of a sensible size."""
+    if not isinstance(value, Real) or not 1e-6 <= value <= 1e6:
+        raise InputError(f"{what} is {value!r}. Give a factor above 0, such as 1.2.")
+
+
+def check_seconds(what: str, value: float, *, may_be_zero: bool = False) -> None:
+    """Raise `InputError` unless `value` is a finite length of time."""
+    if not isinstance(value, Real) or not (0 < value < np.inf or (may_be_zero and value == 0)):
+        advice = "0 or more seconds" if may_be_zero else "a number of seconds above 0"
+        raise InputError(f"{what} is {value!r}. Give {advice}.")

@@ -1,5 +1,6 @@
 """The names of `trace_lib.replay` that users find in `sim`. Only their first use imports it."""
 
+from trace_lib.replay.as_workload import workload as workload
 from trace_lib.replay.calibration import Calibration as Calibration
 from trace_lib.replay.calibration import calibrate as calibrate
 from trace_lib.replay.compaction import compaction as compaction

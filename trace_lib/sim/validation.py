@@ -1,4 +1,4 @@
-"""Checking a schedule against its workload and cluster, with none of the engines' logic."""
+"""Checking a schedule against its workload and cluster, with none of the engine's logic."""
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from trace_lib.sim.workload import Workload
 _TASK = ["job", "task"]
 _INSTANCE = [*_TASK, "instance"]
 _COLUMNS = [*_INSTANCE, "attempt", "machine", "start", "end", "cpu", "memory", "outcome"]
+_OPTIONAL = {"penalty": 0.0, "suspended": False, "device": -1}
 
 
 def validate(
@@ -27,9 +28,10 @@ def validate(
 
     Every instance must end exactly once: by finishing, after the work that its checkpoints left,
     by its last allowed failure, or by a kill. None may start before its submission or the end of
-    its parents, or run on a machine that is down. A pinned one must begin on its machine, and a
-    gang must start and stop together. No machine may hold more than its capacity times `overcommit`
-    (give or take a billionth of the largest). Whether the policy chose well is not checked.
+    its parents, or run on a machine that is down or lacks its `constraint`. A pinned one must begin
+    on its machine, and a gang must start and stop together. No machine may hold more than its
+    capacity times `overcommit` (give or take a billionth of the largest), and a fraction of a GPU
+    must lie on one `device`. Whether the policy chose well is not checked.
 
     Parameters
     ----------
@@ -52,13 +54,15 @@ def validate(
     tasks["gang"], tasks["fail_after"] = tasks.get("gang", False), tasks.get("fail_after", np.nan)
     if not kill_at_requested:
         tasks["requested"] = np.inf
-    rows = schedule[_COLUMNS].assign(penalty=schedule.get("penalty", 0.0)).reset_index(drop=True)
+    optional = {name: schedule.get(name, default) for name, default in _OPTIONAL.items()}
+    rows = schedule[_COLUMNS].assign(**optional).fillna({"device": -1}).reset_index(drop=True)
     _refuse(rows, rows.isna().any(axis=1), "has an empty field")
     rows["position"] = _positions(tasks, rows["job"], rows["task"])
     _refuse(rows, rows["position"] < 0, "is not in the workload")
     _refuse(rows, ~rows["machine"].isin(machines.index), "runs on an unknown machine")
     rows = rows.sort_values(["position", "instance", "attempt"], ignore_index=True)
     needed = [*settings, "gang", "fail_after", "submit", "duration", "instances", "machine"]
+    needed += ["spread", "constraint"]
     asked = tasks[tasks.columns.intersection(needed)].take(rows["position"]).reset_index(drop=True)
 
     _check_attempts(rows, asked, horizon)
@@ -69,7 +73,11 @@ def validate(
     if outages is not None:
         _check_outages(rows, outages)
     limits = (machines * overcommit).clip(lower=cluster._admitted)
-    _check_capacity(rows, asked, limits)
+    _check_machines(rows, asked, cluster)
+    for resource in limits.columns[np.isfinite(limits).all()]:
+        _check_level(rows, ["machine"], asked[resource], limits[resource], f"its {resource}")
+    if "gpu" in limits and np.isfinite(limits["gpu"]).all():
+        _check_devices(rows, asked["gpu"], limits["gpu"])
 
 
 def _positions(tasks: pd.DataFrame, job: pd.Series, task: pd.Series) -> np.ndarray:
@@ -123,10 +131,11 @@ def _check_times(rows: pd.DataFrame, asked: pd.DataFrame) -> pd.Series:
     periodic, after_restart = (every > 0) & (every < np.inf), (ran - restart).clip(lower=0)
     periods = np.floor(after_restart / (every + cost) + 1e-9).where(periodic, 0)
     saved = (periods * every.where(periodic, 0)).where(every > 0, after_restart)
+    saved = saved.mask(rows["suspended"] & (every == np.inf), after_restart)
     work = asked["duration"] + earlier(rows["penalty"] - saved)
     pauses = (np.ceil(work / every - 1e-9) - 1).clip(lower=0).where(periodic, 0)
     full = restart + work + pauses * cost
-    slack_of_full = slack * (1 + rows["attempt"] * (every < np.inf))
+    slack_of_full = slack * (1 + rows["attempt"] * (earlier(saved) > 0))
     finished, failed, killed = (rows["outcome"] == name for name in ("FINISH", "FAIL", "KILL"))
     _refuse(rows, finished & ((ran - full).abs() > slack_of_full), "does not run for its duration")
     too_long = (ran < 0) | (ran > full + slack_of_full)
@@ -236,15 +245,45 @@ def _check_outages(rows: pd.DataFrame, outages: pd.DataFrame) -> None:
     _refuse(met, met["back"] > met["start"], "runs on a machine that is down")
 
 
-def _check_capacity(rows: pd.DataFrame, asked: pd.DataFrame, capacity: pd.DataFrame) -> None:
-    machine = np.tile(capacity.index.get_indexer(rows["machine"]), 2)
-    sign = np.repeat([-1, 1], len(rows))
-    order = np.lexsort((sign, np.concatenate([rows["end"], rows["start"]]), machine))
-    machine, sign, row = machine[order], sign[order], order % max(len(rows), 1)
-    for resource in capacity:
-        held = pd.Series(sign * asked[resource].to_numpy()[row]).groupby(machine).cumsum()
-        # Each running instance may have been rounded in its twelfth digit.
-        slack = capacity[resource].max() * (1e-9 + 1e-11 * sign.cumsum().clip(0))
-        over = np.zeros(len(rows), bool)
-        over[row[(held > capacity[resource].to_numpy()[machine] + slack) & (sign > 0)]] = True
-        _refuse(rows, over, f"takes its machine past its {resource}")
+def _check_machines(rows: pd.DataFrame, asked: pd.DataFrame, cluster: Cluster) -> None:
+    if "spread" in asked:
+        beside = rows.duplicated(["job", "attempt", "machine"])
+        _refuse(rows, beside & asked["spread"], "shares a machine, though its gang is spread")
+    if "constraint" in asked:
+        for constraint, group in rows.groupby(asked["constraint"], observed=True):
+            allowed = cluster.names[cluster._meets(str(constraint))]
+            _refuse(
+                group, ~group["machine"].isin(allowed), f"runs on a machine without {constraint}"
+            )
+
+
+def _check_devices(rows: pd.DataFrame, gpu: pd.Series, capacity: pd.Series) -> None:
+    """A device that holds any fraction is taken from those that whole demands can have."""
+    partial = (gpu > 0) & (gpu < 1 - 1e-9)
+    _refuse(rows, partial & (rows["device"] < 0), "has a fraction of a GPU, and no `device`")
+    if not partial.any():
+        return
+    shared, device = rows[partial].sort_values("start"), ["machine", "device"]
+    _check_level(shared, device, gpu[shared.index], capacity.clip(upper=1), "the room on one GPU")
+    busy_until = shared.groupby(device)["end"].cummax().groupby([shared[x] for x in device]).shift()
+    first_use = shared.assign(start=np.fmax(shared["start"], busy_until))
+    taken = pd.concat([rows[~partial], first_use[first_use["start"] < first_use["end"]]])
+    _check_level(taken, ["machine"], gpu.mask(partial, 1)[taken.index], capacity, "its gpu")
+
+
+def _check_level(
+    rows: pd.DataFrame, by: list[str], amounts: pd.Series, capacity: pd.Series, what: str
+) -> None:
+    """At no time may the amounts of a group's attempts add up to more than its machine's."""
+    group, sign = (
+        np.tile(rows.groupby(by, observed=True).ngroup(), 2),
+        np.repeat([-1, 1], len(rows)),
+    )
+    order = np.lexsort((sign, np.concatenate([rows["end"], rows["start"]]), group))
+    group, sign, row = group[order], sign[order], order % max(len(rows), 1)
+    held = pd.Series(sign * amounts.to_numpy()[row]).groupby(group).cumsum()
+    # Each running instance may have been rounded in its twelfth digit.
+    slack = capacity.max() * (1e-9 + 1e-11 * sign.cumsum().clip(0))
+    over, most = np.zeros(len(rows), bool), capacity[rows["machine"]].to_numpy()[row]
+    over[row[(held > most + slack) & (sign > 0)]] = True
+    _refuse(rows, over, f"takes its machine past {what}")

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, check_count
-from trace_lib.sim.checks import check_factor
 from trace_lib.sim.cluster import RESOURCES, Cluster
 from trace_lib.sim.precedence import Floats, Integers, remaining_paths
-from trace_lib.sim.task_table import WHEN_EMPTY, checked_tasks, numbers, task_name
+from trace_lib.sim.task_table import WHEN_EMPTY, check_factor, checked_tasks, numbers, task_name
 
 
 class TaskArrays(NamedTuple):
@@ -50,6 +49,8 @@ class Workload:
         - `parents`: a list of the job's tasks that must finish first
         - `machine`: where the task is already running at the workload's first instant
         - `gang`: true if all instances of the job start, fail and are evicted together
+        - `spread`: true if each instance of a gang needs a machine of its own
+        - `constraint`: the cluster's `features` that a machine must have, such as "v100|a100&ssd"
         - `fail_after`: the running time after which every attempt fails, or a list of the running
           times to the first failure, from there to the second and so on, across evictions
         - `max_retries`: how often a failed instance is tried again (for as long as that can help)
@@ -97,6 +98,10 @@ class Workload:
     def jobs(self) -> int:
         """The number of jobs."""
         return len(self._arrays.job_submit)
+
+    @property
+    def _instances(self) -> int:
+        return int(self._arrays.instances.sum())
 
     def assign(self, **columns: Any) -> Workload:
         """A workload with these columns added or replaced, and the same cluster and origin.
@@ -204,7 +209,7 @@ class Workload:
     def __repr__(self) -> str:
         return (
             f"<Workload: {self.jobs:,} jobs, {len(self._tasks):,} tasks, "
-            f"{self._arrays.instances.sum():,} instances, {self.origin}>"
+            f"{self._instances:,} instances, {self.origin}>"
         )
 
     def _name(self, row: int | np.integer) -> str:
@@ -217,11 +222,48 @@ class Workload:
             return np.full(len(self._tasks), empty)
         return np.nan_to_num(numbers(self._tasks, name, may_be_empty=True), nan=empty)
 
+    def _numbers(self, given: float | str, empty: float = 0.0) -> Floats:
+        """For each task: a number, or its value in the column of that name."""
+        if isinstance(given, str):
+            check_choice("column", given, self._tasks.columns)
+        values = pd.Series(
+            self._tasks[given] if isinstance(given, str) else given, self._tasks.index
+        )
+        parsed = pd.to_numeric(values, errors="coerce")
+        for row in np.flatnonzero(parsed.isna() & values.notna()):
+            raise InputError(f"{self._name(row)}: {given} is {values[row]}, but must be a number.")
+        return np.asarray(parsed.to_numpy(float, na_value=empty))
+
+    def _groups(self, columns: Sequence[str]) -> Integers:
+        """For each task, the number of its combination of values in these columns."""
+        for name in columns:
+            check_choice("column", name, self._tasks.columns)
+        if not columns:
+            return np.zeros(len(self._tasks), np.int64)
+        groups = self._tasks.groupby(list(columns), dropna=False, observed=True, sort=False)
+        return np.asarray(groups.ngroup())
+
+    def _leaders(self) -> Integers:
+        """For each task, the first row of its gang, or else its own."""
+        rows, job = np.arange(len(self._tasks)), self._arrays.job
+        if not self._uses("gang"):
+            return rows
+        return np.where(self._tasks["gang"], np.unique(job, return_index=True)[1][job], rows)
+
+    def _totals(self, name: str, required: bool = True) -> Floats:
+        """A column of amounts as a request has them: an instance's, or a whole gang's."""
+        amounts, job = self._numbers(name) if required else self._column(name), self._arrays.job
+        if not self._uses("gang"):
+            return amounts
+        totals = np.bincount(job, amounts * self._arrays.instances)[job]
+        return np.where(self._tasks["gang"], totals, amounts)
+
     def _uses(self, name: str) -> bool:
         """Whether any task has a value in this column."""
         if name not in self._tasks:
             return False
-        return bool((self._tasks[name] if name == "gang" else self._tasks[name].notna()).any())
+        values = self._tasks[name]
+        return bool((values if values.dtype == bool else values.notna()).to_numpy().any())
 
     def _demand(self, cluster: Cluster) -> Floats:
         """[task, resource], for the cluster's resources."""

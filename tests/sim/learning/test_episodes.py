@@ -6,7 +6,7 @@ from tests.sim.cases import pool, random_workload, starts, workload
 from trace_lib import Engine, InputError, sim
 from trace_lib.sim import learning
 from trace_lib.sim.learning import playing
-from trace_lib.sim.learning.compiled.workspace import MOST_MACHINES, MOST_TASKS
+from trace_lib.sim.learning.deciding import MOST_MACHINES, MOST_TASKS
 
 
 @pytest.mark.parametrize("options", [{}, {"compat": True}, {"preempt": True}, {"overcommit": 1.5}])
@@ -18,6 +18,13 @@ def test_schedules_are_valid_on_other_clusters(policy, options):
         sim.validate(run.schedule, jobs, overcommit=options.get("overcommit", 1))
         evictions += (run.schedule["outcome"] == "EVICT").sum()
     assert (evictions > 0) == ("preempt" in options)
+
+
+def test_a_policy_takes_gpus_gangs_and_failures(policy):
+    jobs = sim.generate_failures(sim.generate_workload(60, kind="gpu", load=3), mtbf=9e4)
+    sim.simulate(jobs, policy).validate()
+    (episode,) = learning.play_episodes(workload(sim.Cluster(1, gpu=8), gpu=[2, 4]), policy)
+    assert not np.array_equal(*episode.features[0])
 
 
 def test_a_task_that_fits_behind_a_long_queue_starts_at_once(policy):

@@ -8,16 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from trace_lib.errors import InputError, TraceLibError, check_choice, check_count
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.compiled.driver import check_not_stalled, finished_run, viewer
-from trace_lib.sim.compiled.state import DECIDE, NONE, Array
-from trace_lib.sim.compiled.stepping import step
-from trace_lib.sim.learning.compiled import deepjs, relative
-from trace_lib.sim.learning.compiled.play import describe
-from trace_lib.sim.learning.compiled.workspace import MACHINE, MOST_MACHINES, MOST_TASKS, TASK
-from trace_lib.sim.learning.playing import Player
-from trace_lib.sim.learning.problem import Objective, make_problems
-from trace_lib.sim.policies import View
+from trace_lib.sim.engine.heap import TIMERS
+from trace_lib.sim.engine.state import Array
+from trace_lib.sim.learning.deciding import DECIDE, GO_ON, LOG_FULL, MOST_MACHINES, MOST_TASKS, WAIT
+from trace_lib.sim.learning.features import FEATURES
+from trace_lib.sim.learning.playing import Objective, Scorer, View, make_problems, step
 from trace_lib.sim.precedence import Integers
+from trace_lib.sim.results import Run
 from trace_lib.sim.task_table import LARGEST_VALUE
 from trace_lib.sim.workload import Workload
 
@@ -28,7 +25,8 @@ except ModuleNotFoundError:
         "The Gymnasium environment is an extra: pip install 'trace-lib[gym]'"
     ) from None
 
-_FEATURES = {"relative": relative.FEATURES, "deepjs": deepjs.FEATURES}
+_METHODS = {"relative": "evolution", "deepjs": "deepjs"}
+
 
 Features = Callable[[View, Integers, Integers], Mapping[str, ArrayLike]]
 
@@ -86,28 +84,37 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         check_count("The number of candidates", candidates, 1, MOST_TASKS * MOST_MACHINES)
         self._problems = make_problems(workloads, cluster, objective, overcommit, compat)
         self._problems[0].first_fit_cost()  # a wrong objective is refused now, not an episode later
-        self._describer, self._candidates, self._wait = features, candidates, bool(wait)
-        if callable(features):
+        self._own = features if callable(features) else None
+        if not self._own:
+            check_choice("features", features, _METHODS)
+        # A user's features replace DeepJS's, which cost the least to compute.
+        self._scorer = Scorer(_METHODS.get(str(features), "deepjs"))
+        self._candidates, self._wait, self.features = (
+            candidates,
+            bool(wait),
+            FEATURES[self._scorer.method],
+        )
+        if self._own:
             self._begin(0)
-            self.features = tuple(self._own_features(features, self._list_candidates()))
-        else:
-            check_choice("features", features, _FEATURES)
-            self.features = _FEATURES[features]
+            self.features = tuple(self._own_features(self._own))
         self._count, self._shape = 0, (candidates, len(self.features))
         self.action_space = gymnasium.spaces.Discrete(candidates + self._wait)
         self.observation_space = gymnasium.spaces.Box(-LARGEST_VALUE, LARGEST_VALUE, self._shape)
 
     def _begin(self, position: int) -> None:
-        problem = self._problems[position]
-        self._problem, self._count, self._paid = problem, 0, 0.0
-        self._state, self._workspace, status = Player(problem.scenario).begin()
-        if status != DECIDE:
-            check_not_stalled(self._state, problem.scenario, "agent")
+        self._problem = self._problems[position]
+        self._driver, self._workspace = self._problem.begin(self._scorer, "agent", keep=True)
+        self._paid_until = self._problem.scenario.start
+        self._act(GO_ON)
+        if not self._count:
             raise InputError(f"Workload {position} leaves nothing to decide: all of it is pinned.")
-        # A user's features replace DeepJS's, which cost the least to compute.
-        built_in = relative.FEATURES if self._describer == "relative" else deepjs.FEATURES
-        self._rows = np.empty((len(self._workspace.pairs), len(built_in)))
-        self._view = viewer(self._state, problem.scenario)
+
+    def _act(self, action: int) -> None:
+        while (status := step(self._driver, self._workspace, action)) == LOG_FULL:
+            action = GO_ON
+        self._count = min(self._workspace.settings[0].pairs, self._candidates) * (status == DECIDE)
+        if status != DECIDE:
+            self._driver.finish()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -116,7 +123,7 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         position = (options or {}).get("workload", self.np_random.integers(len(self._problems)))
         check_count("The workload's position", position, 0, len(self._problems) - 1)
         self._begin(position)
-        return self._observe(DECIDE)
+        return self._observe()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         if not self._count:
@@ -125,32 +132,47 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
             last = self.action_space.n - 1
             raise InputError(f"The action is {action!r}. Give a number from 0 to {last}.")
         masked = not self.action_masks()[action]
-        number = machine = NONE
-        if masked or action < self._candidates:
-            number, machine = self._workspace.pairs[0 if masked else int(action), [TASK, MACHINE]]
-        status = step(self._state, number, machine)
-        observation, info = self._observe(status)
-        if status != DECIDE:
-            info["metrics"] = finished_run(self._state, self._problem.scenario, "agent")._measures()
-        before, self._paid = self._paid, self._problem.cost(self._state)
-        return observation, before - self._paid, status != DECIDE, False, info | {"masked": masked}
+        self._act(0 if masked else WAIT if action == self._candidates else action)
+        observation, info = self._observe()
+        if not self._count:
+            info["metrics"] = Run(
+                self._problem.scenario, "agent", self._driver.history()
+            )._measures()
+        cost, self._paid_until = self._problem.cost(self._driver, self._paid_until), info["clock"]
+        return observation, 0 - cost, not self._count, False, info | {"masked": masked}
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Which actions are possible now."""
         mask = np.arange(self._candidates + self._wait) < self._count
         if self._wait and self._count:
-            run = self._state.run[0]
-            mask[-1] = run["running"] > 0 or run["arrived"] < len(self._state.tasks)
-        return mask
+            state = self._driver.state
+            mask[-1] = state.heaps[TIMERS].count > 0 or state.run[0].arrived < len(state.tasks)
+        return np.asarray(mask)
 
-    def _list_candidates(self) -> int:
-        count = describe(self._state, self._workspace, self._describer != "relative", self._rows)
-        return int(min(count, self._candidates))
+    def _view(self) -> View:
+        driver, arrays = self._driver, self._problem.scenario.workload._arrays
+        queue = self._workspace.queue[: self._workspace.settings[0].queued]
+        instances = driver.state.instances[: driver.run.instances]
+        running = instances[driver.fields["running"][instances["request"]]]
+        running = running[running["due"] > driver.run.now]
+        rows, running_rows = queue["task"].copy(), running["task"]
+        return View(
+            now=float(driver.run.now),
+            task=rows,
+            **{x: getattr(arrays, x)[rows] for x in ("job", "submit", "estimate", "priority")},
+            waiting=queue["waiting"].copy(),
+            demand=driver.demand[rows],
+            free=driver.free(),
+            capacity=self._problem.scenario.limits.copy(),
+            running_job=arrays.job[running_rows],
+            running_machine=running["machine"],
+            running_end=driver.fields["expected_end"][running["request"]],
+            running_demand=driver.demand[running_rows],
+        )
 
-    def _own_features(self, function: Features, count: int) -> dict[str, Array]:
-        queue, view = self._view(self._state)
-        task, machine = self._workspace.pairs[:count, [TASK, MACHINE]].T
-        given = function(view, np.searchsorted(queue, task), machine)
+    def _own_features(self, function: Features) -> dict[str, Array]:
+        view, pairs, count = self._view(), self._workspace.pairs[: self._count], self._count
+        given = function(view, pairs["place"].copy(), pairs["machine"].copy())
         try:
             columns = {x: np.broadcast_to(np.asarray(given[x], float), count) for x in given}
         except (TypeError, ValueError, IndexError):
@@ -162,14 +184,15 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
             )
         return columns
 
-    def _observe(self, status: int) -> tuple[Array, dict[str, Any]]:
-        self._count = self._list_candidates() if status == DECIDE else 0
+    def _observe(self) -> tuple[Array, dict[str, Any]]:
         observation = np.zeros(self._shape, np.float32)
         if self._count:
-            rows = self._rows[: self._count]
-            if callable(self._describer):
-                columns = self._own_features(self._describer, self._count)
+            rows = self._workspace.features[: self._count]
+            if self._own:
+                columns = self._own_features(self._own)
                 rows = np.column_stack([columns[name] for name in self.features])
             observation[: self._count] = rows.clip(-LARGEST_VALUE, LARGEST_VALUE)
-        clock = float(self._state.run["now"][0])
-        return observation, {"action_mask": self.action_masks(), "clock": clock}
+        return observation, {
+            "action_mask": self.action_masks(),
+            "clock": float(self._driver.run.now),
+        }

@@ -9,10 +9,8 @@ from trace_lib.errors import InputError, check_count
 from trace_lib.files import PathLike
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.compiled.driver import finished_run
-from trace_lib.sim.learning.playing import Player
+from trace_lib.sim.learning.playing import Objective, Problem, make_problems
 from trace_lib.sim.learning.policy import LearnedPolicy, load_policy
-from trace_lib.sim.learning.problem import Objective, Problem, make_problems
 from trace_lib.sim.precedence import Floats, Integers
 from trace_lib.sim.results import Run
 from trace_lib.sim.workload import Workload
@@ -97,12 +95,12 @@ def play_episodes(
 
 def _episode(unit: tuple[Problem, int], policy: LearnedPolicy) -> Episode:
     problem, seed = unit
-    trajectory = Player(problem.scenario, policy.name).rollout(policy._scorer, seed, keep=True)
+    trajectory = problem.rollout(policy._scorer, seed, policy.name, keep=True)
     return Episode(
         features=np.split(trajectory.features, trajectory.decisions["candidates"].cumsum())[:-1],
         action=trajectory.decisions["action"].copy(),
         reward=problem.rewards(trajectory),
         clock=trajectory.decisions["now"].copy(),
-        run=finished_run(trajectory.state, problem.scenario, policy.name),
+        run=Run(problem.scenario, policy.name, trajectory.driver.history()),
         seed=seed,
     )

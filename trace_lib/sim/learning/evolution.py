@@ -4,10 +4,8 @@ import numpy as np
 from cmaes import CMA
 
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.sim.learning.compiled.relative import FEATURES, TINY
-from trace_lib.sim.learning.compiled.workspace import Scorer
-from trace_lib.sim.learning.playing import Player
-from trace_lib.sim.learning.problem import Problem
+from trace_lib.sim.learning.features import FEATURES, TINY
+from trace_lib.sim.learning.playing import Problem, Scorer
 from trace_lib.sim.precedence import Floats
 
 POPULATION = 16
@@ -21,14 +19,16 @@ class Evolution:
     episodes_per_window = POPULATION + 1
 
     def __init__(self) -> None:
-        self._search = CMA(np.zeros(len(FEATURES)), 1.0, population_size=POPULATION)
+        self._search = CMA(np.zeros(len(FEATURES["evolution"])), 1.0, population_size=POPULATION)
         self._directions: list[Floats] = []
 
     @property
     def scorer(self) -> Scorer:
         """The mean over the last third of the search, which evens out the luck of its windows."""
-        recent = self._directions[len(self._directions) * 2 // 3 :] or [np.zeros(len(FEATURES))]
-        return Scorer(False, np.mean(recent, axis=0))
+        recent = self._directions[len(self._directions) * 2 // 3 :] or [
+            np.zeros(len(FEATURES["evolution"]))
+        ]
+        return Scorer("evolution", np.mean(recent, axis=0))
 
     def explore(
         self, problems: list[Problem], random: np.random.Generator, engine: Engine
@@ -59,5 +59,6 @@ def _scale_free(costs: Floats) -> Floats:
 
 def _costs(unit: tuple[Problem, Floats]) -> list[float]:
     problem, trials = unit
-    player = Player(problem.scenario)
-    return [problem.cost(player.rollout(Scorer(False, weights)).state) for weights in trials]
+    return [
+        problem.cost(problem.rollout(Scorer("evolution", weights)).driver) for weights in trials
+    ]

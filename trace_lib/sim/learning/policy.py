@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.files import PathLike
-from trace_lib.sim.compiled.state import State
-from trace_lib.sim.learning.compiled.workspace import Scorer
-from trace_lib.sim.learning.playing import Player
+from trace_lib.sim.learning.playing import Problem, Scorer
 from trace_lib.sim.learning.policy_file import Contents, read_policy, write_policy
+from trace_lib.sim.metrics import History
 from trace_lib.sim.precedence import Floats
 from trace_lib.sim.scenario import Scenario
 
@@ -29,7 +28,7 @@ class LearnedPolicy:
         self.features = tuple(contents.features)
         self._contents = contents
         arrays = (np.array(x, float) for x in (contents.weights, contents.center, contents.scale))
-        self._scorer = Scorer(self.method == "deepjs", *arrays)
+        self._scorer = Scorer(self.method, *arrays)
 
     @property
     def weights(self) -> Floats:
@@ -60,9 +59,8 @@ class LearnedPolicy:
         """Write the policy file, from which training can also resume."""
         write_policy(path, self._contents)
 
-    def run_episode(self, scenario: Scenario) -> State:
-        """How the simulator drives the policy. Not public."""
-        return Player(scenario, self.name).rollout(self._scorer).state
+    def _play(self, scenario: Scenario) -> History:
+        return Problem(scenario).rollout(self._scorer, name=self.name).driver.history()
 
     def __repr__(self) -> str:
         iterations = len(self._contents.iterations)

@@ -8,10 +8,9 @@ import numpy as np
 
 from trace_lib.errors import InputError
 from trace_lib.files import PathLike, open_text, write_text
-from trace_lib.sim.learning.compiled import deepjs, relative
+from trace_lib.sim.learning.features import FEATURES, WEIGHTS
 
 FORMAT, VERSION = "trace-lib policy", 1
-FEATURES = {"evolution": relative.FEATURES, "deepjs": deepjs.FEATURES}
 MOST_CHARACTERS = 100_000_000
 
 Number = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
@@ -84,7 +83,7 @@ def read_policy(path: PathLike) -> Contents:
             f" than {method} uses ({', '.join(FEATURES[method])}). Train it again."
         )
     inputs = len(contents.features)
-    sizes = (deepjs.WEIGHTS, inputs, inputs) if method == "deepjs" else (inputs, 0, 0)
+    sizes = (WEIGHTS, inputs, inputs) if method == "deepjs" else (inputs, 0, 0)
     found = tuple(map(len, (contents.weights, contents.center, contents.scale)))
     if found != sizes or contents.checksum != _checksum(contents):
         raise InputError(

@@ -8,10 +8,8 @@ import numpy as np
 from autograd import make_vjp
 
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.sim.learning.compiled.deepjs import LAYERS, WEIGHTS
-from trace_lib.sim.learning.compiled.workspace import Scorer
-from trace_lib.sim.learning.playing import Player
-from trace_lib.sim.learning.problem import Problem
+from trace_lib.sim.learning.features import LAYERS, WEIGHTS
+from trace_lib.sim.learning.playing import Problem, Scorer
 from trace_lib.sim.precedence import Floats, Integers
 
 LEARNING_RATE = 0.001
@@ -30,7 +28,7 @@ class Reinforce:
         for inputs, outputs in pairwise(LAYERS):
             limit = np.sqrt(6 / (inputs + outputs))  # Glorot's
             parts += [random.uniform(-limit, limit, inputs * outputs), np.zeros(outputs)]
-        self.scorer = Scorer(True, np.concatenate(parts)[:WEIGHTS], *_standardisation(problems))
+        self.scorer = Scorer("deepjs", np.concatenate(parts)[:WEIGHTS], *_standardisation(problems))
         self._moments, self._steps = np.zeros((2, WEIGHTS)), 0
 
     def explore(
@@ -90,12 +88,12 @@ def policy_gradient(
 
 def _rewards(seed: int, shared: tuple[Problem, Scorer]) -> Floats:
     problem, scorer = shared
-    return problem.rewards(Player(problem.scenario).rollout(scorer, seed))
+    return problem.rewards(problem.rollout(scorer, seed))
 
 
 def _gradient(unit: tuple[int, Floats], shared: tuple[Problem, Scorer]) -> Floats:
     (seed, advantage), (problem, scorer) = unit, shared
-    _, decisions, features = Player(problem.scenario).rollout(scorer, seed, keep=True)
+    _, decisions, features = problem.rollout(scorer, seed, keep=True)
     total, row = np.zeros(WEIGHTS), 0
     for first in range(0, len(decisions), _DECISIONS_AT_ONCE):
         part = slice(first, first + _DECISIONS_AT_ONCE)
@@ -108,9 +106,16 @@ def _gradient(unit: tuple[int, Floats], shared: tuple[Problem, Scorer]) -> Float
 
 def _standardisation(problems: list[Problem]) -> tuple[Floats, Floats]:
     """Free amounts become shares of the largest machine, and a task's numbers standard scores."""
-    arrays = [problem.scenario.workload._arrays for problem in problems]
-    tasks = np.vstack([np.column_stack([a.demand[:, :2], a.estimate, a.instances]) for a in arrays])
-    largest = np.max([p.scenario.cluster._capacity[:, :2].max(axis=0) for p in problems], axis=0)
+    tasks, machines = [], []
+    for problem in problems:
+        scenario, seen = problem.scenario, [problem.cpu, 1]
+        arrays, capacity = scenario.workload._arrays, scenario.cluster._capacity[:, seen]
+        tasks += [np.column_stack([scenario.amounts[:, seen], arrays.estimate, arrays.instances])]
+        machines += [np.nan_to_num(capacity, posinf=0)]
+    return _center_and_scale(np.vstack(tasks), np.vstack(machines).max(axis=0))
+
+
+def _center_and_scale(tasks: Floats, largest: Floats) -> tuple[Floats, Floats]:
     spread = np.where(np.ptp(tasks, axis=0) > 0, tasks.std(axis=0), tasks[0])
     scale = np.r_[largest, spread]
     return np.r_[0, 0, tasks.mean(axis=0)], np.where(scale > 0, scale, 1.0)

@@ -2,18 +2,21 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike
+from trace_lib.sim.learning.playing import ACCRUING, Objective, Problem, objective_name
 from trace_lib.sim.learning.policy_file import Iteration, Settings, read_policy
-from trace_lib.sim.learning.problem import ACCRUING, Objective, Problem, objective_name
 from trace_lib.sim.precedence import Floats
+from trace_lib.sim.scenario import Scenario
+from trace_lib.sim.task_table import WHEN_EMPTY
 
 _ARRAYS = ("submit", "duration", "estimate", "demand", "instances", "priority", "edges")
 _DIGESTS = {"workloads": "other workloads", "clusters": "other clusters", "cost": "other costs"}
@@ -21,14 +24,15 @@ _DIGESTS = {"workloads": "other workloads", "clusters": "other clusters", "cost"
 
 def settings_of(problems: list[Problem], method: Any, seed: int, first_fit: Floats) -> Settings:
     """All that decides the course of training. `first_fit` is that policy's cost per problem."""
-    (first, objective), scenarios = problems[0], [problem.scenario for problem in problems]
+    scenarios = [problem.scenario for problem in problems]
+    first, objective = scenarios[0], problems[0].objective
     return Settings(
         method=method,
         objective=objective_name(objective),
         seed=int(seed),
         compat=bool(first.compat),
         overcommit=float(first.overcommit),
-        workloads=_digest(getattr(s.workload._arrays, name) for s in scenarios for name in _ARRAYS),
+        workloads=_digest(array for scenario in scenarios for array in _work_of(scenario)),
         clusters=_digest(scenario.cluster._capacity for scenario in scenarios),
         cost="" if objective in ACCRUING else _digest([first_fit, _code(objective)]),
     )
@@ -73,6 +77,17 @@ def keep_copy(path: PathLike, reason: str) -> None:
     with copy.open("xb") as stream:
         stream.write(content)
     warn(f"The earlier {old} {reason}, so it is kept as {copy}.")
+
+
+def _work_of(scenario: Scenario) -> Iterator[Any]:
+    """All of a workload that decides a schedule."""
+    workload = scenario.workload
+    yield from (getattr(workload._arrays, name) for name in _ARRAYS)
+    optional = ("machine", "gang", "spread", "fail_after", *WHEN_EMPTY.keys() - {"requested"})
+    for name in filter(workload._uses, sorted([*optional, *scenario.cluster._named])):
+        yield pd.util.hash_array(workload._tasks[name].map(str).to_numpy(object))
+    if scenario.allowed_of_task.any():
+        yield from (scenario.allowed, scenario.allowed_of_task)
 
 
 def _code(objective: Objective) -> list[int]:

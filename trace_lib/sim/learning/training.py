@@ -13,10 +13,10 @@ from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.files import PathLike
 from trace_lib.parallel import Engine, resolve_engine
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.learning.playing import Player
+from trace_lib.sim.learning.features import FEATURES
+from trace_lib.sim.learning.playing import Objective, Problem, make_problems
 from trace_lib.sim.learning.policy import LearnedPolicy
-from trace_lib.sim.learning.policy_file import FEATURES, Contents, Iteration
-from trace_lib.sim.learning.problem import Objective, Problem, make_problems
+from trace_lib.sim.learning.policy_file import Contents, Iteration
 from trace_lib.sim.learning.resuming import earlier_iterations, keep_copy, settings_of
 from trace_lib.sim.workload import Workload
 
@@ -111,8 +111,6 @@ def train(
             policy.save(out)
         return policy
 
-    # Compile here, or each worker would do so for itself.
-    Player(problems[0].scenario).rollout(checkpoint()._scorer)
     engine, saved = resolve_engine(engine), -np.inf
     with progress("Training", total=iterations, initial=len(done)) as bar:
         try:

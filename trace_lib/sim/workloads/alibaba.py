@@ -52,6 +52,7 @@ def workload(table: pd.DataFrame) -> tuple[Workload, list[str]]:
         {
             "with a task that is not Terminated": table["status"].str.lower() != "terminated",
             "with a missing value": np.isnan(values).any(axis=0),
+            "with a time outside the trace": (start == 0) | (end == 0),
             "with a negative duration": end < start,
             "with a negative value or no instances": (values < 0).any(axis=0) | (instances == 0),
             "with a task name that cannot be read": unreadable,

@@ -6,8 +6,20 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError
+from trace_lib.files import PathLike
+from trace_lib.formats import delimited
 from trace_lib.sim.precedence import Floats
 from trace_lib.sim.task_table import LARGEST_VALUE, check_values
+
+
+def read_table(path: PathLike, required: Collection[str]) -> pd.DataFrame:
+    """A small delimited file, whose header must name these columns."""
+    layout = delimited.find_layout(path)
+    names = {delimited.simplified(name): name for name in required}
+    header = [names.get(delimited.simplified(name), name) for name in layout.header or ()]
+    if any(header.count(name) != 1 for name in required):
+        raise InputError(f"{path}: the header needs the columns {', '.join(required)}, once each.")
+    return delimited.read_frame(path, layout).set_axis(header, axis="columns")
 
 
 def require(column: pd.Series, sound: np.ndarray | pd.Series, rule: str) -> None:
@@ -28,6 +40,8 @@ def numbers(texts: pd.Series, *, may_be_empty: bool = False) -> Floats:
 def identifiers(texts: pd.Series) -> pd.Series:
     """Integers if all are written as such, and otherwise the text."""
     require(texts, texts != "", "a name or a number")
+    totals = texts.str.fullmatch("(grand |sub)?totals?:?", case=False)
+    require(texts, ~totals, "a name, and not a spreadsheet's row of totals. Remove that row")
     digits = texts.str.fullmatch(r"(0|[1-9][0-9]{0,17})(\.0+)?").all()
     return texts.str.partition(".")[0].astype(np.int64) if digits else texts.astype(str)
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.files import PathLike, open_bytes
@@ -16,24 +16,22 @@ from trace_lib.formats.delimited import Layout, read_frame, top_rows
 from trace_lib.formats.swf_file import looks_like_swf, read_swf
 from trace_lib.sim.task_table import REQUIRED
 from trace_lib.sim.workload import Workload
-from trace_lib.sim.workloads import alibaba, cloudsimpy, own_csv, swf
-
-if TYPE_CHECKING:
-    from trace_lib.history.store import Store
-
+from trace_lib.sim.workloads import alibaba, alibaba_gpu, cloudsimpy, own_csv, swf
 
 # For each layout of CSV, the columns that tell it, and what makes a workload of its table of text.
 _LAYOUTS = {
     "cloudsimpy": (cloudsimpy.REQUIRED, cloudsimpy.workload),
     "alibaba2018": (alibaba.REQUIRED, alibaba.workload),
+    "alibaba2023": (alibaba_gpu.REQUIRED, alibaba_gpu.workload),
     "csv": (REQUIRED, own_csv.workload),
 }
 
 
 def read_workload(
-    path: PathLike | Store,
+    path: PathLike | Any,
     *,
     format: str | None = None,
+    nodes: PathLike | None = None,
     cell: str | None = None,
     where: str | list[str] | None = None,
     start_h: float = 0,
@@ -58,6 +56,9 @@ def read_workload(
         - "alibaba2018": `batch_task.csv`, whose task names give the parents. A duration runs from
           the task's start, or its parents' end if that is later, and is at least 1 s. Jobs that
           are unfinished, incomplete or cyclic are left out.
+        - "alibaba2023": a list of pods from Alibaba's GPU trace. Those that never ran are left out.
+    nodes
+        For "alibaba2023", the list of nodes. The default is the one in the same folder.
     cell, where, start_h, hours
         For a store: one cell, a selection of its jobs, and a window, as for `replay`. Each
         submission that started becomes a task, on the cell's own machines.
@@ -73,9 +74,9 @@ def read_workload(
     if format is not None:
         check_choice("format", format, (*_LAYOUTS, "swf"))
     if not isinstance(path, str | os.PathLike) or Path(path).expanduser().is_dir():
-        from trace_lib.replay import as_workload
+        from trace_lib.sim import traces
 
-        workload, notes = as_workload.workload(
+        workload, notes = traces.workload(
             path, cell=cell, where=where, start_h=start_h, hours=hours
         )
     elif cell or where or start_h or hours:
@@ -85,6 +86,8 @@ def read_workload(
         )
     else:
         workload, notes = _read_file(path, format)
+        if nodes or "pod_phase" in workload._tasks:
+            workload.cluster = alibaba_gpu.cluster(nodes or alibaba_gpu.node_list_beside(path))
     if workload.dropped:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in workload.dropped.items())
         notes.insert(0, f"kept {workload.jobs:,} jobs, and left out {reasons}.")

@@ -1,0 +1,281 @@
+"""The model: what happens to work on a cluster, whatever the scheduler.
+
+`advance` applies all that happens at the next instant. A scheduler then calls `start` and `evict`.
+A running request has one timer, for the first thing that is to happen to it.
+"""
+
+import numpy as np
+
+from trace_lib.sim.engine import arrivals, queue, rooms, shares, state, work
+from trace_lib.sim.engine.heap import KINDS, TIMERS, push, remove, top
+from trace_lib.sim.engine.jit import jit
+from trace_lib.sim.engine.rooms import CAPACITY, FREE
+from trace_lib.sim.engine.state import EVICT, FAIL, FINISH, KILL, NONE, OVERRUN, Record, State, ask
+
+MOST_FRUITLESS_STEPS = 100_000
+
+
+@jit
+def begin(s: State) -> None:
+    """Start the pinned tasks, which come first among the arrivals."""
+    for i in range(len(s.arrivals)):
+        task = s.tasks[s.arrivals[i]]
+        if task.pinned == NONE:
+            break
+        arrivals.meet_condition(s, s.arrivals[i])
+        s.run[0].arrived += 1
+        while s.heaps[KINDS + s.tasks[task.leader].kind].count:
+            number = top(s, KINDS + s.tasks[task.leader].kind).request
+            for j in range(s.requests[number].first, s.requests[number].end):
+                s.instances[j].machine = s.tasks[s.instances[j].task].pinned
+            if not rooms.place(s, s.requests[number], FREE, state.GIVEN):
+                ask(s, state.MISFIT, s.run[0].misfit)
+                return
+            start(s, number)
+
+
+@jit
+def advance(s: State) -> bool:
+    """Move to the next instant: its ends, outages, arrivals and outlived estimates, in that order.
+
+    False if there is none.
+    """
+    run = s.run[0]
+    if run.decision_due <= run.now:  # nothing fitted any more when the decision was due
+        run.decision_due = np.inf
+    alarm = min(run.wake, run.decision_due)
+    now = min(_next_timer(s), s.switches[run.switched].time, _next_arrival(s), alarm)
+    if now == np.inf or now > run.horizon or not run.unfinished or run.failed:
+        return False
+    run.now, run.happened, run.work = now, (now == alarm) << state.WAKE, run.work + 20
+    if now == run.wake:
+        run.wake = np.inf
+    while _next_timer(s) <= now and top(s, TIMERS).b != OVERRUN:
+        number, event = top(s, TIMERS).request, int(top(s, TIMERS).b)
+        run.happened |= 1 << event
+        if event == FINISH:
+            _finish(s, number, top(s, TIMERS).a)
+        else:
+            _fail(s, number, event)
+    while s.switches[run.switched].time <= now:
+        _switch(s, s.switches[run.switched])
+        run.switched, run.happened = run.switched + 1, run.happened | 1 << state.OUTAGE
+    while _next_arrival(s) <= now:
+        arrivals.meet_condition(s, s.arrivals[run.arrived])
+        run.arrived, run.happened = run.arrived + 1, run.happened | 1 << state.ARRIVE
+    while _next_timer(s) <= now:
+        number = top(s, TIMERS).request
+        work.correct(s, number)
+        request = s.requests[remove(s, TIMERS, 0)]
+        request.expected_end = request.start + work.expected_run(s, request)
+        _set_timer(s, number)
+        run.happened |= 1 << OVERRUN
+    return True
+
+
+@jit
+def may_start(s: State, request: Record) -> bool:
+    """False, ending the pass, while a decision takes its time or Python must lengthen the log."""
+    run = s.run[0]
+    if run.decision_due == np.inf:
+        run.decision_due = run.now + run.decision_s
+    full = run.attempts + request.end - request.first > len(s.attempts)
+    run.interrupted = run.decision_due > run.now or full
+    return not run.interrupted
+
+
+@jit
+def start(s: State, number: int) -> bool:
+    """Start a queued request where it was placed. True if copies of it still wait."""
+    run, waiting = s.run[0], s.requests[number]
+    has_copies = s.tasks[waiting.task].unmade > 0 and waiting.attempts == 0
+    if has_copies:
+        s.tasks[waiting.task].unmade -= 1
+        number = arrivals.new_request(s, waiting.task, number)
+        placed, copy = s.instances[waiting.first], s.instances[s.requests[number].first]
+        copy.machine, copy.card = placed.machine, placed.card
+    else:
+        queue.take(s, number)
+    request = s.requests[number]
+    request.running, request.start, request.serial = True, run.now, run.attempts
+    request.attempts += 1
+    for i in range(request.first, request.end):
+        _begin_attempt(s, request, i)
+    request.expected_end = run.now + work.expected_run(s, request)
+    run.latest_end, run.decision_due = max(run.latest_end, request.expected_end), np.inf
+    _set_timer(s, number)
+    shares.charge(s, request.task, 1.0)
+    if run.watched:
+        ask(s, state.STARTED, number)
+    return bool(has_copies)
+
+
+@jit
+def evict(s: State, number: int, penalty: float, suspend: bool) -> None:
+    """Queue a running request again. If suspended, a task without checkpoints keeps its work."""
+    request = s.requests[number]
+    saved = stop(s, number, EVICT, suspend)
+    request.penalty += penalty
+    for i in range(request.first, request.end):
+        s.attempts[s.instances[i].attempt].penalty = penalty
+    request.fruitless = 0 if saved > penalty else request.fruitless + 1
+    if request.fruitless > MOST_FRUITLESS_STEPS:
+        ask(s, state.THRASHING, number)
+    arrivals.enqueue(s, number)
+
+
+@jit
+def stop(s: State, number: int, outcome: int, suspend: bool) -> float:
+    """Cut an attempt short, and return the most seconds of work that an instance saved."""
+    request, most = s.requests[number], 0.0
+    for i in range(request.first, request.end):
+        instance, task = s.instances[i], s.tasks[s.instances[i].task]
+        done, safe = work.progress(s, request, instance)
+        suspended = s.attempts[instance.attempt].suspended = suspend and task.every == np.inf
+        if suspended or outcome == state.RUNNING:
+            safe = done
+        instance.saved, most = instance.saved + safe, max(most, safe)
+        task.useful, task.lost = task.useful + safe, task.lost + done - safe
+        task.evictions += outcome == EVICT
+        task.failures += outcome == FAIL
+        _end_attempt(s, request, i, outcome, s.run[0].now)
+    _leave(s, number)
+    return most
+
+
+@jit
+def _finish(s: State, number: int, due: float) -> None:
+    """The instances that are due finish, and the rest of a gang runs on."""
+    request = s.requests[number]
+    kept = request.first
+    for i in range(request.first, request.end):
+        if (s.instances[i].due, s.instances[i].fate) != (due, FINISH):
+            _unlink(s, i)
+            s.instances[kept] = s.instances[i]
+            _link(s, kept)
+            kept += 1
+            continue
+        _end_attempt(s, request, i, FINISH, due)
+        if kept == request.first and i == request.end - 1:
+            request.first = i
+            _leave(s, number)
+            arrivals.end_request(s, number, FINISH)
+            return
+        arrivals.end_instance(s, i, FINISH)
+    request.end = kept
+    _set_timer(s, remove(s, TIMERS, 0))
+
+
+@jit
+def _fail(s: State, number: int, event: int) -> None:
+    """Without `max_retries`, a failure is retried unless each further attempt would be the same."""
+    request, culprit = s.requests[number], s.requests[number].first
+    while (s.instances[culprit].due, s.instances[culprit].fate) != (s.run[0].now, event):
+        culprit += 1
+    task, saved = s.tasks[s.instances[culprit].task], stop(s, number, event, False)
+    request.failures, request.last_failure = request.failures + (event == FAIL), request.attained
+    can_help = np.isnan(task.max_retries) and (saved > 0 or task.listed)
+    if event == FAIL and (can_help or request.failures <= task.max_retries):
+        arrivals.enqueue(s, number)
+    else:
+        arrivals.end_request(s, number, event)
+
+
+@jit
+def _switch(s: State, switch: Record) -> None:
+    """A machine goes down, evicting what it runs, or comes up."""
+    while s.machines[switch.machine].newest != NONE:
+        evict(s, s.instances[s.machines[switch.machine].newest].request, 0.0, False)
+    node = rooms.leaf(s, switch.machine)
+    for room in range(FREE, FREE + s.run[0].levels):
+        for column in range(s.demand.shape[1]):
+            s.rooms[room, node, column] = s.rooms[CAPACITY, node, column] if switch.up else -1.0
+        rooms.refresh(s, room, node)
+    queue.note_freed(s, switch.machine)
+
+
+@jit
+def _begin_attempt(s: State, request: Record, i: int) -> None:
+    run, instance, task = s.run[0], s.instances[i], s.tasks[s.instances[i].task]
+    if request.attempts == 1:
+        task.first_start = task.first_start if task.started else run.now
+        instance.number, task.started = task.started, task.started + 1
+    left = task.duration + request.penalty - instance.saved
+    finishes = work.running_time(task, left, request.attempts > 1)
+    fails = work.time_to_failure(s, task, request)
+    seconds = min(finishes, fails, task.limit)
+    instance.fate = FINISH if seconds == finishes else FAIL if seconds == fails else KILL
+    instance.length, instance.due = seconds, run.now + seconds
+    instance.attempt, run.attempts = run.attempts, run.attempts + 1
+    row = s.attempts[instance.attempt]
+    row.task, row.instance, row.attempt = instance.task, instance.number, request.attempts - 1
+    row.machine, row.card = instance.machine, instance.card
+    row.submit, row.start = request.stopped, run.now
+    _link(s, i)
+    for room in range(FREE, FREE + task.level + 1):
+        rooms.change(s, room, instance, -1.0)
+
+
+@jit
+def _end_attempt(s: State, request: Record, i: int, outcome: int, end: float) -> None:
+    instance, task = s.instances[i], s.tasks[s.instances[i].task]
+    s.attempts[instance.attempt].end, s.attempts[instance.attempt].outcome = end, outcome
+    task.busy += instance.length if end == instance.due else end - request.start
+    _unlink(s, i)
+    for room in range(FREE, FREE + task.level + 1):
+        rooms.change(s, room, instance, 1.0)
+    queue.note_freed(s, instance.machine)
+
+
+@jit
+def _leave(s: State, number: int) -> None:
+    request = s.requests[remove(s, TIMERS, s.slots[number])]
+    request.attained, request.stopped = work.attained(s, request), s.run[0].now
+    request.running = False
+    shares.charge(s, request.task, -1.0)
+
+
+@jit
+def _set_timer(s: State, number: int) -> None:
+    request = s.requests[number]
+    time, event = np.inf if s.run[0].compat else request.expected_end, OVERRUN
+    for i in range(request.first, request.end):
+        if (s.instances[i].due, s.instances[i].fate) < (time, event):
+            time, event = s.instances[i].due, s.instances[i].fate
+    push(s, TIMERS, (time, float(event), float(request.serial), 0.0), number)
+
+
+@jit
+def _next_timer(s: State) -> float:
+    if not s.heaps[TIMERS].count:
+        return np.inf
+    time: float = top(s, TIMERS).a
+    if not s.run[0].compat:
+        return time
+    # CloudSimPy sees an end at the next whole second, and one after exactly 1 s a second later.
+    return time + 1 if time == s.requests[top(s, TIMERS).request].start + 1 else np.ceil(time)
+
+
+@jit
+def _next_arrival(s: State) -> float:
+    arrived = s.run[0].arrived
+    return float(s.tasks[s.arrivals[arrived]].visible if arrived < len(s.arrivals) else np.inf)
+
+
+@jit
+def _link(s: State, i: int) -> None:
+    instance, machine = s.instances[i], s.machines[s.instances[i].machine]
+    instance.newer, instance.older, machine.newest = NONE, machine.newest, i
+    if instance.older != NONE:
+        s.instances[instance.older].newer = i
+
+
+@jit
+def _unlink(s: State, i: int) -> None:
+    instance = s.instances[i]
+    if instance.older != NONE:
+        s.instances[instance.older].newer = instance.newer
+    if instance.newer != NONE:
+        s.instances[instance.newer].older = instance.older
+    else:
+        s.machines[instance.machine].newest = instance.older
