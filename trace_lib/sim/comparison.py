@@ -100,8 +100,7 @@ def compare(
         )
     )
     runs = pd.DataFrame([row for rows in results for row in rows])
-    loads = runs.groupby("workload")["offered_load"].first().tolist()
-    warn_of_scope(first, first.start + runs["makespan"].max(), loads)
+    warn_of_scope(first, first.start + runs["makespan"].max())
     return runs
 
 

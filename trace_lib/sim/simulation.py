@@ -80,7 +80,12 @@ def simulate(
     model = (cluster, preempt, overcommit, compat, outages, kill_at_requested, decision_s, horizon)
     scenario = Scenario(workload, seed, *model)
     run = run_policy(scenario, policy)
-    warn_of_scope(scenario, run._history.end, [workload._load(run.cluster, overcommit)])
+    warn_of_scope(scenario, run._history.end)
+    if (load := workload._load(run.cluster, overcommit)) > 1:
+        warn(
+            f"The offered load is {load:.3g}: work arrives faster than the cluster can do it, so "
+            "waits depend on how many jobs are simulated."
+        )
     return run
 
 
@@ -153,8 +158,8 @@ def resolve_policy(policy: Policy) -> Policy:
     return load_policy(policy)
 
 
-def warn_of_scope(scenario: Scenario, end: float, loads: list[float]) -> None:
-    """Say what was given and played no part in a run that lasted until `end`, and any overload."""
+def warn_of_scope(scenario: Scenario, end: float) -> None:
+    """Say what was given and played no part in a run that lasted until `end`."""
     workload, uses, outages = scenario.workload, scenario.workload._uses, scenario.outage_table
     idle = [x for x in scenario.cluster._named if x not in scenario.named_demands]
     missed = outages is not None and len(outages) > 0 and "drawn" not in outages.attrs
@@ -176,11 +181,5 @@ def warn_of_scope(scenario: Scenario, end: float, loads: list[float]) -> None:
         ),
         scenario.misfit: scenario.misfit,
     }
-    if over := [load for load in loads if load > 1]:
-        some = f" at most, and above 1 in {len(over)} of {len(loads)} workloads" * (len(loads) > 1)
-        consequence = "work arrives faster than the cluster can do it, so waits depend on how many"
-        notes[f"The offered load is {max(over):.3g}{some}: {consequence} jobs are simulated."] = (
-            True
-        )
     for note in filter(notes.get, notes):
         warn(note)
