@@ -13,8 +13,6 @@ AREAS = (
     "scale",
     "whole_cell",
     "tables",
-    "questions",
-    "failures",
     "sweeps",
     "simulator",
     "replay",

@@ -1,67 +1,103 @@
-"""What the trace tables cost beside the ingest, and how the per-machine ones grow. Synthetic."""
+"""Five tables of 20M synthetic events, beside plain DuckDB queries and beside their own repeat.
 
+The plain queries read a Parquet file of tasks or of attempts. They find no largest job, follow no
+resize, and add up in floating point. Times are CPU seconds without imports.
+"""
+
+import json
+import os
+import statistics
 import sys
 import tempfile
 import time
+from pathlib import Path
+
+import duckdb
 
 import trace_lib as tl
 from tests.benchmarks import inputs
 from tests.benchmarks.harness import Row, measure_process
 from trace_lib import borg
+from trace_lib.history.reading import connect_to
 
-PER_MACHINE = ("concurrency", "reserved_cpu", "reserved_memory", "used_cpu", "used_memory")
-PER_JOB_BUCKET = [
-    *[(name, {}) for name in borg.TABLES],
-    *[("task_outcomes", {"by": by}) for by in ("running_time", "cpu_request", "memory_request")],
-    *[("job_outcomes", {"by": by}) for by in ("duration", "locality", "parent")],
-]
+EVENTS = 20_000_000
+_COUNTS = [f"{name}_count" for name in ("evict", "fail", "finish", "kill", "lost")]
+_SHARES = (f"avg((outcome = '{n}')::INT)" for n in ("EVICT", "FAIL", "FINISH", "KILL", "LOST"))
+BY_HAND = {
+    "slowdown": """
+        SELECT cell, priority, count(*), count_if(outcome = 'FINISH'), count(slowdown),
+            avg(slowdown), quantile_disc(slowdown, [0.5, 0.95]), count(DISTINCT job)
+        FROM (
+            SELECT *, if(outcome = 'FINISH' AND run_begin_time > 0 AND last_response_us > 0,
+                run_response_us / last_response_us, NULL) AS slowdown
+            FROM 'tasks.parquet')
+        GROUP BY ALL""",
+    "task_terminations": f"""
+        SELECT cell, outcome, count(*), quantile_disc({" + ".join(_COUNTS)}, 0.95),
+            {", ".join(f"avg({name})" for name in _COUNTS)}, count(DISTINCT job)
+        FROM 'tasks.parquet' WHERE outcome IS NOT NULL GROUP BY ALL""",
+    "task_outcomes": f"""
+        SELECT cell, priority, count(*), {", ".join(_SHARES)}, count(DISTINCT job)
+        FROM 'attempts.parquet' WHERE outcome IS NOT NULL GROUP BY ALL""",
+    "totals": """
+        SELECT cell, count(DISTINCT job), count(DISTINCT "user"), count_if(attempt = 0), count(*),
+            count(start_time), sum(cpu * running_s), sum(memory * running_s), sum(wait_s)
+        FROM 'attempts.parquet' GROUP BY ALL""",
+    "scheduling_delay": """
+        SELECT cell, tier, count(*), avg(delay), quantile_disc(delay, [0.5, 0.95])
+        FROM (SELECT *, (start_time - ready_time) / 1e6 AS delay FROM 'attempts.parquet')
+        WHERE ready_time > 0 GROUP BY ALL""",
+}
 
 
-def work(step, store, shards):
-    if step == "ingest":
-        tl.ingest(shards, store)
-    elif step == "per-machine":
-        for by in PER_MACHINE:
-            borg.task_outcomes(store, by=by)
-    else:
-        for name, options in PER_JOB_BUCKET:
-            borg.TABLES[name](store, **options)
+def cpu_seconds(who, folder):
+    """Each table's time in this process."""
+    os.chdir(folder)
+    seconds = {}
+    for name, query in BY_HAND.items():
+        start = time.process_time()
+        if who == "by hand":
+            duckdb.sql(query).df()
+        else:
+            borg.TABLES[name]("store")
+        seconds[name] = time.process_time() - start
+    return seconds
 
 
-def measure(events, repeats):
-    """Each step's seconds without imports, which would flatter the growth, and its peak MB."""
-    shards, costs = inputs.sample_shards(events), {}
-    with tempfile.TemporaryDirectory() as store:
-        for step in ("ingest", "per-machine", "others"):
-            command = [sys.executable, "-m", "tests.benchmarks.tables", step, store, shards]
-            runs = [measure_process(*command) for _ in range(1 if step == "ingest" else repeats)]
-            costs[step] = min(float(run.stdout) for run in runs), max(run.peak_mb for run in runs)
-    return costs
+def prepare(folder):
+    store = tl.ingest(inputs.sample_shards(EVENTS).glob("*/*_events-*"), folder / "store")
+    with connect_to(store.select(), ["tasks", "attempts"]) as connection:
+        for view in ("tasks", "attempts"):
+            connection.sql(f"FROM {view}").write_parquet(str(folder / f"{view}.parquet"))
+
+
+def one_round(folder):
+    """By hand, ours with an empty cache, and ours again in a new process."""
+    with tempfile.TemporaryDirectory() as cache:
+        kept = os.environ | {"TRACE_LIB_CACHE": cache, "TRACE_LIB_ANSWERS_MB": "1000"}
+        command = sys.executable, "-m", "tests.benchmarks.tables"
+        runs = (measure_process(*command, who, folder, env=kept) for who in ("by hand", "", ""))
+        return [json.loads(run.stdout) for run in runs]
+
+
+def rows_for(folder):
+    rounds = [one_round(folder) for _ in range(3)]
+    hand, ours, again = (
+        {name: statistics.median(run[name] for run in runs) for name in BY_HAND}
+        for runs in zip(*rounds, strict=True)
+    )
+    for name in BY_HAND:
+        yield Row(f"`{name}`", f"{ours[name]:.2f} s, and {hand[name]:.2f} s by hand")
+    hand_s, ours_s, again_s = (sum(seconds.values()) for seconds in (hand, ours, again))
+    yield Row("All five over by hand", f"{ours_s / hand_s:.1f}x", "3x", ours_s <= 3 * hand_s)
+    yield Row("A repeat over the first", f"{again_s / ours_s:.3f}", "0.1", again_s < ours_s / 10)
 
 
 def run():
-    sizes = {"4M": measure(4_000_000, repeats=2), "40M": measure(40_000_000, repeats=1)}
-    (short, _), (long, peak) = (costs["per-machine"] for costs in sizes.values())
-    rows = [
-        Row(
-            "The five per-machine tables, time at 40M events over time at 4M",
-            f"{long / short:.1f}x ({long:.1f} s and {short:.1f} s)",
-            "at most 13x",
-            long <= 13 * short,
-        ),
-        Row("Their peak memory at 40M events", f"{peak:,.0f} MB", "under 2 GB", peak < 2000),
-        Row("Peak memory of the other tables there", f"{sizes['40M']['others'][1]:,.0f} MB"),
-    ]
-    count = len(PER_MACHINE) + len(PER_JOB_BUCKET)
-    for size, costs in sizes.items():
-        tables, ingest = costs["per-machine"][0] + costs["others"][0], costs["ingest"][0]
-        name = f"All tables ({count} with their groupings) over the ingest, {size} events"
-        value = f"{tables / ingest:.2f}x ({tables:.1f} s and {ingest:.1f} s)"
-        rows.append(Row(name, value, "at most 3x", tables <= 3 * ingest))
-    return rows
+    with tempfile.TemporaryDirectory() as folder:
+        prepare(Path(folder))
+        yield from rows_for(folder)
 
 
 if __name__ == "__main__":
-    start = time.perf_counter()
-    work(*sys.argv[1:])
-    print(time.perf_counter() - start)
+    print(json.dumps(cpu_seconds(*sys.argv[1:])))
