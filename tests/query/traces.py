@@ -18,7 +18,9 @@ def random_trace(seed, jobs=30):
             row for m in (1, 2, 3) for row in history("ADD@before", machine=m, cpu=1.0, memory=1.0)
         ],
     }
-    tables["task_usage"] += [{"start_time": at(0), "end_time": at(10800), "job": 0, "cpu": 0.1}]
+    tables["task_usage"] += [
+        {"start_time": at(0), "end_time": at(10800), "job": 0, "cpu": 0.1, "memory": 0.1}
+    ]
     for job in range(1, jobs + 1):
         traits = {
             "job": job,

@@ -27,8 +27,10 @@ engine
     Where the work runs: an `Engine`, or "local", "dask", "mpi" or "spark".
 """
 
+from collections.abc import Callable
 from difflib import get_close_matches
 from types import ModuleType
+from typing import Any
 
 from trace_lib.borg.concentration import concentration
 from trace_lib.borg.eviction_causes import eviction_causes
@@ -48,17 +50,38 @@ from trace_lib.borg.time_to_termination import time_to_termination
 from trace_lib.borg.totals import top_jobs, totals
 from trace_lib.borg.waste import resource_waste, time_waste
 
-TABLES = {
-    table.__name__: table
-    for table in (
-        *(totals, top_jobs, slowdown, locality, machines, time_waste, resource_waste),
-        *(task_terminations, job_terminations, success_probability, task_outcomes, job_outcomes),
-        *(load, arrivals, scheduling_delay, job_usage, time_to_termination),
-        *(machine_availability, eviction_causes, job_cycle, job_features),
-    )
+__all__ = [
+    "TABLES",
+    "Backtest",
+    "arrivals",
+    "concentration",
+    "eviction_causes",
+    "job_cycle",
+    "job_features",
+    "job_outcomes",
+    "job_terminations",
+    "job_usage",
+    "load",
+    "locality",
+    "machine_availability",
+    "machines",
+    "published",
+    "resource_waste",
+    "scheduling_delay",
+    "slowdown",
+    "slowdown_from_state_changes",
+    "success_probability",
+    "task_outcomes",
+    "task_terminations",
+    "time_to_termination",
+    "time_waste",
+    "top_jobs",
+    "totals",
+]
+# The functions that take a store, by name.
+TABLES: dict[str, Callable[..., Any]] = {
+    name: value for name, value in globals().items() if hasattr(value, "__signature__")
 }
-__all__ = ["TABLES", "Backtest", "concentration", "published", "slowdown_from_state_changes"]
-__all__ += list(TABLES)
 
 # A module such as `outcomes` would pass for a table.
 for _name in [name for name, value in globals().items() if isinstance(value, ModuleType)]:

@@ -113,7 +113,7 @@ def _survival(hours: Values, unit: pd.Series, edges: list[float], scope: Scope) 
             ends = intervals.score_ends(share, effective, scope.ci)
             curve[f"{name}_low"], curve[f"{name}_high"] = ends
     if scope.ci:
-        sums = np.bincount(units, hours), np.bincount(units).astype(float)
+        sums = np.bincount(units, hours).astype(float), np.bincount(units).astype(float)
         ends = intervals.bootstrap_t(*sums, scope.ci, scope.seed)
         curve["overall_mean_h_low"], curve["overall_mean_h_high"] = ends
     return curve

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from trace_lib.history.views import IS_ATTEMPT
-from trace_lib.query import Count, Key, Mean, Quantile, Question
-from trace_lib.query.grouping import Bins, By, columns_of
+from trace_lib.query import Count, Jobs, Key, LargestJob, Mean, Quantile, Question
+from trace_lib.query.grouping import Bins, By
 from trace_lib.query.measures import distribution
 from trace_lib.query.scope import Scope
 from trace_lib.query.steps import blanked
@@ -22,17 +22,15 @@ _LEFT_OUT = {
         AND (seen_ready OR first_event = 'UPDATE_PENDING')""",
     "not_seen_ready": "NOT coalesce(seen_ready AND ready_time > 0 AND delay_s >= 0, false)",
 }
-_OVERALL = Question(
-    _ROWS,
-    by="tier",
-    needs=["waits"],
-    left_out=_LEFT_OUT,
-    attempts=Count(),
-    still_waiting=Count("still_waits"),
-    mean_s=Mean("delay_s"),
-    median_s=Quantile("delay_s", 0.5, so_far="still_waits"),
-    p95_s=Quantile("delay_s", 0.95, so_far="still_waits"),
-)
+_OVERALL = {
+    "overall_attempts": Count(),
+    "overall_still_waiting": Count("still_waits"),
+    "overall_mean_s": Mean("delay_s"),
+    "overall_median_s": Quantile("delay_s", 0.5, so_far="still_waits"),
+    "overall_p95_s": Quantile("delay_s", 0.95, so_far="still_waits"),
+    "overall_jobs": Jobs(),
+    "overall_largest_job": LargestJob(Count()),
+}
 
 
 @table
@@ -49,17 +47,16 @@ def scheduling_delay(scope: Scope, by: By = None, bins: Bins = None) -> pd.DataF
     terminated while they waited, or are held. `not_seen_ready` became ready before the window, or
     at a time that the trace does not give.
     """
-    overall = _OVERALL.answer(scope, by).drop(columns=list(_LEFT_OUT))
-    is_open = overall["still_waiting"] > scope.tolerance * overall["attempts"]
-    overall, groups = blanked(overall, is_open, "mean_s"), columns_of(scope.by)
-    overall = overall.set_index(groups).add_prefix("overall_").reset_index()
-    binned = Question(
+    rows = Question(
         _ROWS,
         by="tier",
+        needs=["waits"],
         left_out=_LEFT_OUT,
         split=[Key("delay_s", edges=[*_EDGES, 1e5]).with_bins(bins)],
+        overall=_OVERALL,
         attempts=Count(),
         still_waiting=Count("still_waits"),
         **distribution(Count()),
-    )
-    return binned.answer(scope, by).merge(overall, on=groups)
+    ).answer(scope, by)
+    is_open = rows["overall_still_waiting"] > scope.tolerance * rows["overall_attempts"]
+    return blanked(rows, is_open, "overall_mean_s")

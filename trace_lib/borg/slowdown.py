@@ -15,7 +15,6 @@ _TASKS = """
         has_finished AND is_whole AND last_response_us > 0 AS is_measured,
         run_response_us / last_response_us AS slowdown
     FROM tasks"""
-_LEVELS = {"p25": 0.25, "median": 0.5, "p75": 0.75, "p95": 0.95, "p99": 0.99}
 _SLOWDOWN = Question(
     _TASKS,
     by="priority",
@@ -30,7 +29,11 @@ _SLOWDOWN = Question(
     mean_last_s=Mean("last_response_us / 1e6", where="is_measured"),
     mean_total_s=Mean("run_response_us / 1e6", where="is_measured"),
     mean_slowdown=Mean("slowdown", where="is_measured"),
-    **{f"{n}_slowdown": Quantile("slowdown", q, where="is_measured") for n, q in _LEVELS.items()},
+    p25_slowdown=Quantile("slowdown", 0.25, where="is_measured"),
+    median_slowdown=Quantile("slowdown", 0.5, where="is_measured"),
+    p75_slowdown=Quantile("slowdown", 0.75, where="is_measured"),
+    p95_slowdown=Quantile("slowdown", 0.95, where="is_measured"),
+    p99_slowdown=Quantile("slowdown", 0.99, where="is_measured"),
     measured_jobs=Jobs("is_measured"),
     slowest_job=LargestJob(Sum("slowdown - 1", where="is_measured")),
 )

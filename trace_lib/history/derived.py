@@ -115,7 +115,7 @@ def _sealed_writer(path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
 
 def read_counts(units: Iterable[Derivation]) -> dict[str, list[int]]:
     """What the derivations counted, by name: a number for each batch of each bucket."""
-    counts = defaultdict(list)
+    counts: dict[str, list[int]] = defaultdict(list)
     for unit in units:
         with pq.ParquetFile(unit.files["counts"]) as file:
             for name, values in file.read(use_threads=False).to_pydict().items():

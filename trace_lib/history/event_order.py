@@ -166,8 +166,8 @@ def _with_requeues_ended(events: Events) -> Events:
     opens = changes(events["job"]) | changes(events["signed_task"])
     requeues = np.flatnonzero((step == STEP["QUEUE"]) & ~opens)
     if len(requeues):
-        moves = opens | np.isin(step, [STEP["QUEUE"], STEP["SCHEDULE"]])
-        moves = np.flatnonzero(moves | (step >= FIRST_TERMINATION))
+        is_move = np.isin(step, [STEP["QUEUE"], STEP["SCHEDULE"]]) | (step >= FIRST_TERMINATION)
+        moves = np.flatnonzero(opens | is_move)
         before = moves[np.searchsorted(moves, requeues) - 1]
         requeues = requeues[step[before] == STEP["SCHEDULE"]]
     events["is_requeue"] = np.zeros(len(step), bool)

@@ -129,7 +129,7 @@ class Histories:
         stated = [name for name in ("priority", "machine", "cpu", "memory") if name in self._events]
         return pa.table(
             {
-                "time": self._time,
+                "time": pa.array(self._time),
                 "event": _event_at(self._step, self._row).cast(pa.string()),
                 "job": self._events["job"],
                 "task": np.maximum(signed_task, ~signed_task),
@@ -163,7 +163,7 @@ class Histories:
     def _numbers(self) -> NDArray[np.int32]:
         """Each attempt's place among those of its task."""
         of_task = self._attempts_of_task
-        return (np.arange(len(of_task.of_row)) - of_task.first[of_task.of_row]).astype(np.int32)
+        return np.asarray(np.arange(len(of_task.of_row)) - of_task.first[of_task.of_row], np.int32)
 
     def _placed_at(self, rows: Positions, start: Positions) -> Positions:
         """The latest SCHEDULE at each of these rows, or -1 where its attempt has no `start`."""

@@ -79,9 +79,9 @@ def tables_behind(views: Iterable[str]) -> list[str]:
 
 def create_views(connection: Connection, queries: dict[str, str]) -> None:
     # Where a query has no column of this name, DuckDB would answer with the name of its own user.
-    connection.execute("""CREATE MACRO "user"() AS error('These rows have no user column.')""")
+    connection.execute("""CREATE TEMP MACRO "user"() AS error('These rows have no user column.')""")
     for view, query in queries.items():
-        connection.execute(f"CREATE VIEW {view} AS {query}")
+        connection.execute(f"CREATE TEMP VIEW {view} AS {query}")
 
 
 class Views:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from trace_lib.history.runs import changes
 from trace_lib.query import quantiles
-from trace_lib.query.buckets import EXACT_ONE, BucketQueries, open_parts
+from trace_lib.query.buckets import EXACT_ONE, open_parts
 from trace_lib.query.grouping import Key, columns_of
 from trace_lib.query.intervals import ratio
 from trace_lib.query.measures import (
@@ -23,35 +23,33 @@ from trace_lib.query.measures import (
     Term,
     Units,
 )
-from trace_lib.query.scope import Scope
+from trace_lib.query.rows import Rows
+from trace_lib.store.database import identifier
 
 _OF_A_JOB = {
     "count": "count({})",
-    "any": "least(count({}), 1)",
+    "count_if": "count_if({})",
+    "any": "bool_or({})::INTEGER",
     "distinct": "count(DISTINCT {})",
-    "sum": "exact_sum({})",
+    # What is left out is only counted: a value such as an endless wait could overflow a sum.
+    "sum": "exact_sum_if(reason = 0, {})",
 }
 
 
 @dataclass
 class Aggregation:
-    """The work behind a `Question`, which describes the fields.
+    """The measures of each group `by` the first keys of some rows, which the next ones `split`.
 
-    Inside the SQL, the keys are k0, k1 and so on, and the values are v0, v1 and so on, so that no
-    name of a user's can collide with another. A row's `reason` is the place of the first condition
-    in `left_out` that it meets, or else 0.
+    Inside the SQL, the terms are t0, t1 and so on.
     """
 
-    scope: Scope
-    rows: str
+    rows: Rows
     by: Sequence[Key]
     split: Sequence[Key]
     measures: Mapping[str, Measure]
-    left_out: Mapping[str, str]
-    unit: str
-    whole_cell: bool
 
     def __post_init__(self) -> None:
+        self.scope = self.rows.scope
         self._keys = {f"k{number}": key for number, key in enumerate([*self.by, *self.split])}
         measures = [Count(), *self.measures.values()]
         terms = dict.fromkeys(term for measure in measures for term in measure.terms)
@@ -61,14 +59,10 @@ class Aggregation:
         self._distinct = {n: m.sql for n, m in self.measures.items() if isinstance(m, Distinct)}
         self._quantiles = {n: m for n, m in self.measures.items() if isinstance(m, Quantile)}
         self._banded = [*dict.fromkeys((m.sql, m.so_far) for m in self._quantiles.values())]
-        values = [term.value for term in terms]
-        values += [*self._distinct.values(), *(sql for pair in self._banded for sql in pair)]
-        values += ['"user"'] * (self.scope.resample == "user" and self.unit == "job")
-        self._values = {sql: f"v{number}" for number, sql in enumerate(dict.fromkeys(values))}
 
-    def result(self) -> tuple[pd.DataFrame, Sums, dict[str, dict[str, int]]]:
-        """The table's rows, their sums, and for each reason the number left out of each cell."""
-        with open_parts(self._run(*self._first_pass())) as self._database:
+    def result(self, parts: Mapping[str, pa.Table]) -> tuple[pd.DataFrame, Sums]:
+        """The table's rows and their sums, from the results of `queries`."""
+        with open_parts(parts) as self._database:
             table = self._add_up()
             totals = self._per_group(self._as_numbers(self._names)).to_numpy(float).T
             of_term = dict(zip(self._names, totals, strict=True))
@@ -84,38 +78,21 @@ class Aggregation:
                 if units and measure.resampled:
                     ends = np.where(np.isnan(columns[name]), np.nan, measure.interval(sums, units))
                     columns[f"{name}_low"], columns[f"{name}_high"] = ends
-            of_cells = {}
-            for reason, name in enumerate(self.left_out, 1):
-                columns[name], of_cells[name] = self._count_left_out(reason)
-            return pd.concat([table, pd.DataFrame(columns)], axis=1), sums, of_cells
+            self.left_out = {}
+            for reason, name in enumerate(self.rows.left_out, 1):
+                columns[name], self.left_out[name] = self._count_left_out(reason)
+            return pd.concat([table, pd.DataFrame(columns)], axis=1), sums
 
-    def _run(self, queries: dict[str, str], merges: dict[str, str], **inputs: pa.Table) -> Any:
-        """Run queries on each bucket's `_rows`: their keys, `reason`, `job` and values."""
-        reasons = (f"WHEN {why}\n THEN {n}" for n, why in enumerate(self.left_out.values(), 1))
-        columns = {name: key.value_sql for name, key in self._keys.items()}
-        columns |= {name: sql for sql, name in self._values.items()}
-        columns |= {
-            "job": self.unit,
-            "reason": f"CASE WHEN false THEN 0 {' '.join(reasons)} ELSE 0 END",
-        }
-        groups = {name: key.group_sql(f"_{name}") for name, key in self._keys.items()}
-        # What is left out is only counted: a value such as an endless wait could overflow a sum.
-        summed = (self._values[term.value] for term in self._names if term.kind == "sum")
-        groups |= {name: f"if(_reason = 0, _{name}, NULL)" for name in summed if self.left_out}
-        outer = ", ".join(f"{groups.get(name, f'_{name}')} AS {name}" for name in columns)
-        inner = ", ".join(f"({sql}\n) AS _{name}" for name, sql in columns.items())
-        setup = f"CREATE VIEW _rows AS SELECT {outer} FROM (SELECT {inner} FROM ({self.rows}\n))"
-        return self.scope.run(BucketQueries(queries, setup, inputs, self.whole_cell), merges)
-
-    def _first_pass(self) -> tuple[dict[str, str], dict[str, str]]:
+    def queries(self) -> tuple[dict[str, str], dict[str, str]]:
         """The queries on each bucket, and the SQL that shortens the results of many."""
         group = ", ".join(["reason", *self._keys])
         sums = [
-            f"{_OF_A_JOB[t.kind].format(self._values[t.value])} AS {n}"
+            f"{_OF_A_JOB[t.kind].format(self.rows.column(t.value))} AS {n}"
             for t, n in self._names.items()
         ]
-        user = self._values.get('"user"') if self.scope.resample == "user" else None
-        unit = f"md5_number_lower(concat(min({user})))" if user else "job_hash(job)"
+        unit = "job_hash(job)"
+        if self.scope.resample == "user" and self.rows.unit == "job":
+            unit = f"md5_number_lower(concat(min({self.rows.column(identifier('user'))})))"
         per_job = f"""(
             SELECT {group}, job, {unit} AS unit, {", ".join(sums)}
             FROM _rows GROUP BY {group}, job)"""
@@ -138,8 +115,8 @@ class Aggregation:
         return queries, merges
 
     def _kept(self, value: str, so_far: str = "") -> str:
-        columns = [*self._keys, f"{self._values[value]} AS value"]
-        columns += [f"{self._values[so_far]} AS so_far"] if so_far else []
+        columns = [*self._keys, f"{self.rows.column(value)} AS value"]
+        columns += [f"{self.rows.column(so_far)} AS so_far"] if so_far else []
         return f"(SELECT {', '.join(columns)} FROM _rows WHERE reason = 0)"
 
     def _merge(self, parts: str, beside_keys: str = "cell, reason") -> str:
@@ -159,8 +136,8 @@ class Aggregation:
         """Make `totals`, and `groups`, which are the table's rows. Gives what names each."""
         order = ["cell", *(key.order_sql(name) for name, key in self._keys.items())]
         self._database.execute(f"""
-            CREATE TABLE totals AS {self._merge("sums")};
-            CREATE TABLE groups AS
+            CREATE TEMP TABLE totals AS {self._merge("sums")};
+            CREATE TEMP TABLE groups AS
                 SELECT row_number() OVER (ORDER BY {", ".join(order)}) - 1 AS row, *
                 FROM totals WHERE reason = 0""")
         names = [key.columns_sql(name) for name, key in self._keys.items()]
@@ -183,7 +160,7 @@ class Aggregation:
             -{largest}.less / {_one(term)} AS size""")
         is_known = ~np.isnan(measure.of.evaluate(sums))
         jobs = found["job"].where(is_known)
-        part = "largest_job_share" if name == "largest_job" else f"{name}_fraction"
+        part = f"{name}_share" if name.endswith("largest_job") else f"{name}_fraction"
         return {
             name: jobs if found["is_text"].any() else jobs.astype("string").astype("Int64"),
             part: ratio(found["size"].to_numpy(float, na_value=np.nan), sums[term] * is_known),
@@ -198,7 +175,8 @@ class Aggregation:
 
     def _exact_quantiles(self) -> dict[str, pd.Series]:
         """The quantiles of one value share their passes over the buckets."""
-        columns, keys = {}, [*self._keys]
+        columns: dict[str, pd.Series] = {}
+        keys = [*self._keys]
         for number, banded in enumerate(self._banded):
             own = {n: m.q for n, m in self._quantiles.items() if (m.sql, m.so_far) == banded}
             bands = quantiles.merged_sql(f"bands{number}")
@@ -206,7 +184,7 @@ class Aggregation:
             if len(places := wanted.to_arrow_table()):
                 query = quantiles.bands_sql(self._kept(*banded), keys, only_wanted=True)
                 merge = quantiles.merged_sql("parts", exact=True)
-                parts = self._run({"exact": query}, {"exact": merge}, wanted=places)
+                parts = self.rows.run({"exact": query}, {"exact": merge}, wanted=places)
                 self._database.register("exact", parts["exact"])
                 bands = f"""FROM ({bands}) ANTI JOIN exact USING (place)
                     UNION ALL {quantiles.merged_sql("exact", exact=True)}"""
@@ -235,6 +213,21 @@ class Aggregation:
         of_cells = self._database.sql(f"SELECT cell, sum(t0)::BIGINT FROM {rows} GROUP BY cell")
         of_groups = self._per_group("coalesce(n, 0) AS n", counts)["n"]
         return of_groups, dict(sorted(of_cells.fetchall()))
+
+
+def aggregate(rows: Rows, *levels: Aggregation) -> list[tuple[pd.DataFrame, Sums]]:
+    """The results of several aggregations, from one pass over their rows."""
+    queries: dict[str, str] = {}
+    merges: dict[str, str] = {}
+    for number, level in enumerate(levels):
+        own_queries, own_merges = level.queries()
+        queries |= {f"{number}/{name}": query for name, query in own_queries.items()}
+        merges |= {f"{number}/{name}": merge for name, merge in own_merges.items()}
+    parts = rows.run(queries, merges)
+    return [
+        level.result({name[2:]: part for name, part in parts.items() if name[0] == str(number)})
+        for number, level in enumerate(levels)
+    ]
 
 
 def _one(term: Term) -> int:

@@ -19,12 +19,14 @@ from trace_lib.store.database import Connection, connect, first_line
 EXACT_ONE = 2**52
 
 _MACROS = f"""
-    CREATE MACRO after_window() AS {AFTER_WINDOW};
-    CREATE MACRO tier_rank(tier) AS list_position({list(TIERS)}, tier);
-    CREATE MACRO whole_part(x) AS if(typeof(x) LIKE '%INT%', x::BIGINT, floor(x::DOUBLE)::BIGINT);
-    CREATE MACRO fraction(x) AS
-        if(typeof(x) LIKE '%INT%', 0, ((x::DOUBLE - floor(x::DOUBLE)) * {EXACT_ONE})::BIGINT);
-    CREATE MACRO exact_sum(x) AS sum(whole_part(x)) * {EXACT_ONE} + sum(fraction(x));
+    CREATE TEMP MACRO after_window() AS {AFTER_WINDOW};
+    CREATE TEMP MACRO tier_rank(tier) AS list_position({list(TIERS)}, tier);
+    CREATE TEMP MACRO exact_sum_if(counts, x) AS
+        sum(if(typeof(x) LIKE '%INT%', x::BIGINT, if(counts, floor(x::DOUBLE)::BIGINT, 0)))
+            * {EXACT_ONE}
+        + sum(if(typeof(x) LIKE '%INT%', 0,
+            if(counts, ((x::DOUBLE - floor(x::DOUBLE)) * {EXACT_ONE})::BIGINT, 0)));
+    CREATE TEMP MACRO exact_sum(x) AS exact_sum_if(true, x);
 """
 
 

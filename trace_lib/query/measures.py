@@ -20,7 +20,7 @@ from trace_lib.query.intervals import Values, ratio
 class Term(NamedTuple):
     """What is taken of an SQL value within each job, and then added up over jobs."""
 
-    kind: Literal["count", "any", "distinct", "sum"]
+    kind: Literal["count", "count_if", "any", "distinct", "sum"]
     value: str
 
 
@@ -104,7 +104,11 @@ class Count(Measure):
 
     @property
     def terms(self) -> tuple[Term, ...]:
-        return (Term("count", _only("true", self.where)),)
+        return (Term("count_if", self._condition) if self.where else Term("count", "true"),)
+
+    @property
+    def _condition(self) -> str:
+        return f"({self.where or 'true'}\n)::BOOLEAN"
 
 
 class Jobs(Count):
@@ -112,7 +116,7 @@ class Jobs(Count):
 
     @property
     def terms(self) -> tuple[Term, ...]:
-        return (Term("any", _only("true", self.where)),)
+        return (Term("any", self._condition),)
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from trace_lib.formats.schema import TERMINATIONS
 from trace_lib.history import sql_text
 from trace_lib.history.reading import tiers_of
 from trace_lib.history.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
-from trace_lib.query.aggregation import Aggregation
+from trace_lib.query.aggregation import Aggregation, aggregate
 from trace_lib.query.buckets import QueryError
 from trace_lib.query.grouping import Bins, By, Key, columns_of, names_in
 from trace_lib.query.measures import Count, Jobs, LargestJob, Measure, OfValue, Sum, Sums
+from trace_lib.query.rows import Rows
 from trace_lib.query.scope import Scope
 from trace_lib.query.tables import ask, signature_of
 from trace_lib.store.database import identifier
@@ -42,6 +43,8 @@ class Question:
         Names and SQL conditions. Rows that meet one enter no measure, and are counted by its name.
     split, traits
         The `Key`s that always split each group, and further ones that `by` can name.
+    overall
+        Measures of each whole group, which are repeated on the rows that it is split into.
     needs
         What a cell must know beside the views, such as "retries" or "all_that_ran".
     unit
@@ -65,6 +68,7 @@ class Question:
         left_out: Mapping[str, str] | None = None,
         split: Sequence[Key] = (),
         traits: Mapping[str, Key] | None = None,
+        overall: Mapping[str, Measure] | None = None,
         needs: Sequence[str] = (),
         unit: str = "job",
         **measures: Any,
@@ -81,13 +85,14 @@ class Question:
         if not views_read_by(self.rows):
             raise InputError(f"The rows must come from one of the views: {', '.join(MAIN_VIEWS)}.")
         self.by, self.left_out, self.split = names_in(by), dict(left_out or {}), list(split)
-        self.traits, self.unit = dict(traits or {}), unit
+        self.traits, self.overall, self.unit = dict(traits or {}), dict(overall or {}), unit
         self.measures: dict[str, Measure] = measures
         if unit == "job":
             measures.setdefault("jobs", Jobs())
             measures.setdefault("largest_job", LargestJob(Count()))
-        values = [term.value for measure in measures.values() for term in measure.terms]
-        values += [getattr(m, name, "") for m in measures.values() for name in ("sql", "so_far")]
+        every = [*measures.values(), *self.overall.values()]
+        values = [term.value for measure in every for term in measure.terms]
+        values += [getattr(m, name, "") for m in every for name in ("sql", "so_far")]
         values += [*self.left_out.values(), *(key.value for key in [*split, *self.traits.values()])]
         self._sql = "\n;".join([self.rows, *values])
         self._needs = [*(SOURCE_OF_VIEW[view] for view in views_read_by(self._sql)), *needs]
@@ -134,13 +139,18 @@ class Question:
         taken = {*columns_of([*keys, *self.split]), "origin"}
         if twice := taken & {*self.measures, *self.left_out}:
             raise InputError(f"{min(twice)} would name two columns of the table. Rename one.")
-        declared = self.split, self.measures, self.left_out, self.unit, not self._is_row_wise
-        table, sums, left_out = Aggregation(scope, self.rows, keys, *declared).result()
-        for reason, counts in left_out.items():
+        is_whole = not self._is_row_wise
+        rows = Rows(scope, self.rows, [*keys, *self.split], self.left_out, self.unit, is_whole)
+        levels = [Aggregation(rows, keys, self.split, self.measures)]
+        levels += [Aggregation(rows, keys, [], self.overall)] if self.overall else []
+        (table, sums), *overall = aggregate(rows, *levels)
+        for reason, counts in levels[0].left_out.items():
             scope.count_left_out(f"{noun} {reason}".replace("_", " "), counts)
         for name, measure in self.measures.items():
             if isinstance(measure, OfValue):
                 _count_unknown(scope, f"rows without a value for {name}", measure, table, sums)
+        for groups, _ in overall:
+            table = table.merge(groups.drop(columns=[*self.left_out]), on=columns_of(keys))
         return table
 
     def _columns(self, scope: Scope) -> list[str]:

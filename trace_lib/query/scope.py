@@ -198,11 +198,11 @@ class Scope:
         label, (opens, closes) = self.labels[cell.name], cell.window
         prefix = literal(f"{cell.name}/" if label != cell.name else "")
         return f"""
-            CREATE MACRO cell_name() AS {literal(cell.name)};
-            CREATE MACRO cell_label() AS {literal(label)};
-            CREATE MACRO job_hash(job) AS md5_number_lower(concat({prefix}, job));
-            CREATE MACRO hour_zero() AS {hour_zero(cell.record)}::BIGINT;
-            CREATE MACRO clipped(t) AS greatest({opens}, least({closes}, t));"""
+            CREATE TEMP MACRO cell_name() AS {literal(cell.name)};
+            CREATE TEMP MACRO cell_label() AS {literal(label)};
+            CREATE TEMP MACRO job_hash(job) AS md5_number_lower(concat({prefix}, job));
+            CREATE TEMP MACRO hour_zero() AS {hour_zero(cell.record)}::BIGINT;
+            CREATE TEMP MACRO clipped(t) AS greatest({opens}, least({closes}, t));"""
 
     def per_bucket(self, **queries: str) -> dict[str, pa.Table]:
         """Run each query on every bucket. Each result gains `cell`, the label of its bucket."""

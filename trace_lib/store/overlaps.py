@@ -44,9 +44,9 @@ def conflicts(store: Path, table: Table, new: list[str]) -> list[Conflict]:
     same_cluster = "coalesce(a.cluster = b.cluster, true)" if "cluster" in further else "true"
     with connect(whole_store=True) as connection:
         connection.execute(f"""
-            CREATE VIEW records AS SELECT *, {_IS_FINAL} AS _is_final
+            CREATE TEMP VIEW records AS SELECT *, {_IS_FINAL} AS _is_final
             FROM {stored_sql(store, "job_records", table.segments, 0, 0)};
-            CREATE TABLE shared AS
+            CREATE TEMP TABLE shared AS
             SELECT *, count(*) OVER (PARTITION BY shard, job_id) = 1 AS _is_alone FROM records
             WHERE job IN (SELECT job FROM records GROUP BY job HAVING min(shard) < max(shard))""")
         pairs = f"a.shard < b.shard AND b.shard >= {first_new} AND {same_cluster}"

@@ -1,0 +1,50 @@
+"""A question's rows as each bucket holds them: keys, values, and why a row is left out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from trace_lib.query.buckets import BucketQueries
+from trace_lib.query.grouping import Key
+from trace_lib.query.scope import Scope
+
+
+@dataclass
+class Rows:
+    """Queries read them as `_rows`, whose columns no name of a user's can collide with.
+
+    The keys are k0, k1 and so on, and the `unit` is `job`. A row's `reason` is the place of the
+    first condition in `left_out` that it meets, or else 0.
+    """
+
+    scope: Scope
+    sql: str
+    keys: Sequence[Key]
+    left_out: Mapping[str, str]
+    unit: str
+    whole_cell: bool
+    _values: dict[str, str] = field(default_factory=dict)
+
+    def column(self, value: str) -> str:
+        """The name of the column that has this SQL value from now on."""
+        return self._values.setdefault(value, f"v{len(self._values)}")
+
+    def run(
+        self, queries: Mapping[str, str], merges: Mapping[str, str], **inputs: pa.Table
+    ) -> dict[str, pa.Table]:
+        reasons = (f"WHEN {why}\n THEN {n}" for n, why in enumerate(self.left_out.values(), 1))
+        columns = {
+            **{f"k{number}": key.value_sql for number, key in enumerate(self.keys)},
+            **{name: value for value, name in self._values.items()},
+            "job": self.unit,
+            "reason": f"CASE WHEN false THEN 0 {' '.join(reasons)} ELSE 0 END::TINYINT",
+        }
+        groups = {f"k{n}": key.group_sql(f"_k{n}") for n, key in enumerate(self.keys)}
+        outer = ", ".join(f"{groups.get(name, f'_{name}')} AS {name}" for name in columns)
+        inner = ", ".join(f"({value}\n) AS _{name}" for name, value in columns.items())
+        # Holding the rows costs less than deriving them a second time.
+        setup = f"""
+            CREATE TEMP {"TABLE" if len(queries) > 1 else "VIEW"} _rows AS
+            SELECT {outer} FROM (SELECT {inner} FROM ({self.sql}\n))"""
+        return self.scope.run(BucketQueries(queries, setup, inputs, self.whole_cell), merges)
