@@ -23,6 +23,7 @@ dependencies:
   - nbformat>=5.10
   - numba>=0.61
   - numpy>=2.0
+  - packaging>=23
   - pandas>=2.2
   - papermill>=2.6
   - platformdirs>=4.2

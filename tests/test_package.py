@@ -82,10 +82,9 @@ def test_installed_outside_the_checkout(tmp_path, route):
 
     work.mkdir()
     env = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}
-    done = python(site / "bin/trace-lib", "figures", "machine_locality", cwd=work, env=env)
-    assert str(site / "trace_lib/notebooks") in done.stderr
+    python(site / "bin/trace-lib", "figures", "machine_locality", cwd=work, env=env)
     assert (work / "figures/machine_locality/locality.pdf").exists()
     python(site / "bin/trace-lib", "init", "mine", cwd=work, env=env)
     copied = {path.name for path in (work / "mine").rglob("*.*")}
-    assert copied >= {path.name for path in (ROOT / "notebooks").glob("*.ipynb")}
+    assert copied >= {"tour.ipynb", "trace-lib.toml", "paper.tex", "README.md"}
     assert set(site.rglob("*")) == installed

@@ -50,12 +50,13 @@ def against_papermill(folder):
 
 
 def nothing_stale(folder):
-    tl.open_store()  # building the sample is no part of either run
-    full, again = (measure_process(*COMMAND, "figures", cwd=folder).seconds for _ in range(2))
+    tl.init_notebooks(folder / "project")
+    store = ("--store", tl.open_store().paths[0])
+    full, again = (cpu_seconds(*COMMAND, "figures", *store, cwd=folder / "project") for _ in "ab")
     return [
         Row(
-            "`figures` with nothing stale, against a full run",
-            f"1/{full / again:.0f} ({again:.2f} s against {full:.0f} s)",
+            "A new project's `figures` with nothing stale, against a full run",
+            f"1/{full / again:.0f} ({again:.2f} against {full:.0f} CPU s)",
             "1/20",
             again * 20 < full,
         )

@@ -287,4 +287,4 @@ def test_a_spread_draws_known_quantiles():
     table = pd.DataFrame({"cell": ["a", "b"], "count": [3, 0], **quantiles, "p95": [70, None]})
     ax = plots.spread(table, label="Wait", seconds=True)
     assert list(ax.lines[1].get_xdata()) == [5]
-    assert [lines.get_segments()[0][:, 0].tolist() for lines in ax.collections] == [[1, 70], [1, 9]]
+    assert ax.collections[0].get_segments()[0][:, 0].tolist() == [1, 70]

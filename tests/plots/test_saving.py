@@ -141,7 +141,7 @@ def shares(*caveats, **columns):
 def test_a_caption_is_its_authors_and_then_the_scope():
     table = shares(Caveat("excerpt", "excerpt of 2 h"), Caveat("where", "only job < 5"))
     ax = tl.plots.measure(table, column="fail_share")
-    assert caption_of(ax, table, "50%.") == r"50\%. Only job $<$ 5, excerpt of 2 h."
+    assert caption_of(ax, table, "50%.") == r"50\%. Only job $<$ 5, excerpt of 2~h."
     assert caption_of(ax, table, tl.Latex(r"$s$~\cite{a}.")).startswith(r"$s$~\cite{a}. Only")
     assert [text.get_text() for text in (*ax.texts, *ax.figure.texts)] == []
     tl.save_table(table, "f", caption="Shares.")

@@ -118,7 +118,9 @@ def test_the_largest_users_are_drawn_with_their_intervals():
 
 def test_slowdown_is_a_distribution():
     table = table_of([], slowdown_from=[1, 2, 10], slowdown_to=[2, 3, 20], measured=[800, 150, 50])
-    assert plots.slowdown(table).lines[0].get_xydata().tolist() == [[1, 1], [2, 0.2], [10, 0.05]]
+    ax = plots.slowdown(table.assign(share_low=0.1, share_high=0.9))
+    assert ax.lines[0].get_xydata().tolist() == [[1, 1], [2, 0.2], [10, 0.05]]
+    assert not ax.collections  # a bin's interval is not that of the tail
 
 
 def test_a_distribution_stays_level_across_empty_bins():

@@ -89,7 +89,12 @@ def test_readers_run_after_what_they_read_and_a_cycle_is_named(cli):
         assert (done := cli("figures", "--workers", 2, *flags)).exit_code == 0, done.stderr
         assert Path("figures/a/result.csv").read_text() == f"v\n{start}000\n"
         assert cli("figures", "--dry-run").stderr.count("up to date") == 3
-    assert done.stderr.count("0 tables in") == 4  # each ran once, and then the summary
+    assert done.stderr.count("done in") == 3  # each ran once
+    chain("c", "'broken'")
+    chain("b", result_of("c") + " + '1'")
+    assert cli("figures").exit_code == 1
+    assert Path("figures/b/result.csv").read_text() == "v\n300\n"
+    assert Path("figures/b/STALE.txt").exists()
     chain("c", result_of("a"))
     assert "in a cycle: " in cli("figures").stderr
 

@@ -65,7 +65,7 @@ def test_figures_notes_warnings_and_errors_reach_the_terminal_and_the_gallery(cl
         "label = ''",
         "import warnings, pandas as pd, trace_lib as tl\nfrom trace_lib.plots import style",
         "table = pd.DataFrame({'name': [label], 'origin': 'synthetic'})\n"
-        "tl.save_figure(style.subplots()[1], label, table, caption=label)",
+        "tl.save_figure(tl.plots.sketch({'a': 'SCHEDULE@0 END@1'}), label, table, caption=label)",
         "tl.save_table(table, 'names')\nwarnings.warn('3 shards are missing', tl.TraceWarning)",
         "with tl.skip_if_missing('usage'):\n"
         "    style.subplots()\n    raise tl.MissingDataError('no usage table')",

@@ -49,8 +49,6 @@ def test_the_sample_replaces_real_results_only_on_request(cli, tmp_path):
     assert cli("figures", "--store", store).exit_code == 0
     for flags in ([], ["--force"]):
         assert "holds results from your data" in cli("figures", *flags).stderr
-    write_notebook("notebooks/other.ipynb", "where = ''")
-    assert "Declare `where" in cli("figures", "--store", store, "--where", "true").stderr
     assert Path("figures/count/result.csv").read_text() == "n\n1\n"
     assert "would run" in cli("figures", "--replace", "--dry-run").stderr
 

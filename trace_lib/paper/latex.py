@@ -24,6 +24,7 @@ _ESCAPES = {
     **{'"': r"\texttt{\char34}", "\N{EN DASH}": "--", "—": "---", "…": r"\dots{}"},
     **{"\N{LEFT SINGLE QUOTATION MARK}": "`", "\N{RIGHT SINGLE QUOTATION MARK}": "'"},
     **{"“": "``", "”": "''", "ß": r"\ss{}", "ø": r"\o{}", "Ø": r"\O{}", "æ": r"\ae{}"},
+    **{"\N{FIGURE SPACE}": r"\phantom{0}", "\N{NO-BREAK SPACE}": "~"},
     **{"Æ": r"\AE{}", "ł": r"\l{}", "Ł": r"\L{}"},
 }
 _MARKS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
@@ -47,7 +48,13 @@ def tabular(columns: list[Column], footer: str, *, is_narrow: bool) -> str:
         [" & ".join(row) + r" \\" for row in zip(*part, strict=True)] for part in (stacked, cells)
     )
     gap = r"@{\hspace{6pt}}" * is_narrow
-    alignment = gap.join("r" if column.is_number else "l" for column in columns) or "l"
+    alignment = (
+        gap.join(
+            "r" if is_number and "[" not in "".join(texts) else "l"
+            for _, is_number, texts in columns
+        )
+        or "l"
+    )
     notes = [
         rf"\multicolumn{{{len(columns) or 1}}}{{@{{}}l}}{{\footnotesize {escape(footer)}}}"
     ] * bool(footer)
@@ -66,7 +73,12 @@ def escape(text: str) -> str:
     """Text that LaTeX prints as it reads. A character outside its fonts becomes `<U+4E2D>`."""
     if isinstance(text, Latex):
         return text
-    return "".join(map(_character, unicodedata.normalize("NFC", " ".join(text.split()))))
+    return "".join(
+        map(
+            _character,
+            unicodedata.normalize("NFC", re.sub(r"\s+", " ", text, flags=re.ASCII).strip(" ")),
+        )
+    )
 
 
 def _character(character: str) -> str:

@@ -25,6 +25,7 @@ from trace_lib.plots.drawing import drawing_of, origin_of
 from trace_lib.plots.rendering import write_figure
 
 _MOST_ROWS = 40
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=(s|min|h|d)\b)")
 
 
 def save_figure(
@@ -124,6 +125,8 @@ def save_table(
     write_text(result.path(".tex"), latex.tabular(shown, footer, is_narrow=not wide))
     numbers = [n for n in names if n in tidy and n not in keys and tidy[n].dtype.kind == "f"]
     sentences = captions.scope([("", tidy)])
+    if tidy.attrs.get("ci") and any(f"{name}_low" in tidy for name in names):
+        sentences.append(f"Brackets hold {100 * tidy.attrs['ci']:g}% intervals.")
     text = result.finish(
         "table", caption, sentences, next(iter(numbers), ""), wide=wide, preview=shown
     )
@@ -230,7 +233,9 @@ class _Result:
         table, sentences = self.table, [self.origin and f"{self.origin}.", *sentences]
         brief = captions.within_limit(sentences) if kind != "number" else []
         if kind != "number":
-            text = " ".join([latex.escape(caption), *map(latex.escape, brief)]).strip()
+            text = " ".join(
+                [latex.escape(caption), *(latex.escape(_BEFORE_UNIT.sub("\xa0", s)) for s in brief)]
+            ).strip()
             write_text(
                 self.path(".caption.tex" if kind == "figure" else ".tablecaption.tex"), f"{text}%\n"
             )

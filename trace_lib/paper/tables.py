@@ -48,6 +48,8 @@ def format_columns(
             cells = [
                 text if len(text) <= 40 else f"{text:.39}…" for text in words.names_of(table, name)
             ]
+        if f"{name}_low" in table:  # so that the values line up, with or without an interval
+            cells = [cell.rjust(max(map(len, cells)), "\N{FIGURE SPACE}") for cell in cells]
         for row, ends in enumerate(table.filter([f"{name}_low", f"{name}_high"]).to_numpy(object)):
             if len(ends) == 2 and not pd.isna(ends).any():
                 cells[row] += " [{}, {}]".format(

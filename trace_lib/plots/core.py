@@ -16,7 +16,7 @@ from trace_lib.plots.style import Look, current
 from trace_lib.plots.words import COMPARED, keys_of, plain, varying
 
 FEW = 10
-_PALE = 0.35
+PALE, PALE_NOTE = 0.35, "Pale marks have little data."
 _SIZES = ("attempts", "measured", "tasks", "evictions", "removals", "submissions", "jobs")
 
 
@@ -45,7 +45,12 @@ class Plot:
         width: str = "column",
         share: str = "",
     ) -> None:
-        rows = (table if rows is None else rows).reset_index(drop=True)
+        rows = table if rows is None else rows
+        for key in varying(rows, COMPARED[::-1]):  # in the table's order, however rows are sorted
+            rows = rows.iloc[
+                pd.Index(table[key].unique()).get_indexer(rows[key]).argsort(kind="stable")
+            ]
+        rows = rows.reset_index(drop=True)
         size = size or next((name for name in _SIZES if name in rows), "")
         self.table, self.horizontal, self.size = table, horizontal, size
         rows.attrs, places = {}, [] if isinstance(x, str) else [key for key in x if key in rows]
@@ -106,7 +111,7 @@ class Plot:
             free: Any = style | {"clip_on": False, "in_layout": False}
             few = rows[rows["_few"]]
             ax.plot(*self._xy(rows["_x"], rows[y].mask(rows["_few"])), **free)
-            ax.plot(*self._xy(few["_x"], few[y]), alpha=_PALE, **free | {"linestyle": ""})
+            ax.plot(*self._xy(few["_x"], few[y]), alpha=PALE, **free | {"linestyle": ""})
             self._whiskers(ax, rows, y, style["color"])
             self._explain(ax, rows, rows[y], Line2D([], [], **style))
         return self
@@ -122,7 +127,7 @@ class Plot:
                 draw = ax.barh if self.horizontal else ax.bar
                 bars = draw(rows["_x"], rows[y], width, rows["_end"] - rows[y], **look.fill())
                 for bar in np.array(bars, object)[rows["_few"]]:
-                    bar.set_alpha(_PALE)
+                    bar.set_alpha(PALE)
                 if not stacked:
                     self._whiskers(ax, rows, y, "black")
                 self._explain(ax, rows, rows["_top"], Patch(**look.fill()))
@@ -135,14 +140,16 @@ class Plot:
             ax.plot(rows["_x"], rows[y].mask(few), **style)
             if few.any():
                 touches = few | few.shift(-1, fill_value=False) | few.shift(1, fill_value=False)
-                ax.plot(rows["_x"], rows[y].where(touches), alpha=_PALE, **style)
+                ax.plot(rows["_x"], rows[y].where(touches), alpha=PALE, **style)
             if self._has_interval(rows, y, "Bands"):
                 ends = rows[f"{y}_low"].astype(float), rows[f"{y}_high"].astype(float)
                 step: Any = own.get("drawstyle", "").removeprefix("steps-") or None
                 ax.fill_between(
                     rows["_x"], *ends, color=style["color"], alpha=0.15, lw=0, step=step
                 )
-            middle = np.arange(len(rows)) == len(rows) // 2
+            middle = np.arange(len(rows)) == np.searchsorted(
+                moves := rows[y].diff().ne(0).cumsum(), moves.max() // 2 + 1
+            )
             self._explain(
                 ax, rows.assign(_star=rows["_star"] & middle), rows[y], Line2D([], [], **style)
             )
@@ -233,7 +240,7 @@ class Plot:
             self.drawing.entries[plain(label)] = handle
         drawn = heights.notna()
         if (rows["_few"] & drawn).any():
-            self.note("Pale marks have little data.")
+            self.note(PALE_NOTE)
         for x, height in zip(
             rows["_x"][rows["_star"] & drawn], heights[rows["_star"] & drawn], strict=True
         ):
@@ -243,7 +250,7 @@ class Plot:
                 shift = (
                     (4, -4.5)
                     if self.horizontal
-                    else (0, -2.5)
+                    else (0, -1)
                     if isinstance(handle, Patch)
                     else (4, -1)
                 )

@@ -7,8 +7,8 @@ from matplotlib.lines import Line2D
 
 from trace_lib.errors import MissingDataError, check_choice
 from trace_lib.plots import words
-from trace_lib.plots.core import Plot, known, melted
-from trace_lib.plots.style import GUIDE, OUTCOME_COLORS
+from trace_lib.plots.core import FEW, PALE, PALE_NOTE, Plot, known, melted
+from trace_lib.plots.style import GUIDE, OUTCOME_COLORS, current
 from trace_lib.plots.words import COMPARED, keys_of
 
 SHARES = {outcome: f"{outcome.lower()}_share" for outcome in OUTCOME_COLORS}
@@ -20,14 +20,20 @@ def slowdown_tail(table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
         raise MissingDataError("No finished task was slowed down.")
     keys = [key for key in keys_of(table) if key != "slowdown_from"]
     tasks = _within(rows, "measured", [*COMPARED, *keys])
-    rows = rows.assign(_support=tasks.cumsum(), share=tasks.cumsum() / tasks.transform("sum"))
+    rows = rows.assign(_support=tasks.cumsum(), tail=tasks.cumsum() / tasks.transform("sum"))
     rows["slowdown_from"] = rows["slowdown_from"].clip(lower=1)
+    if "largest_job" in rows:  # the part of a group's slowed tasks that one job has
+        rows["_slowed"] = rows["measured"] * (rows["slowdown_from"] > 1)
+        rows["_own"] = rows["_slowed"] * rows["largest_job_share"]
+        rows["_own"] = _within(rows, "_own", [*COMPARED, *keys, "largest_job"]).transform("sum")
+        most = _within(rows, "_own", [*COMPARED, *keys]).transform("max")
+        rows["_one_job"] = most / _within(rows, "_slowed", [*COMPARED, *keys]).transform("sum")
     is_slowed = _within(rows, "slowdown_from", [*COMPARED, *keys]).transform("max") > 1
     plot = Plot(table, ax, rows[is_slowed], x="slowdown_from", hue=keys or COMPARED, top=top)
     if not is_slowed.all():
         plot.note("Groups without any slowdown are not drawn.")
     # A step that comes before each edge is exact at the edges, also across empty bins.
-    plot.curves("share", drawstyle="steps-pre")
+    plot.curves("tail", drawstyle="steps-pre")
     return plot.finish(
         "Slowdown", "Finished tasks at or above", "log", "log percent", xlim=(0.95, None)
     )
@@ -81,9 +87,17 @@ def time_to_termination(table: pd.DataFrame, ax: Axes | None = None, *, log: boo
     rows = rows[
         _within(rows, "value", [*COMPARED, *keys_of(table), "outcome"]).transform("max") > 0
     ]
+    one_job = rows.get("most_unsuccessful_job_fraction", 0) * (rows["outcome"] != "FINISH")
+    one_job *= (
+        _within(rows, "value", [*COMPARED, *keys_of(table), "outcome"]).transform("max") > 0.4
+    )
     rows["value"] = rows["value"].mask(log & (rows["value"] == 0))
     plot = Plot(
-        table, ax, rows.assign(_support=rows["jobs_at_risk"]), x="running_s", hue=["outcome"]
+        table,
+        ax,
+        rows.assign(_support=rows["jobs_at_risk"], _one_job=one_job),
+        x="running_s",
+        hue=["outcome"],
     )
     scale = "log percent" if log else "whole"
     return plot.curves("value").finish("Running time", f"Share of {unit} ended", "duration", scale)
@@ -167,7 +181,9 @@ def raw_ecdf(plot: Plot) -> Plot:
     import seaborn as sns
 
     for panel, own, look in plot.series():
-        sns.ecdfplot(x=own["_x"].to_numpy(), ax=panel, **look.line())
+        if is_few := len(own) < FEW and current().little_data:
+            plot.note(PALE_NOTE)
+        sns.ecdfplot(x=own["_x"].to_numpy(), ax=panel, alpha=PALE if is_few else 1, **look.line())
         plot.entry(plot.labels[own["_hue"].iloc[0]], Line2D([], [], **look.line()))
     return plot
 
@@ -192,5 +208,8 @@ def _at_every_edge(table: pd.DataFrame, name: str, keys: list[str]) -> pd.DataFr
         part.loc[last < 0, part.columns.str.startswith("cumulative_share")] = 0
         parts.append(part)
     rows = pd.concat(parts)
-    rising = rows.loc[rows["cumulative_share"] > 0.002, "_edge"].min()
+    rising = min(
+        part["_edge"][part["cumulative_share"].diff() > 0.002].to_numpy().min(initial=edges[-1])
+        for part in parts
+    )
     return rows[rows["_edge"] >= edges[edges < rising].max(initial=edges[0])]

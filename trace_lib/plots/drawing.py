@@ -46,7 +46,7 @@ class Drawing:
         columns = next((n for n in counts if sum(max(widths[i::n]) for i in range(n)) < room), 1)
         labels = [label for i in range(columns) for label in labels[i::columns]]  # to read across
         shape: dict[str, Any] = {"ncols": columns, "handlelength": handle, "handletextpad": 0.3}
-        shape |= {"columnspacing": 0.7, "labelspacing": 0.2, "borderaxespad": 0, "borderpad": 0}
+        shape |= {"columnspacing": 0.7, "labelspacing": 0.2, "borderaxespad": 0.15, "borderpad": 0}
         handles = [self.entries[label] for label in labels]
         if len(figure.axes) > 1:
             self.legend = figure.legend(handles, labels, loc="outside upper center", **shape)

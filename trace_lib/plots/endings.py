@@ -123,9 +123,10 @@ def slowdown(
     x, hue = (keys_of(table)[-1:], COMPARED) if keys_of(table) else (COMPARED, ())
     plot = Plot(table, ax, rows, x=x, hue=hue, top=top)
     for panel, own, look in plot.series(0.7) if "p99_slowdown" in table else ():
-        ends = own["median_slowdown"], own["p99_slowdown"]
-        panel.vlines(own["_x"], *ends, color=look.line()["color"], linewidth=4, alpha=0.25)
-        plot.note("Dots are means, and bars run from the median to the 99th percentile.")
+        low, color = own["median_slowdown"], look.line()["color"]
+        panel.bar(own["_x"], own["p99_slowdown"] - low, 0.14, low, fill=False, ec=color, lw=0.6)
+        panel.use_sticky_edges = False
+        plot.note("Dots are means, and boxes run from the median to the 99th percentile.")
     is_wide = rows.filter(regex="^(mean|p99)_slowdown").max(axis=None) > 4
     return (
         plot.points("mean_slowdown").sizes(sizes).finish(ylabel="Slowdown", y="log" * int(is_wide))

@@ -19,7 +19,7 @@ from trace_lib.plots.words import COMPARED, plain
 
 _PER_ROW = 4
 _MOST_NUMBERS = 40  # such as priorities, along one axis
-# These keep the table's order. Other names, such as users, go by size.
+# These keep the table's order.
 _AS_GIVEN = (
     *COMPARED,
     "series",
@@ -36,7 +36,9 @@ def grouped(
     rows: pd.DataFrame, keys: Sequence[str], weights: pd.Series, top: int, *, spoken: bool = False
 ) -> tuple[pd.Series, list[str]]:
     """Each row's group as a number, or NaN beyond the `top` largest, and the groups' labels."""
-    ranks = pd.DataFrame({key: _rank(rows[key], weights) for key in keys}, rows.index).assign(_=0)
+    ranks = pd.DataFrame(
+        {key: _rank(rows[key], None if spoken else weights) for key in keys}, rows.index
+    ).assign(_=0)
     cut = [key for key in keys if key not in _AS_GIVEN and key not in ("outcome", "termination")]
     if not spoken and all(rows[key].dtype.kind in "iuf" and key != "job" for key in cut):
         top = max(top, _MOST_NUMBERS)
@@ -56,15 +58,18 @@ def grouped(
     ]
 
 
-def _rank(values: pd.Series, weights: pd.Series) -> pd.Series:
+def _rank(values: pd.Series, weights: pd.Series | None) -> pd.Series:
+    """Names go by their `weights`, or else by the alphabet, so that their looks stay put."""
     if values.dtype.kind in "iufb" and values.name != "job":
         return values.astype(float).fillna(math.inf).rank(method="dense") + values.isna()
     names = values.astype(object)
-    sizes = (weights * (values.name not in _AS_GIVEN)).groupby(names, sort=False).sum()
-    order = [
-        *COLORS_OF.get(str(values.name), ()),
-        *sizes.sort_values(ascending=False, kind="stable").index,
-    ]
+    if values.name in _AS_GIVEN:
+        own = names.dropna().unique()
+    elif weights is None:
+        own = sorted(names.dropna().unique(), key=str)
+    else:
+        own = weights.groupby(names).sum().sort_values(ascending=False, kind="stable").index
+    order = [*COLORS_OF.get(str(values.name), ()), *own]
     places = {name: place for place, name in enumerate(dict.fromkeys(order))}
     return names.map(places | {"others": len(order)}).astype(float).fillna(len(order) + 1)
 
@@ -76,7 +81,7 @@ def panels(
     rows = -(-len(titles) // _PER_ROW) if width == "column" else len(titles)
     columns = -(-len(titles) // rows)
     if ax is None:
-        is_wide = len(titles) > 1 or (places > 14 and not horizontal)
+        is_wide = len(titles) > 1 or (places > 11 and not horizontal)
         height = 0.75 + 0.2 * places if horizontal else 2.0 if width == "column" else 1.7
         figure, ax = subplots(width="page" if is_wide else width, height=height * rows)
     axes = [ax]
@@ -121,9 +126,9 @@ def place(
             ax.set_ylabel(label if any(rows[key].dtype.kind in "iuf" for key in keys) else "")
             continue
         room = 0.85 * ax.get_position().width / 0.775 * root_of(ax).get_figwidth() / len(texts)
-        if 0.058 * max(map(len, texts)) > room and is_bin:
+        if 0.052 * max(map(len, texts)) > room and is_bin:
             texts = [text.replace(" ", "\n") for text in texts]
-        is_tight = 0.058 * max(len(line) for text in texts for line in text.split("\n")) > room
+        is_tight = 0.052 * max(len(line) for text in texts for line in text.split("\n")) > room
         slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         ax.set_xticks(ticks, list(map(plain, texts)), **slant if is_tight else {})
         ax.set(xlim=(-0.6, max(math.floor(ticks[-1]), 0) + 0.6), xlabel=label)

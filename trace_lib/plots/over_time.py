@@ -157,7 +157,7 @@ def removals(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 6) -> Ax
         raise MissingDataError("Removals by day need three days, and a removal.")
     keys = [*COMPARED, *(key for key in keys_of(table) if key != "day")]
     plot = Plot(table, ax, rows, x="day", hue=keys, top=top).points(rate, dodge=0, joined=True)
-    return plot.finish("Days since the trace began", "Machines removed", "count", "zero percent")
+    return plot.finish("Days since the trace began", "Removals / machines", "count", "zero percent")
 
 
 def _edges(hours: pd.Series, step: float) -> Any:
@@ -168,9 +168,7 @@ def _edges(hours: pd.Series, step: float) -> Any:
 
 def _by_clock(plot: Plot, step: float) -> Plot:
     for panel, rows in plot.rows.groupby("_panel"):
-        if rows["hour"].max() - rows["hour"].min() < 2 * step:
-            plot.axes[panel].set_xlim(rows["hour"].min(), rows["hour"].max() + step)
         plot.axes[panel].margins(x=0)
         cell = rows["cell"].iloc[0] if "cell" in rows else None
         scales.clock_axis(plot.axes[panel], plot.table.attrs.get("clocks", {}).get(cell))
-    return plot
+    return plot.note(f"Means over steps of {words.name_of('_s_from', round(3600 * step))}.")

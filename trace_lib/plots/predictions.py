@@ -45,7 +45,7 @@ def _trade_off(
     plot = Plot(table, ax, known(table, x, y), x=x, hue=["predictor"]).curves(y, **style)
     for panel, rows, look in plot.series():
         chosen = rows[rows["chosen"]]
-        panel.plot(chosen[x], chosen[y], **look.point(), markersize=5, mec="white", mew=0.5)
+        panel.plot(chosen[x], chosen[y], **look.point(), markersize=5)
         chance = [rows["cases"].iloc[0] / rows["jobs"].iloc[0]] * 2 if y == "precision" else [0, 1]
         panel.plot([0, 1], chance, **GUIDE)
     plot.note("Markers are at the threshold, and the thin line is chance.")

@@ -54,7 +54,7 @@ def composition(
     rows, stem = known(table, column), column.removesuffix("_h")
     fraction = rows.get(f"largest_job_{stem}_fraction", rows.get("largest_job_share", 0))
     rows = rows.assign(value=rows[column], _one_job=fraction, _size=rows[size or column])
-    name = words.hours_of(table, stem) if stem in words.RESOURCES else column.replace("_", " ")
+    name = f"{words.RESOURCES[stem]}-hours" if stem in words.RESOURCES else column.replace("_", " ")
     return split_bars(table, ax, rows, part, f"Share of {name}", top, [])
 
 
@@ -107,9 +107,10 @@ def spread(
         horizontal=True,
     )
     for panel, own, look in plot.series():
-        panel.hlines(own["_x"], own["p5"], own["p95"], color=look.line()["color"], linewidth=0.8)
-        panel.hlines(
-            own["_x"], own["p25"], own["p75"], color=look.line()["color"], linewidth=7, alpha=0.3
+        color = look.line()["color"]
+        panel.hlines(own["_x"], own["p5"], own["p95"], color=color, linewidth=0.6, zorder=0.9)
+        panel.barh(
+            own["_x"], own["p75"] - own["p25"], 0.5, own["p25"], fc="white", ec=color, lw=0.6
         )
     plot.points("median").note(
         "Dots are medians, boxes quartiles, and lines the 5th to 95th percentile."

@@ -59,8 +59,9 @@ _SETTINGS: dict[Any, Any] = {
     **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width"), 0.6),
     **dict.fromkeys(("axes.spines.top", "axes.spines.right", "legend.frameon"), False),
     **dict.fromkeys(("axes.axisbelow", "figure.constrained_layout.use"), True),
-    **dict.fromkeys(("xtick.major.size", "ytick.major.size", "axes.titlepad"), 3),
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 3),
     **dict.fromkeys(("grid.linewidth", "hatch.linewidth"), 0.4),
+    "axes.titlepad": 6,
     "grid.color": "#E0E0E0",
     "lines.linewidth": 1.2,
     "lines.markersize": 3.5,
@@ -84,7 +85,8 @@ class Look(NamedTuple):
         return {"color": color, "linestyle": _DASHES[self.number % len(_DASHES)]}
 
     def point(self) -> dict[str, Any]:
-        return self.line() | {"marker": _MARKERS[self.number % len(_MARKERS)]}
+        face = {"mfc": "white", "mew": 0.7} if current().monochrome and self.number % 2 else {}
+        return self.line() | face | {"marker": _MARKERS[self.number % len(_MARKERS)]}
 
     def fill(self) -> dict[str, Any]:
         if current().monochrome:

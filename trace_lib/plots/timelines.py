@@ -129,9 +129,17 @@ def _draw(plot: Plot, attempts: pd.DataFrame) -> None:
     for outcome in (*OUTCOME_COLORS, NOT_ENDED):
         if len(own := attempts[attempts["outcome"] == outcome]):
             look: dict[str, Any] = plot.drawing.look("outcome", outcome, outcome).fill()
-            look |= {"edgecolor": "0.1", "linewidth": 0.25}  # so that an instant shows too
-            boxes(ax, started[own.index], own["end"], own["y"] - 0.35, own["y"] + 0.35, **look)
+            look |= {"edgecolor": "0.1", "linewidth": 0.3}  # so that an instant shows too
             plot.entry(outcome, Patch(**look))
+            ink = look["facecolor"] if look["facecolor"] != "1" else "0.5"
+            is_long = (
+                own["end"] - started[own.index]
+                > np.ptp(attempts[["begin", "end"]].to_numpy()) / 100
+            )
+            look["edgecolor"] = np.where(
+                is_long, "1.0" if outcome == "FAIL" else "0.1", ink
+            ).tolist()
+            boxes(ax, started[own.index], own["end"], own["y"] - 0.35, own["y"] + 0.35, **look)
     ax.margins(x=0.005)
     ax.autoscale_view()
     ax.set_ylim(y.max() + 0.6, -0.6)

@@ -1,6 +1,7 @@
 """index.html: every figure and table of a folder, picture first. It needs no network."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -9,6 +10,7 @@ from trace_lib import display
 from trace_lib.errors import InputError
 from trace_lib.files import write_text
 from trace_lib.workbench.notebook import TEMPLATES
+from trace_lib.workbench.records import SAVED
 from trace_lib.workbench.runs import Run
 
 PAGE = "index.html"
@@ -26,8 +28,8 @@ _SIGNATURE = b'<meta name="generator" content="trace-lib">'
 
 def counted(runs: list[Run]) -> str:
     good = [run.record for run in runs if run.record and run.record.status == "ok"]
-    counts = {kind: sum(len(record.saved(kind)) for record in good) for kind in ("figure", "table")}
-    return " and ".join(display.counted(count, kind) for kind, count in counts.items())
+    counts = Counter(entry["kind"] for record in good for entry in record.saved())
+    return ", ".join(display.counted(counts[kind], kind) for kind in SAVED if counts[kind])
 
 
 def check_replaceable(out: Path) -> None:

@@ -29,8 +29,11 @@ _PRELOAD = {
     "matplotlib": ["matplotlib.pyplot"],
     "seaborn|machines_per_job|slowdown_distribution|moldable_makespans": ["seaborn"],
     "numba|sim|moldable": ["numba"],
-    r"plots|save_\w+": ["trace_lib.paper.saving", "trace_lib.plots.core"],
-    "savefig|save_figure": [f"matplotlib.backends.backend_{name}" for name in ("pdf", "svg")],
+    r"plots|save_\w+": ["trace_lib.paper.saving"],
+    "savefig|save_figure": [
+        *(f"matplotlib.backends.backend_{name}" for name in ("agg", "pdf", "svg")),
+        *("fontTools.subset", "matplotlib_inline.backend_inline"),
+    ],
 }
 _servers: dict[Path, Any] = {}  # by the folder that holds a command's jobs
 _starting = threading.Lock()

@@ -2,6 +2,7 @@
 
 import functools
 import html
+import re
 from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
@@ -16,7 +17,14 @@ from trace_lib.workbench.notebook import TEMPLATES
 
 
 def render(notebook: Any, title: str, gallery: str) -> str:
-    resources = {"title": title, "gallery": gallery, "code_styles": _code_styles()}
+    prose = [cell for cell in notebook.cells if cell.cell_type == "markdown"]
+    contents = [(c.id, heading) for c in prose for heading in re.findall("(?m)^## (.+)", c.source)]
+    resources = {
+        "title": title,
+        "gallery": gallery,
+        "contents": contents,
+        "code_styles": _code_styles(),
+    }
     return str(_exporter().from_notebook_node(notebook, resources)[0])
 
 

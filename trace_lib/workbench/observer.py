@@ -20,6 +20,7 @@ from trace_lib.workbench.notebook import PACKAGE
 _INSTALLED = tuple({f"{sysconfig.get_path(name)}/" for name in ("purelib", "platlib")})
 _STANDARD = (f"{Path(os.__file__).parent}/", "<frozen", f"{Path(__file__).parent}/")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/", "/usr/bin/")
+_SETTINGS = (".cache/matplotlib", ".config/matplotlib", ".local/lib", ".ipython")
 _COMMANDS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.forkpty")
 # These start helpers of their own, such as workers or a search for fonts.
 _HARMLESS = ("trace_lib", "matplotlib", "loky", "joblib", "numba", "numpy", "sklearn", "llvmlite")
@@ -43,7 +44,7 @@ class Observer:
     """Puts each file, folder and store into the journal as it was when the run first used it."""
 
     def __init__(self, cwd: Path, scratch: list[Path]) -> None:
-        settings = [Path.home() / name for name in (".cache", ".config", ".local", ".ipython")]
+        settings = [Path.home() / name for name in _SETTINGS]
         others = [*settings, cache_folder(), PACKAGE, Path(sys.prefix), Path(sys.base_prefix)]
         ignored = [*scratch, *(folder for folder in others if not cwd.is_relative_to(folder))]
         self.ignored = (*(f"{folder}/" for folder in ignored), *_INSTALLED, *_SYSTEM)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trace_lib.display import say
-from trace_lib.errors import InputError, TraceLibError, errors_at, listed
+from trace_lib.errors import InputError, TraceLibError, errors_at, listed, warn
 from trace_lib.files import PathLike, relative
 from trace_lib.parallel import Engine
 from trace_lib.project import FILE
@@ -96,7 +96,7 @@ def figures(
                 _make(runner, runs, sweeps)
             finally:
                 gallery.write_gallery(runner.out, "Figures", _everything(runner, own))
-        say(f"{gallery.counted(own)} in {shown(runner.out)}. Gallery: {shown(page)}")
+        say(f"Gallery: {shown(page)}. {gallery.counted(own)}".strip())
         runner.report(runs, "runs")
     return page
 
@@ -129,14 +129,13 @@ def _plan(runner: Runner, names: list[Any], given: dict[str, Any]) -> tuple[list
     for name in folders_taken:
         if folders_taken.count(name) > 1 or not re.fullmatch(r"[^./][^/]*", name):
             raise InputError(f"{name}: each notebook and sweep needs a folder's name of its own.")
+    if not folders_taken:
+        raise InputError("No notebook here reads the store. Name those that you want to run.")
     _check_names(given, [*chosen, *swept.values()], "In these notebooks")
 
     def values_of(notebook: Notebook) -> dict[str, Any]:
         if WHERE in given and STORE in notebook.parameters and WHERE not in notebook.parameters:
-            raise InputError(
-                f"{notebook.name} reads the store and has no `{WHERE}` parameter, so it would "
-                f"count all jobs. Declare `{WHERE}: list[str] = []` in it, or name the others."
-            )
+            warn(f"{notebook.name} has no `{WHERE}` parameter, so its results are of all jobs.")
         return {name: value for name, value in given.items() if name in notebook.parameters}
 
     def plan(name: str, notebook: Notebook, values: dict[str, Any]) -> Run:
@@ -193,7 +192,9 @@ def _announce(runs: list[Run], sweeps: list[Sweep], verb: str) -> None:
 def _make(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
     def tell(run: Run) -> None:
         if run.record and run.record.status == "ok" and run.folder == run.area:
-            say(f"{run.label}: {gallery.counted([run])} in {run.record.seconds:.1f} s")
+            say(
+                f"{run.label}: done in {run.record.seconds:.1f} s. {gallery.counted([run])}".strip()
+            )
 
     def settle() -> None:
         for sweep in sweeps:
@@ -215,6 +216,8 @@ def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
         ]
         runner.make_together(copies, Path(scratch), lambda run: say(f"{run.label}: rebuilt"))
         runner.report(copies, "runs")
+        for run in runs:
+            run.reason = ""  # another machine's packages are no reason to leave a point out
         pairs = {
             run.folder / name: mark_of("file", str(copy.folder / name))
             for run, copy in zip(runs, copies, strict=True)

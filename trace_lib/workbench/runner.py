@@ -97,7 +97,7 @@ class Runner:
                 trace_lib.open_store(path)
         for run in runs:
             run.record = records.read_record(run.folder)
-            if run.record and run.record.real_data and not (run.settings.store or replace):
+            if run.would_lose_real_data() and not replace:
                 raise InputError(
                     f"{shown(run.folder)} holds results from your data, and no store is given now. "
                     f"Add --store, or `store` to {FILE}. --replace takes the synthetic sample."
@@ -136,8 +136,7 @@ class Runner:
         made = dict.fromkeys(runs, 0)
         most = len({run.area for run in runs}) + 1  # more than the longest chain of readers
         try:
-            while stale := [run for run in runs if run.reason and made[run] < most]:
-                ready = _ready(stale)
+            while ready := _ready([r for r in runs if r.reason and made[r] < most], runs):
                 self.make_together(ready, self.out / ".running", on_end)
                 settle()
                 made.update({run: made[run] + 1 for run in ready})
@@ -239,17 +238,22 @@ def _sources(runs: list[Run]) -> dict[Path, set[Path]]:
     return sources
 
 
-def _ready(stale: list[Run]) -> list[Run]:
-    """Those that wait for no other: by what they last read, or else by the folders they name."""
-    sources = _sources(stale)
-    free = [run for run in stale if not sources[run.area]] or stale
-    names = {area: f"{area.parent.name}/{area.name}" for area in sources}
+def _ready(stale: list[Run], runs: list[Run]) -> list[Run]:
+    """Those that wait for no other, and would not replace good results by those of a failed run."""
+    sources = _sources(runs)
+    due = {run.area for run in stale}
+    failed = {r.area for r in runs if not r.reason and r.record and r.record.status != "ok"}
 
-    def names_another(run: Run) -> bool:
+    def named(run: Run) -> set[Path]:
+        """Before its first run, the folders that a notebook names stand for what it reads."""
         text = run.notebook.code + repr(run.values)
-        return any(name in text for area, name in names.items() if area != run.area)
+        return {
+            a for a in sources if re.search(rf"{re.escape(f'{a.parent.name}/{a.name}')}\b", text)
+        }
 
-    return [run for run in free if not names_another(run)] or free
+    stale = [run for run in stale if not (sources[run.area] & failed - {run.area})]
+    free = [run for run in stale if not sources[run.area] & due] or stale
+    return [run for run in free if not named(run) & due - {run.area}] or free
 
 
 def _refuse_cycle(runs: list[Run]) -> None:

@@ -83,6 +83,14 @@ class Run:
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
 
+    def would_lose_real_data(self) -> bool:
+        if not self.record or self.settings.store or self.values.get(STORE):
+            return False
+        # A record of the first release says so only by its parameter.
+        return self.record.real_data or (
+            not self.record.reads and "'" in self.record.parameters.get(STORE, "").replace("''", "")
+        )
+
     def changed_reads(self, marks: Marks, *, trees: bool = True) -> str:
         """The first thing that is no longer as the last run found it, or ""."""
         for key, mark in self.record.reads.items() if self.record else ():

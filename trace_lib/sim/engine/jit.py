@@ -4,7 +4,6 @@ import contextlib
 import copy
 import ctypes
 import hashlib
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,6 +17,7 @@ from numba.core import cgutils, codegen, compiler
 from numba.core.typing.templates import AttributeTemplate
 from numba.cpython import slicing
 
+from trace_lib.display import say
 from trace_lib.files import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -79,7 +79,7 @@ def _load_or_compile(function: Any, signature: tuple[Any, ...]) -> Any:
             return numba.njit(nogil=True, **_OPTIONS)(function).compile(signature)
         seal = folder / "checksum"
         if not seal.exists() or seal.read_text(errors="replace") != _checksum_of_cache(folder):
-            print("Compiling the simulator, once. This takes up to 30 s.", file=sys.stderr)
+            say("Compiling the simulator, once. This takes up to 30 s.")
             for damaged in folder.glob("*/*.nb[ci]"):
                 damaged.unlink()
         stack.callback(setattr, numba.config, "CACHE_DIR", numba.config.CACHE_DIR)
