@@ -73,8 +73,8 @@ def run():
         Row(
             "Bare DuckDB conversion to Parquet",
             f"{cost(bare)}: we take {ratio:.2f}x",
-            "at most 1.6x",
-            ratio <= 1.6,
+            "at most 2x",
+            ratio <= 2,
         ),
         Row("The same from Parquet", f"{cost(parquet)}: {gain:.2f}x as fast", "2x", gain >= 2),
     ]

@@ -17,7 +17,7 @@ from isal import igzip
 import trace_lib as tl
 from tests.benchmarks import inputs
 from tests.benchmarks.harness import Row, measure_process
-from trace_lib.formats.borg.trace2019 import Borg2019
+from trace_lib.formats.borg.trace2019 import find_2019
 from trace_lib.formats.format import Options, Source
 from trace_lib.history.ingesting import ingest_sources
 
@@ -34,9 +34,6 @@ class Copies(Source):
 
     def size(self):
         return sum(path.stat().st_size for _, path in self.parts)
-
-    def has_checksum(self):
-        return True
 
     @contextmanager
     def on_disk(self):
@@ -60,7 +57,7 @@ def ingest(store, sample):
             parts = [(100 + copy, path) for copy in range(COPIES) for path in cells[copy % 2]]
             for number in range(count):
                 path = Path(folder, f"{table}-{number:012}.json.gz")
-                (source,) = Borg2019().find(path, Options("large"))
+                (source,) = find_2019(path, Options("large"))
                 sources.append(
                     Copies(**vars(source) | {"origin": "synthetic"}, parts=parts[number::count])
                 )

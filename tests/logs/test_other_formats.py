@@ -41,7 +41,7 @@ def test_swf(ingest):
     first = "SELECT cpu, memory, time_limit_s, queue, hour_of_day FROM attempts WHERE job = '1'"
     assert rows_of(store, first) == [(4, 4, 7200, "2", 1)]
     assert borg.resource_waste(store).used_cpu_h.sum() == pytest.approx(2)
-    assert set(borg.load(store).capacity_cpu) == {16}
+    assert set(borg.load(store, partial=True).capacity_cpu) == {16}
     delays = borg.scheduling_delay(store, by="cell", partial=True)
     assert delays.attempts.sum() == 2 and delays.overall_mean_s[0] == 2.5
     assert (delays.never_started[0], delays.not_seen_ready[0]) == (1, 1)
@@ -56,7 +56,7 @@ def test_unknown_waits_are_never_zero(ingest):
     assert borg.job_outcomes(store, by="duration").duration_s_from.isna().all()
     assert facts_of(store).unknown_waits == 1 and not cell_of(store).profile.dated
     for table in (borg.scheduling_delay, borg.time_waste):
-        with pytest.raises(tl.MissingDataError, match="waits"):
+        with pytest.raises(tl.MissingDataError, match="when 1 of its 1 attempts started"):
             table(store)
 
 

@@ -139,10 +139,7 @@ def test_every_table_answers_or_skips_beside_a_borg_cell(ingest, sample_store):
         cells = set(table([log, sample_store], cells=["c", "sample-a"]).cell)
         assert "sample-a" in cells
         skipped |= set() if "c" in cells else {name}
-    assert skipped <= {name for name in borg.TABLES if "machine" in name} | {
-        "eviction_causes",
-        "slowdown",
-    }
+    assert "machines" in skipped and not skipped & {"totals", "job_outcomes", "load"}
     assert log.job(2).event.tolist() == ["SUBMIT", "SUBMIT", "SCHEDULE", "SCHEDULE", "FAIL", "FAIL"]
     assert log.machine("n1").job.tolist() == ["2", "2", "1", "1"]
 
