@@ -96,18 +96,14 @@ def _write_cell(
     folder.mkdir()
     many = min(max(2, events // _EVENTS_PER_SHARD), 64)
     shards = {"task_events": many, "task_usage": many // 2, "job_events": 1, "machine_events": 1}
-    names, marked = BORG_2019.source_names, set[Path]()
+    names = BORG_2019.source_names
     for table, rows in _draw_cell(rng, events):
         # As in the real trace, every history is scattered over all shards.
         lines = json_lines(table, rows.iloc[rng.permutation(len(rows))])
         edges = np.linspace(0, len(rows), shards[table] + 1).astype(np.int32)
         for number, text in enumerate(pc.binary_join(pa.ListArray.from_arrays(edges, lines), "")):
-            path, content = folder / _shard_name(names[table], number), text.as_buffer()
-            if content.size and path not in marked:
-                content = b'{"%b":true,%b' % (SYNTHETIC.encode(), content[1:])
-                marked.add(path)
-            with path.open("ab") as shard:
-                shard.write(igzip.compress(content, compresslevel=1, mtime=0))
+            with (folder / _shard_name(names[table], number)).open("ab") as shard:
+                shard.write(igzip.compress(text.as_buffer(), compresslevel=1, mtime=0))
         if table == "task_events":
             advance(min(len(rows), events))
             events -= len(rows)
@@ -171,4 +167,5 @@ def json_lines(table: str, rows: pd.DataFrame) -> pa.Array:
         values = values.dictionary_encode()
         text = pc.binary_join_element_wise(before, values.dictionary.cast("string"), after, "")
         pieces.append(text.take(values.indices))
-    return pc.binary_join_element_wise(*pieces, "}\n", "", null_handling="skip")
+    ending = f',"{SYNTHETIC}":true}}\n'  # the mark survives any copy, cut or filter of a shard
+    return pc.binary_join_element_wise(*pieces, ending, "", null_handling="skip")

@@ -74,7 +74,7 @@ FIELDS = {
         "max_memory": "maximum_usage.memory",
     },
 }
-# The key that marks the first record of each shard of the synthetic sample.
+# The key that marks each record of the synthetic sample.
 SYNTHETIC = "synthetic"
 _MAX_CLUSTERS = 64
 _CELL_FOLDER = re.compile(r"(?:clusterdata[-_]2019[-_]|cell[-_ ]?)?([a-h])")
