@@ -11,7 +11,7 @@ dependencies:
   - filelock>=3.15
   - ipykernel>=6.29
   - ipywidgets>=8.1
-  - jinja2>=3.1
+  - jinja2>=3.1.5
   - jupyter_client>=8.6
   - jupyterlab>=4.2
   - latex2mathml>=3.77
@@ -28,7 +28,7 @@ dependencies:
   - papermill>=2.6
   - platformdirs>=4.2
   - psutil>=5.9
-  - pyarrow>=18
+  - pyarrow>=24
   - python-duckdb>=1.5
   - python-isal>=1.7
   - pyyaml>=6

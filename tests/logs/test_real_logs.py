@@ -136,7 +136,7 @@ def test_philly_with_its_machines(ingest, logs):
     known = rows_of(store, "SELECT sum(gpu * running_s) FROM attempts")
     assert known == [(8 * (74 + 193182) + 43,)] and pd.isna(totals.gpu_h)
     listed = pd.read_csv(logs / "philly/cluster_machine_list")
-    assert set(borg.load(store, step="1h").capacity_gpu) == {listed.iloc[:, 1].sum()}
+    assert cell_of(store).profile.capacity == {"gpu": listed.iloc[:, 1].sum()}
 
 
 def test_nrel_through_a_description_alone(ingest, logs):

@@ -382,6 +382,7 @@ def test_capacity_from_a_listing_or_from_totals(ingest, tmp_path):
         ("NODELIST  CPUS  GRES        \nn1        4     gpu:a100:16 \n", 16),
         ("NODELIST  CPUS  GRES      \nn1        4     gpu:a100:1\n", None),
         ("NODELIST|CPUS|GRES\nn1|4|gpu:v100:4(S:0\n", None),
+        ('Our nodes\n\nNODELIST,CPUS,GRES\nn1,4,"gpu:a:2,gpu:b:1"\n', 3),
         ("NODELIST|CPUS|GRES\nn1|4|gpu:tesla_v\n", None),
     ],
 )

@@ -130,3 +130,13 @@ def test_what_version_2_said_in_words_or_left_pending_is_still_known(tmp_path):
     assert cells["g"].tables["job_events"].shards_known == 2
     (shard,) = cells["log"].tables["job_records"].shards.values()
     assert (shard.facts.without_cpu_time, shard.timezone) == (3, "Europe/Zurich")
+
+
+def test_no_ingest_deletes_the_sound_files_of_a_damaged_old_table(tmp_path):
+    store = shutil.copytree(FIXTURES / "store-v1", tmp_path / "store")
+    files = set((store / "segments").iterdir())
+    (lost := min(files)).rename(tmp_path / "kept")
+    with pytest.raises(tl.InputError, match="is missing"):
+        store_of(tmp_path, task_events=history("SUBMIT@0", job=1))
+    (tmp_path / "kept").rename(lost)
+    assert set((store / "segments").iterdir()) == files and tl.verify(store).empty

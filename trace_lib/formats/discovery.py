@@ -35,7 +35,7 @@ FORMATS: dict[str, Format] = {
 }
 # These lie beside the shards or the log, and are passed over without a word.
 _UNUSED = re.compile(
-    r"machine_attributes|task_constraints|_state_changes|(^|\.)schema\.|"
+    r"machine_attributes|task_constraints|_state_changes|(^|\.)schema\.|\.(ya?ml|md|py|sh)$|"
     rf"^(\.|_(SUCCESS|started|committed|temporary)|{LISTING_NAME}$|{RECORD_NAME}$)"
 )
 _LOOKS_LIKE_DATA = re.compile(

@@ -11,7 +11,8 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, WorkerPlugin
 
-from trace_lib.errors import InputError, TraceLibError, warn
+from trace_lib.display import say
+from trace_lib.errors import InputError, TraceLibError
 from trace_lib.parallel.adapter import Adapter, Futures, Outcomes, Units
 from trace_lib.parallel.packing import PackedWork, Source, delivered, read_delivered
 from trace_lib.parallel.resources import cores
@@ -43,7 +44,7 @@ class DaskAdapter(Adapter):
 
     def run(self, work: Work, units: Units) -> Outcomes:
         if not (threads := self._count_threads()):
-            warn(f"The Dask scheduler at {self._client.scheduler.address} has no workers. Waiting.")
+            say(f"The Dask scheduler at {self._client.scheduler.address} has no workers. Waiting.")
         yield from super().run(work, units)
         self.workers = max(1, threads, self._count_threads())  # some may have joined or died
 

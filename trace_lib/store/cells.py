@@ -76,7 +76,6 @@ def take_profile(name: str, cell: Cell, new: Profile, may_replace: bool) -> None
     cell.profile = structs.replace(
         known,
         key_check=new.key_check or known.key_check,
-        dated=known.dated and new.dated,
         shapes=sized.shapes,
         nodes=sized.nodes,
         configuration=known.configuration | new.configuration,
@@ -85,6 +84,22 @@ def take_profile(name: str, cell: Cell, new: Profile, may_replace: bool) -> None
         units=known.units | new.units,
         attributes=tuple(dict.fromkeys(known.attributes + new.attributes)),
     )
+
+
+def take_readings(
+    name: str, cell: Cell, profiles: list[Profile], is_all: bool, may_replace: bool
+) -> None:
+    """Add what the rows of these files showed. If they are all of a log, nothing earlier holds."""
+    if is_all and profiles:
+        fresh = {"stated": (), "attributes": (), "units": {}, "dated": profiles[0].dated}
+        cell.profile = structs.replace(cell.profile, **fresh)
+    for profile in profiles:
+        if profile.dated != cell.profile.dated:
+            raise InputError(
+                f"Cell {name} cannot hold both dates and times that count from the start of a log. "
+                "Give each log its own --cell."
+            )
+        take_profile(name, cell, profile, may_replace)
 
 
 def take_zone(source: Source, cell: Cell, shard: Shard, may_replace: bool) -> None:

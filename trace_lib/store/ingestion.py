@@ -45,16 +45,17 @@ def add_sources(
     results = _stage_all(transaction, arrivals, engine)
     for arrival, staged in zip(arrivals, results, strict=True):
         cells.take_origin(arrival.cell_name, arrival.cell, {one.origin for one in staged} - {""})
-        for profile in filter(None, (one.profile for one in staged)):
-            cells.take_profile(arrival.cell_name, arrival.cell, profile, may_replace)
         admit(arrival, staged, may_replace)
         read = {unit.source.name: one.shard for unit, one in zip(arrival.work, staged, strict=True)}
         shards = arrival.table.shards | read
         for source in by_table[arrival.cell_name, arrival.name]:
             if source.name in shards:
                 cells.take_zone(source, arrival.cell, shards[source.name], may_replace)
-    for arrival in arrivals:
+    for arrival, staged in zip(arrivals, results, strict=True):
         _rebuild(transaction, arrival, engine, min_depth, may_replace)
+        profiles = [one.profile for one in staged if one.profile]
+        is_all = arrival.table.shards.keys() <= arrival.new.keys()
+        cells.take_readings(arrival.cell_name, arrival.cell, profiles, is_all, may_replace)
     transaction.commit()
     faults = [staged.faults for one in arrivals for staged in one.new.values() if staged.faults]
     if faults:
@@ -169,7 +170,7 @@ def _shuffled(
     staying = [s.id for name, s in arrival.table.shards.items() if name not in arrival.new]
     old = old if staying and not arrival.damaged else []
     new, folder = arrival.new.values(), transaction.incoming(arrival.cell_name)
-    further = [name for part in (*old, *new) for name in part.further]
+    further = [*(old[0].further if old else []), *(name for one in new for name in one.further)]
     work = Shuffle(
         transaction.segments,
         folder,

@@ -58,8 +58,8 @@ def stage(work: Staging) -> Staged | InputError:
     """The staged shard, or why it is refused. What an earlier run has staged is not read again."""
     source = work.source
     stamp = source.stamp()
-    key = (FORMAT_VERSION, source.table, source.name, stamp, source.timezone, source.settings)
-    key += (source.profile, source.origin, work.sampling_fraction)
+    key = [FORMAT_VERSION, source.table, source.name, stamp, source.timezone, source.settings]
+    key += [source.profile, source.origin, work.sampling_fraction]
     record = work.folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
     staged = read_staged(record)
     if staged and are_whole(work.folder / staged.file, staged.pieces or []):
@@ -92,7 +92,7 @@ def stage_rows(
     path: Path, table: str, shard: Shard, parts: Iterable[pa.Table], depth: int
 ) -> Staged:
     """Write rows as pieces, and record their count and times in `shard`."""
-    staged, times, ends = Staged(shard, path.name), [], []
+    staged, times, ends = Staged(shard, path.name), list[int](), list[int]()
 
     def counted(rows: pa.Table) -> pa.Table:
         shard.rows += len(rows)

@@ -31,9 +31,6 @@ class Transaction:
         self._lease, self._path = lease, store / MANIFEST_NAME
         self._incoming: set[Path] = set()
         self.manifest = read_manifest(store) if self._path.exists() else Manifest()
-        # A cell without shards binds nobody to its format.
-        cells = self.manifest.cells.items()
-        self.manifest.cells = {name: c for name, c in cells if any(map(c.has, c.tables))}
         (store / INCOMING_FOLDER).mkdir(exist_ok=True)
         self.segments.mkdir(exist_ok=True)
         self._found = set(self.segments.iterdir())

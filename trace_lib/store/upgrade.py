@@ -22,10 +22,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trace_lib.display import say
+from trace_lib.errors import InputError
 from trace_lib.files import cache_folder
 from trace_lib.formats.profile import PROFILE_OF_YEAR, profile_of_2019
 from trace_lib.formats.schema import COLUMNS
-from trace_lib.store.checksums import checksum_of
+from trace_lib.store.checksums import check_segments, checksum_of, is_sound
 from trace_lib.store.manifest import (
     FORMAT_VERSION,
     SEGMENTS_FOLDER,
@@ -77,6 +78,7 @@ def upgraded(store: Path, document: Document) -> Manifest:
             if not _is_settled(table):
                 _write_anew(store, name, table)
     manifest = msgspec.convert({**document, "format_version": FORMAT_VERSION}, Manifest)
+    manifest.cells = {name: c for name, c in manifest.cells.items() if any(map(c.has, c.tables))}
     for cell in manifest.cells.values():
         if is_first and cell.window != cell.window_of_shards():
             raise ValueError("its times disagree")
@@ -87,7 +89,12 @@ def upgraded(store: Path, document: Document) -> Manifest:
 def take_in(store: Path, manifest: Manifest) -> None:
     """Before a commit, copy into the store the files that were written anew."""
     for segment in manifest.segments():
+        # The commit deletes the old files, which may be the only sound ones.
+        if segment.checksum == _NEVER_MATCHES:
+            check_segments(store, "damaged table", [segment])
         if (path := Path(segment.file)).is_absolute():
+            if not is_sound(store, segment):
+                raise InputError(f"{path} is damaged. Delete its folder, which is then made again.")
             shutil.copyfile(path, copy := store / SEGMENTS_FOLDER / path.name)
             with copy.open("r+b") as file:
                 os.fsync(file.fileno())
@@ -105,7 +112,7 @@ def _add_what_version_1_lacks(document: Document) -> None:
     for cell_name, cell in document["cells"].items():
         cell["profile"] = msgspec.to_builtins(PROFILE_OF_YEAR[cell["year"]])
         origins = ("real", "synthetic", "simulated")
-        is_sound = cell["origin"] in origins and 0 < cell["sampling_fraction"] <= 1
+        adds_up = cell["origin"] in origins and 0 < cell["sampling_fraction"] <= 1
         for name, table in cell["tables"].items():
             lacks = ["user"] if name == "task_events" else []
             shards, segments = table["shards"].values(), table["segments"]
@@ -115,11 +122,11 @@ def _add_what_version_1_lacks(document: Document) -> None:
                     shard["dropped_by_reason"] = {"lack a time or an id": shard["dropped"]}
             for segment in segments:
                 segment["lacks"] = lacks
-            is_sound &= name in COLUMNS and (
+            adds_up &= name in COLUMNS and (
                 any(segment["without"] for segment in segments)
                 or sum(shard["rows"] for shard in shards) == sum(s["rows"] for s in segments)
             )
-        if not is_sound:
+        if not adds_up:
             raise ValueError(f"the figures of cell {cell_name} disagree")
 
 
@@ -257,15 +264,15 @@ def _checked_rows(store: Path, table: str, segment: Document) -> Iterator[pa.Tab
     names = [name for name in COLUMNS[table].names if name not in segment.get("lacks", [])]
     schema = pa.schema([*map(COLUMNS[table].field, names), pa.field("shard", pa.int32())])
     try:
-        is_sound, count = "checksum" not in segment or segment["checksum"] == checksum_of(path), 0
+        is_whole, count = "checksum" not in segment or segment["checksum"] == checksum_of(path), 0
         with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
-            is_sound &= "checksum" in segment or file.schema_arrow.equals(schema)
-            for group in range(file.num_row_groups * is_sound):
+            is_whole &= "checksum" in segment or file.schema_arrow.equals(schema)
+            for group in range(file.num_row_groups * is_whole):
                 rows = file.read_row_group(group, use_threads=False)
                 rows.validate(full=True)
                 count += len(rows)
                 yield rows
     except (pa.ArrowException, OSError, ValueError):
-        is_sound = False
-    if not is_sound or count != segment["rows"]:
+        is_whole = False
+    if not is_whole or count != segment["rows"]:
         raise _DamagedError(segment["file"])

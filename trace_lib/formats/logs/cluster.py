@@ -13,7 +13,7 @@ from msgspec import structs
 
 from trace_lib.errors import InputError, check_choice
 from trace_lib.files import PathLike, open_text
-from trace_lib.formats.delimited import first_lines
+from trace_lib.formats.delimited import TOP_LINES, first_lines
 from trace_lib.formats.fields import amount
 from trace_lib.formats.format import Options, Source
 from trace_lib.formats.logs.spellings import gibibytes, gres_gpus, node_names
@@ -41,7 +41,7 @@ _ON_SCHEDULING = re.compile(
 
 def find_cluster(path: Path, options: Options) -> list[Source]:
     """A listing of nodes, or a part of Slurm's configuration. Such a file has no rows."""
-    head = first_lines(path)[:2]
+    head = first_lines(path)[:TOP_LINES]
     if any(map(_is_header, head)):
         profile = cluster_profile(path, name="")
     else:
@@ -156,6 +156,9 @@ def _nodes_in(row: dict[str, str]) -> list[Node]:
         return [Node(row["SN"], cpu, memory, amount(row["GPU"]))]
     if "MACHINEID" in row:
         return [Node(row["MACHINEID"], gpu=amount(row["NUMBER OF GPUS"]))]
+    names = node_names(row.get("NODELIST") or row["HOSTNAMES"])
+    if re.fullmatch(r"\d+\.\d{3}", row.get("MEMORY", "")) or "Total" in names:
+        raise ValueError("a spreadsheet has written it")
     size = (
         amount(row["CPUS"]),
         gibibytes(row["MEMORY"]) if "MEMORY" in row else None,
@@ -164,5 +167,4 @@ def _nodes_in(row: dict[str, str]) -> list[Node]:
     partitions = tuple(re.findall(r"[^,*]+", row.get("PARTITION", "")))
     listed = next((row[name] for name in row if name.startswith(("AVAIL_FE", "FEATURES"))), "")
     features = tuple(re.findall(r"[^,]+", listed.replace("(null)", "")))
-    names = node_names(row.get("NODELIST") or row["HOSTNAMES"])
     return [Node(name, *size, partitions, features) for name in names]

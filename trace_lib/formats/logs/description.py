@@ -206,8 +206,16 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     @property
     def _numeric_columns(self) -> list[str]:
-        named = (self.cpu, self.gpu, self.memory, self.nodes, self.priority, self.cpu_time)
-        named += (self.submit, self.start, self.end, self.wait, self.run_time, self.time_limit)
+        amounts = (self.cpu, self.gpu, self.memory, self.nodes, self.priority, self.cpu_time)
+        named = (
+            *amounts,
+            self.submit,
+            self.start,
+            self.end,
+            self.wait,
+            self.run_time,
+            self.time_limit,
+        )
         return [name for names in named for name in listed(names or [])]
 
     def _parsed(self, fields: Fields) -> pd.DataFrame:
