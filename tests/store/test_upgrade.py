@@ -67,7 +67,21 @@ def test_a_format_2_store_opens_whole_and_can_grow(tmp_path):
     check()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+def test_a_format_3_store_opens_whole(tmp_path):
+    """The fixture has a made-up cell of 2019, and one of a Slurm folder. Never make it again."""
+    store = tl.open_store(shutil.copytree(FIXTURES / "store-v3", tmp_path / "store"))
+    for name, table in {
+        "summary": store.summary(),
+        "slowdown": borg.slowdown(store, by="cell"),
+    }.items():
+        kept = pd.read_csv(FIXTURES / f"store-v3-{name}.csv")
+        pd.testing.assert_frame_equal(table[kept.columns].astype(kept.dtypes), kept)
+    log = read_manifest(store.paths[0]).cells["log"]
+    assert log.profile.nodes[0].partitions == ("main", "gpu") and "qos" in log.profile.configuration
+    assert log.tables["job_records"].facts[0].window == (1704063600e6, 1704150000e6)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_read_only_store_is_read_without_being_written(tmp_path, monkeypatch, version):
     folder = shutil.copytree(FIXTURES / f"store-v{version}", tmp_path / "store")
     before = {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
