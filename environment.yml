@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - autograd>=1.7
-  - click>=8.2
+  - click>=8.2.1
   - cloudpickle>=3.0
   - filelock>=3.15
   - ipykernel>=6.29
@@ -27,7 +27,7 @@ dependencies:
   - pandas>=2.2
   - papermill>=2.6
   - platformdirs>=4.2
-  - psutil>=5.9
+  - psutil>=6
   - pyarrow>=24
   - python-duckdb>=1.5
   - python-isal>=1.7

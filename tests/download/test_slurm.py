@@ -27,7 +27,7 @@ scontrol*) echo 'PartitionName=a AllowGroups=ALL AllowAccounts=quixotic Nodes=n1
 *"show config") echo "PrivateData = ${PRIVATE:-none}" ;;
 *AdminLevel) echo "${LEVEL:-None}" ;;
 *qos) printf 'Name|Priority\\nnormal|0\\n' ;;
-*assoc) printf 'Cluster|Account|User|Share\\nlab|root||1\\nlab|quixotic|zebedee|1\\n' ;;
+*assoc*) printf 'Cluster|Account|User|Share\\nlab|root||1\\nlab|quixotic|zebedee|1\\n' ;;
 esac
 """
 FILES = [

@@ -180,7 +180,7 @@ def test_a_folder_that_spark_wrote(tmp_path):
     assert rows_of(tl.ingest(folder, tmp_path / "store")) == ROWS
 
 
-@pytest.mark.parametrize(("folder", "hour"), [("clusterdata_2019_a", 3), ("e", 10), ("cell-g", 15)])
+@pytest.mark.parametrize(("folder", "hour"), [("clusterdata_2019_c", 3), ("e", 10), ("cell-g", 15)])
 def test_each_cell_of_2019_has_its_own_time_zone(tmp_path, folder, hour):
     """The trace opens at 07:00 UTC."""
     store = ingested(tmp_path, f"{folder}/{JSON}", lines())

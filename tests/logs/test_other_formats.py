@@ -54,7 +54,7 @@ def test_unknown_waits_are_never_zero(ingest):
         ["finished", "censored", "measured"]
     ].values.tolist() == [[1, 1, 0]]
     assert borg.job_outcomes(store, by="duration").duration_s_from.isna().all()
-    assert facts_of(store).unknown_waits == 1 and not cell_of(store).profile.dated
+    assert not cell_of(store).profile.dated
     for table in (borg.scheduling_delay, borg.time_waste):
         with pytest.raises(tl.MissingDataError, match="when 1 of its 1 attempts started"):
             table(store)

@@ -110,7 +110,10 @@ def test_swf(ingest, reference, name):
 
 def test_venus(ingest, reference, logs):
     expected = pd.read_csv(reference / "expected/venus-by-state.csv")
-    totals = borg.totals(ingest(logs / "helios/venus_sept_gpu_jobs.csv.gz"), by="state")
+    nodes = logs / "helios/venus_sept_vc_nodes.csv.gz"
+    store = ingest(logs / "helios/venus_sept_gpu_jobs.csv.gz", capacity=nodes)
+    assert cell_of(store).profile.capacity == {"gpu": 8 * pd.read_csv(nodes).num.sum()}
+    totals = borg.totals(store, by="state")
     names = ["state", "jobs", "users"]
     assert totals[names].values.tolist() == expected[names].values.tolist()
     assert (totals.gpu_h * 3600).tolist() == pytest.approx(expected.gpu_s.tolist(), rel=1e-9)

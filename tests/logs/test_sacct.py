@@ -140,7 +140,7 @@ def test_every_table_answers_or_skips_beside_a_borg_cell(ingest, sample_store):
         assert "sample-a" in cells
         skipped |= set() if "c" in cells else {name}
     assert "machines" in skipped and not skipped & {"totals", "job_outcomes", "load"}
-    assert log.job(2).event.tolist() == ["SUBMIT", "SUBMIT", "SCHEDULE", "SCHEDULE", "FAIL", "FAIL"]
+    assert log.job(2).event.tolist() == ["SUBMIT", "SCHEDULE", "FAIL"]
     assert log.machine("n1").job.tolist() == ["2", "2", "1", "1"]
 
 
@@ -173,7 +173,6 @@ def test_cpu_time_fills_the_used_columns_only_where_it_is_stated(ingest):
     store = ingest(export(used, DONE))
     waste = borg.resource_waste(store).set_index("outcome")
     assert waste.used_cpu_h["FAIL"] == 1.5 and waste.used_memory_h.isna().all()
-    assert facts_of(store).without_cpu_time == 1
     assert borg.resource_waste(ingest(export(DONE))).used_cpu_h.isna().all()
 
 

@@ -15,7 +15,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.errors.TraceWarning")
 EVENTS = [
     event
     for job in range(20)
-    for event in history(f"SUBMIT@0 EVICT@{job} SUBMIT@30 FINISH@40", job=job, priority=job)
+    for event in history(
+        f"SUBMIT@0 SCHEDULE@0 EVICT@{job + 1} SUBMIT@30 SCHEDULE@30 FINISH@40",
+        job=job,
+        priority=job,
+    )
 ]
 
 

@@ -95,7 +95,7 @@ def test_a_format_1_cell_takes_further_shards_and_then_needs_nothing_old(tmp_pat
     query = "FROM task_events WHERE job != 1 ORDER BY ALL"
     before = tl.open_store(folder).sql(query)
     shards = write_2019(tmp_path / "more", task_events=history("SUBMIT@0", job=1))
-    next(shards.iterdir()).rename(shards / "instance_events_more.json.gz")
+    next(shards.iterdir()).rename(shards / "instance_events-000000000002.json.gz")
     (shards / "shards.json").write_text('{"origin": "synthetic"}')
     store = tl.ingest(shards, folder, cell="sample-a", buckets=4)
     pd.testing.assert_frame_equal(store.sql(query), before)
@@ -136,6 +136,8 @@ def test_a_damaged_journal_is_named(tmp_path):
 
 def test_what_version_2_said_in_words_or_left_pending_is_still_known(tmp_path):
     def change(cells):
+        (shard,) = cells["log"]["tables"]["job_records"]["shards"].values()
+        shard["cautions"] = ["no job has two records. If sacct ran without -D, some are missing"]
         cells["g"] = cells.pop("sample-a") | {"origin": "real"}
         cells["g"]["tables"]["job_events"]["pending"] = {"next": {"path": "gone", "number": 1}}
 
@@ -143,7 +145,7 @@ def test_what_version_2_said_in_words_or_left_pending_is_still_known(tmp_path):
     assert cells["g"].profile.timezone == "Asia/Singapore"
     assert cells["g"].tables["job_events"].shards_known == 2
     (shard,) = cells["log"].tables["job_records"].shards.values()
-    assert (shard.facts.without_cpu_time, shard.timezone) == (3, "Europe/Zurich")
+    assert shard.facts.last_attempts_only and shard.timezone == "Europe/Zurich"
 
 
 def test_no_ingest_deletes_the_sound_files_of_a_damaged_old_table(tmp_path):

@@ -55,4 +55,6 @@ save nodes.txt 'nodes|partitions' sinfo -a -N -o '%N|%P|%c|%m|%G|%f'
 save config.txt nothing scontrol show config
 save partitions.txt partitions scontrol -a -o show partition
 save qos.txt nothing sacctmgr -P show qos
-save assoc.txt 'users|accounts' sacctmgr -P show assoc
+limits=GrpJobs,GrpTRES,GrpSubmit,GrpWall,GrpTRESMins,GrpTRESRunMins,MaxJobs,MaxTRES,MaxSubmit,MaxWall
+save assoc.txt 'users|accounts' sacctmgr -P show assoc \
+    "format=Cluster,Account,User,Partition,Share,Priority,$limits,QOS,ParentName"

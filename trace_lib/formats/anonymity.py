@@ -14,15 +14,14 @@ from filelock import FileLock
 from msgspec import structs
 from platformdirs import user_config_dir
 
-from trace_lib.formats.format import Source
+from trace_lib.formats.format import Reading, Source
 from trace_lib.formats.logs.records import job_numbers
-from trace_lib.formats.reading import Reading
 from trace_lib.formats.schema import COLUMNS
 
 _PERSONAL = ("user", "program", "logical_name", "job_id")
 # Every other attribute is replaced, since nothing says that it is harmless.
 _IMPERSONAL = ("partition", "queue", "qos", "cluster", "constraints")
-_KIND_IN_ASSOC = {"user": "user", "account": "account", "par name": "account"}
+_KIND_IN_ASSOC = {"user": "user"} | dict.fromkeys(("account", "par name", "parentname"), "account")
 
 
 def secret() -> bytes:

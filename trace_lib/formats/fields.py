@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
-from trace_lib.formats.reading import UNKNOWN_STATE, Reading
+from trace_lib.formats.format import UNKNOWN_STATE, Reading
 from trace_lib.formats.schema import AFTER_WINDOW
 
 Numbers = NDArray[np.float64]
@@ -33,6 +33,10 @@ def amount(text: str) -> float:
     if not 0 <= value <= LARGEST_AMOUNT:
         raise ValueError(text)
     return value
+
+
+def signed(text: str) -> float:
+    return -amount(text[1:]) if text.startswith("-") else amount(text)
 
 
 def holds(condition: pa.Array) -> Mask:
@@ -141,7 +145,7 @@ class Fields:
             return number
 
         def quickly(column: pa.Array) -> pa.Array:
-            return _within(column.cast(pa.int64()), lowest, highest)
+            return within(column.cast(pa.int64()), lowest, highest)
 
         is_text = not pa.types.is_floating(self[name].type)
         whole = partial(_whole_number, is_time=name.endswith("time"), is_text=is_text)
@@ -200,10 +204,11 @@ def _in_one_piece(column: Any) -> pa.Array:
 
 def _amounts(column: pa.Array) -> pa.Array:
     values = column.cast(pa.float64())
-    return _within(without(values, pc.is_nan(values)), 0, LARGEST_AMOUNT)
+    return within(without(values, pc.is_nan(values)), 0, LARGEST_AMOUNT)
 
 
-def _within(values: pa.Array, lowest: float, highest: float) -> pa.Array:
+def within(values: pa.Array, lowest: float, highest: float) -> pa.Array:
+    """The values. Like a cast that fails, it raises `ArrowInvalid` if any is out of range."""
     least, most = pc.min_max(values).as_py().values()
     if least is not None and not lowest <= least <= most <= highest:
         raise pa.ArrowInvalid("out of range")

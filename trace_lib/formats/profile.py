@@ -42,8 +42,6 @@ class Facts(Struct, omit_defaults=True):
         The store times between which an export was asked for jobs, if it has a record of them.
     local_times, raw_ids
         Whether its times have no offset, and whether an array's tasks have ids of their own.
-    unknown_waits, unknown_running_times, without_cpu_time
-        The attempts that ran and lack that value.
     assumed_failures
         The attempts that have no outcome of their own, and count as FAIL as they were retried.
     lost_ends
@@ -56,9 +54,6 @@ class Facts(Struct, omit_defaults=True):
     window: tuple[int, int] | None = None
     local_times: bool = False
     raw_ids: bool = False
-    unknown_waits: int = 0
-    unknown_running_times: int = 0
-    without_cpu_time: int = 0
     assumed_failures: int = 0
     lost_ends: int = 0
 

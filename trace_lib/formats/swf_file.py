@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_lib.errors import InputError, errors_at
 from trace_lib.files import PathLike
 from trace_lib.formats.blocks import line_blocks
-from trace_lib.formats.reading import Reading
+from trace_lib.formats.fields import LARGEST_AMOUNT, Fields, signed, within, without
+from trace_lib.formats.format import Reading
+from trace_lib.formats.profile import Profile
 
 FIELDS = (
     *("job", "submit_time", "wait_time", "run_time", "processors", "cpu_time", "used_memory"),
@@ -23,8 +27,6 @@ FIELDS = (
 _LABELS = ("job", "user", "group", "executable", "queue", "partition", "preceding_job")
 # The statuses of the parts of a preempted job, and what each says of the whole if it is the last.
 _PARTS = {2: np.nan, 3: 1.0, 4: 0.0}
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-_LARGEST = 1e15
 _LONGEST_LINE = 2**12
 
 
@@ -78,11 +80,16 @@ def looks_like_swf(first_lines: Iterable[str]) -> bool:
 def read_swf(path: PathLike, reading: Reading | None = None) -> SwfLog:
     """Read a plain or compressed SWF file.
 
-    A line that is no record is counted by `reading` or, without one, refused by its number.
+    A line that is no record is counted by `reading`. Without one, it refuses the file.
     """
     text = "".join(block.text.decode(errors="replace") for block in line_blocks(path, size=2**20))
-    with errors_at(path):
-        return _parse(text if "\n" in text else text.replace("\r", "\n"), reading)
+    own = reading or Reading(Path(path), Profile(name="swf"))
+    own.advice = "Mend each such line, or begin it with ';' if it is a comment."
+    log = _parse(text if "\n" in text else text.replace("\r", "\n"), own)
+    if reading is None and own.dropped:
+        own.kept = len(log.records)
+        raise own.refusal(own.faults())
+    return log
 
 
 def swf_text(header: Mapping[str, object], records: pd.DataFrame) -> str:
@@ -93,7 +100,7 @@ def swf_text(header: Mapping[str, object], records: pd.DataFrame) -> str:
     return comments + re.sub(r"\.0(?=\s)", "", lines)
 
 
-def _parse(text: str, reading: Reading | None) -> SwfLog:
+def _parse(text: str, reading: Reading) -> SwfLog:
     lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
     header: dict[str, str] = {}
     for line in lines.filter(pc.match_substring(lines, ";")).to_pylist():
@@ -106,30 +113,18 @@ def _parse(text: str, reading: Reading | None) -> SwfLog:
         places = places[1:]
     rows, numbers = pc.utf8_split_whitespace(lines.take(places), max_splits=len(FIELDS)), places + 1
     widths = pc.list_value_length(rows).to_numpy()
-    if reading:
-        whole = widths >= len(FIELDS)
-        reading.drop("have fewer than 18 fields", numbers[~whole])
-        rows, numbers, widths = rows.filter(whole), numbers[whole], widths[whole]
-    for row in np.flatnonzero(widths < len(FIELDS)):
-        raise InputError(
-            f"line {numbers[row]} has {widths[row]} fields, and an SWF job has 18. "
-            "Mend the line, or begin it with ';' if it is a comment."
-        )
+    whole = widths >= len(FIELDS)
+    reading.drop("have fewer than 18 fields", numbers[~whole])
     notes = []
     if len(longer := numbers[widths > len(FIELDS)]):
         notes.append(
             f"Fields after the 18th are ignored, on {len(longer):,} lines from line {longer[0]}."
         )
-    unreadable: set[int] | None = set() if reading else None
-    columns = {
-        name: _column(name, pc.list_element(rows, place), numbers, unreadable)
-        for place, name in enumerate(FIELDS)
-    }
-    records = pd.DataFrame(columns).set_axis(pd.Index(numbers, name="line"))
-    if reading and unreadable:
-        reading.drop("have a field that is no number", sorted(unreadable))
-        records = records.drop(sorted(unreadable))
-    return SwfLog(header, records, notes)
+    rows = rows.filter(whole)
+    texts = {name: pc.list_element(rows, place) for place, name in enumerate(FIELDS)}
+    fields = Fields(texts, numbers[whole], reading)
+    records = fields.frame({name: _column(fields, name) for name in FIELDS})
+    return SwfLog(header, records.rename_axis("line"), notes)
 
 
 def _is_column_names(line: str) -> bool:
@@ -137,25 +132,15 @@ def _is_column_names(line: str) -> bool:
     return len(words) >= len(FIELDS) and not any(re.match(r"-?\d", word) for word in words)
 
 
-def _column(
-    name: str, texts: pa.Array, line_numbers: np.ndarray, unreadable: set[int] | None
-) -> pd.Series:
-    try:
-        parsed = texts.cast(pa.float64())
-    except pa.ArrowInvalid:
-        parsed = pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None).cast("float64")
-    values = parsed.to_numpy(zero_copy_only=False)
-    sound = np.abs(values) <= _LARGEST
-    known = pd.Series(values).mask(values == -1)
-    if name in _LABELS:
-        whole = sound.all() and (values == np.floor(values)).all()
-        return known.astype("Int64") if whole else pd.Series(texts.to_pandas()).mask(values == -1)
-    if unreadable is not None:
-        unreadable.update(line_numbers[~sound])
-        return known
-    for row in np.flatnonzero(~sound):
-        raise InputError(
-            f"line {line_numbers[row]}: {name.replace('_', ' ')} is {texts[row].as_py()[:40]!r}, "
-            "but must be a number up to 1e15, written like 1234.5."
-        )
-    return known
+def _column(fields: Fields, name: str) -> Any:
+    if name not in _LABELS:
+        values = fields.numbers(name, signed, _plain)
+        return np.where(values == -1, np.nan, values)
+    with suppress(pa.ArrowInvalid):
+        ids = _plain(fields[name]).cast(pa.int64()).to_numpy()
+        return pd.arrays.IntegerArray(ids, ids == -1)
+    return without(fields[name], pc.equal(fields[name], "-1"))
+
+
+def _plain(texts: pa.Array) -> pa.Array:
+    return within(texts.cast(pa.float64()), -LARGEST_AMOUNT, LARGEST_AMOUNT)

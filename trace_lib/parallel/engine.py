@@ -1,4 +1,4 @@
-"""Choosing an engine, and keeping it running between calls."""
+"""Choosing an engine, keeping it running between calls, and how well a run used it."""
 
 from __future__ import annotations
 
@@ -7,23 +7,68 @@ import functools
 import os
 import threading
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from trace_lib.errors import InputError, TraceLibError, check_choice
-from trace_lib.parallel.report import Report
-from trace_lib.parallel.unit import running_work
+from trace_lib.parallel.unit import Span, running_work
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from trace_lib.parallel.adapter import Adapter
+
 
 # Each has a module of its name, with a class such as `DaskAdapter`, imported on first use.
 ENGINES = ("local", "dask", "mpi", "spark")
 _PACKAGES = {"dask": "distributed", "mpi": "mpi4py", "spark": "pyspark"}
 
 _entered: ContextVar[tuple[Engine, ...]] = ContextVar("entered", default=())
+
+
+@dataclass(frozen=True)
+class Report:
+    """One finished `map_reduce`. `wall_s` includes starting the engine, if this run did that."""
+
+    label: str
+    engine: str
+    workers: int
+    wall_s: float
+    _start: float = field(repr=False)
+    _spans: list[tuple[str, Span]] = field(repr=False)
+
+    @property
+    def units(self) -> int:
+        return len(self._spans)
+
+    @property
+    def busy_s(self) -> float:
+        """Seconds spent inside units, summed. A unit that ran twice counts once."""
+        return sum(span.seconds for _, span in self._spans)
+
+    @property
+    def efficiency(self) -> float:
+        """Busy time over workers x wall time, from 0 to 1."""
+        return self.busy_s / (self.workers * self.wall_s) if self.wall_s else 0.0
+
+    @property
+    def timeline(self) -> pd.DataFrame:
+        """A row per unit, by start: `unit`, `worker` (from 1), `host`, `start_s` and `end_s`.
+
+        Times count from the start of the run, on each host's own clock.
+        """
+        import pandas as pd
+
+        numbers: dict[tuple[str, int, int], int] = {}
+        rows = []
+        for unit, span in sorted(self._spans, key=lambda named: named[1].start):
+            worker = numbers.setdefault((span.host, span.process, span.thread), len(numbers) + 1)
+            start = span.start - self._start
+            rows.append((unit, worker, span.host, start, start + span.seconds))
+        return pd.DataFrame(rows, columns=["unit", "worker", "host", "start_s", "end_s"])
 
 
 class Engine:

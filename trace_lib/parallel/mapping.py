@@ -10,8 +10,7 @@ from typing import Any
 
 from trace_lib import display
 from trace_lib.errors import InputError, TraceLibError, warn
-from trace_lib.parallel.engine import Engine, resolve_engine
-from trace_lib.parallel.report import Report
+from trace_lib.parallel.engine import Engine, Report, resolve_engine
 from trace_lib.parallel.unit import Span, Work, run_unit
 
 _LONGEST_NAME = 300

@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
 from trace_lib.formats.blocks import LineTooLongError, is_compressed, verify_checksum
-from trace_lib.formats.format import Source
+from trace_lib.formats.format import Reading, Source
 from trace_lib.formats.profile import Profile
-from trace_lib.formats.reading import Reading
 from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, TIME_COLUMNS
 from trace_lib.store.manifest import FORMAT_VERSION, Shard, encode, verified
 from trace_lib.store.shuffle import Piece, are_whole, write_pieces

@@ -43,13 +43,7 @@ Document = dict[str, Any]
 
 _UPGRADED_FOLDER, _JOURNAL_FOLDER = "upgraded", "journal"
 _NEVER_MATCHES = -1
-# The facts were sentences, which these patterns find again.
-_COUNTS = {
-    "unknown_waits": r"the waits of ([\d,]+)",
-    "unknown_running_times": r"the running times of ([\d,]+)",
-    "without_cpu_time": r"([\d,]+) attempts that ran state no CPU",
-    "assumed_failures": r"the ([\d,]+) that were retried",
-}
+# The facts were sentences, in which these words are found again.
 _MISSING = {
     "alloc_set": "alloc sets count as jobs",
     "priority": "nothing has a priority",
@@ -180,10 +174,10 @@ def _count_pending(table: Document) -> None:
 
 def _complete_shard(format_name: str, table: str, shard: Document) -> None:
     said = "\n".join(shard.get("cautions", []))
-    counts = {fact: re.search(pattern, said) for fact, pattern in _COUNTS.items()}
+    retried = re.search(r"the ([\d,]+) that were retried", said)
     missing = [column for column, words in _MISSING.items() if words in said]
     shard["facts"] = {
-        **{fact: int(count[1].replace(",", "")) for fact, count in counts.items() if count},
+        "assumed_failures": int(retried[1].replace(",", "")) if retried else 0,
         "missing_columns": missing + shard.get("lacks", []),
         "sampled_rows": "not whole histories" in said,
         "last_attempts_only": "without -D" in said or format_name == "swf",

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from trace_lib.errors import InputError
 from trace_lib.formats.blocks import JSON_ERRORS, Block, line_blocks
 from trace_lib.formats.delimited import simplified
-from trace_lib.formats.reading import Reading
+from trace_lib.formats.format import Reading
 
 _PEEK_BYTES = 2**16
 _BLOCK_BYTES = 2**18

@@ -14,7 +14,7 @@ from trace_lib.formats.borg.files import PART_2011, table_name_in
 from trace_lib.formats.borg.json_columns import first_keys
 from trace_lib.formats.delimited import find_layout, read_text, simplified
 from trace_lib.formats.fields import Fields, holds, without
-from trace_lib.formats.reading import UNKNOWN_STATE, Reading
+from trace_lib.formats.format import UNKNOWN_STATE, Reading
 from trace_lib.formats.schema import AFTER_WINDOW
 
 ADVICE = "Use Google's original file, or write its numbers in full and with a decimal point."

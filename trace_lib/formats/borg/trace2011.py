@@ -10,9 +10,8 @@ from trace_lib.errors import InputError
 from trace_lib.formats.borg import files, tables
 from trace_lib.formats.delimited import find_layout, simplified, top_rows
 from trace_lib.formats.fields import Fields
-from trace_lib.formats.format import Options, Source
+from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.profile import BORG_2011
-from trace_lib.formats.reading import Reading
 from trace_lib.formats.schema import COLUMNS, TERMINATIONS
 
 # These are in the order of their codes.

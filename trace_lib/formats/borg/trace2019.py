@@ -14,9 +14,8 @@ from trace_lib.formats.borg import files, tables
 from trace_lib.formats.borg.json_columns import first_keys, read_json_columns
 from trace_lib.formats.delimited import simplified
 from trace_lib.formats.fields import Fields, holds
-from trace_lib.formats.format import Options, Source
+from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.profile import BORG_2019, profile_of_2019
-from trace_lib.formats.reading import Reading
 from trace_lib.formats.schema import COLUMNS, TERMINATIONS
 
 CODE_OF_EVENT = {

@@ -105,6 +105,8 @@ def read_pairs(pairs: str | Mapping[str, float], option: str, example: str) -> d
 
 def _is_header(line: str) -> bool:
     names = set(_cells(line.upper(), line))
+    if names == {"", "NUM"}:
+        return True
     return bool(names & set(_NAMES) and names & set(_SIZES)) and not names & set(_OF_JOBS)
 
 
@@ -154,6 +156,9 @@ def _nodes_in(row: dict[str, str]) -> list[Node]:
     if "SN" in row:
         cpu, memory = amount(row["CPU_MILLI"]) / 1000, gibibytes(row["MEMORY_MIB"])
         return [Node(row["SN"], cpu, memory, amount(row["GPU"]))]
+    if "NUM" in row:  # Helios counts the nodes of each virtual cluster, and each has 8 GPUs
+        names = node_names(f"{row['']}-[1-{row['NUM']}]") if row["NUM"] != "0" else []
+        return [Node(name, gpu=8, partitions=(row[""],)) for name in names]
     if "MACHINEID" in row:
         return [Node(row["MACHINEID"], gpu=amount(row["NUMBER OF GPUS"]))]
     names = node_names(row.get("NODELIST") or row["HOSTNAMES"])

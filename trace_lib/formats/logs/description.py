@@ -19,13 +19,12 @@ import yaml
 from trace_lib.errors import InputError, check_choice, errors_at, listed
 from trace_lib.files import PathLike, open_text
 from trace_lib.formats.delimited import Layout, read_text, top_rows
-from trace_lib.formats.fields import Fields, Numbers, amount, holds
-from trace_lib.formats.format import Options, Source
+from trace_lib.formats.fields import Fields, Numbers, amount, holds, signed
+from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.logs import times
 from trace_lib.formats.logs.records import ANY_OTHER, NOT_ENDED, SLURM_STATES, UNDATED_START
 from trace_lib.formats.logs.source import column_names, log_source
 from trace_lib.formats.logs.spellings import GIB_PER_UNIT, gibibytes
-from trace_lib.formats.reading import Reading
 from trace_lib.formats.schema import COLUMNS, TERMINATIONS
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
@@ -241,7 +240,7 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             "start": start,
             "run": run,
             "task": np.nan_to_num(task) if self.task else task,
-            "priority": fields.numbers(self.priority, _priority),
+            "priority": fields.numbers(self.priority, signed),
             "cpu": _product(fields, self.cpu) * self.cpu_unit,
             "gpu": _product(fields, self.gpu) * self.gpu_unit,
             "nodes": fields.numbers(self.nodes, _index),
@@ -335,7 +334,3 @@ def _index(text: str) -> float:
     if value % 1 or value >= 2**31:
         raise ValueError(text)
     return value
-
-
-def _priority(text: str) -> float:
-    return amount(text.removeprefix("-")) * (-1 if text.startswith("-") else 1)

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.formats.fields import holds, without
-from trace_lib.formats.reading import UNKNOWN_STATE, Reading
+from trace_lib.formats.format import UNKNOWN_STATE, Reading
 from trace_lib.formats.schema import COLUMNS, CONTINUED, MOVED, SECOND
 
 NOT_ENDED = "NOT_ENDED"
@@ -45,11 +45,7 @@ def records(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> 
     """The sound rows as `job_records`, with their attributes. The others are counted."""
     rows = rows.assign(**{name: np.nan for name in _TIMES if name not in rows})
     rows = _with_outcomes(rows, states, reading)
-    rows = _with_times(_with_lost_ends(_possible(rows, reading), reading), reading)
-    if "cpu_time_s" in rows:
-        reading.facts.without_cpu_time += int(
-            (rows["cpu_time_s"].isna() & (rows["run_us"] > 0)).sum()
-        )
+    rows = _with_times(_with_lost_ends(_possible(rows, reading), reading))
     columns = {"job": job_numbers(_arrow(rows["job_id"], pa.string()))}
     schema = COLUMNS["job_records"]
     for name in rows.columns.difference([*_TIMES, "placed"], sort=False):
@@ -127,7 +123,7 @@ def _with_lost_ends(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     )
 
 
-def _with_times(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+def _with_times(rows: pd.DataFrame) -> pd.DataFrame:
     """Complete the times. One that had to be assumed gives no wait and no running time."""
     submit, ready, start, end, run = (rows[name] for name in _TIMES)
     outcome = rows["outcome"]
@@ -140,8 +136,6 @@ def _with_times(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     ran &= (rows["state"] != "PENDING").to_numpy(bool)
     start, run, end = start.fillna(end - run).where(ran), run.where(ran), end.where(ended)
     wait_known = start.notna().where(ran, end.notna() | ~ended).astype(bool)
-    reading.facts.unknown_waits += int((ran & ~wait_known).sum())
-    reading.facts.unknown_running_times += int((ran & ended & run.isna()).sum())
     start = start.fillna(end).fillna(submit).where(ran)
     latest = end.fillna(start + run).fillna(start).fillna(submit)
     times = {

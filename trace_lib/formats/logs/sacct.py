@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from trace_lib.errors import InputError
 from trace_lib.formats.delimited import TOP_LINES, Layout, first_lines, read_text, top_rows
 from trace_lib.formats.fields import Fields, Mask, holds, without
-from trace_lib.formats.format import Options, Source
+from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.gzip_json import read_json
 from trace_lib.formats.logs import sacct_amounts, times
 from trace_lib.formats.logs.cluster import RECORD_NAME
@@ -23,7 +23,6 @@ from trace_lib.formats.logs.records import SLURM_STATES
 from trace_lib.formats.logs.sacct_text import delimited_rows, fixed_width_rows
 from trace_lib.formats.logs.source import column_names, log_source
 from trace_lib.formats.logs.spellings import is_zone, ranges_in
-from trace_lib.formats.reading import Reading
 from trace_lib.formats.schema import SECOND
 
 ADVICE = "For a good export, run `trace-lib slurm --since 2025-01-01 --out DIR` on a login node."

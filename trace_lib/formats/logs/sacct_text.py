@@ -10,7 +10,7 @@ import pyarrow as pa
 from trace_lib.files import open_text
 from trace_lib.formats.delimited import Layout, read_text
 from trace_lib.formats.fields import Fields
-from trace_lib.formats.reading import Reading
+from trace_lib.formats.format import Reading
 
 Row = tuple[int, dict[str, str]]
 

@@ -11,11 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.errors import InputError
-from trace_lib.formats.format import Options, Source
+from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.logs.cluster import cluster_profile, read_pairs
 from trace_lib.formats.logs.records import SLURM_STATES, records
 from trace_lib.formats.logs.spellings import is_zone
-from trace_lib.formats.reading import Reading
 from trace_lib.formats.schema import COLUMNS
 
 UNITS = {"cpu": "CPUs", "memory": "GiB", "gpu": "GPUs"}
@@ -89,8 +88,6 @@ def _rows(attempts: Attempts, states: Mapping[str, str], reading: Reading) -> It
         yield rows
     if not stated and not reading.dropped:
         raise reading.refusal("it holds no job")
-    if "cpu_time_s" not in stated:
-        reading.facts.without_cpu_time = 0
     reading.learn(
         units={name: unit for name, unit in UNITS.items() if name in stated},
         attributes=tuple(name for name in stated if name not in COLUMNS["job_records"].names),

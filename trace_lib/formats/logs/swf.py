@@ -7,12 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from trace_lib.formats.delimited import first_lines
-from trace_lib.formats.format import Options, Source
+from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.logs.records import UNDATED_START, WHOLE_JOB
 from trace_lib.formats.logs.source import log_source
 from trace_lib.formats.logs.spellings import GIB_PER_UNIT, is_zone
 from trace_lib.formats.profile import Shape
-from trace_lib.formats.reading import Reading
 from trace_lib.formats.swf_file import SwfLog, looks_like_swf, read_swf
 
 _WORDS = {1: "COMPLETED", 0: "FAILED", 5: "CANCELLED", -1: "UNKNOWN"}
