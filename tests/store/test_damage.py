@@ -12,14 +12,9 @@ from trace_lib.store import checksums
 from trace_lib.store.opening import read_manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.errors.TraceWarning")
+STORY = "SUBMIT@0 SCHEDULE@0 EVICT@{} SUBMIT@30 SCHEDULE@30 FINISH@40"
 EVENTS = [
-    event
-    for job in range(20)
-    for event in history(
-        f"SUBMIT@0 SCHEDULE@0 EVICT@{job + 1} SUBMIT@30 SCHEDULE@30 FINISH@40",
-        job=job,
-        priority=job,
-    )
+    event for job in range(20) for event in history(STORY.format(job + 1), job=job, priority=job)
 ]
 
 
