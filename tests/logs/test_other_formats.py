@@ -215,8 +215,9 @@ def test_a_helios_file_without_a_column_is_told_which(ingest):
 def test_swf_leaves_out_one_bad_line_and_refuses_an_endless_one(ingest):
     for bad in ("5 9 0\n", "5 9 0 ten 1 -1 -1 1 -1 -1 -1 4 1 -1 1 -1 -1 -1\n"):
         assert ingest(SWF + bad).summary()[["job_records", "dropped"]].values.tolist() == [[4, 1]]
-    with pytest.raises(tl.InputError, match="line 8: longer than the limit"):
-        ingest(SWF + "; " * 2**24)
+    for line in ("; " * 2**24, "1 " * 5000):
+        with pytest.raises(tl.InputError, match="line 8: longer than the limit"):
+            ingest(SWF + line)
 
 
 def test_pbs_by_day_or_joined(ingest):

@@ -12,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_lib.errors import InputError
 from trace_lib.files import PathLike
 from trace_lib.formats.blocks import line_blocks
 from trace_lib.formats.fields import LARGEST_AMOUNT, Fields, signed, within, without
@@ -108,7 +109,12 @@ def _parse(text: str, reading: Reading) -> SwfLog:
             header.setdefault(entry[1].lower(), entry[2].strip())
     uncommented = pc.list_element(pc.split_pattern(lines, ";", max_splits=1), 0)
     lines = pc.utf8_trim(uncommented, " \t\r\x1a\xa0")
-    places = np.flatnonzero(pc.binary_length(lines))
+    places = np.flatnonzero(lengths := pc.binary_length(lines).to_numpy())
+    for place in np.flatnonzero(lengths > _LONGEST_LINE):
+        raise InputError(
+            f"{reading.path}, line {place + 1}: longer than the limit of {_LONGEST_LINE:,} bytes. "
+            "Each job needs a line of its own."
+        )
     if len(places) and _is_column_names(lines[places[0]].as_py()):
         places = places[1:]
     rows, numbers = pc.utf8_split_whitespace(lines.take(places), max_splits=len(FIELDS)), places + 1
@@ -128,7 +134,7 @@ def _parse(text: str, reading: Reading) -> SwfLog:
 
 
 def _is_column_names(line: str) -> bool:
-    words = line[:_LONGEST_LINE].split()
+    words = line.split()
     return len(words) >= len(FIELDS) and not any(re.match(r"-?\d", word) for word in words)
 
 
