@@ -1,10 +1,12 @@
 """How unevenly resources are spread over jobs."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from trace_lib.borg.waste import count_unseen_starts, hours_sql
 from trace_lib.query import intervals
@@ -48,13 +50,15 @@ def job_usage(scope: Scope, by: By = "used", bins: Bins = None) -> pd.DataFrame:
     if charge == "requested":
         count_unseen_starts(scope)
     jobs, curves = _hours_per_job(scope, charge, keys), []
-    for _, group in jobs.groupby(columns_of(keys), sort=False, dropna=False):
+    firsts = np.flatnonzero(~jobs.duplicated(columns_of(keys)))
+    for first, stop in pairwise([*firsts, len(jobs)]):
         for resource in scope.resources:
-            known = group[group[resource].notna()]
-            if len(known) and len(group) - len(known) <= scope.tolerance * len(group):
-                curve = _survival(known[resource].to_numpy(float), known["unit"], edges, scope)
+            hours = jobs[resource].to_numpy(float)[first:stop]
+            known = np.flatnonzero(~np.isnan(hours))
+            if len(known) and len(hours) - len(known) <= scope.tolerance * len(hours):
+                curve = _survival(hours[known], jobs["unit"].to_numpy()[first + known], edges, scope)
                 # Of equally large jobs, the last in the order of hashes.
-                largest = known.iloc[[len(known) - 1 - known[resource][::-1].argmax()]]
+                largest = jobs.iloc[[stop - 1 - np.nanargmax(hours[::-1])]]
                 row = largest[columns_of(keys)].assign(
                     resource=resource, measure=charge, overall_largest_job=largest["job"]
                 )
@@ -80,10 +84,11 @@ def _hours_per_job(scope: Scope, charge: str, keys: list[Key]) -> pd.DataFrame:
             FROM (SELECT {groups} job, {sums}, {unit} AS unit FROM {view} GROUP BY ALL))"""
     order = ["cell", *(key.order_sql(identifier(key.column)) for key in keys), "hash"]
     with scope.gathered(jobs=per_job) as database:
-        return database.sql(f"SELECT * EXCLUDE (hash) FROM jobs ORDER BY {', '.join(order)}").df()
+        ordered = database.sql(f"SELECT * EXCLUDE (hash) FROM jobs ORDER BY {', '.join(order)}")
+        return ordered.to_arrow_table().to_pandas(self_destruct=True)
 
 
-def _survival(hours: Values, unit: pd.Series, edges: list[float], scope: Scope) -> dict[str, Any]:
+def _survival(hours: Values, unit: ArrayLike, edges: list[float], scope: Scope) -> dict[str, Any]:
     """The columns of one curve."""
     count, total = len(hours), math.fsum(hours) or math.nan
     # Rounded, so that a job that is exactly at a threshold reaches it.
@@ -98,7 +103,7 @@ def _survival(hours: Values, unit: pd.Series, edges: list[float], scope: Scope) 
         "overall_squared_cv": math.fsum((hours - hours.mean()) ** 2) / count / (total / count) ** 2,
         "overall_largest_job_share": top[-1] / total,
     }
-    units = pd.factorize(unit)[0]
+    units = pd.factorize(unit)[0] if scope.ci else np.zeros(0, int)
     for name, size in (("job_share", np.ones(count)), ("hours_share", hours)):
         at_least = np.bincount(step, size)[::-1].cumsum()[::-1]
         share = curve[name] = intervals.ratio(at_least, at_least[:1])

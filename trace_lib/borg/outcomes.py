@@ -139,8 +139,7 @@ def locality(scope: Scope, by: By = None, all_columns: bool = False) -> pd.DataF
     query = f"""
         SELECT {attributes} job, outcome, tasks, machines, {_LOCALITY} AS locality
         FROM jobs JOIN job_sizes USING (job)"""
-    with scope.gathered(jobs=query) as database:
-        rows = database.sql("FROM jobs ORDER BY job, COLUMNS(*)").df()
+    rows = scope.per_bucket(jobs=query)["jobs"].sort_by("job").to_pandas()
     if all_columns or not scope.compat:
         return rows
     rows = with_origins(rows, dict.fromkeys(scope.labels.values()))

@@ -304,10 +304,12 @@ def spans_sql(spans: Mapping[str, Sequence[Span]]) -> str:
 
 def with_origins(table: pd.DataFrame, origins: Mapping[str, str | None]) -> pd.DataFrame:
     """Add `origin`, and put the cells in the order given, each keeping the order of its rows."""
-    places = table["cell"].map({label: place for place, label in enumerate(origins)})
-    if not places.is_monotonic_increasing:
+    codes, labels = pd.factorize(table["cell"])
+    places = pd.Index(origins).get_indexer(labels)[codes]
+    table = table.assign(origin=pd.Series([*origins.values()]).array.take(places))
+    if (places[1:] < places[:-1]).any():
         table = table.iloc[places.argsort(kind="stable")]
-    return table.assign(origin=table["cell"].map(origins)).reset_index(drop=True)
+    return table.reset_index(drop=True)
 
 
 def _stacked(tables: list[pa.Table]) -> pa.Table:
