@@ -1,12 +1,16 @@
 """Measuring time and memory, and the row that every benchmark reports."""
 
 import contextlib
+import os
 import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
 
 import psutil
+
+# A kept answer would be timed in place of the work.
+os.environ.setdefault("TRACE_LIB_ANSWERS_MB", "0")
 
 
 @dataclass
