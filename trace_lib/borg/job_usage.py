@@ -56,7 +56,8 @@ def job_usage(scope: Scope, by: By = "used", bins: Bins = None) -> pd.DataFrame:
             hours = jobs[resource].to_numpy(float)[first:stop]
             known = np.flatnonzero(~np.isnan(hours))
             if len(known) and len(hours) - len(known) <= scope.tolerance * len(hours):
-                curve = _survival(hours[known], jobs["unit"].to_numpy()[first + known], edges, scope)
+                units = jobs["unit"].to_numpy()[first + known]
+                curve = _survival(hours[known], units, edges, scope)
                 # Of equally large jobs, the last in the order of hashes.
                 largest = jobs.iloc[[stop - 1 - np.nanargmax(hours[::-1])]]
                 row = largest[columns_of(keys)].assign(

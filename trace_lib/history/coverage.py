@@ -241,8 +241,11 @@ class _LogCoverage(Coverage):
             cell = self.cell
             if cell.record.profile.is_export and self.gaps("retries"):
                 yield Caveat("last_attempts", "last attempts", cell.name)
-            if any(facts.assumed_failures for facts in cell.record.tables["job_records"].facts):
+            facts = cell.record.tables["job_records"].facts
+            if any(file.assumed_failures for file in facts):
                 yield Caveat("model", "retried attempts count as failed", cell.name)
+            if any(file.lost_ends for file in facts):
+                yield Caveat("model", "lost attempts end at their limit", cell.name)
 
     @cached_property
     def _periods(self) -> list[Span]:
