@@ -139,7 +139,7 @@ class Question:
         taken = {*columns_of([*keys, *self.split]), "origin"}
         if twice := taken & {*self.measures, *self.left_out}:
             raise InputError(f"{min(twice)} would name two columns of the table. Rename one.")
-        is_whole = not self._is_row_wise
+        is_whole = not self._is_row_wise or self.unit != "job"
         rows = Rows(scope, self.rows, [*keys, *self.split], self.left_out, self.unit, is_whole)
         levels = [Aggregation(rows, keys, self.split, self.measures)]
         levels += [Aggregation(rows, keys, [], self.overall)] if self.overall else []

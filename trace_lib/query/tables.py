@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from trace_lib.errors import InputError, errors_at, warn
+from trace_lib.errors import InputError, check_choice, errors_at, warn
 from trace_lib.history.caveats import concat_tables
 from trace_lib.history.opening import open_store
 from trace_lib.history.sql_text import reads_outside
@@ -66,7 +66,7 @@ def ask(answer: Answer, name: str | None, store: Any, arguments: dict[str, Any])
     """The finished table. With a `name` that stands for the answer's code, it is kept."""
     defaults = {p.name: p.default for p in signature_of(answer).parameters.values()}
     if unknown := arguments.keys() - defaults.keys():
-        raise TypeError(f"This table has no option {min(unknown)!r}, but: {', '.join(defaults)}.")
+        check_choice("option", min(unknown), defaults)
     arguments = {key: _plain(value) for key, value in (defaults | arguments).items()}
     del arguments["store"]
     if isinstance(store, Mapping):
