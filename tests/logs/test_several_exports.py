@@ -62,6 +62,7 @@ FIRST = [row(job, "COMPLETED", 0, 0, HOUR) for job in (1, 2, 3)]
     ("name", "rows", "hours"),
     [
         ("other.txt", [FIRST[0], row(2, "FAILED", 0, 0, 5 * HOUR)], 6),
+        ("other.txt", [FIRST[0], row(2, "COMPLETED", 7, 7, HOUR + 7)], 2),
         ("jobs.txt", FIRST[:2], 2),
         ("jobs.txt", [*FIRST[:2], row(3, "COMPLETED", 0, 0, HOUR, user="bob")], 3),
     ],
@@ -150,6 +151,8 @@ def test_each_swf_log_numbers_its_own_jobs(ingest):
         ("1#1", 1),
         ("1#2", 1),
     ]
+    with pytest.raises(tl.InputError, match="reuse ids, and have no dates"):
+        ingest(line, line.replace("3600", "60"))
 
 
 def test_the_true_end_of_a_lost_job_comes_first(ingest):

@@ -1,16 +1,17 @@
 """Exports of one cluster may overlap. These checks find those that contradict each other."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from trace_lib.formats.logs.records import WHOLE_JOB
-from trace_lib.formats.schema import CONTINUED, HOUR
+from trace_lib.formats.logs.records import EARLIEST_DATE, WHOLE_JOB
+from trace_lib.formats.schema import CONTINUED, HOUR, SECOND
 from trace_lib.store.database import Connection, connect, identifier
 from trace_lib.store.manifest import Table
 from trace_lib.store.relations import stored_sql
 
-_LARGEST_SHIFT = 26 * HOUR
+_LARGEST_SHIFT, _SLACK = 26 * HOUR, 60 * SECOND
 _SAME_RECORD = """a.job_id = b.job_id AND a.task IS NOT DISTINCT FROM b.task
     AND a.submit_time = b.submit_time AND a.serial IS NOT DISTINCT FROM b.serial"""
 # Slurm may still change a record that is requeued, or whose end it has lost.
@@ -51,6 +52,7 @@ def conflicts(store: Path, table: Table, new: list[str]) -> list[Conflict]:
             WHERE job IN (SELECT job FROM records GROUP BY job HAVING min(shard) < max(shard))""")
         pairs = f"a.shard < b.shard AND b.shard >= {first_new} AND {same_cluster}"
         findings = [
+            *_both_undated(connection, pairs, names),
             *_in_another_zone(connection, pairs, names),
             *_disagreeing(connection, pairs, names),
             *_second_versions(connection, pairs, names, further),
@@ -60,6 +62,15 @@ def conflicts(store: Path, table: Table, new: list[str]) -> list[Conflict]:
             Conflict(names[a], names[b], cause, _are_alike(connection, a, b))
             for a, b, cause in findings
         ]
+
+
+def _both_undated(connection: Connection, pairs: str, names: Names) -> Iterator[Finding]:
+    """Two SWF logs each number their jobs, and count their times, from their own start."""
+    query = f"""
+        SELECT DISTINCT a.shard, b.shard FROM shared AS a JOIN shared AS b USING (job_id)
+        WHERE {pairs} AND a.serial = {WHOLE_JOB} AND a.submit_time < {EARLIEST_DATE * SECOND}"""
+    for a, b in connection.execute(query).fetchall():
+        yield a, b, f"it and {names[a]} reuse ids, and have no dates. Give each its own --cell."
 
 
 def _in_another_zone(connection: Connection, pairs: str, names: Names) -> Iterator[Finding]:
@@ -88,12 +99,19 @@ def _in_another_zone(connection: Connection, pairs: str, names: Names) -> Iterat
 
 
 def _disagreeing(connection: Connection, pairs: str, names: Names) -> Iterator[Finding]:
-    """An attempt has ended in both, differently. An array's unnumbered rows cannot be paired."""
+    """An attempt has ended in both, differently, or a task runs twice at one time.
+
+    The rows of an array without numbers cannot be paired, and a resize restates its start.
+    """
     query = f"""
         SELECT a.shard, b.shard, count(*), min(a.job_id) FROM shared AS a JOIN shared AS b
-            ON {_SAME_RECORD}
-        WHERE {pairs} AND a._is_final AND b._is_final AND ({_DIFFERS})
+            ON a.job_id = b.job_id AND a.task IS NOT DISTINCT FROM b.task
+        WHERE {pairs} AND a._is_final AND b._is_final
             AND (a.task IS NOT NULL OR a._is_alone AND b._is_alone)
+            AND if({_SAME_RECORD}, {_DIFFERS},
+                least(a.end_time, b.end_time) > greatest(a.start_time, b.start_time) + {_SLACK}
+                AND a.start_time >= a.submit_time AND b.start_time >= b.submit_time
+                AND a.user IS NOT DISTINCT FROM b.user AND a.serial != {WHOLE_JOB})
         GROUP BY 1, 2"""
     for a, b, attempts, job in connection.execute(query).fetchall():
         cause = f"{attempts:,} of its ended attempts, such as that of job {job}, have"
@@ -108,7 +126,7 @@ def _second_versions(
     differs = " OR ".join([_DIFFERS, _AMOUNT_DIFFERS.format("memory"), *labels])
     sharing = f"SELECT DISTINCT a.shard, b.shard FROM shared a JOIN shared b ON {_SAME_RECORD}"
     for a, b in connection.execute(f"{sharing} WHERE {pairs}").fetchall():
-        if names[a].rpartition(" ")[0] != names[b].rpartition(" ")[0]:
+        if len({re.sub(r" [0-9a-f]{12}$", "", names[shard]) for shard in (a, b)}) > 1:
             continue
         ((attempts, job),) = connection.execute(f"""
             WITH old AS (FROM records WHERE shard = {a}), new AS (FROM records WHERE shard = {b}),

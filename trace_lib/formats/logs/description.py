@@ -22,7 +22,13 @@ from trace_lib.formats.delimited import Layout, read_text, top_rows
 from trace_lib.formats.fields import Fields, Numbers, amount, holds, signed
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.logs import times
-from trace_lib.formats.logs.records import ANY_OTHER, NOT_ENDED, SLURM_STATES, UNDATED_START
+from trace_lib.formats.logs.records import (
+    ANY_OTHER,
+    EARLIEST_DATE,
+    NOT_ENDED,
+    SLURM_STATES,
+    UNDATED_START,
+)
 from trace_lib.formats.logs.source import column_names, log_source
 from trace_lib.formats.logs.spellings import GIB_PER_UNIT, gibibytes
 from trace_lib.formats.schema import COLUMNS, TERMINATIONS
@@ -32,7 +38,6 @@ _NOT_COLUMNS = re.compile(r"name|.*_unit|time_format|timezone|.*states|attribute
 _ADVICE = "A description can give `states`, `other_states`, `time_format` and `time_unit`."
 # Some jobs are suspended, and so run for less than the time between their start and end.
 _MOST_SUSPENDED = 0.1
-_EARLIEST_DATE = 1e8
 _SPREADSHEET_DAYS = (33_000, 55_000)  # 1990 to 2050
 # An attribute stands beside these columns in the views.
 _TAKEN = re.compile(
@@ -191,7 +196,7 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             if layout.delimiter == ";":
                 fields.refuse_thousands(*self._numeric_columns)
             rows = self._parsed(fields)
-            if undated is None and (undated := bool(rows["submit"].max() < _EARLIEST_DATE)):
+            if undated is None and (undated := bool(rows["submit"].max() < EARLIEST_DATE)):
                 if rows["submit"].between(*_SPREADSHEET_DAYS).all() and (rows["submit"] % 1).any():
                     raise InputError(
                         f"{reading.path}: {self.submit} holds a spreadsheet's day numbers. Save "

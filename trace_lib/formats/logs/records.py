@@ -26,6 +26,7 @@ SLURM_STATES = {
     "CANCELLED": "KILL",
     **dict.fromkeys(("PREEMPTED", "REQUEUED", "NODE_FAIL", "BOOT_FAIL"), "EVICT"),
     **dict.fromkeys(("PENDING", "RUNNING", "SUSPENDED"), NOT_ENDED),
+    **dict.fromkeys(("CONFIGURING", "COMPLETING", "STOPPED", "SIGNALING", "STAGE_OUT"), NOT_ENDED),
     "RESIZING": CONTINUED,
     "REVOKED": MOVED,
 }
@@ -33,6 +34,7 @@ SLURM_STATES = {
 ANY_OTHER = "*"
 # A log without dates is placed from the first Monday of 1970, since the store's time 0 is special.
 UNDATED_START = 4 * 86400
+EARLIEST_DATE = 10**8
 # The `serial` of a record that is a whole job, which no other record of its id continues.
 WHOLE_JOB = -1
 _YEAR_2200 = 7.26e9

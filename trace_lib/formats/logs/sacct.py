@@ -198,7 +198,9 @@ def _judge_flags(rows: pd.DataFrame, reading: Reading) -> None:
     earlier = rows["submit"][(rows["start"] == first) & (rows["submit"] < first)]
     if (jobs := earlier.nunique()) > 1:
         local = pd.Timestamp(first, unit="s", tz=reading.profile.timezone)
-        if local == local.normalize() or (jobs > 2 and np.ptp(earlier) >= times.HOUR_S):
+        # Unix times do not show which hour is the site's midnight.
+        is_telling = jobs > 2 or not (reading.facts.local_times or first % times.HOUR_S)
+        if local == local.normalize() or (is_telling and np.ptp(earlier) >= times.HOUR_S):
             raise reading.refusal(
                 f"{len(earlier):,} jobs that were submitted earlier all start at its first "
                 f"instant, {local:%Y-%m-%d %H:%M:%S}. sacct -T cuts times so: leave it out"

@@ -19,6 +19,7 @@ from trace_lib.formats.schema import COLUMNS
 
 UNITS = {"cpu": "CPUs", "memory": "GiB", "gpu": "GPUs"}
 _EXTENSIONS = re.compile(r"(\.(txt|log|[ct]sv|swf|json|out|dat|gz|bz2|xz))+$")
+_SPARK_PART = re.compile(r"part-\d{5}-")
 _BYTES_NAMED = 2**16
 
 Attempts = Callable[[Reading], Iterator[pd.DataFrame]]
@@ -55,7 +56,7 @@ def log_source(
         tiers={name: int(lowest[name]) for name in sorted(lowest, key=lowest.__getitem__)},
     )
     # Helios has a file of one name in each cluster's folder, and Spark writes a folder of parts.
-    is_in_folder = re.match(r"cluster_log\.|part-\d{5}-", path.name)
+    is_in_folder = path.name.startswith("cluster_log.") or _SPARK_PART.match(path.name)
     cell = options.cell or cell or _EXTENSIONS.sub("", (path.parent if is_in_folder else path).name)
     name = re.sub(r"\.(gz|bz2|xz)$", "", path.name)
     return Source(
@@ -86,7 +87,7 @@ def _rows(attempts: Attempts, states: Mapping[str, str], reading: Reading) -> It
         rows = records(frame, states, reading)
         stated |= dict.fromkeys(_stated(rows))
         yield rows
-    if not stated and not reading.dropped:
+    if not stated and not reading.dropped and not _SPARK_PART.match(reading.path.name):
         raise reading.refusal("it holds no job")
     reading.learn(
         units={name: unit for name, unit in UNITS.items() if name in stated},

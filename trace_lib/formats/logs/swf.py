@@ -8,7 +8,7 @@ import pandas as pd
 
 from trace_lib.formats.delimited import first_lines
 from trace_lib.formats.format import Options, Reading, Source
-from trace_lib.formats.logs.records import UNDATED_START, WHOLE_JOB
+from trace_lib.formats.logs.records import EARLIEST_DATE, UNDATED_START, WHOLE_JOB
 from trace_lib.formats.logs.source import log_source
 from trace_lib.formats.logs.spellings import GIB_PER_UNIT, is_zone
 from trace_lib.formats.profile import Shape
@@ -68,7 +68,7 @@ def _read_header(log: SwfLog, reading: Reading) -> int:
         if is_zone(zone) and not reading.profile.timezone_known:
             reading.learn(timezone=zone, timezone_known=True)
         return int(start[0])
-    if log.records["submit_time"].min() > 1e8:
+    if log.records["submit_time"].min() > EARLIEST_DATE:
         return 0
     reading.learn(dated=False)
     return UNDATED_START
