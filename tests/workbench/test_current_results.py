@@ -137,6 +137,7 @@ SWALLOWED = {
     "run": "import subprocess\nsubprocess.run(['false'])",
     "thread": "import threading\nt = threading.Thread(target=lambda: 1 / 0)\nt.start()\nt.join()",
     "pool": "with futures.ThreadPoolExecutor() as pool: pool.map(lambda x: 1 / x, [0])",
+    "processes": "with futures.ProcessPoolExecutor(1) as pool: pool.submit(int, 'x')",
     "widget": "import ipywidgets\nwith ipywidgets.Output(): 1 / 0",
     "capture": "%%capture\n1 / 0",
 }

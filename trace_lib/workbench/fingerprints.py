@@ -23,6 +23,7 @@ UNKNOWN = "unknown"  # a mark that equals no other, itself included
 _MAX_ENTRIES = 50_000
 _MAX_HASHED_BYTES = 64 << 20
 _PAPER = re.compile(r".*\.(tex|bib|bst|sty|cls|md|ipynb|aux|bbl|blg|fls|fdb_latexmk|synctex\.gz)")
+_HIDDEN = ("__pycache__", ".ipynb_", ".git", ".lock", ".running", ".check-", ".DS_Store", ".mypy_")
 _MADE_BY_TEX = ("pdf", "log", "out", "toc")
 _BOOKKEEPING = ("index.html", "notebook.html", "run.json", "STALE.txt", "trace-lib.toml")
 # Packages that read a user's files through Python, where the audit hook sees it.
@@ -32,7 +33,7 @@ _TRANSPARENT = {
     *("IPython", "ipykernel", "ipywidgets", "yaml", "tqdm"),
 }
 _OPAQUE_CALLS = re.compile(
-    r"read_(parquet|feather|orc|hdf|sql)|pyarrow|map_reduce|ProcessPool|(?<!\.)\bread_\w+\( *['\[]"
+    r"read_(parquet|feather|orc|hdf|sql)|pyarrow|map_reduce|ProcessPool|(?<!\.)\bread_\w+\("
     r"|(?i:\b(from|join) +')|subprocess|os\.system|%%(bash|sh|script)|(?m:^ *(\w+ *= *)?!)"
 )
 
@@ -90,13 +91,8 @@ def outside_paths(code: str, cwd: Path) -> set[Path]:
     return {path for path in paths if os.path.exists(path) and path.parts[1:2] != ("dev",)}  # noqa: PTH110
 
 
-def variables_in(code: str) -> list[str]:
-    found = re.findall(r"""(?:environ|environ\.get|getenv)[\[(]\s*['"](\w+)""", code)
-    return [name for name in found if not name.startswith("TRACE_LIB_")]
-
-
 def _counts(name: str) -> bool:
-    return not name.startswith((".", "__pycache__")) and name not in _BOOKKEEPING
+    return not name.startswith(_HIDDEN) and name not in _BOOKKEEPING
 
 
 def _tree_mark(top: Path, ignored: set[Path]) -> str:

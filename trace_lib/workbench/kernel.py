@@ -1,5 +1,6 @@
 """The kernel of one run. Its journal gets what it reads, and the failures that Jupyter swallows."""
 
+import asyncio
 import atexit
 import faulthandler
 import functools
@@ -127,14 +128,19 @@ def _report_failures(shell: Any) -> Callable[[], None]:
     def future_failed(_: object, future: Future[Any], error: BaseException) -> None:
         frames = walk_tb(getattr(error, "__traceback__", None))
         is_own = any(is_users_code(frame.f_code.co_filename) for frame, _ in frames)
+        is_own |= type(getattr(error, "__cause__", None)).__module__ == "concurrent.futures.process"
         if is_own and not isinstance(error, MissingDataError):
             futures[future] = cell, f"a thread failed with {type(error).__name__}: {error}", error
 
     def report_unread_futures() -> None:
         for number, text, error in futures.values():
             # `result` raises the error, which puts its reader's frames before the worker's.
-            if error.__traceback__.tb_frame.f_code.co_name == "run":
+            if not error.__traceback__ or error.__traceback__.tb_frame.f_code.co_name == "run":
                 record("failure", text=text, cell=number)
+
+    def task_failed(_: object, __: object, context: dict[str, Any]) -> None:
+        if "Task exception was never retrieved" in context["message"]:
+            fail(f"a task failed with {context['exception']!r}")
 
     def warned(_: object, message: Warning | str, category: type[Warning], *__: object) -> None:
         if issubclass(category, TraceWarning):
@@ -152,5 +158,6 @@ def _report_failures(shell: Any) -> Callable[[], None]:
     _after(threading, "excepthook", thread_failed)
     _after(Future, "set_exception", future_failed)
     _after(Future, "exception", lambda _, future, *__, **___: futures.pop(future, None))
+    _after(asyncio.BaseEventLoop, "call_exception_handler", task_failed)
     _after(warnings, "showwarning", warned)
     return report_unread_futures

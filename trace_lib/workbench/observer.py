@@ -56,6 +56,18 @@ class Observer:
         sys.addaudithook(self._audit)
         for name in ("stat", "lstat"):  # asking whether a file exists raises no audit event
             self._watch(name)
+        get_variable = type(os.environ).__getitem__
+
+        def look_up(environment: Any, name: Any) -> Any:
+            if (
+                isinstance(name, str)
+                and not name.startswith("TRACE_LIB_")
+                and not calling_package()
+            ):
+                record("read", what="variable", path=name, mark="")
+            return get_variable(environment, name)
+
+        type(os.environ).__getitem__ = look_up  # type: ignore[assignment,method-assign]
 
     def _watch(self, name: str) -> None:
         original = getattr(os, name)

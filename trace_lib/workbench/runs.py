@@ -155,6 +155,9 @@ class Run:
                 reads[GIVEN_STORE] = digest([])
             elif what == "store" and path in given:
                 reads[GIVEN_STORE] = digest([seen.get((what, each)) for each in given])
+            elif what == "variable":
+                reads[f"variable:{path}"] = marks(what, path)
+                code.append(repr(os.environ.get(path)))  # it may name a folder
             elif what == "command":
                 reads["command:"] = ""
             elif what == "output" or (not mark and ("output", path) in seen):
@@ -167,8 +170,6 @@ class Run:
         modules = [Path(p) for what, p in seen if what == "file" and p.endswith((".py", ".sql"))]
         code += [path.read_text(errors="replace") for path in modules if path.is_file()]
         text, own = "\n".join(code), {n for path in modules for n in (path.stem, path.parent.name)}
-        for name in fingerprints.variables_in(text):
-            reads[f"variable:{name}"] = marks("variable", name)
         for name in sorted(
             self._unseen_trees(text, own) | ({"."} if "command:" in reads else set())
         ):
@@ -185,7 +186,6 @@ class Run:
         """If the code reads unseen: the working folder, and what it names outside that."""
         if not fingerprints.may_read_unseen(code, own_modules):
             return set()
-        code += "".join(f"\n'{os.environ.get(n, '')}'" for n in fingerprints.variables_in(code))
         named = fingerprints.outside_paths(code, self.cwd) | (
             {self.out} if self.out.name in code else set()
         )
