@@ -116,6 +116,14 @@ def test_the_largest_users_are_drawn_with_their_intervals():
         plots.measure(table.assign(user="a"), column="x")
 
 
+def test_a_series_may_lie_only_in_a_panel_that_is_not_drawn():
+    table = table_of(
+        ["user"], user=[*"abcdefg"], attempts=range(7, 0, -1), outcome=[*["KILL"] * 6, "FAIL"]
+    )
+    figure = plots.locality(table.assign(locality=1, tasks=2)).figure
+    assert [ax.get_title() for ax in figure.axes] == [*"abcdef"]
+
+
 def test_slowdown_is_a_distribution():
     table = table_of([], slowdown_from=[1, 2, 10], slowdown_to=[2, 3, 20], measured=[800, 150, 50])
     ax = plots.slowdown(table.assign(share_low=0.1, share_high=0.9))

@@ -82,13 +82,11 @@ class Plot:
         )
         self.drawing = drawing_of(root_of(self.axes[0]))
         key, *more = varying(rows, hue) or hue[-1:] or ["_hue"]
-        firsts = self.rows.drop_duplicates("_hue").sort_values("_hue")[key]
-        firsts = (
-            firsts.astype(object).fillna("") if len(firsts) == 1 and not self.has_legend else firsts
-        )
+        firsts = rows.dropna(subset="_hue").drop_duplicates("_hue").sort_values("_hue")
+        values = firsts[key] if self.has_legend else firsts[key].astype(object).fillna("")
         self.looks = [
-            self.drawing.look("" if more else key, *pair)
-            for pair in zip(firsts, self.labels, strict=True)
+            self.drawing.look("" if more else key, value, label)
+            for value, label in zip(values, self.labels, strict=True)
         ]
         if len(self.rows) < len(rows):
             self.note("Only the largest groups are drawn.")
@@ -204,7 +202,9 @@ class Plot:
         layout.label_outer(self.axes)
         self.drawing.tables.append((self.axes[0], self.table))
         self.drawing.label_origin(root_of(self.axes[0]), origin_of(self.table))
-        if self.has_legend and self.drawing.entries:
+        if self.has_legend and (entries := self.drawing.entries):
+            own = [label for label in map(plain, self.labels) if label in entries]
+            self.drawing.entries = {label: entries[label] for label in [*own, *entries]}
             self.drawing.show_legend(self.axes[0])
         return self.axes[0]
 

@@ -120,7 +120,8 @@ def job_usage(
         raise MissingDataError(f"Too few jobs hold any {words.RESOURCES[resource]} for a curve.")
     rows = rows.assign(_support=rows["jobs_at_least"], jobs=rows["overall_jobs"])
     plot = Plot(table, ax, rows, x="hours", hue=keys or COMPARED, merged=["resource"], top=top)
-    label = words.capital(f"{words.hours_of(table, resource)} of the job")
+    label = f"{words.heading(resource)}-hours ({words.unit_of(table, resource)})"
+    label = label.replace(" (CPUs)", "").replace(" (GPUs)", "")
     return plot.curves("job_share").finish(label, "Jobs at or above", "log", "log percent")
 
 

@@ -55,7 +55,7 @@ def outcomes(
         plot.note(f"{unknown:.0%} of {unit} cannot be placed on this axis.")
     label = _TRAITS.get(x[0], "")
     if x[0].endswith("_request_from"):
-        label = f"{trait} ({words.unit_of(table, x[0].split('_')[0]) or 'largest machine = 1'})"
+        label = f"{trait} ({words.unit_of(table, x[0].split('_')[0])})"
     return plot.bars("value").sizes(sizes).finish(label, f"Share of {unit}", y="whole")
 
 

@@ -31,8 +31,8 @@ def machines(
     for panel, own, _ in plot.series(0.8):
         for place, value in zip(own["_x"], own[share], strict=True):
             panel.text(value, place, f" {value:.1%}".replace(" 0.0", " <0.1"), size=7, va="center")
-    units = ", ".join(filter(None, (words.unit_of(table, name) for name in ("cpu", "memory"))))
-    ylabel = units or "CPU, memory (largest = 1)"
+    units = ", ".join(dict.fromkeys(words.unit_of(table, name) for name in ("cpu", "memory")))
+    ylabel = f"CPU, memory ({units})"
     return plot.finish(f"Share of {count}", ylabel, "percent", xlim=(0, 1.17 * rows[share].max()))
 
 

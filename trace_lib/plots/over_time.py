@@ -30,13 +30,12 @@ def load(
     check_choice("resource", resource, words.RESOURCES)
     check_choice("measure", measure, ("requested", "used", "waiting"))
     column, name = f"{measure}_{resource}", f"{measure.capitalize()} {words.RESOURCES[resource]}"
-    label = (
-        f"{name} ({unit})" if (unit := words.unit_of(table, resource)) else f"{name} (normalised)"
+    label = f"{name} ({words.unit_of(table, resource)})".replace("CPU (CPUs)", "CPUs").replace(
+        "GPU (GPUs)", "GPUs"
     )
-    label = label.replace("CPU (CPUs)", "CPUs").replace("GPU (GPUs)", "GPUs")
     if measure == "waiting":
         column, label = "waiting", "Waiting tasks"
-    elif f"{column}_share" in table and table[f"{column}_share"].notna().any():
+    elif f"{column}_share" in table and table[f"{column}_share"].count() == table[column].count():
         column, label = f"{column}_share", f"{name} / capacity"
     rows = known(
         table,

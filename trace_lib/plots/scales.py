@@ -28,8 +28,7 @@ def apply(ax: Axes, side: str, scale: str) -> None:
         axis.set_major_formatter(lambda value, _: _decade(value))
         axis.set_minor_locator(ticker.NullLocator())
         if "duration" in words:
-            inches = ax.get_position().width * ax.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
-            named = _DURATIONS | (_BETWEEN if np.log10(high / low) < 2.1 * inches else {})
+            named = _DURATIONS | (_BETWEEN if np.log10(high / low) < 2.1 * _inches(ax) else {})
             if sum(low <= time <= high for time in named) < 2:
                 ax.set(**{f"{side}lim": (low / 10, high * 10)})
             axis.set_major_locator(ticker.FixedLocator(sorted(named)))
@@ -57,6 +56,10 @@ def apply(ax: Axes, side: str, scale: str) -> None:
         axis.set_label_text(f"{axis.get_label_text() or 'Time'} ({unit})")
 
 
+def _inches(ax: Axes) -> float:
+    return float(ax.bbox.width / ax.figure.dpi)
+
+
 def _decade(value: float) -> str:
     return short_count(value) if value > 9e-4 else f"$10^{{{np.log10(value):.0f}}}$"
 
@@ -75,12 +78,16 @@ def clock_axis(ax: Axes, clock: dict[str, Any] | None) -> None:
         (zero + pd.Timedelta(hours=hour)).tz_convert(zone).to_pydatetime(warn=False)
         for hour in (low, high)
     ]
+    is_narrow = _inches(ax) < 2
     calendar: Any = dates
-    locator = calendar.AutoDateLocator(ends[0].tzinfo, minticks=3, maxticks=7)
+    locator = calendar.AutoDateLocator(
+        ends[0].tzinfo, minticks=3 - is_narrow, maxticks=4 if is_narrow else 7
+    )
     locator.intervald[dates.DAILY] = [1, 2, 7, 14]
     times = [calendar.num2date(day, ends[0].tzinfo) for day in locator.tick_values(*ends)]
     day = "%b %d" if high - low < 4000 else "%b %Y"
     texts = [time.strftime("%H:%M" if time.hour or time.minute else day) for time in times]
     ax.set_xticks([(time - zero) / pd.Timedelta(hours=1) for time in times], texts)
     start = f"{ends[0]:%d %b %Y}".lstrip("0")
-    ax.set(xlim=(low, high), xlabel=f"Time from {start} ({zone.replace('_', ' ')})")
+    label = [f"Time from {start}", f"({zone.replace('_', ' ')})"]
+    ax.set(xlim=(low, high), xlabel=("\n" if is_narrow else " ").join(label))

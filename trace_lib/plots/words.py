@@ -86,16 +86,7 @@ def short_count(number: float) -> str:
 
 
 def unit_of(table: pd.DataFrame, resource: str) -> str:
-    """A resource's unit, such as "GiB", if all the table's cells state that one. Otherwise ""."""
-    stated = table.attrs.get("units", {})
-    units = {
-        (stated.get(cell) or {}).get(resource, "")
-        for cell in table.get("cell", pd.Series()).unique()
-    }
-    return units.pop() if len(units) == 1 else ""
-
-
-def hours_of(table: pd.DataFrame, resource: str) -> str:
-    """The name of a resource's hours, such as "CPU-hours" or "GiB-hours"."""
-    unit = unit_of(table, resource).removesuffix("s")
-    return f"{unit or f'normalised {RESOURCES[resource]}'}-hours"
+    """A resource's unit, such as "GiB". Borg's is "normalised", to the largest machine."""
+    stated, cells = table.attrs.get("units", {}), table.get("cell", pd.Series([""])).unique()
+    units = {(stated.get(cell) or {}).get(resource) or "normalised" for cell in cells}
+    return units.pop() if len(units) == 1 else "each cell's unit"

@@ -67,7 +67,7 @@ class Observer:
                 record("read", what="variable", path=name, mark="")
             return get_variable(environment, name)
 
-        type(os.environ).__getitem__ = look_up  # type: ignore[assignment,method-assign]
+        type(os.environ).__getitem__ = look_up  # type: ignore[method-assign]
 
     def _watch(self, name: str) -> None:
         original = getattr(os, name)
