@@ -259,6 +259,18 @@ def test_cells_are_never_mixed(sample_shards, tmp_path):
         tl.ingest(sample_shards / "sample-a", tmp_path / "store", cell="x")
 
 
+def test_another_form_replaces_a_table_only_when_asked_and_never_by_fewer_files(tmp_path):
+    store = store_of(tmp_path, task_events=finished([1, 2]), shards=2)
+    files = [tmp_path / f"instance_events-00000000000{number}.parquet" for number in (0, 1)]
+    for job, path in enumerate(files):
+        pd.DataFrame(
+            {"time": [1], "type": 0, "collection_id": job, "instance_index": 0}
+        ).to_parquet(path)
+    for given, replace, rows in ((files, False, 4), (files[:1], True, 4), (files, True, 2)):
+        tl.ingest(given, tmp_path / "store", cell="x", replace=replace)
+        assert store.summary().task_events.tolist() == [rows]
+
+
 def test_a_folder_of_other_files_is_not_made_a_store(sample_shards, tmp_path):
     (tmp_path / "thesis.tex").write_text("mine")
     with pytest.raises(tl.InputError, match="not a store, and not empty"):

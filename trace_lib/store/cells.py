@@ -35,6 +35,8 @@ def open_cell(
             f"Cell {name} holds {known.name} data and cannot take {profile.name or 'a log of'} "
             "data. Ingest each trace under its own --cell."
         )
+    if "simulated" in (cell.origin, origin):
+        take_origin(name, cell, {origin})
     if known.anonymised != profile.anonymised:
         raise InputError(
             f"Cell {name} was ingested {'with' if known.anonymised else 'without'} "

@@ -93,9 +93,8 @@ def _arrival(
     arrival = Arrival(cell_name, transaction.manifest.cells[cell_name], name, damaged=False)
     sources = choose_sources(arrival, sources, may_replace)
     arrival.damaged = not all(is_sound(transaction.store, s) for s in arrival.table.segments)
-    rows = (
-        sum(source.size() for source in sources) * arrival.cell.sampling_fraction / _BYTES_PER_ROW
-    )
+    size = sum(source.size() for source in sources)
+    rows = size * arrival.cell.sampling_fraction / _BYTES_PER_ROW
     depth = min(_depth(arrival, int(rows), min_depth), SPREAD_DEPTH)
     plan(arrival, sources, transaction.incoming(cell_name), depth)
     return arrival
@@ -151,14 +150,14 @@ def _rebuild(
     if arrival.name != "job_records" or not arrival.new or len(table.shards) < 2:
         return
     if found := conflicts(transaction.store, table, list(arrival.new)):
+        paths = {unit.source.name: unit.source.path for unit in arrival.work}
         for conflict in found:
             can_replace = conflict.is_correction and conflict.old not in arrival.new
             if not (can_replace and may_replace):
-                path = next(
-                    (u for u in arrival.work if u.source.name == conflict.new), conflict.new
-                )
                 remedy = " To put it in the place of that, add --replace." * can_replace
-                raise InputError(f"{path}: {conflict.cause}{remedy}")
+                raise InputError(
+                    f"{paths.get(conflict.new, conflict.new)}: {conflict.cause}{remedy}"
+                )
             if table.shards.pop(conflict.old, None):
                 say(f"{conflict.new} replaces {conflict.old} in cell {arrival.cell_name}.")
         table.segments = _shuffled(transaction, arrival, old, depth, engine)

@@ -32,10 +32,11 @@ class Arrival:
 
 
 def choose_sources(arrival: Arrival, sources: list[Source], may_replace: bool) -> list[Source]:
-    """One file for each shard, all of one form. A table of another form may give way."""
+    """One file for each shard, all of one form. They may replace no more shards than they are."""
     stored = arrival.table.form if arrival.cell.has(arrival.name) else None
     forms = sorted({source.form for source in sources})
-    if stored not in forms and may_replace:
+    if stored and stored not in forms and may_replace and len(sources) >= len(arrival.table.shards):
+        say(f"These files replace the {stored} form of {arrival.name} in cell {arrival.cell_name}.")
         stored = None
     form = stored or max(forms, key=lambda form: _completeness(sources, form))
     if others := [source for source in sources if source.form != form]:

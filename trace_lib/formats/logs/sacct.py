@@ -160,7 +160,7 @@ def _rows(
         reading.advice = f"Its times follow a SLURM_TIME_FORMAT of the site's own. {ADVICE}"
     if steps and not reading.kept and not reading.dropped:
         raise reading.refusal("every JobID is that of a step, as 1.0 is. Save the ids as text")
-    if record:
+    if record and not reading.facts.local_times:  # or else a file made by hand took its place
         reading.facts.window = record.since * SECOND, record.until * SECOND
         reading.facts.last_attempts_only = "-D" not in record.flags.split()
     elif summaries:
