@@ -1,79 +1,97 @@
-"""Replays of real traces: their cost, and their held-out error. They need TRACE_LIB_REFERENCE."""
+"""Replay: its error against a real Slurm and against Borg, and its speed on a large log."""
 
 import os
-import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
-from tests.benchmarks.harness import Row, measure_process
-from trace_lib import TraceWarning, sim
+import numpy as np
+import pandas as pd
 
-REPLAY = """
-import sys
+import trace_lib as tl
+from tests.benchmarks.harness import Row
+from tests.replay.test_real_slurm import agreement_with_squeue, overall
 from trace_lib import sim
-replay = sim.replay(sys.argv[1])
-print(f"{len(replay.simulated):,} attempts on {len(replay.cluster):,} machines", end="")
-"""
+
+RUNS_OF_A = ("A", "A_repeat", "A_more_nodes", "A_no_limit")
+# October 2019 to April 2020, in which the large log's peak use suggests 164 nodes of 40 CPUs.
+SEVEN_MONTHS = {"start_h": 5023.7, "hours": 5112, "partial": True}
 
 
 def run():
-    if not (reference := os.environ.get("TRACE_LIB_REFERENCE")):
+    if not os.environ.get("TRACE_LIB_REFERENCE"):
         return [Row("Replay", "skipped: TRACE_LIB_REFERENCE is not set")]
-    data = Path(reference, "data")
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        warnings.catch_warnings(action="ignore", category=TraceWarning),
-    ):
-        sim.replay(cell="sample-a", hours=1)  # compiles the engine
-        start, kth = Path(scratch, "start"), Path(scratch, "kth")
-        ingest(data / "workloads/KTH-SP2-1996.swf.gz", kth)
-        return [
-            *cost("seven hours of 2011", data / "borg2011/seven-hours", Path(scratch, "seven")),
-            *cost("the first 1.4 hours of 2011", data / "borg2011/first-part", start),
-            *held_out("2011", start),
-            *held_out("KTH", kth),
-            *compaction(start),
-        ]
+    data = Path(os.environ["TRACE_LIB_REFERENCE"], "data")
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        return [row for rows in (real_slurm, large_log, borg) for row in rows(data, Path(folder))]
 
 
-def ingest(source, store):
-    return measure_process(sys.executable, "-m", "trace_lib", "ingest", source, "--store", store)
+def described(errors):
+    return (
+        f"mean wait {errors.ratio:.2f} of the recorded; error per job {errors.job_error:.3f}, "
+        f"against {errors.guess_error:.3f} for the median"
+    )
 
 
-def cost(name, source, store):
-    """Each as a whole process, in CPU seconds."""
-    baseline = ingest(source, store).cpu_seconds
-    replay = measure_process(sys.executable, "-c", REPLAY, store)
-    ratio = replay.cpu_seconds / baseline
-    return [
-        Row(
-            f"First replay of {name} ({replay.stdout}), against its ingest",
-            f"{ratio:.1f}x ({replay.cpu_seconds:.1f} against {baseline:.1f} CPU s)",
-            "at most 5x",
-            ratio <= 5,
-        ),
-        Row("Its peak memory", f"{replay.peak_mb:,.0f} MB", "under 2 GB", replay.peak_mb < 2000),
-    ]
+def real_slurm(data, folder):
+    truth = data / "job-logs/slurm-truth"
+    stores = {name: tl.ingest(truth / name, folder / name) for name in (*RUNS_OF_A, "micro")}
+    for name, store in stores.items():
+        errors = overall(sim.replay(store))
+        met = bool(errors.job_error <= 0.18 and abs(errors.ratio - 1) <= 0.25)
+        aim = ("error at most 0.18, mean within 25%", met) if name in RUNS_OF_A else ()
+        yield Row(f"Replay of {name}", described(errors), *aim)
+    query = "SELECT program, (start_time - ready_time) / 1e6 + 10 AS wait FROM attempts"
+    one, other = (stores[x].sql(query).set_index("program")["wait"] for x in RUNS_OF_A[:2])
+    yield Row("Slurm against itself", f"error per job {np.log10(one / other).abs().mean():.3f}")
+    changes = {
+        "a quarter more batch nodes": {"machine_share": {"batch": 1.25}},
+        "no limit per user": {"limits": {"normal": {"MaxTRESPU": None}}},
+    }
+    for name in RUNS_OF_A[:2]:
+        runs = sim.what_if(sim.calibrate(stores[name]), changes)
+        effects = sim.what_if_effects(runs).query("partition == 'all' and measure == 'mean_wait_s'")
+        for row in effects.itertuples():
+            aim = ("-20% to -50%", -0.5 <= row.change <= -0.2) if "nodes" in row.scenario else ()
+            value = f"{row.change:+.0%} ({row.change_low:+.0%} to {row.change_high:+.0%})"
+            yield Row(f"Mean wait of {name} with {row.scenario}", value, *aim)
+    share = agreement_with_squeue(stores["A"], truth / "A/reasons.csv")
+    yield Row("Causes that agree with squeue", f"{share:.1%}", "at least 95%", share >= 0.95)
 
 
-def held_out(name, store):
+def large_log(data, folder):
+    """The log states no configuration, so its nodes and its weight of age are made up."""
+    log, nodes = data / "job-logs/large/slurm_580k.csv.gz", folder / "nodes.txt"
+    nodes.write_text("NODELIST|CPUS\n" + "".join(f"n{i}|40\n" for i in range(164)))
+    aging = sim.Multifactor(base="nodes", age=164, max_age=7 * 86_400)
+    for name, capacity in (("one pool", "cpu=6560"), ("164 nodes", nodes)):
+        description = log.with_name("slurm_580k.yaml")
+        store = tl.ingest(log, folder / name, format=description, capacity=capacity)
+        seconds = {}
+        for order in ("submit", aging):
+            rules = sim.Scheduler(order=order, backfill="easy")
+            replay = sim.replay(store, policy=rules, **SEVEN_MONTHS)
+            label = f"{len(replay.simulated):,} jobs of the large Slurm log, {name}, by {order}"
+            yield Row(label, described(overall(replay)))
+            start = time.process_time()
+            sim.simulate(replay.workload, rules)
+            seconds[order] = time.process_time() - start
+        plain, aged = seconds.values()
+        value = f"{aged / plain:.1f}x ({aged:.1f} s against {plain:.1f} s)"
+        yield Row(f"Aging over plain EASY, {name}", value, "at most 20x", aged <= 20 * plain)
+
+
+def borg(data, folder):
+    store = tl.ingest(data / "borg2011/first-part", folder / "2011")
+    start = time.process_time()
     model = sim.calibrate(store)
-    yield Row(f"The model fitted to {name}", repr(model))
-    for row in model.errors.query("part == 'held out'").itertuples():
-        tier = f", {row.tier}" if isinstance(row.tier, str) else ""
-        aim = ("within 2x", 0.5 <= row.ratio <= 2) if row.measure == "median_wait_s" else ()
-        value = f"{row.simulated:.4g} against {row.observed:.4g} observed"
-        yield Row(f"{name}{tier} ({row.submissions:,} submissions): {row.measure}", value, *aim)
-
-
-def compaction(store):
-    """Windows of half an hour, so that the two do not share their fullest instant."""
-    medians = []
-    for start_h in (0, 0.5):
-        shares = sim.compaction(store, start_h=start_h, hours=0.5)["machine_share"]
-        medians.append(shares.median())
-        spread = f"{shares.median():.1%} ({shares.min():.1%} to {shares.max():.1%})"
-        yield Row(f"Compaction of 2011 from hour {start_h:g}", spread)
-    gap = 100 * abs(medians[0] - medians[1])
-    yield Row("The distance between them", f"{gap:.1f} points", "at most 5", gap <= 5)
+    yield Row("Calibration on 2011", f"{model.options}, in {time.process_time() - start:.0f} s")
+    held_out = model.errors.query("part == 'held out'")
+    for tier, rows in held_out.groupby("tier", sort=False):
+        pairs = (f"{x.measure} {x.simulated:.3g} / {x.observed:.3g}" for x in rows.itertuples())
+        yield Row(f"Held out, {tier}: simulated / observed", "; ".join(pairs))
+    table = sim.compaction(store, overcommit=[1, None, 1.5], seeds=2)
+    shares = pd.pivot_table(table, "machine_share", "limit", aggfunc=["min", "max"], sort=False)
+    for limit, (low, high) in shares.iterrows():
+        yield Row(f"Compaction of 2011, {limit}", f"{low:.1%} to {high:.1%} of the machines")

@@ -83,7 +83,7 @@ def run():
             size = sum(path.stat().st_size for path in Path(store, part).iterdir())
             yield Row(f"Size of `{part}`", f"{size / 1e9:.1f} GB")
         yield row("`verify`", step("verify"))
-        for name in tl.borg.TABLES:
+        for name in (name for name in tl.borg.TABLES if name != "wait_causes"):
             yield row(f"`{name}`", step(name))
         yield row("`task_outcomes` by concurrency", step("task_outcomes", "concurrency"))
 

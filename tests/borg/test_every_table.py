@@ -18,7 +18,7 @@ from trace_lib.query.moments import Moments
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
 
 QUESTIONS = [
-    *[(name, {}) for name in borg.TABLES if name not in ("slowdown", "locality")],
+    *[(name, {}) for name in borg.TABLES if name not in ("slowdown", "locality", "wait_causes")],
     *[("task_outcomes", {"by": by}) for by in ("concurrency", "reserved_memory", "used_cpu")],
 ]
 every_table = pytest.mark.parametrize(("name", "options"), QUESTIONS, ids=str)

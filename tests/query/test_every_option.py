@@ -14,7 +14,7 @@ few_traces = settings(max_examples=2, phases=[Phase.generate])
 seeds = st.integers(1, 2**32)
 
 # These read what other jobs did, which a selection does not hide.
-WITH_CONTEXT = ("eviction_causes", "job_features")
+WITH_CONTEXT = ("eviction_causes", "job_features", "wait_causes")
 # For each table: its usual grouping, the columns that name a row, and those that add up.
 ADDITIVE = {
     "slowdown": ("priority", "priority", "tasks finished not_ended censored measured"),

@@ -82,7 +82,9 @@ def test_the_help_names_every_policy(cli):
 def test_runs_written_as_a_store(cli, jobs, tmp_path):
     store = ("--store", tmp_path / "runs")
     instances = table(cli("simulate", jobs, *store))["instances"].item()
-    table(cli("simulate", jobs, *store, "--policy", "sjf", "--cell", "sjf"))
+    table(cli("simulate", jobs, *store, "--cell", "sjf"))
+    assert "--replace" in cli("simulate", jobs, *store, "--cell", "sjf").stderr
+    table(cli("simulate", jobs, *store, "--policy", "sjf", "--cell", "sjf", "--replace"))
     slowdown = table(cli("table", "slowdown", *store))
     assert slowdown[["cell", "measured", "origin"]].to_numpy().tolist() == [
         [cell, instances, "simulated"] for cell in ("simulated", "sjf")

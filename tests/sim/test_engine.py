@@ -179,7 +179,7 @@ def test_compiled_code_is_kept_in_the_cache_and_rebuilt_if_damaged(tmp_path, mon
     monkeypatch.setenv("TRACE_LIB_CACHE", str(tmp_path))
 
     def result_and_whether_it_compiled():
-        return entry_point(half)(8), "Compiling" in capsys.readouterr().err
+        return entry_point(half, "half")(8), "Compiling" in capsys.readouterr().err
 
     assert result_and_whether_it_compiled() == (4, True)
     for ending in ("nbc", "nbi"):

@@ -48,6 +48,7 @@ from trace_lib.borg.thesis.published import published
 from trace_lib.borg.thesis.state_changes import slowdown_from_state_changes
 from trace_lib.borg.time_to_termination import time_to_termination
 from trace_lib.borg.totals import top_jobs, totals
+from trace_lib.borg.wait_causes import wait_causes
 from trace_lib.borg.waste import resource_waste, time_waste
 
 __all__ = [
@@ -77,6 +78,7 @@ __all__ = [
     "time_waste",
     "top_jobs",
     "totals",
+    "wait_causes",
 ]
 # The functions that take a store, by name.
 TABLES: dict[str, Callable[..., Any]] = {

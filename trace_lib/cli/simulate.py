@@ -153,7 +153,8 @@ def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Clust
     metavar="DIR",
     help="Write the run into this trace store, for `table` and `figures`.",
 )
-@click.option("--cell", help="Its name there, replacing an earlier run's. Default: simulated.")
+@click.option("--cell", help="Its name there. Default: simulated.")
+@click.option("--replace", is_flag=True, help="Replace an earlier run of that name.")
 @engine_options
 def simulate(
     workload: Workload,
@@ -170,6 +171,7 @@ def simulate(
     schedule: Path | None,
     store: Path | None,
     cell: str | None,
+    replace: bool,
     engine: Engine,
     **options: Any,
 ) -> None:
@@ -201,7 +203,7 @@ def simulate(
         if schedule:
             _write_schedule(schedule, run.schedule)
         if store:
-            sim.write_store(run, store, cell="simulated" if cell is None else cell)
+            sim.write_store(run, store, cell="simulated" if cell is None else cell, replace=replace)
     else:
         runs = sim.compare(
             parts, [scheduler], seeds=[seed], warmup=warmup, engine=engine, **options

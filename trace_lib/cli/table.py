@@ -65,7 +65,7 @@ def table(
     NAME is one of: totals, top_jobs, slowdown, locality, machines, time_waste, resource_waste,
     task_terminations, job_terminations, success_probability, task_outcomes, job_outcomes, load,
     arrivals, scheduling_delay, job_usage, time_to_termination, machine_availability,
-    eviction_causes, job_cycle, job_features.
+    eviction_causes, job_cycle, job_features, wait_causes.
     """
     from trace_lib import borg
     from trace_lib.history.caveats import caveats_of

@@ -37,6 +37,8 @@ from .replays import compaction as compaction
 from .replays import model_error as model_error
 from .replays import replay_summary as replay_summary
 from .replays import replay_timeline as replay_timeline
+from .replays import wait_causes as wait_causes
+from .replays import waits as waits
 from .replays import what_if as what_if
 from .schedules import learning_curve as learning_curve
 from .schedules import moldable_makespans as moldable_makespans

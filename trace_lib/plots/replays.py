@@ -1,13 +1,30 @@
-"""Figures of replays: what was observed beside what was simulated."""
+"""Figures of waits and replays: what was observed, and what was simulated beside it."""
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from trace_lib.errors import check_choice
-from trace_lib.plots import words
+from trace_lib.plots import scales, words
 from trace_lib.plots.core import Plot, known, melted
+from trace_lib.plots.questions import split_bars
 from trace_lib.plots.style import GUIDE
 from trace_lib.query.grouping import LIKE_TIERS
+
+
+def waits(table: pd.DataFrame, ax: Axes | None = None, *, column: str = "mean_wait_s") -> Axes:
+    """Any table by `hour` of submission: one `column` of waits, along the calendar."""
+    plot = Plot(table, ax, known(table, "hour", column), x="hour", hue=_tier(table), top=6)
+    for panel, rows, _ in plot.points(column, dodge=0).series():
+        panel.margins(x=0)
+        scales.clock_axis(panel, table.attrs.get("clocks", {}).get(rows["cell"].iloc[0]))
+    return plot.finish(ylabel=words.heading(column), y="zero")
+
+
+def wait_causes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
+    """`borg.wait_causes`: each group's waiting time as a bar, split by its cause."""
+    rows = known(table, "share", need="No job waited.")
+    rows = rows.assign(value=rows["seconds"], _one_job=0, cause=rows["cause"].str.replace("_", " "))
+    return split_bars(table, ax, rows, "cause", "Share of the waiting time", top, [])
 
 
 def replay_summary(
@@ -37,7 +54,7 @@ def model_error(
     table: pd.DataFrame,
     ax: Axes | None = None,
     *,
-    measure: str = "median_wait_s",
+    measure: str = "mean_wait_s",
     part: str = "held out",
 ) -> Axes:
     """`Calibration.errors`: one `measure`, observed and simulated, in one `part`."""
@@ -48,25 +65,33 @@ def model_error(
     return plot.bars("value", stacked=False).finish(ylabel=words.heading(measure), y="zero")
 
 
-def what_if(table: pd.DataFrame, ax: Axes | None = None, *, measure: str = "p90_wait_s") -> Axes:
-    """`sim.what_if_effects`: one `measure` in each scenario, against the model's error."""
+def what_if(table: pd.DataFrame, ax: Axes | None = None, *, measure: str = "mean_wait_s") -> Axes:
+    """`sim.what_if_effects`: how each scenario changes one `measure`, where it was reproduced."""
     check_choice("measure", measure, table["measure"].unique())
-    rows = known(table.query("measure == @measure"), "unchanged", "value")
+    need = f"No group has a {measure} above 0 that the replay reproduces within a factor of two."
+    rows = known(table.query("measure == @measure"), "change", need=need)
+    rows = rows.rename(columns={"change_low": "min", "change_high": "max"})
     plot = Plot(table, ax, rows, x=_tier(table), hue=["scenario"], merged=["verdict"], top=6)
-    base = plot.points("value").rows.drop_duplicates("_x")
-    floor = (base["unchanged"] - base["model_error"]).clip(lower=0)
-    height = base["unchanged"] + base["model_error"] - floor
-    plot.entry("model's error", plot.axes[0].bar(base["_x"], height, 0.8, floor, color="0.88"))
-    return plot.finish(ylabel=words.heading(measure), y="zero")
+    _ranges(plot, "change", 0, "runs")
+    return plot.finish(
+        ylabel=f"Change in {words.heading(measure.removesuffix('_s')).lower()}", y="percent"
+    )
 
 
 def compaction(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """`sim.compaction`: the share of the machines needed under each limit, over the seeds."""
-    ends = {"value": "mean", "value_low": "min", "value_high": "max"}
-    rows = known(table, "limit").groupby("limit", sort=False)["machine_share"].agg(**ends)
-    plot = Plot(table, ax, rows.reset_index(), x=["limit"]).points("value")
-    plot.axes[0].axhline(1, **GUIDE)
+    rows = known(table, "limit", "machine_share").groupby("limit", sort=False)["machine_share"]
+    rows = rows.agg(["mean", "min", "max"]).reset_index()
+    plot = Plot(table, ax, rows, x=["limit"], size="mean")
+    _ranges(plot, "mean", 1, "seeds")
     return plot.finish("Requests allowed over capacity", "Machines needed", y="zero percent")
+
+
+def _ranges(plot: Plot, y: str, unchanged: float, over: str) -> None:
+    """Points with whiskers from `min` to `max`, which are no confidence intervals."""
+    for ax, rows, look in plot.points(y).note(f"Whiskers span all {over}.").series(dodge=0.7):
+        ax.vlines(rows["_x"], rows["min"], rows["max"], color=look.point()["color"], lw=0.8)
+        ax.axhline(unchanged, **GUIDE)
 
 
 def _tier(table: pd.DataFrame) -> list[str]:

@@ -22,7 +22,7 @@ from trace_lib.history.store import Store
 Result = tuple[pd.DataFrame, list[str]]
 
 _PACKAGE = Path(__file__).parents[1]
-_ROOMS = ("formats", "store", "history", "query", "borg")
+_ROOMS = ("formats", "store", "history", "query", "borg", "replay")
 
 
 def _code_digest() -> bytes:

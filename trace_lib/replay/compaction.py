@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Iterable
 from functools import cache
 from itertools import product
 from numbers import Real
@@ -14,10 +15,8 @@ from trace_lib.display import progress
 from trace_lib.errors import InputError, MissingDataError, check_count
 from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
-from trace_lib.replay.machines import ROUNDING_MARGIN, Machines
-from trace_lib.replay.observation import AMOUNTS
-from trace_lib.replay.starting import all_at_once
-from trace_lib.replay.window import Window
+from trace_lib.replay.machines import AMOUNTS, ROUNDING_MARGIN, all_at_once
+from trace_lib.replay.window import Window, scope_of
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.simulation import Policy, simulate_quietly
 from trace_lib.sim.task_table import check_factor
@@ -38,6 +37,7 @@ def compaction(
     policy: Policy = "first_fit",
     seeds: int = 5,
     seed: int = 0,
+    partial: bool = False,
     engine: Engine | str | None = None,
 ) -> pd.DataFrame:
     """The smallest share of a cell's machines that still carries its tasks, for each seed.
@@ -53,7 +53,7 @@ def compaction(
 
     Parameters
     ----------
-    store, cell, where, start_h, hours, engine
+    store, cell, where, start_h, hours, partial, engine
         The window of a Borg cell, as for `replay`.
     overcommit
         A factor on every capacity, or several to compare. None stands for the limits of a default
@@ -79,7 +79,8 @@ def compaction(
         raise InputError(f"pending_share is {pending_share!r}. Give a share such as 0.002.")
     check_count("The number of seeds", seeds, 1, 1000)
     check_count("The seed", seed, 0)
-    window = Window(store, cell, where, start_h, hours, engine=engine)
+    scope = scope_of(store, cell, "all_that_ran", where=where, partial=partial, engine=engine)
+    window = Window(scope, start_h, hours)
     time, running, present = _fullest_instant(window)
     default, attempts = window.site.overcommit(), window.attempts
     held = running.groupby("machine")[AMOUNTS].sum().reindex(present["machine"], fill_value=0)
@@ -108,12 +109,12 @@ def compaction(
 
 def _fullest_instant(window: Window) -> tuple[float, pd.DataFrame, pd.DataFrame]:
     """Its time, the attempts that ran then, and the machines that were up."""
-    if not isinstance(window.site, Machines):
+    if window.log:
         raise MissingDataError(
             f"Cell {window.name} is a job log, whose queue keeps any cluster full at times. To "
             "see what a smaller one costs in waiting, give sim.what_if a machine_share."
         )
-    window.require_machines()
+    window.site.require()
     ran = window.attempts.dropna(subset="start")
     time, present = window.site.fullest_instant(ran)
     running = ran[(ran["start"] <= time) & ~(ran["end"] <= time)]
@@ -138,8 +139,16 @@ def _compact(
 
     cpu, cell = tasks["cpu"].to_numpy(), len(limits)
     fluid = float((tasks[AMOUNTS].sum() / limits.sum(axis=0)).max())
-    step = max(1, int(cell * _RESOLUTION))
-    count = _smallest(lambda n: pending(n).mean() <= allowed, fluid * cell, step, len(shuffled))
+    enough = int(np.clip(np.nan_to_num(1.2 * fluid * cell), 1, len(shuffled)))
+    while pending(enough).mean() > allowed:
+        if enough == len(shuffled):
+            raise InputError(
+                f"Even {_LARGEST_SHARE} times the cell leaves too many tasks pending: some may fit "
+                "no machine. Raise overcommit or pending_share."
+            )
+        enough = min(2 * enough, len(shuffled))
+    counts = range(enough, 0, -max(1, int(cell * _RESOLUTION)))[::-1]
+    count = counts[bisect_left(counts, True, key=lambda n: pending(n).mean() <= allowed)]
     return {
         "machines": count,
         "machine_share": count / cell,
@@ -148,22 +157,3 @@ def _compact(
         "pending_share": pending(count).mean(),
         "pending_cpu_share": cpu[pending(count)].sum() / (cpu.sum() or np.nan),
     }
-
-
-def _smallest(suffices: Callable[[int], bool], guess: float, resolution: int, most: int) -> int:
-    """The smallest count that suffices, bracketed from a guess and then bisected."""
-    low = high = int(np.clip(np.nan_to_num(guess), 1, most))
-    stride = 8 * resolution
-    while low > 0 and suffices(low):
-        high, low, stride = low, max(low - stride, 0), 2 * stride
-    while not suffices(high):
-        if high == most:
-            raise InputError(
-                f"Even {_LARGEST_SHARE} times the cell leaves too many tasks pending: some may fit "
-                "no machine. Raise overcommit or pending_share."
-            )
-        low, high, stride = high, min(high + stride, most), 2 * stride
-    while high - low > resolution:
-        middle = (low + high) // 2
-        low, high = (low, middle) if suffices(middle) else (middle, high)
-    return high

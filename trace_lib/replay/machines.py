@@ -1,17 +1,24 @@
 """The machines of a Borg cell in one window: their sizes, their outages and how full they were."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError
-from trace_lib.formats.schema import SECOND, TIERS
+from trace_lib.errors import InputError, MissingDataError
+from trace_lib.formats.schema import SECOND
 from trace_lib.history.periods import Span
 from trace_lib.query.scope import Scope
-from trace_lib.replay.observation import AMOUNTS, with_allocs
+from trace_lib.replay.model import Model
+from trace_lib.replay.tasks import with_allocs
 from trace_lib.sim.cluster import MOST_MACHINES, Cluster
+from trace_lib.sim.metrics import RUNNING
+from trace_lib.sim.simulation import simulate_quietly
+from trace_lib.sim.workload import Workload
 
+AMOUNTS = ["cpu", "memory"]
 ROUNDING_MARGIN = 1 + 1e-10  # covers the engine's rounding of each request
 _INSTANTS = 1000
 
@@ -24,35 +31,44 @@ class Machines:
     """
 
     evicts = True  # so evictions are not replayed, but left to the simulator
-    most_overcommit = math.inf
-    decision_seconds = (0.0, 0.001, 0.003, 0.01, 0.03)  # what a calibration tries
     # SQL for what an attempt has beside its times.
     columns = 'cpu, memory, coalesce(machine, 0) AS machine, true AS wait_known, "user"'
 
     def __init__(self, scope: Scope, span: Span) -> None:
-        cell, self.tiers = scope.stored[0], list(TIERS)
-        self.machines, self.outages, counts = _presence(scope, span)
-        self.counts = counts if cell.has("machine_events") else {}
+        self.cell = scope.stored[0]
+        self.machines, self.outages = _presence(scope, span)
         requested, self.held = _load(scope, span)
-        self.requested = requested / cell.record.sampling_fraction
-        self.without_machines = (
-            f"Cell {cell.name} has no machine_events that show a machine in the window. Ingest "
-            f"{cell.record.profile.files.get('machine_events')} into its store, or give a cluster."
-        )
+        self.requested = requested / self.cell.record.sampling_fraction
 
-    def cluster(
-        self, tasks: pd.DataFrame, share: float, seed: int = 0, keep_start: bool = False
-    ) -> tuple[Cluster, pd.DataFrame]:
-        """That share of the machines, and their outages."""
-        chosen = _resized(self.machines, share, seed)
-        cluster = Cluster(cpu=chosen["cpu"], memory=chosen["memory"], names=chosen["machine"])
-        if keep_start:
-            replayed = tasks.groupby("machine")[AMOUNTS].sum()
-            held = pd.concat([self.held, replayed]).groupby(level=0).max()
-            held = held.reindex(chosen["original"]).fillna(0).assign(disk=0.0)
-            cluster._admitted = held.to_numpy(float) * ROUNDING_MARGIN
-        outages = self.outages.rename(columns={"machine": "original"})
-        return cluster, outages.merge(chosen[["original", "machine"]])
+    def require(self) -> None:
+        if self.machines.empty:
+            files = self.cell.record.profile.files.get("machine_events")
+            raise MissingDataError(
+                f"Cell {self.cell.name} has no machine_events that show a machine in the window. "
+                f"Ingest {files} into its store, or give a cluster."
+            )
+
+    def prepare(
+        self, work: pd.DataFrame, model: Model, span: Span, share: float
+    ) -> tuple[pd.DataFrame, dict[str, Any], dict[str, int]]:
+        """The submissions as a table of tasks, the options of their simulation, and counts."""
+        if model.weights or model.limits or isinstance(model.machine_share, Mapping):
+            raise InputError("A Borg cell has no partitions, weights or limits to change.")
+        cluster, outages = model.cluster, self.outages[:0]
+        if cluster is None:
+            self.require()
+            chosen = _resized(self.machines, model.machine_share * share, model.seed)
+            cluster = Cluster(cpu=chosen["cpu"], memory=chosen["memory"], names=chosen["machine"])
+            outages = self.outages.rename(columns={"machine": "original"}).merge(chosen)
+            if model.overcommit is None if model.keep_start is None else model.keep_start:
+                held = pd.concat([self.held, work.groupby("machine")[AMOUNTS].sum()])
+                held = held.groupby(level=0).max().reindex(chosen["original"]).fillna(0)
+                cluster._admitted = held.assign(disk=0.0).to_numpy(float) * ROUNDING_MARGIN
+        factor = model.overcommit or self.overcommit(cluster, share)
+        options = {"cluster": cluster, "overcommit": factor, "outages": outages}
+        table, displaced = _settled(work, options, model.preempt is not False)
+        counts = {"running at the start, but displaced": displaced}
+        return table, options | {"policy": model.policy or "first_fit"}, counts
 
     def overcommit(self, stand_in: Cluster | None = None, share: float = 1) -> float:
         """The factor under which the fullest instant fits: at least 1, and in whole hundredths.
@@ -63,11 +79,6 @@ class Machines:
         if stand_in is not None and machines.empty:
             requested, machines = requested * share, stand_in.machines
         return max(1.0, math.ceil(100 * self._fullness(requested, machines).max() - 1e-6) / 100)
-
-    def notes(self) -> list[str]:
-        """What whoever simulates on the `cluster` should know."""
-        factor = self.overcommit()
-        return [f"The cell ran at overcommit={factor:g}."] if factor > 1 else []
 
     def fullest_instant(self, ran: pd.DataFrame) -> tuple[float, pd.DataFrame]:
         """When these attempts filled most of the cell, and the machines that were up then."""
@@ -84,8 +95,8 @@ class Machines:
         return (requested / capacity.where(capacity > 1e-9, np.inf)).max(axis="columns")
 
 
-def _presence(scope: Scope, span: Span) -> tuple[pd.DataFrame, pd.DataFrame, dict[str, int]]:
-    """The machines that were present at any time, their outages, and counts of both."""
+def _presence(scope: Scope, span: Span) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The machines that were present at any time, at their first size, and their outages."""
     opens, closes = span
     states = scope.per_bucket(
         states=f"""
@@ -103,14 +114,7 @@ def _presence(scope: Scope, span: Span) -> tuple[pd.DataFrame, pd.DataFrame, dic
     after = sized.drop_duplicates("machine", keep="last").rename(columns={"until": "down"})
     gaps = pd.concat([before.rename(columns={"since": "up"}), after.assign(up=np.inf)])
     outages = gaps.loc[gaps["down"] < gaps["up"], ["machine", "down", "up"]].reset_index(drop=True)
-    counts = {
-        "machines observed": len(machines),
-        "machines left out: no capacity": states["machine"].nunique() - len(machines),
-        "machine removals": int((outages["down"] > 0).sum()),
-        "machine additions": int((outages["up"] < np.inf).sum()),
-        "machine events ignored": len(sized.drop_duplicates(["machine", *AMOUNTS])) - len(machines),
-    }
-    return machines, outages, counts
+    return machines, outages
 
 
 def _load(scope: Scope, span: Span) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -148,16 +152,54 @@ def _resized(machines: pd.DataFrame, share: float, seed: int) -> pd.DataFrame:
             f"A machine_share of {share:g} makes {count:,} machines of {len(machines):,}. "
             f"A cluster has from 1 to {MOST_MACHINES:,}."
         )
-    lots = np.random.default_rng(seed).random(len(machines))
-    by_shape = np.lexsort((lots, machines["memory"], machines["cpu"]))
-    evenly = (2 * np.arange(count) + 1) * len(machines) // (2 * count)
-    chosen = machines.take(by_shape[evenly]).reset_index(drop=True)
+    chosen = machines.take(drawn_evenly(machines, count, seed)).reset_index(drop=True)
     chosen["original"] = chosen["machine"]
     copies = chosen["machine"].duplicated()
     # Shuffled, so that first-fit does not meet the copies from smallest to largest.
     new_ids = np.random.default_rng(seed).permutation(copies.sum()) + 1
     chosen.loc[copies, "machine"] = machines["machine"].max() + new_ids
     return chosen.sort_values("machine")
+
+
+def drawn_evenly(machines: pd.DataFrame, count: int, seed: int) -> np.ndarray:
+    """The positions of so many machines, with the same mix of sizes. Some may repeat."""
+    lots = np.random.default_rng(seed).random(len(machines))
+    by_size = np.lexsort((lots, machines["memory"], machines["cpu"]))
+    return np.asarray(by_size[(2 * np.arange(count) + 1) * len(machines) // (2 * count)])
+
+
+def all_at_once(tasks: pd.DataFrame) -> Workload:
+    """The tasks as jobs that arrive together, so that a run's first instant packs them."""
+    return Workload(tasks.assign(job=np.arange(len(tasks)), task=0, submit=0.0, duration=1.0))
+
+
+def _settled(work: pd.DataFrame, options: dict[str, Any], preempt: bool) -> tuple[Any, int]:
+    """Give another `machine`, or none, to each running task whose own is gone, down or full.
+
+    A smaller cell would not have begun with a burst of evictions, so this precedes the window.
+    """
+    cluster, outages = options["cluster"], options["outages"]
+    running = work.loc[work["was_running"], ["priority", "machine", *AMOUNTS]]
+    ranked = running.dropna(subset="machine").sort_values(
+        "priority", ascending=False, kind="stable"
+    )
+    place = cluster.names.get_indexer(ranked["machine"].to_numpy(np.int64))
+    limits = cluster._limits(options["overcommit"])[place, :2] * (1 + 1e-15)
+    stays = (ranked[AMOUNTS].groupby(place).cumsum() <= limits).all(axis=1) & (place >= 0)
+    stays &= ~ranked["machine"].isin(outages.loc[outages["down"] == 0, "machine"])
+    stays &= not isinstance(cluster.names, pd.RangeIndex)  # unnamed machines are not the trace's
+    machine = work["machine"].where(work["was_running"])
+    if not stays.all():
+        running.loc[ranked.index[~stays], "machine"] = pd.NA
+        run = simulate_quietly(
+            all_at_once(running), "first_fit", horizon=1e-9, preempt=preempt, **options
+        )
+        placed = run._attempts[run._attempts["outcome"] == RUNNING]
+        machine = pd.Series(
+            cluster.names[placed["machine"]], running.index[placed["task"]]
+        ).convert_dtypes()
+    work = work.assign(machine=machine)
+    return work.assign(was_running=work["machine"].notna()), int((~stays).sum())
 
 
 def _level(

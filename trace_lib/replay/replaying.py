@@ -1,46 +1,85 @@
-"""`replay`: one window of a store under one model."""
+"""`replay`: one window of a store under one model. Also that window as a plain workload."""
 
 from __future__ import annotations
 
-from numbers import Real
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from trace_lib.errors import InputError, warn
+from trace_lib.formats.schema import SECOND
+from trace_lib.history.caveats import Caveat
 from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
-from trace_lib.replay import pool, starting, tasks
-from trace_lib.replay.window import Window
+from trace_lib.query.grouping import LIKE_TIERS
+from trace_lib.replay import measures, tasks
+from trace_lib.replay.model import Model
+from trace_lib.replay.window import Window, scope_of
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.results import Run
-from trace_lib.sim.simulation import Policy, simulate_quietly
-from trace_lib.sim.task_table import check_factor
+from trace_lib.sim.simulation import simulate_quietly
 from trace_lib.sim.workload import Workload
+
+_KEPT = [
+    *("job", "task", "submit", "duration", "cpu", "memory", "gpu", "instances", "gang", "spread"),
+    *("constraint", "priority", "parents", "estimate", "requested", "user", "account", "tier"),
+    *(*LIKE_TIERS, "recorded_wait", "recorded_outcome", "recorded_priority"),
+]
 
 
 class Replay:
-    """What `replay` returns. Times are seconds from the window's start, up to `seconds`.
+    """What `replay` returns. Times are seconds from the start of a window of `seconds`.
 
-    `observed` and `simulated` hold the same tasks, with a row per attempt: `job, task, attempt,
-    priority, tier, machine, submit, start, end, cpu, memory, outcome, carried_over, alloc_set,
-    never_started, wait_known, origin`, and for a job log `gpu` and its partition or queue. What had
-    not happened by the window's end is missing. `carried_over` marks an attempt submitted before
-    the window, and `never_started` one that the trace never shows to start. `counts` says what was
-    replayed, changed and left out.
+    `observed` and `simulated` hold the same tasks, with a row per attempt. `submit` is when it
+    became eligible, and `submission` numbers what the two have in common. What had not happened by
+    the window's end is missing. `carried_over` marks an attempt submitted before the window, and
+    `never_started` one that the trace never shows to start. `counts` says what was replayed,
+    changed and left out, and `not_modelled` names the site's settings that play no part.
 
     It also keeps the `cell` name, the trace's `year`, and the `workload`, `cluster`, `outages`,
     `policy` name and `overcommit` that were simulated.
     """
 
-    def __init__(
-        self, window: Window, run: Run, simulated: pd.DataFrame, counts: dict[str, int]
-    ) -> None:
+    def __init__(self, window: Window, model: Model) -> None:
+        work, held = tasks.apart_from_held(window.tasks, window.attempts, model.hold_backlog)
+        table, options, counts = window.site.prepare(work, model, window.span, window.demand_share)
+        # A task holds its place from the scheduler's decision, and starts `latency_s` later.
+        for column in table.columns.intersection(["duration", "estimate"]):
+            table[column] += model.latency_s * ~table["was_running"]
+        run = simulate_quietly(
+            Workload(
+                table,
+                cluster=options.pop("cluster"),
+                origin=window.record.origin,
+                dropped=window.dropped,
+            ),
+            preempt=window.site.evicts if model.preempt is None else model.preempt,
+            decision_s=model.decision_s,
+            horizon=window.until + 0.5,
+            seed=model.seed,
+            **options,
+        )
+        if run._scenario.misfit and (model.cluster or window.log):
+            raise InputError(run._scenario.misfit)
         self.cell, self.year, self.seconds = window.name, window.record.profile.year, window.seconds
-        self.workload, self.cluster = run.workload, run.cluster
-        self.outages = run.outages
-        self.policy, self.overcommit, self.counts = run.policy, run.overcommit, counts
-        self.observed, self.simulated = window.observed, simulated
+        self.workload, self.cluster, self.outages = run.workload, run.cluster, run.outages
+        self.policy, self.overcommit, self.observed = run.policy, run.overcommit, window.observed
+        self.simulated = tasks.simulated_attempts(run, work, held, window.until, model.latency_s)
+        self.counts = tasks.counts(window.attempts, work, held) | window.dropped | counts
+        self.counts["machines simulated"] = len(run.cluster)
+        self.not_modelled: list[str] = window.log.not_modelled if window.log else []
         self._run, self._window = run, window
+
+    @cached_property
+    def errors(self) -> pd.DataFrame:
+        """How far the replay is from the record: a row per group, or "all", and `measure`.
+
+        A measure is `reproduced` if the `ratio` of `simulated` to `observed` is within a factor of
+        two, and at most half of a log's waiting is `unexplained`, as by `borg.wait_causes`.
+        `job_error` is the mean of |log10((simulated + 10 s) / (observed + 10 s))| over the waits of
+        the `submissions`, and `guess_error` the same for guessing the median for each.
+        """
+        return self._window.with_caveats(measures.errors(self._window, self.simulated))
 
     def validate(self) -> None:
         """Raise `InputError` unless the simulated schedule passes `sim.validate`."""
@@ -49,8 +88,7 @@ class Replay:
     def __repr__(self) -> str:
         return (
             f"<Replay of {self.seconds / 3600:.4g} h of cell {self.cell} by {self.policy}: "
-            f"{len(self.cluster):,} machines, overcommit {self.overcommit:g}, "
-            f"{len(self.simulated):,} attempts>"
+            f"{len(self.cluster):,} machines, {len(self.simulated):,} attempts>"
         )
 
 
@@ -62,54 +100,37 @@ def replay(
     start_h: float = 0,
     hours: float | None = None,
     sample: float | None = None,
-    policy: Policy | None = None,
-    preempt: bool | None = None,
-    overcommit: float | None = None,
-    keep_start: bool | None = None,
-    machine_share: float | None = None,
-    cluster: Cluster | None = None,
-    latency_s: float = 0.0,
-    decision_s: float = 0.0,
-    hold_backlog: bool = True,
-    seed: int = 0,
+    partial: bool = False,
     engine: Engine | str | None = None,
+    **model: Any,
 ) -> Replay:
     """Schedule a window of one cell again, with its arrivals, requests and running times.
 
-    Tasks that were running begin on their machines, and machines leave and return as observed.
-    Failures and kills recur after the same running time; evictions are the simulator's. A task not
-    seen to end holds its machine to the end. Placement constraints, quotas and usage are not
-    modelled. A job log's cluster is one pool. `calibrate` fits the model and measures its error.
+    A job log runs on its own nodes and partitions and, if the store has Slurm's configuration,
+    under its priority, fair share, limits and backfilling. A Borg cell runs on its machines, which
+    leave and return as observed. Tasks that were running begin where they were.
 
     Parameters
     ----------
     store, cell, where
-        One cell of a trace or a job log. A selection runs alone on all the machines.
+        One cell of a trace or a job log. A selection runs without the other jobs.
     start_h, hours
-        The window opens this long after the cell's events begin, and by default lasts as they do.
+        The window opens this long after the cell's first event, and by default lasts as they do.
     sample
-        The fraction of the jobs to keep, whole and drawn by `seed`.
-    policy, preempt
-        As for `simulate`. The default is "first_fit" with preemption, or "easy" for a job log.
-    overcommit
-        A factor on every capacity. By default it is the cell's requests over its capacity at the
-        window's fullest instant, and at least 1. For a job log it is 1.
-    keep_start
-        Lets a machine that began above the factor keep what it held as its limit. This is the
-        default unless `overcommit` is given.
-    machine_share
-        The share of the cell's machines of each size, drawn by `seed`. It defaults to the fraction
-        of the jobs, and is corrected for the demand that a sample happens to have.
-    cluster
-        Machines of your own, in place of the observed ones.
-    latency_s, decision_s
-        The time from a task's placement to its start, and the time that the scheduler, which places
-        one task at a time, spends on each.
-    hold_backlog
-        Tasks that the trace never shows to start wait just as they did there, since what held them
-        is unknown. If False, those still waiting at its end compete for machines.
-    seed, engine
-        The seed also reaches the policy. The engine reads the store.
+        The fraction of the jobs to keep, drawn by `seed`. The machines shrink with their demand.
+    partial
+        Takes an excerpt without its start, and leaves out jobs that the configuration rules out.
+    engine
+        It reads the store.
+    **model
+        - `machine_share`: of the machines of each size, or by partition as in {"batch": 1.25}
+        - `weights`: of Slurm's priority, as in {"age": 0, "fair_share": 10_000}
+        - `limits`: by QOS, account or user, as in {"normal": {"MaxTRESPU": "cpu=96"}}. None lifts.
+        - `policy, preempt, decision_s, cluster, seed`: as for `simulate`, in place of the cell's
+        - `overcommit`: by default a Borg cell's requests over its capacity at its fullest. Under
+          `keep_start`, then the default, a machine that began above it keeps what it held.
+        - `latency_s`: from a task's placement to its start
+        - `hold_backlog`: False lets the tasks that never start compete for machines
 
     Examples
     --------
@@ -117,93 +138,59 @@ def replay(
     >>> sim.replay(cell="sample-a", hours=1, machine_share=0.8).seconds
     3600.0
     """
-    check_factor("machine_share", 1 if machine_share is None else machine_share)
-    window = Window(store, cell, where, start_h, hours, sample, seed, engine)
-    fraction = window.fraction
-    if machine_share is None or (cluster is not None and machine_share == 1):
-        machine_share = fraction
-    if fraction < 1 and machine_share >= min(2 * fraction, 1):
-        warn(
-            f"A sample of {fraction:.3g} of the jobs runs on {machine_share:.3g} of the cell's "
-            f"machines, so little will wait. The cell's load is at machine_share={fraction:.3g}."
-        )
-    result = replay_window(
-        window,
-        policy=policy,
-        preempt=preempt,
-        overcommit=overcommit,
-        keep_start=keep_start,
-        machine_share=machine_share / fraction,
-        cluster=cluster,
-        latency_s=latency_s,
-        decision_s=decision_s,
-        hold_backlog=hold_backlog,
-        seed=seed,
+    options = Model.of(model)
+    scope = scope_of(store, cell, "all_that_ran", where=where, partial=partial, engine=engine)
+    return Replay(announced(Window(scope, start_h, hours, sample, options.seed)), options)
+
+
+def announced(window: Window) -> Window:
+    """The window, once its user and its tables have been told what a replay does not model."""
+    if window.log and (settings := ", ".join(window.log.not_modelled)):
+        warn(f"The replay of {window.name} does not model {settings}.")
+        window.scope.caveats.append(Caveat("model", f"without {settings}"))
+    return window
+
+
+def workload(store: StoreLike, cell: str | None, where: Any, **hours: Any) -> tuple[Workload, Any]:
+    """A task for each submission that started, and notes for the user."""
+    window = Window(scope_of(store, cell, where=where), **hours)
+    attempts, table, notes = window.attempts, window.tasks, []
+    waits = (attempts["start"] - attempts["submit"]).where(attempts["wait_known"])
+    ran = attempts["end"].fillna(window.seconds) - attempts["start"].clip(lower=0)
+    so_far = ran.groupby(attempts["submission"]).sum().clip(lower=1 / SECOND).to_numpy()
+    cut_off, never = table["outcome"].isna(), table["never_started"]
+    table = table.assign(
+        duration=table["duration"].mask(cut_off, so_far),
+        recorded_wait=waits.mask(attempts["carried_over"])
+        .groupby(attempts["submission"])
+        .first()
+        .to_numpy(),
+        recorded_outcome=table["outcome"],
+        was_running=False,
     )
-    homeless = result.counts["running at the start, but left without a machine"]
-    unchanged_sample = fraction < 1 and machine_share == fraction and cluster is None
-    if unchanged_sample and homeless > 0.01 * result.counts["running at the start"]:
-        warn(
-            f"The sample's running tasks were packed again, and {homeless:,} found no machine, "
-            "so the lowest tiers wait far longer than in the cell. Take a larger sample, or let "
-            "sim.calibrate fit the overcommit to this one."
-        )
-    return result
-
-
-def replay_window(
-    window: Window,
-    *,
-    policy: Policy | None = None,
-    preempt: bool | None = None,
-    overcommit: float | None = None,
-    keep_start: bool | None = None,
-    machine_share: float = 1.0,
-    cluster: Cluster | None = None,
-    latency_s: float = 0.0,
-    decision_s: float = 0.0,
-    hold_backlog: bool = True,
-    seed: int = 0,
-) -> Replay:
-    """As `sim.replay`, but `machine_share` is relative to the machines that suit the sample."""
-    check_factor("machine_share", machine_share)
-    check_factor("overcommit", 1 if overcommit is None else overcommit)
-    if not isinstance(latency_s, Real) or not 0 <= latency_s < 1e9:
-        raise InputError(f"latency_s is {latency_s!r}. Give 0 or more seconds.")
-    if cluster is not None and (not isinstance(cluster, Cluster) or machine_share != 1):
-        raise InputError("Give either a sim.Cluster as cluster, or a machine_share.")
-    site, own_machines = window.site, cluster is None
-    outages = site.outages[:0]
-    if cluster is None:
-        window.require_machines()
-        keep_start = overcommit is None if keep_start is None else keep_start
-        share = machine_share * window.demand_share
-        cluster, outages = site.cluster(window.tasks, share, seed, keep_start)
-    factor = overcommit or site.overcommit(cluster, window.demand_share)
-    preempt = site.evicts if preempt is None else preempt
-    work, held = tasks.apart_from_held(window.tasks, window.attempts, hold_backlog)
-    counts = tasks.counts(window.attempts, work, held) | window.left_out | site.counts
-    if isinstance(site, pool.Pool):
-        counts["jobs narrowed to fit the cluster"] = pool.narrow(work, cluster, factor)
-        policy = pool.backfilling(cluster) if policy is None else policy
-    counts |= starting.settle(work, cluster, factor, outages, preempt)
-
-    # A task holds its place from the scheduler's decision, and starts `latency_s` later.
-    for column in work.columns.intersection(["duration", "estimate"]):
-        work[column] += latency_s * ~work["was_running"]
-    run = simulate_quietly(
-        Workload(work, cluster=cluster, origin=window.record.origin, dropped=window.left_out),
-        "first_fit" if policy is None else policy,
-        preempt=preempt,
-        overcommit=factor,
-        outages=outages,
-        decision_s=decision_s,
-        horizon=window.seconds + 0.5,
-        seed=seed,
+    if count := (cut_off & ~never).sum():
+        notes.append(f"{count:,} tasks had not ended, and are given their time so far.")
+    instant = ~never & (table["duration"] <= 1 / SECOND)  # has no slowdown
+    reasons = {"submissions that never started": never, "submissions that ran for no time": instant}
+    dropped = window.dropped | {why: int(rows.sum()) for why, rows in reasons.items() if rows.any()}
+    work, pool = tasks.numbered(table[~never & ~instant]), None
+    if (window.log.nodes if window.log else window.site.machines).empty:
+        pool = Cluster(1, **work.filter(["cpu", "memory", "gpu"]).max().loc[lambda x: x > 0])
+        notes.append("The store has no machines, so one pool as wide as any task stands in.")
+    table, options, _ = window.site.prepare(
+        work, Model(cluster=pool), window.span, window.demand_share
     )
-    if misfit := run._scenario.misfit:
-        if not own_machines:
-            raise InputError(misfit)
-        warn(f"{misfit} Here they wait to the end.")
-    simulated = tasks.simulated_attempts(run, held, window.seconds, latency_s)
-    return Replay(window, run, simulated, counts)
+    if options["overcommit"] > 1 and not pool:
+        notes.append(f"The cell ran at overcommit={options['overcommit']:g}.")
+    if window.log:  # each attempt is a job of its own
+        names = work["job"].astype(str)
+        names = names.mask(names.duplicated(keep=False), names + "_" + work["task"].astype(str))
+        table = table.assign(job=names.to_numpy(), duration=work["duration"].to_numpy())
+    options["cluster"]._admitted = 0.0
+    table = table.filter(_KEPT).dropna(axis="columns", how="all")
+    table = (
+        table if window.log and window.log.with_gpus else table.drop(columns="gpu", errors="ignore")
+    )
+    return Workload(
+        table, cluster=options["cluster"], origin=window.record.origin, dropped=dropped
+    ), notes

@@ -1,128 +1,155 @@
 """One observed window, made ready to be scheduled again under any number of models."""
 
 import copy
-import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from trace_lib.errors import InputError, MissingDataError, TraceWarning, warn
-from trace_lib.formats.schema import SECOND
-from trace_lib.history.opening import StoreLike, open_store
-from trace_lib.parallel import Engine
+from trace_lib.errors import InputError
+from trace_lib.formats.schema import HOUR, SECOND
+from trace_lib.history.caveats import Caveat
+from trace_lib.history.opening import StoreLike
+from trace_lib.history.periods import Span
 from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.query.scope import Scope
-from trace_lib.replay import observation, sampling, tasks
-from trace_lib.replay.machines import Machines
-from trace_lib.replay.pool import Pool, with_estimates
+from trace_lib.replay import tasks
+from trace_lib.replay.causes import waiting_by_cause
+from trace_lib.replay.log import Log, UnusableError
+from trace_lib.replay.machines import AMOUNTS, Machines
 
 MOST_ATTEMPTS = 20_000_000
 
 
-class EmptyWindowError(InputError, MissingDataError):
-    """Nothing runs in the window: a wrong argument to a program, and a gap to a notebook."""
+def scope_of(store: StoreLike, cell: str | None, *needs: str, **options: Any) -> Scope:
+    scope = Scope(store, cells=cell, **options)
+    if len(scope.stored) > 1:
+        names = ", ".join(found.name for found in scope.stored)
+        raise InputError(f"A replay is of one cell. Give cell= one of: {names}.")
+    scope.require("task_events", "allocs", *needs)
+    return scope
 
 
 @dataclass(eq=False)
 class Window:
-    """It is read from the store when it is made, with these arguments of `replay`.
+    """It is read from the store when it is made.
 
     `attempts` are those of the selected and sampled jobs that can be replayed, and `tasks` are
     their submissions. Times are seconds from the window's start, negative before it, and NaN where
-    unknown. `fraction` is the share of all the trace's jobs, and `demand_share` that of the cell's
-    demand, by which its machines are scaled. Results are split by the column `group`.
+    unknown. Nothing is known after `until`. `demand_share` is the jobs' share of the cell's demand,
+    by which its machines are scaled. Results are split by the column `group`.
     """
 
-    store: StoreLike
-    cell: str | None
-    where: str | list[str] | None
-    start_h: float
-    hours: float | None
+    scope: Scope
+    start_h: float = 0
+    hours: float | None = None
     sample: float | None = None
     seed: int = 0
-    engine: Engine | str | None = None
+    log: Log | None = None  # it is read once for all its windows
 
     def __post_init__(self) -> None:
-        scope = self._scope()
-        cell = scope.stored[0]
-        self.name, self.record = cell.name, cell.record
-        self.span = span = observation.span_of(scope, self.start_h, self.hours)
-        self.seconds = (span[1] - span[0]) / SECOND
-        site = Pool(cell) if cell.record.has("job_records") else Machines(scope, span)
-        self.site: Pool | Machines = site
-        self.fraction = min(self.sample or 1, self.record.sampling_fraction)
-        chosen, self.demand_share = self._draw(scope)
-        seen = observation.attempts(scope, span, chosen, site.tiers, site.columns)
+        if self.sample is not None and not (isinstance(self.sample, Real) and 0 < self.sample <= 1):
+            raise InputError(
+                f"sample is a fraction of jobs above 0 and up to 1, not {self.sample!r}."
+            )
+        cell, self.caveats = self.scope.stored[0], list[Caveat]()
+        self.name, self.record, self.span = cell.name, cell.record, self._span()
+        self.until = self.seconds = (self.span[1] - self.span[0]) / SECOND
+        if cell.record.has("job_records"):
+            self.log = self.log or Log(self.scope)
+        self.site: Any = self.log or Machines(self.scope, self.span)
+        jobs, self.demand_share = self._draw()
+        if self.log:
+            seen = self.log.attempts(self.span)
+            seen = seen if jobs is None else seen[seen["job"].isin(jobs)]
+            if self.span[1] == cell.window[1] and seen["end"].notna().all():
+                self.until = np.inf  # the record cuts nothing off, so neither does a replay
+        else:
+            seen = tasks.read_attempts(self.scope, self.span, Machines.columns, jobs)
         self.group = next(
             (x for x in ("tier", *LIKE_TIERS) if x in seen and seen[x].count()), "tier"
         )
-        self._attrs = observation.caveats(scope, span)
-
-        self.attempts, unusable = tasks.usable_attempts(seen, site.evicts)
-        self.left_out = {f"attempts left out: {reason}": n for reason, n in unusable.items()}
-        self.dropped = {f"attempts {reason}": n for reason, n in unusable.items()}
-        losses = "".join(f" {count:,} {reason}." for reason, count in self.left_out.items())
+        at_odds = self.log.at_odds(seen) if self.log else np.zeros(len(seen), bool)
+        self.attempts, self.dropped = tasks.usable_attempts(seen, self.site.evicts, at_odds)
         if self.attempts["never_started"].all():
-            raise EmptyWindowError(
-                f"The window of cell {self.name} is empty: no task runs in it.{losses} Choose "
-                "another window, or a larger sample."
+            raise UnusableError(
+                f"The window of cell {self.name} is empty: no task runs in it that can be "
+                "replayed. Choose another window, or a larger sample."
             )
-        if losses:
-            warn(f"Cell {self.name}:{losses}")
-        self.tasks = tasks.submissions(self.attempts, self.seconds, site.evicts)
-        if isinstance(site, Pool):
-            self.tasks = with_estimates(self.tasks, self.attempts, self.seconds)
+        self.tasks = tasks.submissions(self.attempts, self.seconds, self.site.evicts)
+        self.observed = tasks.inside(self.attempts, self.until, self.record.origin)
 
     @cached_property
-    def observed(self) -> pd.DataFrame:
-        return tasks.inside(self.attempts, self.seconds, self.record.origin)
-
-    def reopened(self, **changes: Any) -> "Window":
-        """Another window of the store, which has already given its warnings."""
-        with warnings.catch_warnings(action="ignore", category=TraceWarning):
-            return replace(self, **changes)
-
-    def require_machines(self) -> None:
-        if self.site.machines.empty:
-            raise MissingDataError(self.site.without_machines)
+    def causes(self) -> pd.DataFrame | None:
+        """For a log of a known size, each attempt's waiting in the window, by cause."""
+        if not self.log or self.log.nodes.empty:
+            return None
+        return waiting_by_cause(self.log, *((time - self.log.zero) / SECOND for time in self.span))
 
     def with_caveats(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The table, with the `attrs` that tell its figures what the window lacks."""
-        own = {"by": [self.group], "left_out": {self.name: self.dropped}}
-        table.attrs = copy.deepcopy(self._attrs | own)
+        """The table, with the `attrs` that tell its figures what it is about."""
+        table.attrs = copy.deepcopy(self.scope.finish(pd.DataFrame({"cell": [self.name]})).attrs)
+        table.attrs |= {"by": [self.group], "left_out": {self.name: dict(self.dropped)}}
+        table.attrs["caveats"] += self.caveats
         return table
 
-    def _scope(self) -> Scope:
-        sample = self.sample
-        if sample is not None and not (isinstance(sample, Real) and 0 < sample <= 1):
-            raise InputError(f"sample is a fraction of jobs above 0 and up to 1, not {sample!r}.")
-        store = open_store(self.store).where(self.where)
-        if len(cells := store.select(self.cell)) > 1:
-            names = ", ".join(found.name for found in cells)
-            raise InputError(f"A replay is of one cell. Give cell= one of: {names}.")
-        scope = Scope(store, cells=self.cell, seed=self.seed, engine=self.engine)
-        scope.require("task_events", "all_that_ran", "allocs")
-        return scope
+    def _span(self) -> Span:
+        """In trace time, inside a stretch in which no job is missing."""
+        start_h, hours, cell = self.start_h, self.hours, self.scope.stored[0]
+        if not isinstance(start_h, Real) or not 0 <= start_h < 1e9:
+            raise InputError(f"start_h is {start_h!r}. Give the hours to skip, 0 or more.")
+        if hours is not None and not (isinstance(hours, Real) and 1e-9 < hours < 1e9):
+            raise InputError(f"hours is {hours!r}, so the window is empty. Give a length above 0.")
+        coverage, zero = self.scope.coverage[cell.name], cell.window[0]
+        spans = coverage.followed("task_events") or [cell.window]
+        if (
+            not self.scope.partial
+        ):  # of the jobs from before an export, only the long ones are known
+            spans[0] = max(spans[0][0], coverage.complete[0][0]), spans[0][1]
+        opens = zero + round(start_h * HOUR) if start_h else spans[0][0]
+        if opens > zero and not start_h:
+            text = f"from hour {(opens - zero) / HOUR:.4g}, before which jobs are missing"
+            self.caveats.append(Caveat("period", text))
+        for first, last in spans:
+            if first - SECOND < opens < last:
+                return opens, last if hours is None else min(last, opens + round(hours * HOUR))
+        covered = ", ".join(f"{(a - zero) / HOUR:.4g} to {(b - zero) / HOUR:.4g}" for a, b in spans)
+        raise InputError(
+            f"The window from hour {start_h:g} is empty: the events of cell {cell.name} cover "
+            f"hours {covered}. Choose a start_h among them."
+        )
 
-    def _draw(self, scope: Scope) -> tuple[pa.Array | None, float]:
-        """The ids of the sampled jobs, or None for all, and their share of the cell's demand."""
-        ingested = self.record.sampling_fraction
-        rows = sum(table.rows for table in self.record.tables.values())
-        if self.fraction == ingested and rows <= MOST_ATTEMPTS:
+    def _draw(self) -> tuple[pd.Series | None, float]:
+        """The ids of the sampled jobs, or None for all, and their share of the cell's demand.
+
+        A few jobs make most of that demand. So the jobs are ranked by tier and demand, and one is
+        drawn from each run of neighbours.
+        """
+        ingested, rows = (
+            self.record.sampling_fraction,
+            sum(x.rows for x in self.record.tables.values()),
+        )
+        fraction = min((self.sample or 1) / ingested, 1)
+        if fraction == 1 and rows <= MOST_ATTEMPTS:
             return None, ingested
-        jobs, chosen, share = observation.jobs(scope, self.span), None, 1.0
-        if self.fraction < ingested:
-            capacity = self.site.machines[observation.AMOUNTS].sum()
-            jobs, share = sampling.draw(jobs, self.fraction / ingested, capacity, self.seed)
-            chosen = pa.array(jobs["job"])
-            scope.add_caveat("sample", f"{100 * self.fraction:.3g}% of the jobs")
-        if (count := jobs["attempts"].sum()) > MOST_ATTEMPTS:
+        jobs = tasks.read_jobs(self.scope, self.span)
+        capacity = (self.log.nodes if self.log else self.site.machines)[AMOUNTS].sum()
+        shares = (jobs[AMOUNTS] / capacity.where(capacity > 0, 1)).fillna(0)
+        ranked = jobs.assign(demand=shares.max(axis=1).round(3)).sort_values(
+            ["tier", "demand", "job"]
+        )
+        runs = int(np.ceil(len(jobs) * fraction))
+        places = (np.arange(runs) + np.random.default_rng(self.seed).random(runs)) / fraction
+        chosen = ranked.take(np.unique(places[places < len(jobs)].astype(int)))
+        if (count := chosen["attempts"].sum()) > MOST_ATTEMPTS:
             raise InputError(
                 f"The window holds {count:,} attempts, and a replay stops at {MOST_ATTEMPTS:,}. "
                 "Give fewer hours, or a sample of jobs."
             )
-        return chosen, share * ingested
+        if fraction < 1:
+            self.caveats.append(Caveat("sample", f"{100 * fraction * ingested:.3g}% of the jobs"))
+        share = shares.loc[chosen.index].sum().max() / (shares.sum().max() or 1)
+        return chosen["job"], ingested * float(share or fraction)

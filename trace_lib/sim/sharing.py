@@ -108,7 +108,7 @@ def limit_counters(scenario: Scenario, limits: Sequence[Limit]) -> tuple[Floats,
         groups, group = np.unique(pairs, axis=0, return_inverse=True)
         counters[rows, i] = np.column_stack([len(headroom) + group.ravel(), amount[rows]])
         headroom += list(groups[:, 1] * (1 + 1e-9))  # sums of fractions are not exact
-        for row in np.flatnonzero((amount > most) & (scenario.pinned < 0)):
+        for row in np.flatnonzero((amount > most * (1 + 1e-9)) & (scenario.pinned < 0)):
             raise InputError(
                 f"{workload._name(row)} needs {amount[row]:g} {limit.of or 'jobs'}, and the limit "
                 f"per {' and '.join(listed(limit.per))} is {most[row]:g}. Raise that limit."

@@ -26,7 +26,7 @@ _NAMES = ("NODELIST", "HOSTNAMES", "MACHINEID", "SN")
 _SIZES = ("CPUS", "NUMBER OF GPUS", "CPU_MILLI")
 _OF_JOBS = ("JOBID", "JOBIDRAW", "START", "SUBMIT")
 _CONFIGURATION_BEGINS = {
-    "config": r"Configuration data as of|AccountingStorage\w+ += ",
+    "config": r"Configuration data as of|(AccountingStorage|Priority|Sched)\w+ += ",
     "partitions": r"PartitionName=",
     "qos": r"Name\|(.*\|)?Priority\b",
     "assoc": r"Cluster\|Account\|User\|(.*\|)?Share\b",

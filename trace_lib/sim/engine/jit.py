@@ -53,19 +53,19 @@ class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
             return super().compile_extra(function)
 
 
-def entry_point(function: Function) -> Function:
+def entry_point(function: Function, what: str) -> Function:
     """A function that Python calls, always with the same types. It is compiled at the first."""
     compiled = function if numba.config.DISABLE_JIT else None
 
     def call(*arguments: Any) -> Any:
         nonlocal compiled
-        compiled = compiled or _load_or_compile(function, tuple(map(numba.typeof, arguments)))
+        compiled = compiled or _load_or_compile(function, tuple(map(numba.typeof, arguments)), what)
         return compiled(*arguments)
 
     return cast(Function, call)
 
 
-def _load_or_compile(function: Any, signature: tuple[Any, ...]) -> Any:
+def _load_or_compile(function: Any, signature: tuple[Any, ...], what: str) -> Any:
     """The machine code, from the user's cache. One process compiles while the others wait."""
     # Numba notices a change only in the function's own file, so the folder is named for all.
     rooms = {Path(file).parent for file in (__file__, function.__code__.co_filename)}
@@ -79,7 +79,7 @@ def _load_or_compile(function: Any, signature: tuple[Any, ...]) -> Any:
             return numba.njit(nogil=True, **_OPTIONS)(function).compile(signature)
         seal = folder / "checksum"
         if not seal.exists() or seal.read_text(errors="replace") != _checksum_of_cache(folder):
-            say("Compiling the simulator, once. This takes up to 30 s.")
+            say(f"Compiling {what}, once. This takes up to 30 s.")
             for damaged in folder.glob("*/*.nb[ci]"):
                 damaged.unlink()
         stack.callback(setattr, numba.config, "CACHE_DIR", numba.config.CACHE_DIR)

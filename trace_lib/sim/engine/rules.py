@@ -12,8 +12,7 @@ BEGIN, SERVE, ADVANCE, PLACE, START, EVICT, SHOW, HALT = range(8)
 _WORK_PER_CALL = 2_000_000  # some tens of milliseconds, after which Python can see Ctrl-C
 
 
-@entry_point
-def act(arrays: State, action: int, number: int, rule: int) -> bool:
+def _act(arrays: State, action: int, number: int, rule: int) -> bool:
     """SERVE runs the rules for a moment, and is true if there is more to do. ADVANCE, PLACE, START
     and EVICT are a scheduler object's steps. SHOW brings up to date what Python reads of running
     requests, and HALT cuts them off at the horizon.
@@ -45,6 +44,9 @@ def act(arrays: State, action: int, number: int, rule: int) -> bool:
     while action == HALT and s.heaps[TIMERS].count:
         model.stop(s, member(s, TIMERS, s.heaps[TIMERS].count - 1), state.RUNNING, False)
     return True
+
+
+act = entry_point(_act, "the simulator")
 
 
 @jit

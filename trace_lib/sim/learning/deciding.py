@@ -14,8 +14,7 @@ GO_ON, WAIT = -1, -2  # actions beside the number of a pair
 DECIDE, DONE, PAUSED, LOG_FULL = range(4)
 
 
-@entry_point
-def play(arrays: State, workspace: Workspace, action: int) -> int:
+def _play(arrays: State, workspace: Workspace, action: int) -> int:
     """Take the action, and then decide by the weights until the workspace is full.
 
     Without weights, stop at the next decision, with its candidates described.
@@ -39,6 +38,9 @@ def play(arrays: State, workspace: Workspace, action: int) -> int:
         entry = w.decisions[now.decisions]
         entry.now, entry.candidates, entry.action = s.run[0].now, now.pairs, action
         now.decisions, now.rows = now.decisions + 1, now.rows + now.pairs * now.keep
+
+
+play = entry_point(_play, "the loop of learned policies")
 
 
 @jit

@@ -1,0 +1,248 @@
+"""What-if answers, given only where the unchanged replay has reproduced the record."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trace_lib.display import progress
+from trace_lib.errors import InputError, MissingDataError, check_count
+from trace_lib.formats.schema import HOUR
+from trace_lib.history.opening import StoreLike
+from trace_lib.replay import measures
+from trace_lib.replay.model import Model
+from trace_lib.replay.replaying import Replay, announced
+from trace_lib.replay.window import Window, scope_of
+
+_FEWEST_SUBMISSIONS = 30  # a tier with fewer has no say in the fit
+_DECISION_SECONDS = (0.0, 0.001, 0.003, 0.01, 0.03)
+_OVERCOMMIT_STEPS = (np.arange(-5, 3) * 0.03, np.array([-0.01, 0.01]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calibration:
+    """What `calibrate` returns, and `what_if` takes.
+
+    `options` are the model, as keywords of `replay`. `errors` has the rows of `Replay.errors` for
+    each `part`: "held out" and, for a Borg cell, "fitted".
+    """
+
+    options: dict[str, Any]
+    errors: pd.DataFrame
+    _window: Window
+
+    def replay(self, **changes: Any) -> Replay:
+        """The whole window under the model, with the changes of a `what_if` scenario."""
+        return Replay(self._window, Model.of(self.options | changes))
+
+    def __repr__(self) -> str:
+        return f"<Calibration of cell {self._window.name}: {self.options}>"
+
+
+def calibrate(
+    store: StoreLike = None,
+    *,
+    cell: str | None = None,
+    where: str | list[str] | None = None,
+    start_h: float = 0,
+    hours: float | None = None,
+    sample: float | None = None,
+    partial: bool = False,
+    engine: Any = None,
+    fit_share: float = 0.5,
+    **model: Any,
+) -> Calibration:
+    """Measure how well a replay reproduces the record, on jobs that nothing was fitted to.
+
+    On a job log nothing is fitted, so the whole window is held out. On a Borg cell, the first part
+    gives `latency_s`, `decision_s` and `overcommit`. Each is kept only if it lowers the sum of
+    |log((simulated + 1) / (observed + 1))| over tiers and measures there.
+
+    Parameters
+    ----------
+    store, cell, where, start_h, hours, sample, partial, engine, **model
+        As for `replay`. What you give is not fitted.
+    fit_share
+        The share of a Borg window to fit on.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> sim.calibrate(cell="sample-a", hours=2).errors["part"].unique().tolist()
+    ['fitted', 'held out']
+    """
+    if not isinstance(fit_share, Real) or not 0 < fit_share < 1:
+        raise InputError(f"fit_share is {fit_share!r}. Give a share between 0 and 1, such as 0.5.")
+    options = {name: value for name, value in model.items() if value is not None}
+    scope = scope_of(
+        store, cell, "all_that_ran", "waits", where=where, partial=partial, engine=engine
+    )
+    whole = announced(Window(scope, start_h, hours, sample, Model.of(options).seed))
+    parts = {"held out": whole}
+    if not whole.log:
+        parts = {"fitted": _part(whole, 0, fit_share), "held out": _part(whole, fit_share, 1)}
+        options = _fit(parts["fitted"], options)
+    errors = {name: Replay(part, Model.of(options)).errors for name, part in parts.items()}
+    table = pd.concat(errors, names=["part"]).reset_index("part").reset_index(drop=True)
+    return Calibration(options, whole.with_caveats(table), whole)
+
+
+def what_if(
+    calibration: Calibration,
+    scenarios: Mapping[str, Mapping[str, Any]],
+    *,
+    seeds: int = 3,
+    starts: int = 3,
+) -> pd.DataFrame:
+    """Replay a window under each scenario: a row per run, `scenario`, group and `measure`.
+
+    A row has the measure's `value`, and its value in the same run left `unchanged`. The `value` is
+    empty where the `verdict` is "not reproduced": the held-out replay was more than a factor of two
+    from the record. `varied` says how the run differs from the central one.
+
+    Parameters
+    ----------
+    calibration
+        What `calibrate` returned.
+    scenarios
+        By name, the options of `replay` to change, such as `machine_share`, `weights` or `limits`.
+    seeds
+        How many draws of the machines, of a log's order of nodes, and of the sample.
+    starts
+        How many starting times, spread over the first half of the window. All runs end with it.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> model = sim.calibrate(cell="sample-a", hours=2)
+    >>> runs = sim.what_if(model, {"half": {"machine_share": 0.5}}, seeds=2, starts=2)
+    >>> runs["varied"].unique().tolist()
+    ['nothing', 'seed', 'start']
+    """
+    if not isinstance(calibration, Calibration):
+        raise InputError("A what-if needs the model's error. Give it sim.calibrate(store) first.")
+    named = isinstance(scenarios, Mapping) and all(
+        isinstance(x, Mapping) for x in scenarios.values()
+    )
+    if not (named and scenarios):
+        raise InputError('Give the scenarios by name: {"smaller": {"machine_share": 0.9}}.')
+    check_count("The number of seeds", seeds, 1, 1000)
+    check_count("The number of starts", starts, 1, 1000)
+    whole, parts = calibration._window, []
+    keys = ["cell", whole.group, "measure"]
+    runs = [("nothing", whole.seed, 0), *(("seed", whole.seed + i, 0) for i in range(1, seeds))]
+    runs += [("start", whole.seed, share) for share in np.linspace(0, 0.5, starts)[1:]]
+    for varied, seed, share in progress("Replaying", runs):
+        redrawn = share or (seed != whole.seed and whole.sample)
+        window = _part(replace(whole, seed=seed), share, 1) if redrawn else whole
+        model = calibration.options | {"seed": seed}
+        unchanged = measures.measured(
+            window, Replay(window, Model.of(model)).simulated, "unchanged"
+        )
+        for name, changes in scenarios.items():
+            changed = Replay(window, Model.of(model | dict(changes))).simulated
+            table = unchanged.merge(measures.measured(window, changed, "value")[[*keys, "value"]])
+            parts.append(
+                table.assign(scenario=name, varied=varied, seed=seed, start_h=window.start_h)
+            )
+    held_out = calibration.errors.query("part == 'held out'")[[*keys, "ratio", "reproduced"]]
+    table = pd.concat(parts, ignore_index=True).merge(held_out, "left", keys)
+    table = table.merge(
+        measures.measured(whole, whole.observed, "observed")[[*keys, "observed"]], "left"
+    )
+    earned = table["reproduced"].eq(True)
+    table["value"], table["verdict"] = (
+        table["value"].where(earned),
+        np.where(earned, "reproduced", "not reproduced"),
+    )
+    columns = ["cell", "scenario", "varied", "seed", "start_h", *keys[1:], "observed", "unchanged"]
+    return whole.with_caveats(
+        table[[*columns, "value", "ratio", "verdict", "submissions", "origin"]]
+    )
+
+
+def what_if_effects(runs: pd.DataFrame) -> pd.DataFrame:
+    """A row per `scenario`, group and `measure` of `what_if`, from its central run.
+
+    The `effect` is the `value` less the `unchanged` one, and `change` is that as a share. Their
+    `_low` and `_high` are the extremes over all runs. All are empty if "not reproduced".
+
+    Parameters
+    ----------
+    runs
+        What `what_if` returned.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> runs = sim.what_if(sim.calibrate(cell="sample-a", hours=2), {"same": {}}, seeds=1, starts=1)
+    >>> float(sim.what_if_effects(runs)["effect"].abs().max())
+    0.0
+    """
+    if not isinstance(runs, pd.DataFrame) or not {"varied", "unchanged", "start_h"} <= set(runs):
+        raise InputError("Give the table that sim.what_if returned.")
+    keys = ["cell", "scenario", *runs.loc[:, "start_h":"measure"].columns[1:]]
+    table = runs.assign(effect=runs["value"] - runs["unchanged"])
+    table["change"] = table["effect"] / table["unchanged"].where(table["unchanged"] > 0)
+    columns, over_runs = [*keys, "observed", "unchanged"], table.groupby(keys, dropna=False)
+    for name in ("value", "effect", "change"):
+        table[f"{name}_low"], table[f"{name}_high"] = (
+            over_runs[name].transform(x) for x in ("min", "max")
+        )
+        columns += [name, f"{name}_low", f"{name}_high"]
+    central = table[table["varied"] == "nothing"].reset_index(drop=True)
+    return central[[*columns, "ratio", "verdict", "submissions", "origin"]]
+
+
+def _part(window: Window, since: float, until: float) -> Window:
+    """The part of a window between two shares of its length."""
+    opens, length = (
+        (window.span[0] - window.scope.stored[0].window[0]) / HOUR,
+        window.seconds / 3600,
+    )
+    hours = length * (until - since) if until < 1 or window.hours else None
+    return replace(window, start_h=opens + length * since, hours=hours)
+
+
+def _fit(window: Window, given: dict[str, Any]) -> dict[str, Any]:
+    """One parameter after another, starting from the unfitted model, which wins any tie."""
+    waits = pd.concat(
+        measures.submission_waits(x) for _, x in measures.groups(window, window.observed)
+    )
+    if waits.empty:
+        raise MissingDataError(
+            f"Cell {window.name} shows no wait to fit on. Choose a longer window."
+        )
+
+    def loss(options: dict[str, Any]) -> float:
+        rows = Replay(window, Model.of(options | given)).errors
+        enough = rows["submissions"] >= min(_FEWEST_SUBMISSIONS, rows["submissions"].max())
+        rows = rows[enough & (rows[window.group] != "all")]
+        return round(
+            float((np.log1p(rows["simulated"]) - np.log1p(rows["observed"])).abs().sum()), 6
+        )
+
+    best = {
+        "keep_start": True,
+        "latency_s": 0.0,
+        "decision_s": 0.0,
+        "overcommit": window.site.overcommit(),
+    }
+    lowest = loss(best)
+    steps = [("latency_s", [waits.quantile(0.25)]), ("decision_s", _DECISION_SECONDS)]
+    for name, changes in progress(
+        "Calibrating", [*steps, *(("overcommit", x) for x in _OVERCOMMIT_STEPS)]
+    ):
+        for trial in [
+            best | {name: round(float(best[name] + x), 3)}
+            for x in changes
+            if x and name not in given
+        ]:
+            if (tried := loss(trial)) < lowest:
+                best, lowest = trial, tried
+    return best | given
