@@ -12,10 +12,10 @@ from trace_lib.moldable import (
     generate_instance,
     lower_bound,
     solve,
-    solve_all,
     validate,
 )
 from trace_lib.moldable.plan import Plan
+from trace_lib.moldable.solving import solve_each
 
 NOT_MONOTONE = "ignore:.*not monotone"
 ROUNDING = 1 + 1e-6
@@ -29,7 +29,7 @@ ROUNDING = 1 + 1e-6
 @example(Instance([[1, 9, 1, 9]] * 3, [50] * 3, gpus=1))
 @example(Instance([[1e-100, 1e100], [1e100, 1], [3, 2]], [1e100, 1e-100, 1e100], gpus=1))
 def test_every_schedule_is_valid(instance):
-    schedules = solve_all(instance)
+    schedules = solve_each(instance)
     assert len(schedules) == 10
     for schedule in schedules.values():
         validate(schedule, instance)
@@ -67,7 +67,7 @@ def test_a_guess_that_a_schedule_meets_is_accepted(instance):
 def test_the_counterexample_is_within_the_guarantees():
     instance = counterexample()
     assert lower_bound(instance) == pytest.approx(1)
-    for name, schedule in solve_all(instance, ["approx2", "approx32"]).items():
+    for name, schedule in solve_each(instance, ["approx2", "approx32"]).items():
         validate(schedule, instance)
         assert makespan(schedule) <= {"approx2": 2.02, "approx32": 1.515}[name]
 
@@ -76,5 +76,5 @@ def test_the_counterexample_is_within_the_guarantees():
 def test_the_time_unit_does_not_matter(scale):
     instance = generate_instance(12, 6, 2, seed=3)
     scaled = Instance(instance.cpu_times * scale, instance.gpu_times * scale, gpus=2)
-    plain, other = (list(map(makespan, solve_all(each).values())) for each in (instance, scaled))
+    plain, other = (list(map(makespan, solve_each(each).values())) for each in (instance, scaled))
     assert np.array(other) / scale == pytest.approx(plain)

@@ -12,9 +12,9 @@ from trace_lib.moldable import (
     compare,
     generate_instance,
     solve,
-    solve_all,
     validate,
 )
+from trace_lib.moldable.solving import solve_each
 
 INSTANCE = generate_instance(10, 4, 1, seed=0)
 
@@ -26,14 +26,14 @@ def test_the_table():
     assert set(schedule.attrs) == {"algorithm", "guarantee", "lambda", "timed_out", "solve_seconds"}
 
 
-def test_solve_all_agrees_with_solve():
-    schedules = solve_all(INSTANCE, time_limit=math.inf)
+def test_solving_several_agrees_with_solve():
+    schedules = solve_each(INSTANCE, time_limit=math.inf)
     variant = solve(INSTANCE, priority="ratio", sequential=True)
     assert rows(schedules["heft-ratio-sequential"]) == rows(variant)
     for name in ("approx2", "approx32", "pack", "best"):
         assert rows(schedules[name]) == rows(solve(INSTANCE, name))
     assert schedules["best"].attrs["guarantee"] == 1.515
-    assert list(solve_all(INSTANCE, "best")) == ["best"]
+    assert list(solve_each(INSTANCE, "best")) == ["best"]
 
 
 @pytest.mark.parametrize("algorithm", ["approx2", "approx32", "best"])
@@ -46,7 +46,7 @@ def test_a_lost_guarantee_is_reported(algorithm, times, fault):
     assert schedule.attrs["guarantee"] is None
 
 
-@pytest.mark.parametrize("function", [solve, solve_all, compare])
+@pytest.mark.parametrize("function", [solve, compare])
 def test_a_warning_points_at_the_callers_line(function):
     with pytest.warns(TraceWarning, match="not monotone") as caught:
         function(Instance([[4, 5]], gpus=0), "approx2")
@@ -56,7 +56,7 @@ def test_a_warning_points_at_the_callers_line(function):
 def test_no_warning_where_nothing_is_lost():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert len(solve_all(Instance([[4, 5]], gpus=0), ["heft", "pack"])) == 7
+        assert len(solve_each(Instance([[4, 5]], gpus=0), ["heft", "pack"])) == 7
         linear = generate_instance(5, 50, 0, serial_range=(0, 0))
         assert solve(linear, "approx2").attrs["guarantee"] == 2.02
 

@@ -7,5 +7,4 @@ from .instance_files import write_instance as write_instance
 from .schedule_files import write_csv as write_csv
 from .schedule_files import write_jedule as write_jedule
 from .solving import solve as solve
-from .solving import solve_all as solve_all
 from .validation import validate as validate

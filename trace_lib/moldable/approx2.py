@@ -4,9 +4,8 @@ import heapq
 
 import numpy as np
 
-from trace_lib.moldable.bisection import GAP, bisect_guess
 from trace_lib.moldable.instance import Floats, Instance, Ints
-from trace_lib.moldable.plan import Block, Gpus, Plan, blocks_of
+from trace_lib.moldable.plan import GAP, Block, Gpus, Plan, bisect_guess, blocks_of
 from trace_lib.moldable.times import fewest_cores, gpu_times
 
 GUARANTEE = 2 * GAP

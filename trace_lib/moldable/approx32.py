@@ -11,9 +11,8 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 
 from trace_lib.moldable.approx2 import approx2
-from trace_lib.moldable.bisection import GAP, bisect_guess
 from trace_lib.moldable.instance import Floats, Instance, Ints
-from trace_lib.moldable.plan import Block, Gpus, Plan
+from trace_lib.moldable.plan import GAP, Block, Gpus, Plan, bisect_guess
 from trace_lib.moldable.times import fewest_cores, gpu_times
 
 GUARANTEE = round(1.5 * GAP, 3)

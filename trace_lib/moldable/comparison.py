@@ -8,7 +8,7 @@ import pandas as pd
 from trace_lib.errors import InputError, errors_at
 from trace_lib.moldable.bounds import lower_bound
 from trace_lib.moldable.instance import Instance
-from trace_lib.moldable.solving import ALGORITHMS, NAMES, TIME_LIMIT, family, solve_all
+from trace_lib.moldable.solving import ALGORITHMS, NAMES, TIME_LIMIT, family, solve_each
 from trace_lib.moldable.validation import validate
 
 Algorithm = str | Callable[[Instance], pd.DataFrame]
@@ -33,8 +33,8 @@ def compare(
     instances
         One or several.
     algorithms
-        Names that `solve_all` takes, and functions from an instance to a schedule with the columns
-        `task, device, first_unit, units, start, end`. A dict gives them names of your choice.
+        Names, of which "heft" stands for its six variants, and functions from an instance to a
+        schedule with `task, device, first_unit, units, start, end`. A dict names them your way.
     time_limit, seed
         As in `solve`. They do not reach your functions.
 
@@ -53,7 +53,7 @@ def compare(
     built_in = [algorithm for algorithm in wanted.values() if not callable(algorithm)]
     rows = []
     for instance in [instances] if isinstance(instances, Instance) else instances:
-        solved = solve_all(instance, built_in, time_limit=time_limit, seed=seed)
+        solved = solve_each(instance, built_in, time_limit=time_limit, seed=seed)
         schedules = {
             label + name.removeprefix(algorithm): schedule
             for name, schedule in solved.items()

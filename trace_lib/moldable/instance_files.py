@@ -45,6 +45,8 @@ def read_instance(path: PathLike) -> Instance:
     with errors_at(path):
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"The file is longer than the limit of {MAX_CHARACTERS:,} characters.")
+        if "\0" in text:
+            raise InputError("The file is not UTF-8 text. Save it as that.")
         return _instance(_parse(text), Path(path).name)
 
 
@@ -55,10 +57,8 @@ def write_instance(instance: Instance, path: PathLike) -> None:
 
     Parameters
     ----------
-    instance
-        The tasks and the machine.
-    path
-        The file to write.
+    instance, path
+        The tasks and the machine, and the file to write.
 
     Examples
     --------

@@ -1,6 +1,6 @@
-"""A schedule as the algorithms build it, and the timelines that they place tasks on."""
+"""A schedule as the algorithms build it, and the search that both dual approximations share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
@@ -8,6 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from trace_lib.moldable.instance import Instance
+from trace_lib.moldable.times import gpu_times, shortest_times
+
+# The search ends when the accepted guess is within this factor of a rejected one.
+GAP = 1.01
 
 
 class Block(NamedTuple):
@@ -59,3 +63,21 @@ class Gpus:
         start = float(self.free_at[gpu])
         self.free_at[gpu] = start + time
         return Block(task, "gpu", gpu, 1, start, start + time, set)
+
+
+def bisect_guess(instance: Instance, attempt: Callable[[float], list[Block] | None]) -> Plan | None:
+    """The schedule of the last guess that `attempt` accepts, or None if it accepts none."""
+    # Starting well below `lower_bound` pays: a guess under the optimum is often accepted.
+    low = 2 / 3 * float(shortest_times(instance).sum()) / (instance.cores + instance.gpus)
+    longest = instance.cpu_times.max(axis=1)
+    high = float((np.maximum(longest, gpu_times(instance)) if instance.gpus else longest).sum())
+    accepted = None
+    while high / low > GAP:
+        guess = low + (high - low) / 2
+        if blocks := attempt(guess):
+            accepted, high = Plan(blocks, guess), guess
+        else:
+            low = guess
+    if accepted is None and (blocks := attempt(high)):
+        accepted = Plan(blocks, high)
+    return accepted

@@ -19,10 +19,8 @@ def write_csv(schedule: pd.DataFrame, path: PathLike) -> None:
 
     Parameters
     ----------
-    schedule
-        From `solve`.
-    path
-        The file to write.
+    schedule, path
+        A table from `solve`, and the file to write.
 
     Examples
     --------
@@ -56,12 +54,8 @@ def write_jedule(schedule: pd.DataFrame, instance: Instance, path: PathLike) -> 
 
     Parameters
     ----------
-    schedule
-        From `solve`.
-    instance
-        The tasks and the machine.
-    path
-        The file to write.
+    schedule, instance, path
+        A table from `solve`, what it solves, and the file to write.
 
     Examples
     --------

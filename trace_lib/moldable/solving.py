@@ -39,11 +39,6 @@ def solve(
 ) -> pd.DataFrame:
     """Schedule the instance with "heft", "approx2", "approx32", "pack" or the "best" of them all.
 
-    `priority` ("lpt" by default, "spt" or "ratio") and `sequential` choose HEFT's variant, as
-    does a name that `compare` prints, such as "heft-spt-sequential".
-    `time_limit` is the seconds that approx32 may spend in all, and `seed` drives pack's retries.
-    `compat` gives heft and approx2 the task orders of the authors' program.
-
     The table has a row for each block of adjacent units that a task holds, in placement order:
     `task` (from 1), `device` ("cpu" or "gpu"), `first_unit` (from 0), `units`, `start` and `end`
     (in the instance's time unit), `set` (approx32's; otherwise 0) and `origin`. Its `attrs` hold
@@ -53,10 +48,14 @@ def solve(
 
     Parameters
     ----------
-    instance
-        The tasks and the machine.
-    algorithm
-        Its name. The other options are described above.
+    instance, algorithm
+        The tasks and the machine; and a name, which may be a variant such as "heft-spt-sequential".
+    priority, sequential
+        HEFT's order, "lpt" by default, "spt" or "ratio"; and whether it gives a task one core.
+    time_limit, seed
+        The seconds that approx32 may spend in all; and what drives pack's retries.
+    compat
+        Gives heft and approx2 the task orders of the authors' program.
 
     Examples
     --------
@@ -84,34 +83,14 @@ def solve(
     return _schedules(instance, solvers, {algorithm}, time_limit)[algorithm]
 
 
-def solve_all(
+def solve_each(
     instance: Instance,
     algorithms: Iterable[str] = ALGORITHMS,
     *,
     time_limit: float = TIME_LIMIT,
     seed: int = 0,
 ) -> dict[str, pd.DataFrame]:
-    """Each algorithm's schedule by name, as from `solve`, running none of them twice.
-
-    "heft" stands for its six variants: heft-lpt, heft-spt, heft-ratio, heft-lpt-sequential and
-    so on, which can also be named singly. The solve time of "best" is the sum of all the others'.
-
-    Parameters
-    ----------
-    instance
-        The tasks and the machine.
-    algorithms
-        Their names.
-    time_limit, seed
-        As for `solve`.
-
-    Examples
-    --------
-    >>> from trace_lib import moldable
-    >>> instance = moldable.Instance([[4, 3], [4, 3]], gpus=0)
-    >>> list(moldable.solve_all(instance, ["approx2", "pack"]))
-    ['approx2', 'pack']
-    """
+    """Each algorithm's schedule by name, running none twice. "heft" stands for its six variants."""
     wanted = listed(algorithms)
     for algorithm in wanted:
         check_choice("algorithm", algorithm, NAMES)

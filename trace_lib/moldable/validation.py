@@ -15,17 +15,14 @@ def validate(schedule: pd.DataFrame, instance: Instance, *, tolerance: float = 0
 
     Every task must run once, from time 0 or later, on cores or on one GPU that exist, for the time
     that the instance gives; and no unit may hold two tasks at once. Floating-point rounding is
-    allowed for. `tolerance`, in the instance's time unit, allows for more: 1e-6 suits times that
-    were printed with six decimals.
+    allowed for.
 
     Parameters
     ----------
-    schedule
-        A table like that of `solve`.
-    instance
-        The tasks and the machine.
+    schedule, instance
+        A table like that of `solve`, and what it solves.
     tolerance
-        The error in a time that is allowed for.
+        A further error to allow, in the instance's time unit: 1e-6 suits six printed decimals.
 
     Examples
     --------

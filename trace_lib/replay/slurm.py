@@ -79,9 +79,9 @@ class Configuration:
         for name, weight in weights.items():
             check_choice("weight", name, WEIGHTS)
             new.settings[WEIGHTS[name]] = str(weight)
-        owners = {user or account: [] for account, user, _ in new.associations} | dict[str, Any]()
+        owners: dict[str, list[Row]] = {}
         for (account, user, _), row in new.associations.items():
-            owners[user or account].append(row)
+            owners.setdefault(user or account, []).append(row)
         owners |= {name: [row] for name, row in new.qos.items()}
         for name, changes in limits.items():
             check_choice("QOS, account or user", name, owners)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -20,8 +21,7 @@ from trace_lib.replay.replaying import Replay, announced
 from trace_lib.replay.window import Window, scope_of
 
 _FEWEST_SUBMISSIONS = 30  # a tier with fewer has no say in the fit
-_DECISION_SECONDS = (0.0, 0.001, 0.003, 0.01, 0.03)
-_OVERCOMMIT_STEPS = (np.arange(-5, 3) * 0.03, np.array([-0.01, 0.01]))
+_WAITS, _PRESSURE = ["median_wait_s", "p90_wait_s"], ["backlog", "evictions_per_h"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -219,30 +219,22 @@ def _fit(window: Window, given: dict[str, Any]) -> dict[str, Any]:
             f"Cell {window.name} shows no wait to fit on. Choose a longer window."
         )
 
-    def loss(options: dict[str, Any]) -> float:
+    def loss(options: dict[str, Any], judged: list[str]) -> float:
         rows = Replay(window, Model.of(options | given)).errors
         enough = rows["submissions"] >= min(_FEWEST_SUBMISSIONS, rows["submissions"].max())
-        rows = rows[enough & (rows[window.group] != "all")]
-        return round(
-            float((np.log1p(rows["simulated"]) - np.log1p(rows["observed"])).abs().sum()), 6
-        )
+        rows = rows[enough & (rows[window.group] != "all") & rows["measure"].isin(judged)]
+        errors = np.log1p(rows["simulated"]) - np.log1p(rows["observed"])
+        return round(float(errors.abs().sum()), 6)
 
-    best = {
-        "keep_start": True,
-        "latency_s": 0.0,
-        "decision_s": 0.0,
-        "overcommit": window.site.overcommit(),
-    }
-    lowest = loss(best)
-    steps = [("latency_s", [waits.quantile(0.25)]), ("decision_s", _DECISION_SECONDS)]
-    for name, changes in progress(
-        "Calibrating", [*steps, *(("overcommit", x) for x in _OVERCOMMIT_STEPS)]
-    ):
-        for trial in [
-            best | {name: round(float(best[name] + x), 3)}
-            for x in changes
-            if x and name not in given
-        ]:
-            if (tried := loss(trial)) < lowest:
-                best, lowest = trial, tried
+    best = {"keep_start": True, "latency_s": 0.0, "decision_s": 0.0}
+    best["overcommit"] = window.site.overcommit()
+    steps = [
+        ("latency_s", [0, waits.quantile(0.25)], _WAITS),
+        ("decision_s", [0, 0.001, 0.003, 0.01, 0.03], _WAITS),
+        ("overcommit", np.array([0, -5, -4, -3, -2, -1, 1, 2]) * 0.03, _WAITS + _PRESSURE),
+        ("overcommit", [0, -0.01, 0.01], _WAITS + _PRESSURE),
+    ]
+    for name, changes, judged in progress("Calibrating", [x for x in steps if x[0] not in given]):
+        trials = [best | {name: round(float(best[name] + change), 3)} for change in changes]
+        best = min(trials, key=partial(loss, judged=judged))
     return best | given
