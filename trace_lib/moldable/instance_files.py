@@ -45,7 +45,7 @@ def read_instance(path: PathLike) -> Instance:
     with errors_at(path):
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"The file is longer than the limit of {MAX_CHARACTERS:,} characters.")
-        if "\0" in text:
+        if text.startswith("\ufffd"):  # as the byte-order mark of UTF-16 reads
             raise InputError("The file is not UTF-8 text. Save it as that.")
         return _instance(_parse(text), Path(path).name)
 

@@ -76,7 +76,9 @@ def add_cell(
         if any(table.form != "memory" for table in old.tables.values()):
             raise InputError(f"{place} holds ingested shards. Choose another name.")
         if not may_replace:
-            raise InputError(f"{place} exists. Choose another name, or pass replace=True.")
+            raise InputError(
+                f"{place} exists. Choose another name, or add --replace (replace=True)."
+            )
     cell = cells.open_cell(transaction.manifest, name, profile, origin, None)
     for table, rows in tables.items():
         path = transaction.incoming(name) / table
