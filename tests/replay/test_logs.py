@@ -167,6 +167,13 @@ def test_a_partition_gets_the_nodes_that_the_log_shows(tmp_path):
         sim.replay(store, weights={"age": 1})
 
 
+def test_a_full_partition_holds_up_no_other(tmp_path):
+    late = row(9, "COMPLETED", 1, 1, 61, tres="cpu=56", partition="big", nodes="n2")
+    store = store_of(tmp_path, *one_after_another(4, tres="cpu=8"), late, capacity="cpu=64")
+    waits = sim.simulate(sim.read_workload(store), "fcfs").jobs["wait"]
+    assert sorted(waits) == [0, 0, 60, 120, 180]
+
+
 def test_gpus_of_an_unknown_number_are_as_many_as_ever_ran(tmp_path):
     for nodes in ("n1", ""):
         (folder := tmp_path / f"on {nodes}").mkdir()

@@ -205,17 +205,14 @@ class Log:
         for i, (of, group, most) in enumerate(config.limits(jobs)):
             table[f"limit_{i}"], table[f"limit_{i}_of"] = most, group
             limits.append(Limit(f"limit_{i}_of", f"limit_{i}", None if of == "jobs" else of))
-        lanes = "partition" if len(cluster) > 1 and model.cluster is None else None
         own = Scheduler(order=order, backfill="easy" if config.backfills else "none")
         rules = resolve_policy(
             model.policy or dataclasses.replace(own, name="slurm" if config.settings else "easy")
         )
         if isinstance(rules, Scheduler) and rules.backfill != "conservative":
-            lanes = rules.reserve_per or (lanes if rules.backfill != "greedy" else None)
-            rules = dataclasses.replace(
-                rules, limits=[*rules.limits, *limits], reserve_per=lanes, name=repr(rules)
-            )
+            rules = dataclasses.replace(rules, limits=[*rules.limits, *limits], name=repr(rules))
         table, displaced = self._pinned(table, cluster, factor)
+        table["constraint"] = table["constraint"].mask(table["constraint"] == "")
         counts = {
             "jobs narrowed to fit the cluster": int((needs != wanted).any(axis=1).sum()),
             "running at the start, but displaced": displaced,

@@ -52,8 +52,8 @@ class Scheduler:
     backfill_order
         As `order`, for what is backfilled. The default is `order` itself.
     reserve_per
-        A column, such as "partition". Under "easy" and "none", each of its values then has a first
-        request of its own, which reserves or holds back the others.
+        A column. Under "easy" and "none", each of its values has a first request of its own, which
+        reserves or holds back the others. It is "partition" if tasks have that and a `constraint`.
     limits
         A list of `Limit`.
     preempt

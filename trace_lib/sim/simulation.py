@@ -134,6 +134,11 @@ def _history(scenario: Scenario, policy: Policy, name: str) -> History:
         raise InputError(f"CloudSimPy's clock cannot run policy {name}. Leave out compat.")
     if scenario.preempt and not policy.preempt:
         policy = dataclasses.replace(policy, preempt="priority")
+    divided = len(scenario.cluster) > 1 and all(
+        map(scenario.workload._uses, ("partition", "constraint"))
+    )
+    if divided and policy.backfill in ("easy", "none") and not policy.reserve_per:
+        policy = dataclasses.replace(policy, reserve_per="partition")
     return Driver(scenario, policy, name).serve()
 
 
