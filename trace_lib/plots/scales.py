@@ -4,13 +4,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import dates, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from trace_lib.plots.words import short_count
 
 _DURATIONS = {1e-3: "1 ms", 1: "1 s", 60: "1 min", 3600: "1 h", 86400: "1 d", 30 * 86400: "30 d"}
 _BETWEEN = {0.1: "0.1 s", 10: "10 s", 600: "10 min", 6 * 3600: "6 h", 7 * 86400: "7 d"}
+# Steps between a clock's ticks, in hours. Months count less, since their labels are longer.
+_STEPS = {f"{n}min": n / 60 for n in (1, 5, 15, 30, 60, 120, 180, 360, 720)}
+_STEPS |= {
+    "1D": 24,
+    "2D": 48,
+    "7D": 168,
+    "14D": 336,
+    "MS": 600,
+    "QS": 1800,
+    "2QS": 3600,
+    "YS": 8000,
+}
 
 
 def apply(ax: Axes, side: str, scale: str) -> None:
@@ -66,28 +78,19 @@ def _decade(value: float) -> str:
 
 def clock_axis(ax: Axes, clock: dict[str, Any] | None) -> None:
     """Label an x axis of hours since hour zero with dates, if the cell has them."""
-    low, high = ax.get_xlim()
+    (low, high), hour = ax.get_xlim(), pd.Timedelta(hours=1)
     if not (clock and clock.get("hour_zero")):
         size, unit = (24, "Days") if high - low > 120 else (1, "Hours")
         places = ticker.MaxNLocator(6, steps=[1, 2, 3, 6, 10]).tick_values(low / size, high / size)
         ax.set_xticks(np.array(places) * size, [f"{place:.10g}" for place in places])
         ax.set(xlim=(low, high), xlabel=f"{unit} since the trace began")
         return
-    zero, zone = pd.Timestamp(clock["hour_zero"]), clock["zone"]
-    ends = [
-        (zero + pd.Timedelta(hours=hour)).tz_convert(zone).to_pydatetime(warn=False)
-        for hour in (low, high)
-    ]
-    is_narrow = _inches(ax) < 2
-    calendar: Any = dates
-    locator = calendar.AutoDateLocator(
-        ends[0].tzinfo, minticks=3 - is_narrow, maxticks=4 if is_narrow else 7
-    )
-    locator.intervald[dates.DAILY] = [1, 2, 7, 14]
-    times = [calendar.num2date(day, ends[0].tzinfo) for day in locator.tick_values(*ends)]
-    day = "%b %d" if high - low < 4000 else "%b %Y"
+    zero = pd.Timestamp(clock["hour_zero"]).tz_convert(clock["zone"])
+    start, end, most = zero + low * hour, zero + high * hour, min(2.4 * _inches(ax), 8)
+    step = next((step for step, hours in _STEPS.items() if (high - low) / hours < most), "5YS")
+    times = pd.date_range(start.normalize(), end, freq=step)
+    day = "%b %Y" if step.endswith("S") else "%b %d"
     texts = [time.strftime("%H:%M" if time.hour or time.minute else day) for time in times]
-    ax.set_xticks([(time - zero) / pd.Timedelta(hours=1) for time in times], texts)
-    start = f"{ends[0]:%d %b %Y}".lstrip("0")
-    label = [f"Time from {start}", f"({zone.replace('_', ' ')})"]
-    ax.set(xlim=(low, high), xlabel=("\n" if is_narrow else " ").join(label))
+    ax.set_xticks((times - zero) / hour, texts)
+    label = [f"Time from {start.day} {start:%b %Y}", f"({clock['zone'].replace('_', ' ')})"]
+    ax.set(xlim=(low, high), xlabel=("\n" if most < 5 else " ").join(label))
