@@ -61,7 +61,7 @@ _SETTINGS: dict[Any, Any] = {
     **dict.fromkeys(("axes.axisbelow", "figure.constrained_layout.use"), True),
     **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 3),
     **dict.fromkeys(("grid.linewidth", "hatch.linewidth"), 0.4),
-    "axes.titlepad": 6,
+    "axes.titlepad": 8,
     "grid.color": "#E0E0E0",
     "lines.linewidth": 1.2,
     "lines.markersize": 3.5,

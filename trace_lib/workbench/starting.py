@@ -42,6 +42,7 @@ def init_notebooks(folder: PathLike = ".", add: str | Iterable[str] = ()) -> lis
     originals = {name: TEMPLATES / "project" / name for name in (FILE, "paper.tex", "README.md")}
     for name in added or ("tour", *_THESIS):
         originals[f"notebooks/{name}.ipynb"] = SHIPPED / f"{name}.ipynb"
+    originals |= {f"notebooks/sweeps/{path.name}": path for path in SHIPPED.glob("sweeps/*.yaml")}
     texts = {project / name: path.read_text("utf-8") for name, path in originals.items()}
     texts[project / "requirements.txt"] = _pinned_requirements()
     written = [path for path in texts if not (path.exists() or path.is_symlink())]
