@@ -3,6 +3,7 @@
 Requests of one kind need the same, so if the first cannot start, none can. A node of the tree has
 the best key below it and the least that anything below it needs, so a search skips what cannot
 fit. A kind that fitted nowhere is *stale*: only a machine that was freed since can take it.
+Most requests start as they arrive, so the latest *newcomer* enters the tree only once it must.
 """
 
 import numpy as np
@@ -13,8 +14,9 @@ from trace_lib.sim.engine.jit import jit
 from trace_lib.sim.engine.rooms import AIM, FREE, SCORED, find, has_seats
 from trace_lib.sim.engine.state import CLOSED, FREED, NONE, STACK, Array, Key, State
 
-# The columns of `State.least` that follow those of a demand. For ALIGNED, minus the demand follows.
-RUN_TIME, SIZE, STALE, LARGEST = range(4)
+# The columns of `State.least` that follow those of a demand. The LEVEL is negated, as is the demand
+# that follows for ALIGNED.
+RUN_TIME, SIZE, STALE, LEVEL, LARGEST = range(5)
 _FEW_MACHINES = 16
 
 
@@ -24,8 +26,17 @@ def add(s: State, number: int) -> None:
     kind, (priority, key, row, turn) = s.tasks[request.task].kind, work.rank(s, request, False)
     moves = s.run[0].order >= state.DOMINANT_SHARE  # such keys move together within a kind
     push(s, KINDS + kind, (priority, 0.0 if moves else key, row, turn), number)
-    if s.slots[number] == 0:
+    if s.run[0].defers and s.heaps[KINDS + kind].count == 1:
+        _admit_newcomer(s)
+        s.run[0].newcomer = kind
+    elif s.slots[number] == 0:
         update(s, kind)
+
+
+@jit
+def _admit_newcomer(s: State) -> None:
+    if s.run[0].newcomer != NONE:
+        update(s, s.run[0].newcomer)
 
 
 @jit
@@ -33,7 +44,10 @@ def take(s: State, number: int) -> None:
     kind = s.tasks[s.requests[number].task].kind
     remove(s, KINDS + kind, s.slots[number])
     s.heaps[KINDS + kind].stale &= s.heaps[KINDS + kind].count > 0
-    update(s, kind)
+    if kind == s.run[0].newcomer and not s.heaps[KINDS + kind].count:
+        s.run[0].newcomer = NONE
+    else:
+        update(s, kind)
 
 
 @jit
@@ -47,7 +61,7 @@ def reorder(s: State, number: int) -> None:
 
 @jit
 def is_empty(s: State) -> bool:
-    return bool(s.keys[0, 1, 0] == np.inf)
+    return bool(s.keys[0, 1, 0] == np.inf and s.run[0].newcomer == NONE)
 
 
 @jit
@@ -66,7 +80,8 @@ def best_with_a_chance(s: State) -> int:
     run, leaves, stack = s.run[0], len(s.least) // 2, s.lists[STACK]
     keys = s.keys[len(s.keys) - 1 if run.heads else 0]
     if keys[1, 0] == np.inf or not has_a_chance(s, 1):
-        return NONE
+        return NONE if run.newcomer == NONE else int(top(s, KINDS + run.newcomer).request)
+    _admit_newcomer(s)
     first = s.tasks[int(keys[1, 2])].kind
     alone = run.pair_rule != NONE and _past_only_children(keys, 1) >= leaves
     if (run.pair_rule == NONE or alone) and has_a_chance(s, leaves + first):
@@ -144,7 +159,7 @@ def _pair_key(s: State, node: int, best: Key) -> Key:
 @jit
 def _room_of(s: State, node: int) -> int:
     """What the highest priority below a node could have, by evicting."""
-    return FREE + (s.tasks[int(s.keys[0, node, 2])].level if s.run[0].levels > 1 else 0)
+    return FREE - int(s.least[node, s.demand.shape[1] + LEVEL])
 
 
 @jit
@@ -197,6 +212,8 @@ def update(s: State, kind: int) -> None:
     """Bring the tree up to date with a kind's first request."""
     keys, least, node = s.keys, s.least, len(s.least) // 2 + kind
     _describe(s, kind, node)
+    if kind == s.run[0].newcomer:
+        s.run[0].newcomer = NONE
     changed = True
     while changed and node > 1:
         node, changed = node >> 1, False
@@ -229,6 +246,7 @@ def _describe(s: State, kind: int, node: int) -> None:
         for column in range(columns):
             needs[column] = min(needs[column], s.demand[s.instances[i].task, column])
     needs[columns + STALE], needs[columns + SIZE] = heap.stale, request.end - request.first
+    needs[columns + LEVEL] = -s.tasks[request.task].level
     if s.run[0].backfill == state.EASY:
         needs[columns + RUN_TIME] = work.expected_run(s, request)
     for resource in range(len(needs) - columns - LARGEST):

@@ -130,12 +130,10 @@ def _run(scenario: Scenario, rules: Scheduler, tasks: Array, agent: str) -> st.R
     run.now, run.horizon, run.decision_s = scenario.start, scenario.horizon, scenario.decision_s
     run.wake, run.decision_due, run.quantum = np.inf, np.inf, rules.quantum or 0
     run.compat, run.gpu_unit = scenario.compat, scenario.gpu_unit
-    run.levels, run.unfinished, run.requests, run.spare = (
-        tasks["level"].max() + 1,
-        len(tasks),
-        1,
-        -1,
-    )
+    run.defers = run.backfill == st.GREEDY and run.pair_rule == NONE and not agent
+    run.defers &= run.order != st.MULTIFACTOR
+    run.levels, run.unfinished = tasks["level"].max() + 1, len(tasks)
+    run.requests, run.spare, run.newcomer = 1, NONE, NONE
     run.random = np.random.SeedSequence(scenario.seed).generate_state(1, np.uint64)[0]
     return run
 

@@ -49,12 +49,13 @@ RUN = record(
     # are columns of the rooms. `happened` has a bit for each event of this instant, and `work`
     # counts steps, roughly. From `unfinished` on, these count tasks or an array's entries in use.
     i8="order backfill_order place pair_rule backfill preempt predict correct levels gpu fullness "
-    "python happened work room misfit lacking spare mark turns unfinished arrived switched "
-    "requests instances attempts freed closed heads reserved steps",
+    "python happened work room misfit lacking spare newcomer mark turns unfinished arrived "
+    "switched requests instances attempts freed closed heads reserved steps",
     u8="random",
     # A run is `watched` if Python follows each request. `one_by_one` gives each instance its own
     # request from the start. `repeats`: a machine stays the choice for as long as copies fit it.
-    b1="compat watched one_by_one repeats interrupted failed",
+    # `defers`: nothing but the walk of a greedy scheduler reads the queue's tree.
+    b1="compat watched one_by_one repeats defers interrupted failed",
 )
 TASK = record(
     # `visible` is when the scheduler learns of the task, and `ended` when it learns of its end.
