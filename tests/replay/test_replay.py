@@ -267,7 +267,7 @@ def test_a_store_as_a_workload(paper):
     ],
 )
 def test_bad_input(paper, options, message):
-    with pytest.raises(tl.InputError, match=message):
+    with pytest.raises(tl.TraceLibError, match=message):
         sim.replay(paper, **options)
 
 

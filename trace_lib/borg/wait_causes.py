@@ -4,7 +4,6 @@ from copy import copy
 
 import pandas as pd
 
-from trace_lib.errors import MissingDataError
 from trace_lib.formats.schema import SECOND
 from trace_lib.history.cells import StoredCell
 from trace_lib.query.grouping import By, columns_of
@@ -26,14 +25,9 @@ def wait_causes(scope: Scope, by: By = None) -> pd.DataFrame:
 
     A cause that the log cannot tell has no row, as "limit" and "behind" without Slurm's
     configuration. Every job counts as a neighbour, whatever the selection. `jobs` counts the
-    attempts with that cause.
+    attempts with that cause. There are no intervals.
     """
-    scope.require("task_events", "waits", "all_jobs")
-    for cell in scope.stored:
-        if not cell.record.has("job_records"):
-            raise MissingDataError(
-                f"Cell {cell.name} is no job log, and so states no partitions or limits."
-            )
+    scope.require("task_events", "job_records", "waits", "all_jobs")
     groups = columns_of(scope.group(by))
     rows = pd.concat(_of_cell(scope, cell, groups) for cell in scope.stored)
     by_cause = rows.groupby([*groups, "cause"], observed=True, dropna=False)

@@ -25,8 +25,8 @@ from trace_lib.store.database import identifier
 _TIMES = ["begin", "submit", "start", "end"]
 
 
-class UnusableError(InputError, MissingDataError):
-    """What was asked for cannot be replayed: a wrong argument to a program, a gap to a notebook."""
+class DisagreementError(InputError, MissingDataError):
+    """The log and its configuration disagree. The one of the log's own time is missing."""
 
 
 class Log:
@@ -105,7 +105,7 @@ class Log:
         at_odds = np.zeros(len(attempts), bool)
         for rows, why in self._disagreements(attempts):
             if not self._scope.partial:
-                raise UnusableError(
+                raise DisagreementError(
                     f"Job {self.jobs['job'][rows[0]]} of {self.name} {why}. Such attempts: "
                     f"{rows.nunique():,}. Ingest the nodes and configuration of that time, or "
                     "choose later jobs. --partial (partial=True) leaves these out."
@@ -115,10 +115,8 @@ class Log:
         return at_odds
 
     def _disagreements(self, attempts: pd.DataFrame) -> Iterator[tuple[pd.Index, str]]:
-        ran, config = (
-            self.jobs.loc[attempts.loc[attempts["start"].notna(), "row"]],
-            self.configuration,
-        )
+        ran = self.jobs.loc[attempts.loc[attempts["start"].notna(), "row"]]
+        config = self.configuration
         if self.nodes.empty:
             return
         for column, known in (("partition", config.partitions), ("qos", config.qos)):

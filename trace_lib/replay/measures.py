@@ -37,10 +37,8 @@ def summary(window: Window, attempts: pd.DataFrame, whole: bool = False, **label
     for row, rows in groups(window, attempts, whole, **labels):
         ran = (rows["stopped"].clip(upper=seconds) - rows["served"]).clip(lower=0)
         replayed, waits = rows[~rows["never_started"]], submission_waits(rows)
-        waited, task = (
-            replayed["served"] - replayed["submit"],
-            [replayed[x] for x in ("job", "alloc_set", "task")],
-        )
+        waited = replayed["served"] - replayed["submit"]
+        task = [replayed[name] for name in ("job", "alloc_set", "task")]
         of_tasks = waited.where(replayed["wait_known"]).groupby(task, sort=False).sum(min_count=1)
         jobs = rows.groupby("submission")["job"].first()[waits.index].value_counts().sort_index()
         evictions = (rows["outcome"] == "EVICT").sum()
@@ -104,17 +102,8 @@ def errors(window: Window, simulated: pd.DataFrame) -> pd.DataFrame:
             x["simulated"].between(x["observed"] / 2, x["observed"] * 2) & ~(x["unexplained"] > 0.5)
         ),
     )
-    values = [
-        "observed",
-        "simulated",
-        "error",
-        "ratio",
-        "unexplained",
-        "reproduced",
-        "job_error",
-        "guess_error",
-    ]
-    return table[[*keys, *values, "submissions", "origin"]]
+    values = ["observed", "simulated", "error", "ratio", "unexplained", "reproduced"]
+    return table[[*keys, *values, "job_error", "guess_error", "submissions", "origin"]]
 
 
 def _unexplained(window: Window, rows: pd.DataFrame) -> float:

@@ -47,13 +47,8 @@ def nodes_of(profile: Profile, jobs: pd.DataFrame) -> tuple[pd.DataFrame, pd.Ser
     for name in ("cpu", "memory"):
         nodes[name] = nodes[name] if (nodes[name] > 0).all() else np.inf
     if "partitions" not in nodes or not nodes["partitions"].map(len).any():
-        seen = (
-            jobs.loc[used.index, "partition"]
-            .astype(object)
-            .dropna()
-            .groupby(used.to_numpy()[jobs.loc[used.index, "partition"].notna()])
-            .unique()
-        )
+        partition = jobs.loc[used.index, "partition"].astype(object)
+        seen = partition.dropna().groupby(used.to_numpy()[partition.notna()]).unique()
         several = jobs["partition"].nunique() > 1 and len(used) and len(nodes) > 1
         everywhere = tuple(jobs["partition"].dropna().unique())
         nodes["partitions"] = [
@@ -91,12 +86,8 @@ def resized(nodes: pd.DataFrame, share: Any, seed: int) -> pd.DataFrame:
         drawn["partitions"] = [
             x if node in nodes.index else (name,) for node, x in drawn["partitions"].items()
         ]
-        nodes = pd.concat([nodes[~own], drawn]).loc[
-            [
-                *nodes.index[~own | nodes.index.isin(drawn.index)],
-                *drawn.index.difference(nodes.index),
-            ]
-        ]
+        kept = nodes.index[~own | nodes.index.isin(drawn.index)]
+        nodes = pd.concat([nodes[~own], drawn]).loc[[*kept, *drawn.index.difference(nodes.index)]]
     return nodes
 
 

@@ -156,10 +156,8 @@ def what_if(
         measures.measured(whole, whole.observed, "observed")[[*keys, "observed"]], "left"
     )
     earned = table["reproduced"].eq(True)
-    table["value"], table["verdict"] = (
-        table["value"].where(earned),
-        np.where(earned, "reproduced", "not reproduced"),
-    )
+    table["value"] = table["value"].where(earned)
+    table["verdict"] = np.where(earned, "reproduced", "not reproduced")
     columns = ["cell", "scenario", "varied", "seed", "start_h", *keys[1:], "observed", "unchanged"]
     return whole.with_caveats(
         table[[*columns, "value", "ratio", "verdict", "submissions", "origin"]]
@@ -201,10 +199,8 @@ def what_if_effects(runs: pd.DataFrame) -> pd.DataFrame:
 
 def _part(window: Window, since: float, until: float) -> Window:
     """The part of a window between two shares of its length."""
-    opens, length = (
-        (window.span[0] - window.scope.stored[0].window[0]) / HOUR,
-        window.seconds / 3600,
-    )
+    opens = (window.span[0] - window.scope.stored[0].window[0]) / HOUR
+    length = window.seconds / 3600
     hours = length * (until - since) if until < 1 or window.hours else None
     return replace(window, start_h=opens + length * since, hours=hours)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, MissingDataError
 from trace_lib.formats.schema import HOUR, SECOND
 from trace_lib.history.caveats import Caveat
 from trace_lib.history.opening import StoreLike
@@ -18,7 +18,7 @@ from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.query.scope import Scope
 from trace_lib.replay import tasks
 from trace_lib.replay.causes import waiting_by_cause
-from trace_lib.replay.log import Log, UnusableError
+from trace_lib.replay.log import Log
 from trace_lib.replay.machines import AMOUNTS, Machines
 
 MOST_ATTEMPTS = 20_000_000
@@ -75,7 +75,7 @@ class Window:
         at_odds = self.log.at_odds(seen) if self.log else np.zeros(len(seen), bool)
         self.attempts, self.dropped = tasks.usable_attempts(seen, self.site.evicts, at_odds)
         if self.attempts["never_started"].all():
-            raise UnusableError(
+            raise MissingDataError(
                 f"The window of cell {self.name} is empty: no task runs in it that can be "
                 "replayed. Choose another window, or a larger sample."
             )
@@ -105,9 +105,7 @@ class Window:
             raise InputError(f"hours is {hours!r}, so the window is empty. Give a length above 0.")
         coverage, zero = self.scope.coverage[cell.name], cell.window[0]
         spans = coverage.followed("task_events") or [cell.window]
-        if (
-            not self.scope.partial
-        ):  # of the jobs from before an export, only the long ones are known
+        if not self.scope.partial:  # of the jobs from before an export, only long ones are known
             spans[0] = max(spans[0][0], coverage.complete[0][0]), spans[0][1]
         opens = zero + round(start_h * HOUR) if start_h else spans[0][0]
         if opens > zero and not start_h:
@@ -128,10 +126,8 @@ class Window:
         A few jobs make most of that demand. So the jobs are ranked by tier and demand, and one is
         drawn from each run of neighbours.
         """
-        ingested, rows = (
-            self.record.sampling_fraction,
-            sum(x.rows for x in self.record.tables.values()),
-        )
+        ingested = self.record.sampling_fraction
+        rows = sum(table.rows for table in self.record.tables.values())
         fraction = min((self.sample or 1) / ingested, 1)
         if fraction == 1 and rows <= MOST_ATTEMPTS:
             return None, ingested

@@ -92,8 +92,8 @@ class Run:
         taken gets the prefix `workload_`.
         """
         arrays, tasks = self.workload._arrays, self.workload._tasks
-        first = tasks.take(np.unique(arrays.job, return_index=True)[1]).reset_index(drop=True)
         leaders = np.unique(arrays.job, return_index=True)[1]
+        first = tasks.take(leaders).reset_index(drop=True)
         for name in self._scenario.named_demands:
             first[name] = self.workload._totals(name)[leaders]
         columns = {

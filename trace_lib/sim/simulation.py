@@ -97,11 +97,8 @@ def simulate_quietly(
 
 
 def run_policy(scenario: Scenario, policy: Policy) -> Run:
-    policy, name, instances = (
-        resolve_policy(policy),
-        policy_name(policy),
-        scenario.workload._instances,
-    )
+    policy, name = resolve_policy(policy), policy_name(policy)
+    instances = scenario.workload._instances
     advice = "Simulate a window of the jobs, or use a computer with more memory."
     too_large = InputError(f"There is too little memory for {instances:,} instances. {advice}")
     if instances * _BYTES_PER_INSTANCE > _ALWAYS_FITS_BYTES:

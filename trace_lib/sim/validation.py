@@ -275,10 +275,8 @@ def _check_level(
     rows: pd.DataFrame, by: list[str], amounts: pd.Series, capacity: pd.Series, what: str
 ) -> None:
     """At no time may the amounts of a group's attempts add up to more than its machine's."""
-    group, sign = (
-        np.tile(rows.groupby(by, observed=True).ngroup(), 2),
-        np.repeat([-1, 1], len(rows)),
-    )
+    group = np.tile(rows.groupby(by, observed=True).ngroup(), 2)
+    sign = np.repeat([-1, 1], len(rows))
     order = np.lexsort((sign, np.concatenate([rows["end"], rows["start"]]), group))
     group, sign, row = group[order], sign[order], order % max(len(rows), 1)
     held = pd.Series(sign * amounts.to_numpy()[row]).groupby(group).cumsum()

@@ -89,11 +89,8 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
             check_choice("features", features, _METHODS)
         # A user's features replace DeepJS's, which cost the least to compute.
         self._scorer = Scorer(_METHODS.get(str(features), "deepjs"))
-        self._candidates, self._wait, self.features = (
-            candidates,
-            bool(wait),
-            FEATURES[self._scorer.method],
-        )
+        self._candidates, self._wait = candidates, bool(wait)
+        self.features = FEATURES[self._scorer.method]
         if self._own:
             self._begin(0)
             self.features = tuple(self._own_features(self._own))
