@@ -127,16 +127,15 @@ class Histories:
         """The events themselves, each with the number of its `attempt`."""
         signed_task = self._events["signed_task"]
         stated = [name for name in ("priority", "machine", "cpu", "memory") if name in self._events]
-        return pa.table(
-            {
-                "time": pa.array(self._time),
-                "event": _event_at(self._step, self._row).cast(pa.string()),
-                "job": self._events["job"],
-                "task": np.maximum(signed_task, ~signed_task),
-                "attempt": self._numbers[self._attempts.of_row],
-                **{name: _at(self._events[name], self._row) for name in stated},
-            }
-        ).filter(~self._events["is_requeue"])
+        columns: dict[str, Any] = {
+            "time": self._time,
+            "event": _event_at(self._step, self._row).cast(pa.string()),
+            "job": self._events["job"],
+            "task": np.maximum(signed_task, ~signed_task),
+            "attempt": self._numbers[self._attempts.of_row],
+        }
+        columns |= {name: _at(self._events[name], self._row) for name in stated}
+        return pa.table(columns).filter(~self._events["is_requeue"])
 
     @property
     def counts(self) -> dict[str, int]:
