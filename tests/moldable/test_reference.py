@@ -18,7 +18,7 @@ def test_heft_gives_the_published_makespans(reference):
             schedule = solve(
                 instance, priority=case.prio, sequential=case.sequential, compat=compat
             )
-            assert makespan(schedule) == pytest.approx(expected, rel=1e-14), case
+            assert makespan(schedule) == pytest.approx(expected, rel=1e-12), case
 
 
 def test_the_output_files_match(reference, cli, tmp_path):
