@@ -120,10 +120,41 @@ def test_the_long_jobs_from_before_an_export_are_in_the_totals_alone(tmp_path, r
     outcomes = borg.job_outcomes(store, by="cell")
     assert rows(outcomes, "jobs fail_share") == [(10, 0.1)]
     assert [*outcomes.attrs["left_out"].values()] == [
-        {"jobs submitted before the export's window": 3}
+        {"jobs submitted outside the log's window": 3}
     ]
     assert borg.totals(store)["jobs"][0] == borg.job_outcomes(store, partial=True)["jobs"][0] == 13
     assert borg.load(store, step="1D")["hour"].min() == 240
+
+
+def test_a_missing_export_is_no_idle_time(tmp_path):
+    """A long job of the first export ends in the gap, and one of the second begins there."""
+    for name, opens in (("first", 0), ("third", 12 * 3600)):
+        times = range(opens, opens + 6 * 3600, 600)
+        jobs = [row(time + 10, "COMPLETED", time, time, time + 60) for time in times]
+        long = (1, 0, 10 * 3600) if name == "first" else (2, 8 * 3600, 13 * 3600)
+        jobs.append(row(long[0], "COMPLETED", long[1], long[1], long[2]))
+        store = log_of(tmp_path, *jobs, name=name, cell="lab")
+    assert borg.arrivals(store, step="1h")["hour"].tolist() == [0, 1, 2, 3, 4, 13, 14, 15, 16, 17]
+
+
+def test_a_pbs_log_begins_with_its_first_line(reference, tmp_path):
+    months = sorted((reference / "data/job-logs/pbs").iterdir())
+    load = borg.load(tl.ingest(months[::2], tmp_path), by="cell", step="1D")
+    days = pd.Timestamp(load.attrs["clocks"]["pbs"]["hour_zero"]) + pd.to_timedelta(
+        load["hour"], "h"
+    )
+    assert set(days.dt.month) == {10, 12}
+    assert load["requested_cpu"].min() > 0
+
+
+def test_jobs_and_tasks_of_different_times_are_not_mixed(reference, tmp_path):
+    excerpt = reference / "data/borg2011/seven-hours"
+    store = tl.ingest([min(excerpt.glob("task_events/*")), excerpt / "job_events"], tmp_path / "a")
+    alike = tl.ingest(excerpt.glob("*_events/part-00235*"), tmp_path / "b")
+    assert borg.totals(store)["jobs"][0] == pytest.approx(borg.totals(alike)["jobs"][0], abs=1)
+    with pytest.raises(tl.MissingDataError, match="different times"):
+        borg.job_terminations(store)
+    assert len(borg.job_outcomes(store, by="cell")) == 1
 
 
 def test_an_attempt_has_its_own_partition(tmp_path, rows):

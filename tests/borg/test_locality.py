@@ -47,7 +47,7 @@ def test_compat_is_headerless_with_codes(cli, store):
 
 def test_without_job_events_it_names_the_files(tmp_path):
     store = store_of(tmp_path, task_events=history("SUBMIT@0", job=1))
-    with pytest.raises(tl.MissingDataError, match=r"Ingest collection_events-\*"):
+    with pytest.raises(tl.MissingDataError, match=r"Ingest all of collection_events-\*"):
         borg.locality(store)
 
 
@@ -79,7 +79,8 @@ def test_real_events_as_shuffled_2019_shards(reference, tmp_path, excerpt, form)
         names = [f"c{i}" for i in range(13 if table == "task_events" else 8)]
         rows = database.read_csv(str(parts), header=False, names=names, all_varchar=True)
         code = f"['0','3','4','5','6','7','8','9','10'][c{positions.pop('type')}::INT + 1] AS type"
-        return rows.select(", ".join([code, *(f"c{i} AS {n}" for n, i in positions.items())]))
+        kind = "'0' AS collection_type"
+        return rows.select(", ".join([code, kind, *(f"c{i} AS {n}" for n, i in positions.items())]))
 
     common = {"time": 0, "collection_id": 2}
     tables = {

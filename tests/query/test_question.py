@@ -132,6 +132,7 @@ def test_values_stay_values(store, arguments, keywords, jobs):
         (lambda s: Question("FROM attempts USING SAMPLE 3"), r"hash\(job\)"),
         (lambda s: Question("attempts", n=Count("outcome = 'fail'")), "Choose from: EVICT"),
         (lambda s: Question("attempts", n=Count("tier = 'bach'"))(s), "Did you mean 'batch'"),
+        (lambda s: Question("tasks", needs=["retry"])(s), "Did you mean 'retries'"),
         (lambda s: Question("attempt"), "Did you mean 'attempts'"),
         (lambda s: Question("tasks", n=Mean("colour"))(s), "colour.*The columns are: job"),
         (lambda s: Question("tasks", n="count(*)"), "no measure"),

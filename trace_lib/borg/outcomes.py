@@ -104,8 +104,8 @@ def job_outcomes(scope: Scope, by: By = "size", bins: Bins = None) -> pd.DataFra
     """
     names = names_in(by) or ["size"]
     needs = {
-        "size": ["task_events"],
-        "locality": ["task_events", "placements"],
+        "size": ["task_events", "same_time"],
+        "locality": ["task_events", "same_time", "placements"],
         "parent": ["parents"],
     }
     outcomes = Question(
@@ -131,7 +131,7 @@ def locality(scope: Scope, by: By = None, all_columns: bool = False) -> pd.DataF
     `compat` gives the thesis script's columns `job`, `code` (the outcome's 2019 code) and
     `locality`, with -1 for missing, unless you ask for `all_columns`.
     """
-    scope.require("task_events", "job_events", "placements")
+    scope.require("task_events", "job_events", "same_time", "placements")
     scope.leave_out_survivors()
     scope.count_jobs_without_events()
     scope.count_rows("jobs without task events", "jobs WHERE task_count IS NULL", scope.stored)

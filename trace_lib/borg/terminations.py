@@ -34,6 +34,7 @@ _OF_JOBS = Question(
             SELECT job, {", ".join(f"sum({name}) AS {name}" for name in _COUNTS)}
             FROM all_tasks GROUP BY job
         ) USING (job)"""),
+    needs=["same_time"],
     left_out={**_NOT_ENDED, "without_tasks": "task_count IS NULL"},
     split=[Key("outcome")],
     jobs=Count(),

@@ -20,7 +20,9 @@ from trace_lib.store.database import identifier
 
 _ROWS = WithinJobs(f"""
     FROM stretches WHERE {IS_ATTEMPT}
-    UNION ALL BY NAME SELECT *, outcome AS state FROM jobs WHERE task_count IS NULL""")
+    UNION ALL BY NAME SELECT *, outcome AS state FROM jobs
+    WHERE task_count IS NULL AND (begin_time <= clipped(begin_time) OR begin_time = after_window())
+        AND (coalesce(end_time >= clipped(end_time), true) OR end_time = 0)""")
 _STARTED = "NOT is_resize AND start_time < after_window()"
 _HOURS = {f"{r}_h": Sum(f"{r} * held_s", where=HOLDS, per=3600) for r in ("cpu", "memory", "gpu")}
 _OF_TASKS: dict[str, Any] = {

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from trace_lib.formats.schema import HOUR, SECOND
+from trace_lib.errors import check_choice
+from trace_lib.formats.schema import COLUMNS, HOUR, SECOND
 from trace_lib.history import derived
 from trace_lib.history.caveats import Caveat
 from trace_lib.history.cells import LogCell, StoredCell
 from trace_lib.history.clock import hour_zero
-from trace_lib.history.periods import EVENT_TABLES, Span, covers, joined, shard_spans
+from trace_lib.history.log_windows import LogWindows, windows_of
+from trace_lib.history.periods import EVENT_TABLES, Span, covers, shard_spans
 from trace_lib.history.reading import fetch_row
 from trace_lib.parallel import Engine
 
@@ -18,7 +20,6 @@ from trace_lib.parallel import Engine
 TOLERANCE = 0.01
 # A whole trace has a few impossible transitions, and as few rows show nothing.
 _A_FEW = 10
-_JOBS_THAT_SHOW_A_CUT = 5
 # Usage is not recorded for the shortest tasks.
 _LEAST_MEASURED = 0.9
 
@@ -45,8 +46,11 @@ class Coverage:
     engine: Engine | str | None = None
 
     def gaps(self, need: str) -> list[Gap]:
-        method = getattr(self, f"_for_{need}", None)
-        return list(method() if method else self._for_table(need))
+        if need in COLUMNS:
+            return list(self._for_table(need))
+        methods = (name.removeprefix("_for_") for name in dir(self) if name.startswith("_for_"))
+        check_choice("need", need, (name for name in methods if name not in ("table", "all_rows")))
+        return list(getattr(self, f"_for_{need}")())
 
     def spans(self, table: str) -> list[Span]:
         """The time that a table covers."""
@@ -168,6 +172,18 @@ class Coverage:
             reason = f"has usage for only a part of the time of its events. Ingest all of {files}."
             yield Gap(reason, "usage of a part of the time")
 
+    def _for_same_time(self) -> Iterator[Gap]:
+        jobs, tasks = (self.spans(table) for table in ("job_events", "task_events"))
+        if (
+            jobs
+            and tasks
+            and not all(covers(a, span) for a, b in [(jobs, tasks), (tasks, jobs)] for span in b)
+        ):
+            reason = "has job events and task events of different times."
+            yield Gap(
+                f"{reason} Ingest the same parts of both.", "jobs and tasks of different times"
+            )
+
     def _for_all_jobs(self) -> Iterator[Gap]:
         if self.cell.record.sampling_fraction < 1:
             reason = "is a sample of the jobs, so machines would look emptier than they were."
@@ -214,26 +230,20 @@ class _LogCoverage(Coverage):
         return self.complete if self.cell.has(table) else []
 
     def followed(self, table: str) -> list[Span]:
-        return [(self.cell.window[0], self._periods[0][1]), *self._periods[1:]]
+        return self._windows.followed
 
     @cached_property
     def complete(self) -> list[Span]:
-        """Jobs may be missing before an export's first end, and after a log's last submission."""
-        spans = list(self._periods)
-        first_end, last_submit = self._edges
-        first, last = self.cell.window
-        if not any(facts.window for facts in self.cell.record.tables["job_records"].facts):
-            spans[0] = first_end or first, spans[0][1]
-            spans[-1] = spans[-1][0], last_submit or last
-        return spans
+        return self._windows.complete
 
     @property
     def submitted_in(self) -> tuple[Span, ...]:
-        if not self.cell.record.profile.is_export:
-            return ()
-        spans = [(a, b) for (a, _), (_, b) in zip(self.complete, self._periods, strict=True)]
-        is_whole = len(spans) == 1 and spans[0][0] <= self.cell.window[0]
-        return () if is_whole else tuple(spans)
+        is_whole = len(self.complete) == 1 and self.complete[0][0] <= self.cell.window[0]
+        return tuple(self.complete) if self._windows.is_cut and not is_whole else ()
+
+    @cached_property
+    def _windows(self) -> LogWindows:
+        return windows_of(self.cell)
 
     def caveats(self, tables: Iterable[str]) -> Iterator[Caveat]:
         yield from super().caveats(tables)
@@ -246,39 +256,6 @@ class _LogCoverage(Coverage):
                 yield Caveat("model", "retried attempts count as failed", cell.name)
             if any(file.lost_ends for file in facts):
                 yield Caveat("model", "lost attempts end at their limit", cell.name)
-
-    @cached_property
-    def _periods(self) -> list[Span]:
-        """The long jobs of an export reach back before its window, and do not fill a gap."""
-        is_export = self.cell.record.profile.is_export
-        periods = [
-            shard.facts.window
-            or ((shard.first_end if is_export else None) or shard.first_time, shard.last_time)
-            for shard in self.cell.record.tables["job_records"].shards.values()
-        ]
-        return joined([(a, b) for a, b in periods if a and b]) or [self.cell.window]
-
-    @cached_property
-    def _edges(self) -> tuple[int | None, int | None]:
-        """The first end and the last submission, where the log is cut there.
-
-        A log is cut at its first end if many jobs come and go in as long a time after it as none
-        did before. So too, mirrored, at its last submission.
-        """
-        first, last = self.cell.window
-        early, late, *edges = fetch_row(
-            [self.cell],
-            f"""SELECT count_if(begin_time >= first_end AND end_time <= 2 * first_end - {first}),
-                count_if(begin_time >= 2 * last_submit - {last} AND end_time <= last_submit),
-                min(first_end), min(last_submit)
-            FROM attempts, (
-                SELECT min(end_time) AS first_end, max(begin_time) AS last_submit FROM attempts
-            )""",
-        )
-        is_cut = self.cell.record.profile.is_export and (early or 0) >= _JOBS_THAT_SHOW_A_CUT
-        return edges[0] if is_cut else None, edges[1] if (
-            late or 0
-        ) >= _JOBS_THAT_SHOW_A_CUT else None
 
     def _for_table(self, table: str) -> Iterator[Gap]:
         if self.cell.has(table) and table != "machine_events":

@@ -1,6 +1,6 @@
 """Which stretches of time a stored table covers, so that a gap is never reported as a zero."""
 
-from trace_lib.formats.schema import HOUR, SECOND
+from trace_lib.formats.schema import SECOND
 from trace_lib.history.clock import hour_zero
 from trace_lib.store.manifest import Cell, Shard
 
@@ -37,17 +37,6 @@ def shard_spans(cell: Cell, table: str) -> list[Span]:
         else:
             spans.append((zero if first < zero + SLACK else first, last))
     return spans
-
-
-def joined(spans: list[Span]) -> list[Span]:
-    """The periods of a log's files. Less than a day between two is a time without jobs."""
-    whole: list[Span] = []
-    for first, last in sorted(spans):
-        if whole and first - whole[-1][1] < 24 * HOUR:
-            whole[-1] = whole[-1][0], max(whole[-1][1], last)
-        else:
-            whole.append((first, last))
-    return whole
 
 
 def covers(spans: list[Span], period: Span) -> bool:

@@ -122,14 +122,16 @@ class Scope:
             self.note_survivors()
         elif cut:
             rows = f"jobs ANTI JOIN {spans_sql(spans)} ON begin_time BETWEEN opens AND closes"
-            self.count_rows("jobs submitted before the export's window", rows, cut)
+            self.count_rows("jobs submitted outside the log's window", rows, cut)
             self.stored = [replace(cell, submitted_in=spans[cell.name]) for cell in self.stored]
             for cell in cut:
-                since = f"{date_of(cell.record, spans[cell.name][0][0]):%Y-%m-%d %H:%M}"
-                self.caveats.append(Caveat("period", f"jobs submitted from {since}", cell.name))
+                ends = spans[cell.name][0][0], spans[cell.name][-1][1]
+                since, until = (f"{date_of(cell.record, time):%Y-%m-%d %H:%M}" for time in ends)
+                text = f"jobs submitted from {since} to {until}"
+                self.caveats.append(Caveat("period", text, cell.name))
 
     def note_survivors(self) -> None:
-        text = "with the long jobs from before the export's window"
+        text = "with the long jobs from before the log's window"
         cut = [cell.name for cell in self.stored if self.coverage[cell.name].submitted_in]
         self.caveats += [Caveat("period", text, name) for name in cut]
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from trace_lib.errors import InputError
 from trace_lib.formats.schema import HOUR, SECOND
+from trace_lib.history.caveats import Caveat
 from trace_lib.history.clock import hour_zero
 from trace_lib.history.periods import Span, covers
 from trace_lib.query.grouping import columns_of, with_first
@@ -65,6 +66,8 @@ def observed_steps(scope: Scope, length: int, **known: Mapping[str, list[Span]])
     for cell in scope.stored:
         (opens, closes), zero = cell.window, hour_zero(cell.record)
         complete = scope.coverage[cell.name].complete
+        if complete != [cell.window]:
+            scope.caveats.append(Caveat("period", "the time in which no job is missing", cell.name))
         for step in range((opens - zero) // length, (max(opens, closes - 1) - zero) // length + 1):
             span = max(opens, zero + step * length), min(closes, zero + (step + 1) * length)
             if any(first <= span[0] and span[1] <= last for first, last in complete):

@@ -1,0 +1,86 @@
+"""The time for which a job log holds every job, which most of its files do not state.
+
+A file holds the jobs that overlap some period, or that ended in it. It is cut at its first end if
+many jobs come and go in as long a time after that as none did before. So too, mirrored, at its
+last submission.
+"""
+
+import math
+from typing import NamedTuple
+
+from trace_lib.formats.schema import HOUR
+from trace_lib.history.cells import StoredCell
+from trace_lib.history.periods import Span
+from trace_lib.history.reading import fetch_row
+
+# The jobs that show a cut. It takes few where one is usual, and SWF goes by submission.
+_FEW, _MANY = 5, 100
+_EVIDENCE_AT_START = {"sacct": _FEW, "pbs": _FEW, "swf": math.inf}
+_FILES = """
+    WITH edges AS (
+        SELECT shard, min(least(submit_time, start_time)) AS first, max(last_time) AS last,
+            min(end_time) AS first_end, max(submit_time) AS last_submit,
+            quantile_disc(end_time - submit_time, 0.99) AS long_response
+        FROM job_records GROUP BY shard
+    )
+    SELECT list(files) FROM (
+        SELECT edges.*,
+            count(*) FILTER (submit_time >= first_end AND end_time <= 2 * first_end - first)
+                AS early,
+            count(*) FILTER (submit_time >= 2 * last_submit - last AND end_time <= last_submit)
+                AS late
+        FROM job_records JOIN edges USING (shard) GROUP BY ALL
+    ) AS files"""
+_LONGEST_LULL = """
+    SELECT max(lull) FROM (
+        SELECT submit_time - lag(submit_time) OVER (PARTITION BY shard ORDER BY submit_time) AS lull
+        FROM job_records
+        QUALIFY submit_time > min(end_time) OVER (PARTITION BY shard)
+            AND submit_time - lull >= min(end_time) OVER (PARTITION BY shard))"""
+
+
+class LogWindows(NamedTuple):
+    """No job is missing in the `complete` spans, and one that starts is seen in the `followed`.
+
+    If the log `is_cut`, it holds only some of the jobs that were submitted at other times.
+    """
+
+    complete: list[Span]
+    followed: list[Span]
+    is_cut: bool
+
+
+def windows_of(cell: StoredCell) -> LogWindows:
+    profile, shards = cell.record.profile, cell.record.tables["job_records"].shards.values()
+    stated = {shard.id: shard.facts.window for shard in shards}
+    only_ended = profile.name == "pbs"
+    evidence = _EVIDENCE_AT_START.get(profile.name, _MANY)
+    complete, followed, is_cut, unseen = [], [], False, 0
+    for file in fetch_row([cell], _FILES)[0]:
+        opens, closes = stated[file["shard"]] or (
+            file["first_end"] if file["early"] >= evidence else file["first"],
+            file["last_submit"] if file["late"] >= _FEW else file["last"],
+        )
+        complete.append((opens, closes))
+        followed.append((opens, max(closes, file["last"])))
+        is_cut |= opens > file["first"]
+        if only_ended and opens > file["first"]:
+            unseen = max(unseen, file["long_response"])
+    # Between two files, a few times the longest lull within one is a lull too.
+    lull = (
+        0 if len(complete) == 1 else min(3 * (fetch_row([cell], _LONGEST_LULL)[0] or 0), 24 * HOUR)
+    )
+    complete, followed = _joined(complete, lull), _joined(followed, lull)
+    # Where only ends are written, the long jobs of the last days are still missing.
+    complete = [(opens, max(closes - unseen, (opens + closes) // 2)) for opens, closes in complete]
+    return LogWindows(complete, [(cell.window[0], followed[0][1]), *followed[1:]], is_cut)
+
+
+def _joined(spans: list[Span], lull: int) -> list[Span]:
+    whole: list[Span] = []
+    for first, last in sorted(spans):
+        if whole and first - whole[-1][1] <= lull:
+            whole[-1] = whole[-1][0], max(whole[-1][1], last)
+        else:
+            whole.append((first, last))
+    return whole
