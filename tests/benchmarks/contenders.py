@@ -16,7 +16,7 @@ COLUMNS = ["cell", "priority", "tasks", "finished", "measured", "mean_slowdown",
 def trace_lib(shards, scratch):
     import trace_lib as tl
 
-    return tl.borg.slowdown(tl.ingest(shards, scratch / "store"), compat=True)
+    return tl.borg.slowdown(tl.ingest(shards, scratch / "store"), compat=True, partial=True)
 
 
 def decompression(shards, _):

@@ -71,12 +71,12 @@ def run():
         def step(name, *arguments):
             return measure_process(sys.executable, "-m", __name__, name, store, *arguments)
 
-        def row(name, run, apart_s=0):
+        def row(name, run, apart_s=0, limit=1):
             value = f"{run.cpu_seconds - apart_s:.0f} CPU s, {run.peak_mb:,.0f} MB"
-            return Row(name, value, "under 2 GB", run.peak_mb < 2000)
+            return Row(name, value, f"under {limit} GB", run.peak_mb < 1000 * limit)
 
         ingested = step("ingest", inputs.sample_shards(4_000_000))
-        yield row("Ingest", ingested, apart_s=float(ingested.stdout))
+        yield row("Ingest", ingested, apart_s=float(ingested.stdout), limit=2)
         counts = tl.open_store(store).summary().iloc[0]
         yield Row("Task events and usage rows", f"{counts.task_events:,} and {counts.task_usage:,}")
         for part in ("segments", "derived"):
