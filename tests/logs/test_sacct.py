@@ -186,11 +186,11 @@ ZURICH = """JobID|State|Submit|Start|End|Elapsed
 @pytest.mark.parametrize(
     ("times", "is_refused"),
     [
-        ("2024-03-31T01:00|2024-03-31T01:30|2024-03-31T03:30|01:00:00", True),
-        ("2024-03-31T01:30|2024-03-31T03:05|2024-03-31T03:15|00:10:00", True),
-        ("2024-11-03T01:40|2024-11-03T01:10|2024-11-03T01:20|00:10:00", True),
-        ("2024-03-31T00:00|2024-03-31T00:30|2024-03-31T05:30|05:00:00", False),
-        ("2024-01-07T01:00|2024-01-07T01:30|2024-01-07T03:30|01:00:00", False),
+        ("2024-03-31T01:00:00|2024-03-31T01:30:00|2024-03-31T03:30:00|01:00:00", True),
+        ("2024-03-31T01:30:00|2024-03-31T03:05:00|2024-03-31T03:15:00|00:10:00", True),
+        ("2024-11-03T01:40:00|2024-11-03T01:10:00|2024-11-03T01:20:00|00:10:00", True),
+        ("2024-03-31T00:00:00|2024-03-31T00:30:00|2024-03-31T05:30:00|05:00:00", False),
+        ("2024-01-07T01:00:00|2024-01-07T01:30:00|2024-01-07T03:30:00|01:00:00", False),
     ],
 )
 def test_local_times_over_a_clock_change_need_their_zone(ingest, times, is_refused):
@@ -278,6 +278,8 @@ def test_a_bad_row_is_counted_and_named(ingest, bad, complaint):
         (json.dumps({"meta": {"Slurm": {}}, "jobs": []}, indent=1), "JSON changes"),
         (export(DONE, row(2, "EXPLODED", 0, 1, 2)), "unknown state, such as 'EXPLODED'"),
         (export(DONE.replace("2024-01-01T", "01/01/2024-")), "SLURM_TIME_FORMAT"),
+        (export(row(1, "FAILED", 0, 60, 120).replace(":00|", "|", 3)), "lost their seconds"),
+        (export(row(1, "FAILED", 0, 60, 120, elapsed=41)), "lost their seconds"),
         (export(row("1.0", "FAILED", 0, 1, 2)), "that of a step"),
         (export(), "it holds no job"),
     ],

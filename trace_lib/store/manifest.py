@@ -26,7 +26,7 @@ class Shard(Struct, omit_defaults=True):
 
     `stamp` spares hashing a file that is untouched. `sha256` is of its bytes, and `fingerprint` of
     its rows, which an unpacked copy shares. `timezone` is the one that it was read in, if that was
-    known. `first_end` is the earliest end in a job log.
+    known.
     """
 
     id: int
@@ -40,7 +40,6 @@ class Shard(Struct, omit_defaults=True):
     dropped_by_reason: dict[str, int] = {}
     first_time: int | None = None
     last_time: int | None = None
-    first_end: int | None = None
     facts: Facts = field(default_factory=Facts)
 
 

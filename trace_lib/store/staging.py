@@ -91,19 +91,17 @@ def stage_rows(
     path: Path, table: str, shard: Shard, parts: Iterable[pa.Table], depth: int
 ) -> Staged:
     """Write rows as pieces, and record their count and times in `shard`."""
-    staged, times, ends = Staged(shard, path.name), list[int](), list[int]()
+    staged, times = Staged(shard, path.name), list[int]()
 
     def counted(rows: pa.Table) -> pa.Table:
         shard.rows += len(rows)
         times.extend(t for name in TIME_COLUMNS[table] for t in _first_and_last(rows, name))
-        ends.extend(_first_and_last(rows, "end_time") if table == "job_records" else [])
         known = [*COLUMNS[table].names, *staged.further]
         staged.further += [name for name in rows.column_names if name not in known]
         return rows
 
     staged.pieces = write_pieces(path, map(counted, parts), depth)
     shard.first_time, shard.last_time = min(times, default=None), max(times, default=None)
-    shard.first_end = min(ends, default=None)
     return staged
 
 

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_lib.errors import check_choice
 from trace_lib.formats.fields import holds, without
 from trace_lib.formats.format import UNKNOWN_STATE, Reading
 from trace_lib.formats.schema import COLUMNS, CONTINUED, MOVED, SECOND
@@ -51,6 +52,8 @@ def records(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> 
     columns = {"job": job_numbers(_arrow(rows["job_id"], pa.string()))}
     schema = COLUMNS["job_records"]
     for name in rows.columns.difference([*_TIMES, "placed"], sort=False):
+        if pd.api.types.is_numeric_dtype(rows[name]):  # an attribute is text
+            check_choice("column of numbers", name, [*_TIMES, *schema.names])
         kind = schema.field(name).type if name in schema.names else pa.string()
         columns[name] = _arrow(rows[name], kind)
     if "partition" in columns:  # a job that never started lists all that it would have taken

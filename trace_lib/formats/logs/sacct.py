@@ -157,7 +157,8 @@ def _rows(
         summaries.append(_summary(rows))
         yield rows
     if {"have an unreadable submit", "have an unreadable start"} & set(reading.dropped):
-        reading.advice = f"Its times follow a SLURM_TIME_FORMAT of the site's own. {ADVICE}"
+        cause = "A spreadsheet has rewritten its times, or the site sets SLURM_TIME_FORMAT."
+        reading.advice = f"{cause} {ADVICE}"
     if steps and not reading.kept and not reading.dropped:
         raise reading.refusal("every JobID is that of a step, as 1.0 is. Save the ids as text")
     if record and not reading.facts.local_times:  # or else a file made by hand took its place
@@ -222,6 +223,12 @@ def _attempts(fields: Fields, id_field: str) -> pd.DataFrame:
     run[unplaced] = span[unplaced] = np.nan
     moments = times.attempt_times(fields, "submit", "start", "end", span=span)
     moments["start"][unplaced] = np.nan
+    # A task's records differ in the second of their submission.
+    is_cut = pc.match_substring_regex(fields.text("submit"), r"^[\d-]{10}[ T]\d\d:\d\d$").true_count
+    are_round = not any((column % 60 > 0).any() for column in moments.values())
+    drift = np.abs(moments["end"] - moments["start"] - span)
+    if is_cut or (are_round and ((drift > 0) & (drift < 60)).any()):
+        raise fields.reading.refusal("its times have lost their seconds, as in a spreadsheet")
     earliest, latest = times.moments(fields, "eligible")
     cpu_time = times.seconds(fields, "totalcpu")
     limit = "timelimit" if "timelimit" in fields else "timelimitraw"
