@@ -134,7 +134,7 @@ def test_a_missing_export_is_no_idle_time(tmp_path):
         long = (1, 0, 10 * 3600) if name == "first" else (2, 8 * 3600, 13 * 3600)
         jobs.append(row(long[0], "COMPLETED", long[1], long[1], long[2]))
         store = log_of(tmp_path, *jobs, name=name, cell="lab")
-    assert borg.arrivals(store, step="1h")["hour"].tolist() == [0, 1, 2, 3, 4, 13, 14, 15, 16, 17]
+    assert borg.arrivals(store, step="1h")["hour"].tolist() == [0, 1, 2, 3, 4, 13, 14, 15, 16]
 
 
 def test_a_pbs_log_begins_with_its_first_line(reference, tmp_path):

@@ -238,8 +238,7 @@ class _LogCoverage(Coverage):
 
     @property
     def submitted_in(self) -> tuple[Span, ...]:
-        is_whole = len(self.complete) == 1 and self.complete[0][0] <= self.cell.window[0]
-        return tuple(self.complete) if self._windows.is_cut and not is_whole else ()
+        return tuple(self._windows.submitted)
 
     @cached_property
     def _windows(self) -> LogWindows:

@@ -20,7 +20,7 @@ _FILES = """
     WITH edges AS (
         SELECT shard, min(least(submit_time, start_time)) AS first, max(last_time) AS last,
             min(end_time) AS first_end, max(submit_time) AS last_submit,
-            quantile_disc(end_time - submit_time, 0.99) AS long_response
+            count(end_time) = count(*) AS have_all_ended
         FROM job_records GROUP BY shard
     )
     SELECT list(files) FROM (
@@ -28,7 +28,8 @@ _FILES = """
             count(*) FILTER (submit_time >= first_end AND end_time <= 2 * first_end - first)
                 AS early,
             count(*) FILTER (submit_time >= 2 * last_submit - last AND end_time <= last_submit)
-                AS late
+                AS late,
+            quantile_disc(end_time - submit_time, 0.99) FILTER (submit_time >= first_end) AS long
         FROM job_records JOIN edges USING (shard) GROUP BY ALL
     ) AS files"""
 _LONGEST_LULL = """
@@ -42,38 +43,44 @@ _LONGEST_LULL = """
 class LogWindows(NamedTuple):
     """No job is missing in the `complete` spans, and one that starts is seen in the `followed`.
 
-    If the log `is_cut`, it holds only some of the jobs that were submitted at other times.
+    Unless `submitted` is empty, the log has only some of the jobs from other times than those.
     """
 
     complete: list[Span]
     followed: list[Span]
-    is_cut: bool
+    submitted: list[Span]
 
 
 def windows_of(cell: StoredCell) -> LogWindows:
     profile, shards = cell.record.profile, cell.record.tables["job_records"].shards.values()
     stated = {shard.id: shard.facts.window for shard in shards}
-    only_ended = profile.name == "pbs"
     evidence = _EVIDENCE_AT_START.get(profile.name, _MANY)
-    complete, followed, is_cut, unseen = [], [], False, 0
+    written, followed, is_cut, unseen = [], [], False, 0
     for file in fetch_row([cell], _FILES)[0]:
         opens, closes = stated[file["shard"]] or (
             file["first_end"] if file["early"] >= evidence else file["first"],
             file["last_submit"] if file["late"] >= _FEW else file["last"],
         )
-        complete.append((opens, closes))
+        written.append((opens, closes))
         followed.append((opens, max(closes, file["last"])))
         is_cut |= opens > file["first"]
-        if only_ended and opens > file["first"]:
-            unseen = max(unseen, file["long_response"])
+        if opens > file["first"] and file["have_all_ended"] and not stated[file["shard"]]:
+            unseen = max(unseen, file["long"] or 0)
     # Between two files, a few times the longest lull within one is a lull too.
     lull = (
-        0 if len(complete) == 1 else min(3 * (fetch_row([cell], _LONGEST_LULL)[0] or 0), 24 * HOUR)
+        0 if len(written) == 1 else min(3 * (fetch_row([cell], _LONGEST_LULL)[0] or 0), 24 * HOUR)
     )
-    complete, followed = _joined(complete, lull), _joined(followed, lull)
-    # Where only ends are written, the long jobs of the last days are still missing.
-    complete = [(opens, max(closes - unseen, (opens + closes) // 2)) for opens, closes in complete]
-    return LogWindows(complete, [(cell.window[0], followed[0][1]), *followed[1:]], is_cut)
+    written, followed = _joined(written, lull), _joined(followed, lull)
+    # A file may hold only the jobs that ended in its window, and so lack its last long ones.
+    lasts = [min(last for _, last in followed if last >= closes) for _, closes in written]
+    complete = [
+        (opens, min(closes, max(last - unseen, (opens + closes) // 2)))
+        for (opens, closes), last in zip(written, lasts, strict=True)
+    ]
+    submitted = complete if profile.name == "pbs" else written
+    is_whole = not is_cut or (len(submitted) == 1 and submitted[0][0] <= cell.window[0])
+    followed[0] = cell.window[0], followed[0][1]
+    return LogWindows(complete, followed, [] if is_whole else submitted)
 
 
 def _joined(spans: list[Span], lull: int) -> list[Span]:

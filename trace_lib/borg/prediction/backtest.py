@@ -112,7 +112,7 @@ class Backtest:
         Of the `stopped` jobs, `precision` is the part with the outcome. They are `recall` of all
         with it, `false_alarm_share` of all without, and `good_stopped_share` of those that would
         FINISH. `saved_h` are the requested hours of the stopped jobs with the outcome, of GPUs
-        where there are any and else of CPUs. `saved_share` is their part of all such jobs' hours,
+        where those held any and else of CPUs. `saved_share` is their part of all such jobs' hours,
         and `good_stopped_h` are the hours of the good jobs. The threshold given is `chosen`.
         """
         rows = []
@@ -180,7 +180,9 @@ class Backtest:
             inputs = _inputs(jobs).assign(baseline=baseline)
             model.fit(inputs[train], is_case[train])
             scores = {"model": model.predict_proba(inputs[test])[:, 1], **scores}
-        resource = "gpu" if "label_gpu_h" in jobs and jobs["label_gpu_h"].sum() else "cpu"
+        resource = (
+            "gpu" if "label_gpu_h" in jobs and jobs["label_gpu_h"][test & is_case].sum() else "cpu"
+        )
         tested = jobs.loc[test, ["cell", "job", "user", "outcome", "origin"]].assign(
             is_case=is_case,
             split_day=split_day,
