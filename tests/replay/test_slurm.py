@@ -137,3 +137,27 @@ def test_what_is_not_modelled_is_named(tmp_path):
     )
     with pytest.warns(tl.TraceWarning, match="does not model PreemptMode=REQUEUE, OverSubscribe"):
         assert len(sim.replay(store).not_modelled) == 2
+
+
+def test_a_change_that_would_not_hold_is_refused(tmp_path):
+    store = site(tmp_path, THREE, qos=["normal|0||cpu=1"])
+
+    def limit(text):
+        return {"limits": {"normal": {"MaxTRESPU": text}}}
+
+    assert starts(store, **limit("mem=9g, CPU=2")) == [0, 0, 10]
+    assert starts(store, policy="conservative", **limit(None)) == [0, 0, 0]
+    for change, message in [
+        *((limit(x), "Give amounts of cpu") for x in ("cpus=2", "gpu=1", "cpu=-1", "cpu=2,mem=")),
+        (limit("cpu=0"), "Job 1 needs 1 cpu and could never start, as MaxTRESPU of QOS normal"),
+        ({"weights": {"qos": float("nan")}}, "Give 0 or more"),
+        ({"policy": "conservative"}, "cannot keep this site's limits"),
+    ]:
+        with pytest.raises(tl.InputError, match=message):
+            sim.replay(store, **change)
+
+
+def test_a_cap_on_backfilling_is_named_as_not_modelled(tmp_path):
+    store = site(tmp_path, THREE, "SchedulerParameters = bf_interval=1,bf_max_job_user=2")
+    with pytest.warns(tl.TraceWarning, match="bf_max_job_user"):
+        sim.replay(store)

@@ -344,3 +344,16 @@ def test_a_column_named_like_a_measure_keeps_its_values_in_a_grouping():
     table = sim.simulate(workload(failures=[7, 9, 7])).metrics_by("failures")
     columns = ["workload_failures", "jobs", "failures"]
     assert table[columns].to_numpy().tolist() == [[7, 2, 0], [9, 1, 0]]
+
+
+@pytest.mark.parametrize("policy", ["easy", "conservative"])
+def test_a_backfilled_fraction_keeps_off_the_gpu_that_is_reserved(policy):
+    jobs = workload(
+        sim.Cluster(1, gpu=2),
+        submit=[0, 0, 1, 2],
+        duration=[10, 20, 10, 100],
+        gpu=[0.6, 0.6, 1, 0.3],
+    )
+    assert sim.simulate(jobs, policy).jobs["wait"].tolist() == [0, 0, 9, 0]
+    no_other_room = jobs.assign(gpu=[0.6, 0.8, 1, 0.3])
+    assert sim.simulate(no_other_room, policy).jobs["wait"].tolist() == [0, 0, 9, 18]

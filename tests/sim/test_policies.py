@@ -128,3 +128,12 @@ def test_a_seed_can_be_any_integer_of_pythons():
     tasks = workload(pool(1), cpu=[1, 1, 1])
     one, true = (sim.simulate(tasks, "random", seed=seed).schedule for seed in (1, True))
     assert one.equals(true)
+
+
+def test_tetris_scores_a_gang_where_its_largest_instance_fits():
+    """On the second machine the gang scores 0.55 and its rival 0.56. The first would give 0.575."""
+    cluster = sim.Cluster(cpu=[16, 8], memory=[0.25, 1])
+    jobs = workload(
+        cluster, job=[0, 0, 1], task=[0, 1, 0], cpu=[8, 1, 8], memory=[0.3, 0.01, 0.31], gang=True
+    )
+    assert sim.simulate(jobs, "tetris").jobs["wait"].tolist() == [10, 0]

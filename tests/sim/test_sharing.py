@@ -60,3 +60,13 @@ def test_the_first_blocked_job_of_each_partition_reserves():
     for backfill in ("easy", "none"):
         rules = sim.Scheduler(backfill=backfill, reserve_per="constraint")
         assert starts(sim.simulate(jobs, rules)) == [0, 0, 10, 10, 20]
+
+
+def test_rules_that_could_have_no_effect_are_refused():
+    with pytest.raises(InputError, match="name of a column"):
+        sim.Limit("user", {"ada": 1})
+    jobs = workload(sim.Cluster(1, gpu=1), cpu=0, gpu=1, user=list("ab"))
+    with pytest.raises(InputError, match="another charge"):
+        sim.simulate(jobs, sim.Scheduler(order=sim.Multifactor(fair_share=1)))
+    one = sim.Scheduler(limits=sim.Limit("user", 1))
+    assert starts(sim.simulate(workload(user=list("aa")), one)) == [0, 10]

@@ -17,7 +17,7 @@ from trace_lib.replay.model import Model
 from trace_lib.replay.nodes import RESOURCES
 from trace_lib.replay.slurm import OWNER, Configuration
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.scheduler import Scheduler
+from trace_lib.sim.scheduler import Scheduler, policy_name
 from trace_lib.sim.sharing import Limit
 from trace_lib.sim.simulation import resolve_policy
 from trace_lib.store.database import identifier
@@ -201,6 +201,12 @@ class Log:
         )
         limits = []
         for i, (of, group, most) in enumerate(config.limits(jobs)):
+            amount = jobs.get(of, pd.Series(1.0, jobs.index))
+            for row in jobs.index[(amount > most * (1 + 1e-9)) & ~table["was_running"]]:
+                raise InputError(
+                    f"Job {jobs['job'][row]} needs {amount[row]:g} {of} and could never start, as "
+                    f"{group[row]} is {most[row]:g}. Raise that limit, or lift it with None."
+                )
             table[f"limit_{i}"], table[f"limit_{i}_of"] = most, group
             limits.append(Limit(f"limit_{i}_of", f"limit_{i}", None if of == "jobs" else of))
         own = Scheduler(order=order, backfill="easy" if config.backfills else "none")
@@ -209,6 +215,11 @@ class Log:
         )
         if isinstance(rules, Scheduler) and rules.backfill != "conservative":
             rules = dataclasses.replace(rules, limits=[*rules.limits, *limits], name=repr(rules))
+        elif limits:
+            raise InputError(
+                f"The policy {policy_name(rules)} cannot keep this site's limits. Lift them with "
+                "`limits`, or simulate the jobs alone with sim.read_workload(store)."
+            )
         table, displaced = self._pinned(table, cluster, factor)
         table["constraint"] = table["constraint"].mask(table["constraint"] == "")
         counts = {

@@ -35,6 +35,7 @@ _HARMLESS = {
     "PriorityFlags": "((FAIR_TREE|CALCULATE_RUNNING|MAX_TRES|NO_NORMAL_\\w+),?)*",
     "PriorityUsageResetPeriod": "NONE",
     "PrioritySiteFactorPlugin": r"\(null\)|.*/none",
+    "SchedulerParameters": "(?!.*(bf_max_job_(user|part|assoc)|assoc_limit_stop)).*",
     "OverSubscribe": "NO|EXCLUSIVE|FORCE:1",
     "MaxCPUsPerNode": "UNLIMITED",
     **dict.fromkeys(["ExclusiveUser", "ReqResv"], "NO"),
@@ -78,6 +79,8 @@ class Configuration:
             )
         for name, weight in weights.items():
             check_choice("weight", name, WEIGHTS)
+            if not _number(str(weight)) >= 0:
+                raise InputError(f"The weight {name} is {weight}. Give 0 or more.")
             new.settings[WEIGHTS[name]] = str(weight)
         owners: dict[str, list[Row]] = {}
         for (account, user, _), row in new.associations.items():
@@ -90,8 +93,15 @@ class Configuration:
             for field, value in changes.items():
                 fields = _QOS_LIMITS if name in new.qos else ("GrpTRES", "GrpJobs", "MaxJobs")
                 check_choice(f"limit of {name}", field, fields)
+                text = "" if value is None else str(value).replace(" ", "")
+                for part in text.split(",") if "=" in text else ():
+                    if not re.fullmatch(rf"({'|'.join(_TRES)})=[\d.]+[KMGTP]?", part, re.I):
+                        raise InputError(
+                            f"{field} has {part!r}. Give amounts of {', '.join(_TRES)}, such as "
+                            "'cpu=96,mem=500G', or None for no limit."
+                        )
                 for row in owners[name]:
-                    row[field] = "" if value is None else str(value)
+                    row[field] = text
         return new
 
     def not_modelled(self) -> list[str]:
@@ -195,7 +205,8 @@ class Configuration:
             (*self._ancestry(account), user)[: None if user else -1]: row["Share"]
             for (account, user, _), row in self.associations.items()
         }
-        levels = pd.DataFrame(paths.iloc[: len(jobs)].tolist(), jobs.index).add_prefix("account_")
+        own = paths.iloc[: len(jobs)].set_axis(jobs.index)
+        levels = pd.DataFrame({f"account_{i}": own.str.get(i) for i in range(max(map(len, own)))})
         return Multifactor(
             base="base_priority",
             age=weight["age"],
@@ -269,8 +280,9 @@ def _tres(text: str, per_unit: bool = False) -> dict[str, float]:
     """Such as `cpu=48,mem=500G`, by our columns. A weight `per_unit` of memory becomes per GiB."""
     amounts = {}
     for name, value in re.findall(r"([^,=]+)=([^,]+)", text):
-        number, unit = value.rstrip("KMGTP"), value.lstrip("0123456789.")
-        scale = gibibytes(f"1{unit}") if name.lower() == "mem" else 1024 if unit == "K" else 1
         if name.lower() in _TRES:
-            amounts[_TRES[name.lower()]] = _number(number) * scale ** (-1 if per_unit else 1)
+            unit = value[-1].upper() * (value[-1].upper() in "KMGTP")
+            number = _number(value[: -1 if unit else None])
+            scale = gibibytes(f"1{unit}") if name.lower() == "mem" else 1024 if unit == "K" else 1
+            amounts[_TRES[name.lower()]] = number * scale ** (-1 if per_unit else 1)
     return amounts

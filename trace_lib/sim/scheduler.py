@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import Any
@@ -98,7 +98,8 @@ class Scheduler:
     name: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "limits", tuple(self.limits))
+        limits = self.limits if isinstance(self.limits, Iterable) else [self.limits]
+        object.__setattr__(self, "limits", tuple(limits))
         for rule, choices in CHOICES.items():
             given = getattr(self, rule)
             own = callable(given) and rule != "backfill"

@@ -95,6 +95,13 @@ class Limit:
     most: float | str
     of: str | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.most, str | int | float | np.number):
+            raise InputError(
+                f"A limit is {self.most!r}. Give a number, or the name of a column that has each "
+                "task's limit."
+            )
+
 
 def limit_counters(scenario: Scenario, limits: Sequence[Limit]) -> tuple[Floats, Floats]:
     """For each task and limit, its counter and what it takes; and each counter's headroom."""
@@ -122,6 +129,8 @@ def account_tree(workload: Workload, order: Multifactor) -> tuple[pd.DataFrame, 
     Shorter paths are padded, so that all users lie at one depth.
     """
     columns = listed(order.accounts) if order.fair_share else []
+    if columns and order.charge == "cpu" and not workload._numbers("cpu").any():
+        raise InputError('No task uses a CPU, so fair share needs another charge, such as "gpu".')
     group = workload._groups(columns)
     examples = workload._tasks[columns].take(np.unique(group, return_index=True)[1]).to_numpy()
     of_group = [tuple(filter(pd.notna, row)) for row in examples]

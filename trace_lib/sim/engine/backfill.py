@@ -9,7 +9,16 @@ from trace_lib.sim.engine import model, queue, rooms, state, work
 from trace_lib.sim.engine.heap import KINDS, SORTER, TIMERS, member, push, remove, top
 from trace_lib.sim.engine.jit import jit
 from trace_lib.sim.engine.rooms import FREE, SCRATCH
-from trace_lib.sim.engine.state import GIVEN, HEADS, LISTED, NONE, STEPS_BY_TIME, Record, State, ask
+from trace_lib.sim.engine.state import (
+    HEADS,
+    LISTED,
+    NONE,
+    PLANNED,
+    STEPS_BY_TIME,
+    Record,
+    State,
+    ask,
+)
 
 MOST_RESERVATIONS = 20_000  # a conservative pass costs their square, and cannot be interrupted
 _SURPRISES = 1 << state.FAIL | 1 << state.OUTAGE | 1 << state.OVERRUN
@@ -20,7 +29,7 @@ _RELEASES = 1 << state.FINISH | 1 << state.KILL
 def place_around_heads(s: State, request: Record) -> bool:
     """EASY: place a request that fits now so that it ends before each reservation, or fits beside.
 
-    The i-th head's room has what is both free now and spare when that head starts.
+    The i-th head's room has what is spare when that head starts.
     """
     run, outlasts = s.run[0], False
     end = run.now + work.expected_run(s, request)
@@ -32,7 +41,7 @@ def place_around_heads(s: State, request: Record) -> bool:
             outlasts = True
     if not outlasts:
         return True
-    if not (rooms.place(s, request, SCRATCH, run.place) and rooms.place(s, request, FREE, GIVEN)):
+    if not (rooms.place(s, request, SCRATCH, run.place) and rooms.place(s, request, FREE, PLANNED)):
         return False
     for i in range(run.heads):
         if end > s.lanes[s.lists[HEADS, i]].start:
@@ -71,8 +80,15 @@ def _reserve_for_head(s: State) -> None:
         earlier = s.lanes[s.lists[HEADS, i]]
         if earlier.start - length < lane.start < earlier.start < np.inf:
             rooms.shift(s, room, s.requests[earlier.head], 1.0)
-    rooms.set_to_lesser(s, room, room, FREE)
+    narrow_to_free(s, room)
     run.reserved += 1
+
+
+@jit
+def narrow_to_free(s: State, room: int) -> None:
+    """This spares tries that would fail, but would lose count of which GPUs are to be shared."""
+    if not s.run[0].gpu_unit:
+        rooms.set_to_lesser(s, room, room, FREE)
 
 
 @jit
@@ -108,7 +124,7 @@ def serve_conservatively(s: State) -> None:
                 _promise(s, s.requests[waiting[i]])
     for i in range(0 if run.failed else count):
         request = s.requests[waiting[i]]
-        if request.promised <= run.now and rooms.place(s, request, FREE, GIVEN):
+        if request.promised <= run.now and rooms.place(s, request, FREE, PLANNED):
             if not model.may_start(s, request):
                 return
             request.promised = np.inf

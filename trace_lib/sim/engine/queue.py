@@ -150,7 +150,11 @@ def _pair_key(s: State, node: int, best: Key) -> Key:
         return best
     if not has_a_chance(s, node):
         return best
-    machine = find(s, room, needs, s.common[node, 1], run.pair_rule)
+    allowed = s.common[node, 1]
+    if node >= len(s.least) // 2:  # a gang is scored by its first instance
+        row = s.instances[s.requests[top(s, KINDS + node - len(s.least) // 2).request].first].task
+        needs, allowed = s.demand[row], s.tasks[row].allowed
+    machine = find(s, room, needs, allowed, run.pair_rule)
     if machine == NONE and node >= len(s.least) // 2:
         mark_stale(s, node - len(s.least) // 2)
     return best if machine == NONE else (key[0], -run.score, float(machine), key[2])

@@ -14,7 +14,7 @@ import numpy as np
 
 from trace_lib.sim.engine import state
 from trace_lib.sim.engine.jit import jit
-from trace_lib.sim.engine.state import ASK, GIVEN, NONE, Array, Record, State, ask, uniform
+from trace_lib.sim.engine.state import ASK, GIVEN, NONE, PLANNED, Array, Record, State, ask, uniform
 
 # Room FREE + k is what evicting the k lowest priorities would free. Rooms for plans follow those.
 CAPACITY, SCRATCH, FREE = range(3)
@@ -62,20 +62,21 @@ def _place_one(s: State, i: int, room: int, rule: int) -> bool:
     if rule == state.ALIGNED:
         for resource in range(s.weights.shape[1]):
             s.weights[AIM, resource] = amounts[resource] * s.weights[SCORED, resource]
-    machine = instance.machine if rule == GIVEN else find(s, room, amounts, allowed, rule)
+    planned = instance.card if rule == PLANNED else NONE
+    machine = instance.machine if rule >= GIVEN else find(s, room, amounts, allowed, rule)
     if machine != NONE and rule == ASK:
         run.room = room
         machine = ask(s, state.PLACE, i)
     if machine == NONE:
         return False
     instance.machine, instance.card, node = machine, NONE, leaf(s, machine)
-    if rule in (ASK, GIVEN) and not takes(s, room, node, amounts, allowed):
+    if rule in (ASK, GIVEN, PLANNED) and not takes(s, room, node, amounts, allowed):
         run.misfit = i
         if rule == ASK:
             ask(s, state.MISFIT, i)
         return False
     if 0 < amounts[run.gpu] < run.gpu_unit:
-        instance.card = _fullest_device(s, room, node, amounts[run.gpu])
+        instance.card = _device_for(s, room, node, amounts[run.gpu], planned)
         return bool(instance.card != NONE)
     return True
 
@@ -215,18 +216,29 @@ def refresh(s: State, room: int, node: int) -> None:
 
 @jit
 def set_to_lesser(s: State, room: int, one: int, other: int) -> None:
-    rooms = s.rooms
+    """What is free in both rooms."""
+    rooms, unused, unit, gpu = s.rooms, s.demand.shape[1], s.run[0].gpu_unit, s.run[0].gpu
     for node in range(1, rooms.shape[1]):
-        for column in range(rooms.shape[2]):
-            rooms[room, node, column] = min(rooms[one, node, column], rooms[other, node, column])
+        free, a, b = rooms[room, node], rooms[one, node], rooms[other, node]
+        for column in range(len(free) - 1, unused, -1):
+            # Where no GPU is unused, one that is not shared is taken whole.
+            whole = (not a[column] and a[unused] < unit) or (not b[column] and b[unused] < unit)
+            least = min(a[column], b[column])
+            free[column] = min(least, -unit) if least and whole else least
+        for column in range(min(unused + 1, len(free))):
+            free[column] = min(a[column], b[column])
+        if unit and node >= leaf(s, 0):
+            free[gpu] = min(free[gpu], _largest_gpu_demand(s, free))
 
 
 @jit
-def _fullest_device(s: State, room: int, node: int, fraction: float) -> int:
-    """Where a fraction of a GPU goes: on the fullest shared one that has room, or an unused one."""
+def _device_for(s: State, room: int, node: int, fraction: float, planned: int) -> int:
+    """The first with room of the planned GPU, the fullest shared one and an unused one."""
     free, unused, unit, best = s.rooms[room, node], s.demand.shape[1], s.run[0].gpu_unit, NONE
     for column in range(unused + 1, len(free)):
         fits = unit + free[column] >= fraction if free[column] else free[unused] >= unit
+        if fits and column - unused - 1 == planned:
+            return planned
         if fits and (best == NONE or free[column] < free[unused + 1 + best]):
             best = column - unused - 1
     return best
@@ -241,8 +253,14 @@ def _change_devices(s: State, free: Array, device: int, amount: float) -> None:
         was_unused = free[unused + 1 + device] == 0
         free[unused + 1 + device] += amount
         free[unused] += unit * (int(free[unused + 1 + device] == 0) - int(was_unused))
+    free[s.run[0].gpu] = _largest_gpu_demand(s, free)
+
+
+@jit
+def _largest_gpu_demand(s: State, free: Array) -> float:
+    unused, unit = s.demand.shape[1], s.run[0].gpu_unit
     largest, overfull = free[unused], free[unused] < 0
     for column in range(unused + 1, len(free)):
         if free[column]:
             largest, overfull = max(largest, unit + free[column]), overfull or free[column] < -unit
-    free[s.run[0].gpu] = -1.0 if overfull else largest
+    return -1.0 if overfull else float(largest)

@@ -113,7 +113,7 @@ def _try_to_start(s: State, number: int) -> bool:
         if not model.may_start(s, request):
             break
     for i in range(run.reserved):
-        rooms.set_to_lesser(s, FREE + run.levels + i, FREE + run.levels + i, FREE)
+        backfill.narrow_to_free(s, FREE + run.levels + i)
     return True
 
 

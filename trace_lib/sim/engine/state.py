@@ -22,7 +22,8 @@ RUNNING, FINISH, EVICT, FAIL, KILL, OVERRUN, OUTAGE, ARRIVE, WAKE = range(9)
 ASK = -1
 FIXED, ESTIMATE, LONGEST, REMAINING, ATTAINED, DOMINANT_SHARE, MULTIFACTOR = range(7)  # order
 # Place. LAST_FIT is CloudSimPy's, and GIVEN checks the machines that a request already names.
-FIRST_FIT, BEST_FIT, WORST_FIT, ALIGNED, RANDOM, LAST_FIT, GIVEN = range(7)
+# PLANNED also keeps the GPUs that were chosen for its fractions.
+FIRST_FIT, BEST_FIT, WORST_FIT, ALIGNED, RANDOM, LAST_FIT, GIVEN, PLANNED = range(8)
 GREEDY, STRICT, EASY, CONSERVATIVE = range(4)  # backfill
 NEVER, BY_PRIORITY, BY_ORDER = range(3)  # preempt
 AS_GIVEN, DURATION, LAST_TWO = range(3)  # predict
