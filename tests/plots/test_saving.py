@@ -25,7 +25,7 @@ TABLE = pd.DataFrame({"x": [1, 2], "wait_s": [1 / 3, np.nan], "origin": "synthet
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(saving, "ORIGINS_OPENED", set())
+    saving.ORIGINS_OPENED.clear()
     yield
     plt.close("all")
 
@@ -271,3 +271,15 @@ def test_missing_data_leaves_a_note_and_no_half_drawn_figure():
     assert plt.get_fignums() == [kept]
     with pytest.raises(tl.InputError), tl.skip_if_missing("use"):
         raise tl.InputError("other errors are not hidden")
+
+
+@pytest.mark.parametrize(
+    "generate",
+    [lambda: tl.sim.generate_workload(3), lambda: tl.moldable.generate_instance(3, 2, 1)],
+)
+def test_a_number_of_a_synthetic_workload_is_marked(generate, tmp_path):
+    tl.save_number(1, "before", out=tmp_path)
+    generate()
+    tl.save_number(1, "after", out=tmp_path)
+    assert (tmp_path / "before.tex").read_text() == "1%\n"
+    assert "(synthetic)" in (tmp_path / "after.tex").read_text()

@@ -27,6 +27,7 @@ READERS = {
     "a variable": "v = os.environ['SCALE']",
     "DuckDB": "import duckdb\nv = duckdb.read_csv(f'data/{name}.csv').fetchall()",
     "DuckDB, outside": "import duckdb\nv = duckdb.read_csv('../far/a.csv').fetchall()",
+    "plugins": "import importlib.metadata as m\nm.entry_points()\nfrom module import v",
     "a command": "v = !cat data/a.csv",
 }
 
@@ -135,6 +136,10 @@ SWALLOWED = {
     "captured": "lines = !cat missing",
     "system": "os.system('exit 3')",
     "run": "import subprocess\nsubprocess.run(['false'])",
+    "pipeline": "!cat missing | wc -l",
+    "popen": "os.popen('cat missing').read()",
+    "child": "import subprocess\nsubprocess.Popen(['false']).communicate()",
+    "getoutput": "import subprocess\nsubprocess.getoutput('cat missing')",
     "thread": "import threading\nt = threading.Thread(target=lambda: 1 / 0)\nt.start()\nt.join()",
     "pool": "with futures.ThreadPoolExecutor() as pool: pool.map(lambda x: 1 / x, [0])",
     "processes": "with futures.ProcessPoolExecutor(1) as pool: pool.submit(int, 'x')",
@@ -143,6 +148,8 @@ SWALLOWED = {
 }
 HANDLED = """import subprocess, trace_lib as tl
 !false || true
+!yes | head -1
+subprocess.Popen(['sleep', '9']).terminate()
 subprocess.run(['false'], check=False)
 with futures.ThreadPoolExecutor() as pool:
     pool.submit(lambda: 1 / 0).exception()
@@ -157,7 +164,8 @@ def test_failures_that_the_kernel_swallows_fail_the_run(cli):
         write_notebook(f"notebooks/{name}.ipynb", "", imports, code, "save(v=1)")
     messages = cli("figures", "--workers", 2).stderr
     assert f"{len(SWALLOWED)} of {len(SWALLOWED) + 1} runs failed" in messages
-    assert [name for name in SWALLOWED if f"\n{name}: cell 4" not in messages] == []
+    errors = {name: records.read_record(Path("figures", name)).error for name in SWALLOWED}
+    assert [name for name, error in errors.items() if not error.startswith("cell 4")] == []
     assert "handled: Skipped from cell 4: No usage." in messages
     assert list(Path("figures").glob("*/result.csv")) == []
 

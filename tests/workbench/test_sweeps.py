@@ -225,3 +225,15 @@ def test_the_check_for_stray_processes_sees_one(tmp_path):
         found = processes_in(tmp_path)
         process.kill()
     assert [each.pid for each in found] == [process.pid]
+
+
+ALIASES = ", ".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9 if n else 1}]" for n in range(12))
+
+
+@pytest.mark.parametrize("value", ["long", "[" * 21 + "]" * 21, f"{{{ALIASES}}}"], ids=len)
+def test_a_sweep_file_past_its_limits_is_refused(value):
+    write_notebook("n.ipynb", "a = 0\nextra = None")
+    value = value.replace("long", "x" * 2_000_000)
+    Path("s.yaml").write_text(f"notebook: n\ngrid: {{a: [1]}}\nparameters: {{extra: {value}}}")
+    with pytest.raises(tl.InputError, match=r"s\.yaml.*at most 2,000,000 characters"):
+        tl.sweep("s.yaml", out="out")

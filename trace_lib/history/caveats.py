@@ -17,7 +17,7 @@ Kind = Literal[
     "model",  # the numbers come from a model
 ]
 
-# The origins of all cells that this process has opened, by which a saved number is marked.
+# The origins of this process's cells and synthetic workloads, by which a saved number is marked.
 ORIGINS_OPENED: set[str] = set()
 
 

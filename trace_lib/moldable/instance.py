@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.history.caveats import ORIGINS_OPENED
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
@@ -41,6 +42,7 @@ class Instance:
         origin: str = "real",
     ) -> None:
         check_choice("origin", origin, ("real", "synthetic"))
+        ORIGINS_OPENED.update({origin} & {"synthetic"})
         if hasattr(cpu_times, "columns"):  # a DataFrame iterates over its labels
             cpu_times = np.asarray(cpu_times)
         try:

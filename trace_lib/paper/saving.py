@@ -155,7 +155,7 @@ def save_number(
     value, name, format, out
         A number or a short text, and the rest as for a column of `save_table`.
     origin
-        "real", or a word that marks the number. That is "synthetic" if such a store was opened.
+        "real", or a word that marks the number. That is "synthetic" once such data was used.
 
     Examples
     --------

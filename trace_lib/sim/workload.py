@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.history.caveats import ORIGINS_OPENED
 from trace_lib.sim.cluster import RESOURCES, Cluster
 from trace_lib.sim.precedence import Floats, Integers, remaining_paths
 from trace_lib.sim.task_table import WHEN_EMPTY, check_factor, checked_tasks, numbers, task_name
@@ -82,6 +83,7 @@ class Workload:
         check_choice("origin", origin, ("real", "synthetic", "simulated"))
         self.cluster = Cluster() if cluster is None else cluster
         self.origin = origin
+        ORIGINS_OPENED.update({origin} & {"synthetic"})
         self.dropped = dict(dropped or {})
         self._has_estimates = "estimate" in tasks
         checked = checked_tasks(tasks, self.cluster.resources)

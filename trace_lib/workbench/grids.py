@@ -17,12 +17,18 @@ from trace_lib.workbench.notebook import find_notebook
 from trace_lib.workbench.parameters import WHERE, Parameters
 
 MAX_POINTS = 10_000
+_MAX_CHARACTERS, _MAX_VALUES, _MAX_LEVELS = 2_000_000, 500_000, 20
 
 
 def read_sweep_file(path: Path) -> Design:
     with open_text(path) as stream, errors_at(path):
         try:
-            document = yaml.load(stream.read(), Loader)
+            if _is_too_large(text := stream.read(_MAX_CHARACTERS + 1)):
+                raise InputError(
+                    f"A sweep file has at most {_MAX_CHARACTERS:,} characters, {_MAX_VALUES:,} "
+                    f"values and {_MAX_LEVELS} levels. Pass large values in a file of their own."
+                )
+            document = yaml.load(text, Loader)
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(
                 "not valid YAML. Write `key: value`, indent with spaces, and start a title or "
@@ -39,6 +45,22 @@ def read_sweep_file(path: Path) -> Design:
             find_notebook(design.notebook, [path.parent, path.parent / ".."]).resolve()
         )
     return design
+
+
+def _is_too_large(text: str) -> bool:
+    """An alias counts as all that it repeats, since a few lines of them can stand for billions."""
+    values, opened, sizes = 0, list[tuple[str | None, int]](), dict[str | None, int]()
+    for event in yaml.parse(text, yaml.CBaseLoader) if len(text) <= _MAX_CHARACTERS else ():
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        if isinstance(event, yaml.NodeEvent):
+            values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if values > _MAX_VALUES or len(opened) > _MAX_LEVELS:
+            return True
+    return len(text) > _MAX_CHARACTERS
 
 
 def override(

@@ -6,6 +6,7 @@ import faulthandler
 import functools
 import gc
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -20,7 +21,6 @@ from traceback import walk_tb
 from typing import Any
 
 from ipykernel.kernelapp import IPKernelApp
-from IPython.utils.process import system as run_command  # type: ignore[attr-defined]
 from IPython.utils.text import SList
 
 from trace_lib.display import adapt_notebook
@@ -30,6 +30,7 @@ from trace_lib.workbench.launcher import STEP_LIMIT_S, Job
 from trace_lib.workbench.observer import Observer, calling_package, is_users_code
 
 _ENDS_CELL = ("run_code", "run_ast_nodes", "run_cell_async")
+_BROKEN_PIPE = 128 + signal.SIGPIPE  # how a command ends before `| head`
 
 
 def run_kernel(job: Job, scratch: Path, ready: int) -> None:
@@ -51,7 +52,7 @@ def run_kernel(job: Job, scratch: Path, ready: int) -> None:
     sys.path += [str(job.notebook.path.parent), str(job.cwd)]
     sys.dont_write_bytecode = True  # a cached module would hide an edit within the same second
     adapt_notebook()
-    report_unread_futures = _report_failures(shell)
+    report_unheeded = _report_failures(shell)
     Observer(job.cwd, [job.staging, scratch]).start()
     if Path("matplotlibrc").exists() and "matplotlib" in sys.modules:
         sys.modules["matplotlib"].rc_file("matplotlibrc", use_default_template=False)
@@ -61,7 +62,7 @@ def run_kernel(job: Job, scratch: Path, ready: int) -> None:
 
     def finish(*_: object) -> None:
         if os.getpid() == kernel:  # and not a process that the notebook forked
-            report_unread_futures()
+            report_unheeded()
             record("packages", names=sorted({name.partition(".")[0] for name in [*sys.modules]}))
             atexit._run_exitfuncs()  # IPython's clears the variables, which closes their files
             gc.collect()
@@ -88,31 +89,47 @@ def _after(owner: Any, name: str, look: Callable[..., object]) -> None:
     setattr(owner, name, observed)
 
 
+def _failed(command: object, status: int) -> str:
+    remedy = "If it may fail, add `|| true`, or use `subprocess.run` with `check=False`."
+    return f"the command `{command}` failed with exit status {status}. {remedy}"
+
+
+def _output_of(command: str, **decoding: Any) -> str:
+    """A shell reports only the last command of a pipeline, unless it is asked."""
+    strict = f"bash -o pipefail -c {shlex.quote(command)} </dev/null"
+    status, output = subprocess.getstatusoutput(strict, **{"errors": "replace"} | decoding)
+    if status not in (0, _BROKEN_PIPE) and calling_package() in ("", "IPython"):
+        raise ChildProcessError(f"{_failed(command, status)}\n{output[-500:]}")
+    return output
+
+
 def _report_failures(shell: Any) -> Callable[[], None]:
     """Jupyter goes on after a command, a thread or a widget's block fails, with wrong numbers."""
     cell, futures = 0, dict[Future[Any], tuple[int, str, Any]]()
+    children = dict[subprocess.Popen[Any], int]()
 
     def begin(_: object) -> None:
         nonlocal cell
         cell += 1
 
-    def fail(text: str) -> None:
-        record("failure", text=text, cell=cell)
+    def fail(text: str, number: int = 0) -> None:
+        record("failure", text=text, cell=number or cell)
 
     def check(status: int, command: Any, *_: Any, **named: Any) -> None:
         if status and "check" not in named and calling_package() in ("", "IPython"):
-            remedy = "If it may fail, add `|| true`, or pass `check=False`."
-            fail(f"the command `{command}` failed with exit status {status}. {remedy}")
+            fail(_failed(command, status))
+
+    def started(_: object, child: subprocess.Popen[Any], *__: object, **___: object) -> None:
+        is_direct = sys._getframe(2).f_globals.get("__name__") != "subprocess"
+        if is_direct and not calling_package():  # `run` and `call` have checks of their own
+            children[child] = cell
 
     def system(command: str) -> None:
-        status = shell.user_ns["_exit_code"] = run_command(shell.var_expand(command, depth=1))
-        if status:
-            raise ChildProcessError(f"`!{command}` failed with exit status {status}")
+        print(_output_of(shell.var_expand(command, depth=1)))
+        shell.user_ns["_exit_code"] = 0
 
     def captured(command: str, split: bool = True, depth: int = 0) -> Any:
-        status, output = subprocess.getstatusoutput(shell.var_expand(command, depth=depth + 1))
-        if status:
-            raise ChildProcessError(f"`!{command}` failed with exit status {status}: {output:.500}")
+        output = _output_of(shell.var_expand(command, depth=depth + 1))
         return SList(output.splitlines()) if split else output
 
     def shown(_: object, kind: type, error: BaseException, *__: object) -> None:
@@ -132,11 +149,14 @@ def _report_failures(shell: Any) -> Callable[[], None]:
         if is_own and not isinstance(error, MissingDataError):
             futures[future] = cell, f"a thread failed with {type(error).__name__}: {error}", error
 
-    def report_unread_futures() -> None:
+    def report_unheeded() -> None:
+        for child, number in children.items():
+            if (status := child.poll() or 0) > 0 and status != _BROKEN_PIPE:
+                fail(_failed(child.args, status), number)
         for number, text, error in futures.values():
             # `result` raises the error, which puts its reader's frames before the worker's.
             if not error.__traceback__ or error.__traceback__.tb_frame.f_code.co_name == "run":
-                record("failure", text=text, cell=number)
+                fail(text, number)
 
     def task_failed(_: object, __: object, context: dict[str, Any]) -> None:
         if "Task exception was never retrieved" in context["message"]:
@@ -147,8 +167,9 @@ def _report_failures(shell: Any) -> Callable[[], None]:
             record("warning", text=str(message))
 
     shell.events.register("pre_run_cell", begin)
-    shell.system, shell.getoutput = system, captured
+    shell.system, shell.getoutput, vars(subprocess)["getoutput"] = system, captured, _output_of
     _after(os, "system", lambda status, command: check(status >> 8 or status, command))
+    _after(subprocess.Popen, "__init__", started)
     _after(subprocess, "call", check)
     _after(subprocess, "run", lambda done, *_, **named: check(done.returncode, done.args, **named))
     _after(
@@ -160,4 +181,4 @@ def _report_failures(shell: Any) -> Callable[[], None]:
     _after(Future, "exception", lambda _, future, *__, **___: futures.pop(future, None))
     _after(asyncio.BaseEventLoop, "call_exception_handler", task_failed)
     _after(warnings, "showwarning", warned)
-    return report_unread_futures
+    return report_unheeded

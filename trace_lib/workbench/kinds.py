@@ -5,6 +5,7 @@ import math
 import operator
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
@@ -34,8 +35,8 @@ class Loader(yaml.BaseLoader):
         return str(node.value) if node.style else Untyped(node.value)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for key, _ in (pair for pair in node.value[::-1] if keys.count(pair[0].value) > 1):
+        counts = Counter(str(key.value) for key, _ in node.value)
+        for key in (key for key, _ in node.value[::-1] if counts[str(key.value)] > 1):
             raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
         return super().construct_mapping(node, deep)
 

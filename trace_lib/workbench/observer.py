@@ -90,7 +90,8 @@ class Observer:
         elif event in ("os.rename", "os.mkdir"):
             self._note("output", arguments[event == "os.rename"])
         elif event in ("os.listdir", "os.scandir"):
-            if not sys._getframe(1).f_code.co_filename.startswith("<frozen importlib"):
+            # The search for modules and plugins lists the working folder, and reads no data there.
+            if "importlib" not in sys._getframe(1).f_globals.get("__name__", ""):
                 self._note("folder", arguments[0] or ".")
         elif event == "import" and arguments[1]:  # a compiled extension
             self._note("file", arguments[1])
