@@ -113,7 +113,7 @@ def test_columns_headings_and_formats_shape_the_latex_and_leave_the_csv_whole():
         headings={"mean": "Mean & more"},
         formats={"mean*": "{:.0%}", "cpu_h": lambda hours: f"{hours / 24} days"},
     )
-    assert "CPU (h) & Mean \\& more \\\\\n\\midrule\n0.5 days & 50\\% {[}25, 75{]}" in text
+    assert "CPU{-}hours & Mean \\& more \\\\\n\\midrule\n0.5 days & 50\\% {[}25, 75{]}" in text
     assert pd.read_csv("figures/t.csv").to_dict("list") == table
     with pytest.raises(tl.InputError, match="Did you mean 'mean'"):
         latex_of(table, columns=["meen"])

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.plots.test_trace_figures import legend_of, notes, table_of, ticks
 from trace_lib import InputError, plots, sim
 
 
@@ -84,7 +85,7 @@ def test_a_gantt_chart_marks_failures_and_outages_in_hours():
     labels = [text.get_text() for text in ax.get_legend().get_texts()]
     assert labels == ["Evicted", "Failed", "Machine down"]
     assert [line.get_xydata().tolist() for line in ax.lines] == [[[7200, 1]], [[3600, 0]]]
-    assert ax.get_xlabel() == "Time (hours)" and 7200 in ax.get_xticks()
+    assert (7200, "2 h") in zip(ax.get_xticks(), ticks(ax), strict=True)
 
 
 def test_a_run_on_gpus_alone_draws_their_utilisation():
@@ -110,3 +111,37 @@ def test_a_shared_axis_holds_the_slowdowns_of_every_panel():
     for ax, worst in zip(axes, (3, 500), strict=True):
         plots.slowdown_distribution(pd.DataFrame({"policy": "a", "bounded_slowdown": [worst]}), ax)
     assert axes[0].get_xlim()[1] >= 500
+
+
+def test_a_schedule_with_shared_gpus_is_drawn_by_machine():
+    tasks = pd.DataFrame({"job": ["a", "b"], "submit": 0, "duration": 9, "cpu": 1, "gpu": 0.5})
+    run = sim.simulate(sim.Workload(tasks, cluster=sim.Cluster(1, gpu=1)))
+    ax = plots.gantt(run.schedule)
+    assert ax.get_ylabel() == "GPUs"
+    assert sorted(text.get_text() for text in ax.texts) == ["a", "b"]  # and no label of origin
+
+
+def test_a_short_queue_stays_visible_beside_a_long_one():
+    steps = pd.DataFrame({"policy": ["first_fit", "easy"], "start": 0, "end": 9})
+    assert plots.queue_length(steps.assign(queue_length=[30, 9])).get_yscale() == "linear"
+    ax = plots.queue_length(steps.assign(queue_length=[900, 9]))
+    assert ax.get_yscale() == "symlog"
+    assert legend_of(ax) == ["EASY", "First fit"]
+
+
+def test_seconds_are_shown_in_a_unit_that_suits_the_view():
+    ax = plots.measure(table_of(["user"], user=["a"], mean_wait_s=36_000), column="mean_wait_s")
+    assert ax.get_ylabel() == "Mean wait"
+    for top, tick in ((37_000, (36_000, "10 h")), (1300, (1200, "20 min"))):
+        ax.set_ylim(0, top)
+        assert tick in [(y.get_position()[1], y.get_text()) for y in ax.get_yticklabels()]
+
+
+def test_what_a_plot_moves_or_drops_is_in_its_caption():
+    levels = {"p5": 0, "p25": 2, "median": 3, "p75": 4, "p95": 5, "largest_job_share": 0.9}
+    said = notes(plots.spread(table_of(["user"], user=["a"], **levels), label="Wait", seconds=True))
+    assert "drawn at 1 s" in said and "mostly one job" in said
+    changes = {"change": [0.1, None], "change_low": 0, "change_high": 0.2, "measure": "mean_wait_s"}
+    effects = table_of(["tier", "scenario"], tier=["free", "batch"], scenario="more", **changes)
+    assert "not drawn" in notes(plots.what_if(effects))
+    assert "not drawn" not in notes(plots.what_if(effects[:1]))

@@ -90,6 +90,8 @@ class Plot:
         ]
         if len(self.rows) < len(rows):
             self.note("Only the largest groups are drawn.")
+        if names and any(key.endswith("_from") for key in places):
+            self.note("Bins include their lower edge.")
         if names:
             self.rows["_x"] = layout.place(
                 self.axes, self.rows, places, names, horizontal, apart="cell" in panels
@@ -188,8 +190,10 @@ class Plot:
         """Label and scale the axes (see `scales.apply`), and return the first."""
         for ax in self.axes:
             for side, label, scale in (("x", xlabel, x), ("y", ylabel, y)):
+                if (label := plain(label)).endswith(" (s)") and scale == "zero":
+                    label, scale = label.removesuffix(" (s)"), "zero elapsed"
                 if label:
-                    ax.set(**{f"{side}label": plain(label)})
+                    ax.set(**{f"{side}label": label})
                 if "log" in scale or "duration" in scale:
                     ax.set(**{f"{side}scale": "log"})
                 if ends := limits.get(f"{side}lim"):  # an open end follows later panels too

@@ -26,7 +26,7 @@ class Drawing:
     def look(self, key: str, value: Any, label: str) -> Look:
         """A series has one look in all panels. Tiers and outcomes have theirs in all figures."""
         own = COLORS_OF.get(key, {})
-        if pd.isna(value) or value in (NOT_ENDED, "others"):
+        if pd.isna(value) or value in (NOT_ENDED, "others", "unexplained"):
             return Look(-1)
         if value in own:
             return Look(list(own).index(value) % 5, own[value])
@@ -55,9 +55,9 @@ class Drawing:
             self.legend.get_bbox_to_anchor = functools.partial(_above, ax)
 
     def label_origin(self, figure: Figure, text: str) -> None:
-        """Say at the figure's edge, once, if its data is not real."""
+        """Say at the figure's edge, once, if its data is made up, and not just simulated."""
         panels = [ax for ax in figure.axes if ax.get_label() != "<colorbar>"]
-        if panels and self.origin is None and text:
+        if panels and self.origin is None and text and not text.lower().endswith("simulated data"):
             look: dict[str, Any] = {"rotation": 270, "va": "center", "size": 7, "color": "0.4"}
             place = (1, 0.5), (4, 0), "axes fraction", "offset points"
             self.origin = panels[-1].annotate(text, *place, gid="origin", **look)

@@ -39,7 +39,7 @@ def gantt(
     schedule gets a lane for each of `cores` and `gpus`.
     """
     resource = resource or ("gpu" if "gpu" in schedule and schedule["gpu"].any() else "cpu")
-    is_moldable = "device" in schedule
+    is_moldable = "first_unit" in schedule
     color_by = color_by or ("task" if is_moldable else "job")
     rows = known(schedule, "start", "end", color_by, "units" if is_moldable else resource)
     plot = canvas(schedule, ax)

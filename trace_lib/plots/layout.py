@@ -214,8 +214,7 @@ def _side_by_side(
         if not drawn:
             raise missing[0]
         return _side_by_side(plot, table, drawn, height, **options)
-    if parts[0][0] is not table:
-        _same_limits(figure.axes)
+    _same_limits(figure.axes)
     drawing_of(figure).tables[:] = [(figure.axes[0], table)]
     return figure
 

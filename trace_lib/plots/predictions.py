@@ -11,7 +11,7 @@ from trace_lib.plots.style import GUIDE
 
 def roc(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """`Backtest.curves`: each predictor's recall by its false alarms."""
-    return _trade_off(table, ax, "false_alarm_share", "recall", "Other jobs flagged", "Recall")
+    return _trade_off(table, ax, "false_alarm_share", "recall", "False-positive rate", "Recall")
 
 
 def precision_recall(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -36,6 +36,8 @@ def calibration(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for panel in plot.points("case_share", dodge=0, joined=True).axes:
         panel.plot(*[[rows["mean_score"].min(), 1]] * 2, **GUIDE)
     plot.note("The diagonal is perfect calibration.")
+    if (table["case_share"] == 0).any():
+        plot.note("Bins without a case are not drawn.")
     return plot.finish("Predicted chance", "Observed share", "log percent", "log percent")
 
 

@@ -94,27 +94,21 @@ def spread(
 
     `label` names the quantity, which is a time if `seconds`. Shorter ones are drawn at 1 s.
     """
-    rows = known(table, "p5", "p25", "median", "p75", "p95")
+    levels = ["p5", "p25", "median", "p75", "p95"]
+    rows = known(table, *levels)
     least = 1 if seconds else rows["p5"][rows["p5"] > 0].min()
-    rows = rows.assign(
-        **{name: rows[name].clip(lower=least) for name in ("p5", "p25", "median", "p75", "p95")}
-    )
-    plot = Plot(
-        table,
-        ax,
-        rows.assign(_support=rows.get("count")),
-        x=[*COMPARED, *keys_of(table)],
-        horizontal=True,
-    )
+    rows = rows.assign(_support=rows.get("count"), _one_job=rows.get("largest_job_share", 0))
+    rows[levels] = rows[levels].clip(lower=least)
+    plot = Plot(table, ax, rows, x=[*COMPARED, *keys_of(table)], horizontal=True)
+    if (table["p5"] < least).any():
+        plot.note(f"Smaller values are drawn at {least:g}{' s' * seconds}.")
     for panel, own, look in plot.series():
         color = look.line()["color"]
         panel.hlines(own["_x"], own["p5"], own["p95"], color=color, linewidth=0.6, zorder=0.9)
         panel.barh(
             own["_x"], own["p75"] - own["p25"], 0.5, own["p25"], fc="white", ec=color, lw=0.6
         )
-    plot.points("median").note(
-        "Dots are medians, boxes quartiles, and lines the 5th to 95th percentile."
-    )
+    plot.note("Boxes are quartiles, and lines the 5th to 95th percentile.").points("median")
     return plot.finish(label, x="duration" if seconds else "log")
 
 

@@ -73,6 +73,8 @@ def what_if(table: pd.DataFrame, ax: Axes | None = None, *, measure: str = "mean
     rows = rows.rename(columns={"change_low": "min", "change_high": "max"})
     plot = Plot(table, ax, rows, x=_tier(table), hue=["scenario"], merged=["verdict"], top=6)
     _ranges(plot, "change", 0, "runs")
+    if len(rows) < (table["measure"] == measure).sum():
+        plot.note("Groups without a reproduced value are not drawn.")
     return plot.finish(
         ylabel=f"Change in {words.heading(measure.removesuffix('_s')).lower()}", y="percent"
     )

@@ -11,6 +11,7 @@ from trace_lib.plots.words import short_count
 
 _DURATIONS = {1e-3: "1 ms", 1: "1 s", 60: "1 min", 3600: "1 h", 86400: "1 d", 30 * 86400: "30 d"}
 _BETWEEN = {0.1: "0.1 s", 10: "10 s", 600: "10 min", 6 * 3600: "6 h", 7 * 86400: "7 d"}
+_UNITS_FROM = {5 * 86400: (86400, "d"), 3 * 3600: (3600, "h"), 600: (60, "min")}
 # Steps between a clock's ticks, in hours. Months count less, since their labels are longer.
 _STEPS = {f"{n}min": n / 60 for n in (1, 5, 15, 30, 60, 120, 180, 360, 720)}
 _STEPS |= {
@@ -55,17 +56,26 @@ def apply(ax: Axes, side: str, scale: str) -> None:
         ax.set(**{f"{side}lim": (0, 1.05 * max(*tops, 0) or 1)})
         axis.set_major_formatter(lambda value, _: short_count(value))
     if "percent" in words or "whole" in words:
-        axis.set_major_formatter(lambda value, _: f"{100 * value:.10g}%")
+        axis.set_major_formatter(lambda value, _: f"{100 * value:.10g}%".replace("-", "\u2212"))
     if "count" in words:
         axis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
     if "elapsed" in words:
-        low, high = getattr(ax, f"get_{side}lim")()
-        units = ((5 * 86400, 86400, "days"), (3 * 3600, 3600, "hours"), (600, 60, "minutes"))
-        size, unit = next(((n, u) for least, n, u in units if high - low >= least), (1, "s"))
-        places = ticker.MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low / size, high / size)
-        places = [place for place in places if low <= place * size <= high]
-        axis.set_ticks([place * size for place in places], [f"{place:,.10g}" for place in places])
-        axis.set_label_text(f"{axis.get_label_text() or 'Time'} ({unit})")
+        axis.set_major_locator(times := _Times("auto", steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(times.name)
+
+
+class _Times(ticker.MaxNLocator):
+    """Ticks for seconds, at round numbers of a unit that suits the span in view."""
+
+    size, unit = 1, "s"
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        suited = (unit for least, unit in _UNITS_FROM.items() if vmax - vmin >= least)
+        self.size, self.unit = next(suited, (1, "s"))
+        return np.asarray(super().tick_values(vmin / self.size, vmax / self.size)) * self.size
+
+    def name(self, seconds: float, _: object) -> str:
+        return f"{seconds / self.size:,.10g} {self.unit}" if seconds else "0"
 
 
 def _inches(ax: Axes) -> float:

@@ -30,8 +30,13 @@ def utilisation(
 
 
 def queue_length(timeline: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """`Run.timeline`: the number of instances that wait."""
-    return _steps(timeline, ax, "queue_length", "Instances waiting", "zero")
+    """`Run.timeline`: the instances that wait, by decades if one policy dwarfs another."""
+    ax = _steps(timeline, ax, "queue_length", "Instances waiting", "zero")
+    peaks = timeline.groupby("policy")["queue_length"].max()
+    if peaks.max() > 10 * max(peaks.min(), 1):
+        ax.set_yscale("symlog", linthresh=1, linscale=0.4)
+        ax.yaxis.set_major_formatter(lambda value, _: words.short_count(value))
+    return ax
 
 
 def slowdown_distribution(
@@ -62,7 +67,8 @@ def policy_differences(
     for panel, own, _ in plot.series():
         metric, baseline = own.iloc[0][["metric", "baseline"]]
         label = words.heading(f"change_in_{metric}{'_s' * metric.endswith(_IN_SECONDS)}")
-        panel.set(title="", xlabel=words.plain(f"{label}\nfrom {baseline}"))
+        label = f"{label}\nagainst {words.name_of('policy', baseline)}"
+        panel.set(title="", xlabel=words.plain(label))
         panel.axvline(0, **GUIDE)
     return plot.finish()
 

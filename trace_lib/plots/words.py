@@ -12,7 +12,7 @@ from trace_lib.plots.style import NOT_ENDED, current
 COMPARED = ("selection", "cell")
 RESOURCES = {"cpu": "CPU", "memory": "memory", "gpu": "GPU"}
 _UNITS = {"s": "s", "ms": "ms", "us": "\N{MICRO SIGN}s", "h": "h", "mb": "MB", "gb": "GB"}
-_SHORT_WORDS = re.compile(r"\b(cpu|gpu|id|ci|qos|vc|auc)(?=s?\b)")
+_SHORT_WORDS = re.compile(r"\b(cpu|gpu|id|ci|qos|vc|auc|fcfs|sjf|srtf|drf)(?=s?\b)")
 _HASHED = re.compile(r"(?=.*\d)[A-Za-z0-9+/]{22,}=*")
 
 
@@ -32,6 +32,7 @@ def heading(name: str) -> str:
     """`mean_wait_s` becomes "Mean wait (s)". A name with capitals or spaces is left alone."""
     if name in current().labels or not re.fullmatch(r"[a-z0-9_]{2,}", name):
         return current().labels.get(name, name)
+    name = re.sub(r"(cpu|memory|gpu)_h$", r"\1-hours", name)
     *words, last = re.sub(r"(_s)?_from$", "", name).replace("per_h", "per_hour").split("_")
     text = " ".join([*words, f"({_UNITS[last]})" if words and last in _UNITS else last]).strip()
     return capital(_SHORT_WORDS.sub(lambda word: word[0].upper(), text))
@@ -50,6 +51,8 @@ def name_of(key: str, value: Any) -> str:
     """One value of a grouping column, under any label that the style gives it."""
     if pd.isna(value):
         text = NOT_ENDED if key in ("outcome", "termination", "state") else "unknown"
+    elif key == "policy":
+        text = str(value).upper() if value in ("easy", "las") else heading(str(value))
     elif key == "has_parent":
         text = "with a parent" if value else "without a parent"
     elif isinstance(value, float) and math.isinf(value):
