@@ -27,7 +27,7 @@ class Plot:
     one. `hue` lists the columns that tell series apart. Any other selection, cell or grouping that
     varies, and is not in `merged`, gets panels. Of groups by name, the `top` largest by `size` are
     drawn. A row is pale if its `_support` (for groups, by default its `jobs`) is under ten, and
-    starred if `_one_job` is over one half.
+    starred if its `_one_job` (for groups, by default its `largest_job_share`) is over one half.
     """
 
     def __init__(
@@ -68,9 +68,8 @@ class Plot:
             else layout.grouped(rows, places, weights, top)
         )
         support = rows.get("_support", rows.get("jobs", FEW) if names else FEW)
-        marks = pd.DataFrame(
-            {"support": support, "one": rows.get("_one_job", 0)}, rows.index, dtype=float
-        )
+        one_job = rows.get("_one_job", rows.get("largest_job_share", 0) if names else 0)
+        marks = pd.DataFrame({"support": support, "one": one_job}, rows.index, dtype=float)
         rows["_few"] = (marks["support"] < FEW) & current().little_data
         rows["_star"] = (marks["one"] > 0.5) & ~rows["_few"] & current().stars
         self.rows = rows.dropna(subset=["_panel", "_hue", "_x"]).astype(
@@ -289,6 +288,11 @@ def melted(rows: pd.DataFrame, key: str, columns: dict[Any, str]) -> pd.DataFram
             rows.assign(**{key: name}, **{n: v for n, v in values.items() if v is not None})
         )
     return pd.concat(parts, ignore_index=True)
+
+
+def within(rows: pd.DataFrame, column: str, keys: list[str]) -> "pd.api.typing.SeriesGroupBy":
+    groups = [rows[key] for key in keys if key in rows] or [np.zeros(len(rows))]
+    return rows[column].groupby(groups, dropna=False, sort=False)
 
 
 def canvas(table: pd.DataFrame, ax: Axes | None, width: str = "page") -> Plot:

@@ -7,7 +7,7 @@ from matplotlib.lines import Line2D
 
 from trace_lib.errors import MissingDataError, check_choice
 from trace_lib.plots import words
-from trace_lib.plots.core import FEW, PALE, PALE_NOTE, Plot, known, melted
+from trace_lib.plots.core import FEW, PALE, PALE_NOTE, Plot, known, melted, within
 from trace_lib.plots.style import GUIDE, OUTCOME_COLORS, current
 from trace_lib.plots.words import COMPARED, keys_of
 
@@ -19,16 +19,16 @@ def slowdown_tail(table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
     if rows["slowdown_from"].max() <= 1:
         raise MissingDataError("No finished task was slowed down.")
     keys = [key for key in keys_of(table) if key != "slowdown_from"]
-    tasks = _within(rows, "measured", [*COMPARED, *keys])
+    tasks = within(rows, "measured", [*COMPARED, *keys])
     rows = rows.assign(_support=tasks.cumsum(), tail=tasks.cumsum() / tasks.transform("sum"))
     rows["slowdown_from"] = rows["slowdown_from"].clip(lower=1)
     if "largest_job" in rows:  # the part of a group's slowed tasks that one job has
         rows["_slowed"] = rows["measured"] * (rows["slowdown_from"] > 1)
         rows["_own"] = rows["_slowed"] * rows["largest_job_share"]
-        rows["_own"] = _within(rows, "_own", [*COMPARED, *keys, "largest_job"]).transform("sum")
-        most = _within(rows, "_own", [*COMPARED, *keys]).transform("max")
-        rows["_one_job"] = most / _within(rows, "_slowed", [*COMPARED, *keys]).transform("sum")
-    is_slowed = _within(rows, "slowdown_from", [*COMPARED, *keys]).transform("max") > 1
+        rows["_own"] = within(rows, "_own", [*COMPARED, *keys, "largest_job"]).transform("sum")
+        most = within(rows, "_own", [*COMPARED, *keys]).transform("max")
+        rows["_one_job"] = most / within(rows, "_slowed", [*COMPARED, *keys]).transform("sum")
+    is_slowed = within(rows, "slowdown_from", [*COMPARED, *keys]).transform("max") > 1
     plot = Plot(table, ax, rows[is_slowed], x="slowdown_from", hue=keys or COMPARED, top=top)
     if not is_slowed.all():
         plot.note("Groups without any slowdown are not drawn.")
@@ -46,7 +46,7 @@ def scheduling_delay(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 
     rows = _at_every_edge(table.rename(columns=marks), "delay_s", keys)
     plot = Plot(table, ax, rows, x="_edge", hue=keys or COMPARED, top=top)
     if "never_started" in table:
-        never = _within(table, "never_started", [*COMPARED, *keys]).first().sum()
+        never = within(table, "never_started", [*COMPARED, *keys]).first().sum()
         if (share := never / (never + table["attempts"].sum())) >= 0.01:
             plot.note(f"Another {never:,} attempts ({share:.0%}) never started.")
     if (share := np.sum(table.get("still_waiting", 0)) / table["attempts"].sum()) >= 0.01:
@@ -60,7 +60,7 @@ def job_durations(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """`borg.job_outcomes` by duration: for each outcome, the jobs that took under each time."""
     keys = [*(key for key in keys_of(table) if key != "duration_s_from"), "outcome"]
     rows = melted(known(table, "duration_s_from").sort_values("duration_s_from"), "outcome", SHARES)
-    jobs = _within(rows.assign(own=rows["value"] * rows["jobs"]), "own", [*COMPARED, *keys])
+    jobs = within(rows.assign(own=rows["value"] * rows["jobs"]), "own", [*COMPARED, *keys])
     rows = rows.assign(
         _support=jobs.transform("sum"), cumulative_share=jobs.cumsum() / jobs.transform("sum")
     )
@@ -84,21 +84,11 @@ def time_to_termination(table: pd.DataFrame, ax: Axes | None = None, *, log: boo
     """`borg.time_to_termination`: the share that has ended in each way, by running time."""
     unit = "attempts" if "attempts" in table else "jobs"
     rows = melted(known(table, "running_s").query("running_s > 0"), "outcome", SHARES)
-    rows = rows[
-        _within(rows, "value", [*COMPARED, *keys_of(table), "outcome"]).transform("max") > 0
-    ]
+    most = within(rows, "value", [*COMPARED, *keys_of(table), "outcome"]).transform("max")
     one_job = rows.get("most_unsuccessful_job_fraction", 0) * (rows["outcome"] != "FINISH")
-    one_job *= (
-        _within(rows, "value", [*COMPARED, *keys_of(table), "outcome"]).transform("max") > 0.4
-    )
+    rows = rows.assign(_support=rows["jobs_at_risk"], _one_job=one_job * (most > 0.4))[most > 0]
     rows["value"] = rows["value"].mask(log & (rows["value"] == 0))
-    plot = Plot(
-        table,
-        ax,
-        rows.assign(_support=rows["jobs_at_risk"], _one_job=one_job),
-        x="running_s",
-        hue=["outcome"],
-    )
+    plot = Plot(table, ax, rows, x="running_s", hue=["outcome"])
     scale = "log percent" if log else "whole"
     return plot.curves("value").finish("Running time", f"Share of {unit} ended", "duration", scale)
 
@@ -112,7 +102,7 @@ def job_usage(
         "resource == @resource and hours > 0 and job_share > 0"
     )
     keys = [key for key in keys_of(table) if key not in ("resource", "hours", "measure")]
-    shares = _within(rows, "job_share", [*COMPARED, *keys])
+    shares = within(rows, "job_share", [*COMPARED, *keys])
     rows = rows[
         shares.shift(-1).fillna(0) < 0.98 * shares.transform("max")
     ]  # without the flat start
@@ -189,11 +179,6 @@ def raw_ecdf(plot: Plot) -> Plot:
     return plot
 
 
-def _within(rows: pd.DataFrame, column: str, keys: list[str]) -> "pd.api.typing.SeriesGroupBy":
-    groups = [rows[key] for key in keys if key in rows] or [np.zeros(len(rows))]
-    return rows[column].groupby(groups, dropna=False, sort=False)
-
-
 def _at_every_edge(table: pd.DataFrame, name: str, keys: list[str]) -> pd.DataFrame:
     """Each group's cumulative share at every edge, also at those of bins that hold nothing."""
     rows = known(table, f"{name}_to", "cumulative_share")
@@ -202,7 +187,7 @@ def _at_every_edge(table: pd.DataFrame, name: str, keys: list[str]) -> pd.DataFr
     if len(edges) < 2:
         raise MissingDataError("Too few different times were seen for a distribution.")
     parts = []
-    for _, shares in _within(rows, "cumulative_share", [*COMPARED, *keys]):
+    for _, shares in within(rows, "cumulative_share", [*COMPARED, *keys]):
         own = rows.loc[shares.index].sort_values(f"{name}_to")
         last = np.searchsorted(own[f"{name}_to"], edges, side="right") - 1
         part = own.iloc[last.clip(0)].assign(_edge=edges)

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from trace_lib.errors import MissingDataError, check_choice
 from trace_lib.plots import words
-from trace_lib.plots.core import FEW, Plot, known, melted
+from trace_lib.plots.core import FEW, Plot, known, melted, within
 from trace_lib.plots.distributions import SHARES, slowdown_tail
 from trace_lib.plots.questions import split_bars
 from trace_lib.plots.style import OUTCOME_COLORS
@@ -33,7 +33,7 @@ def outcomes(
     known(table, "finish_share")
     unit, keys = "attempts" if "attempts" in table else "jobs", keys_of(table)
     rows = table.assign(_all=table[unit] + table.get("not_ended", 0))
-    bins = [key for key in keys if key.endswith("_from")]
+    total, bins = rows["_all"].sum(), [key for key in keys if key.endswith("_from")]
     trait = words.heading(bins[0]) if bins else ""
     rows = known(rows, *bins, need=f"{trait} is unknown for all {unit}.")
     if keys and (bins or rows[keys[-1]].isna().all()) and rows[keys[-1]].nunique() < 2:
@@ -49,9 +49,7 @@ def outcomes(
     )
     x = bins[-1:] or keys[-1:] or COMPARED
     plot = Plot(table, ax, parts, x=x, hue=["outcome"], top=top)
-    if (
-        unknown := 1 - rows["_all"].sum() / (table[unit] + table.get("not_ended", 0)).sum()
-    ) >= 0.01:
+    if (unknown := 1 - rows["_all"].sum() / total) >= 0.01:
         plot.note(f"{unknown:.0%} of {unit} cannot be placed on this axis.")
     label = _TRAITS.get(x[0], "")
     if x[0].endswith("_request_from"):
@@ -65,7 +63,6 @@ def finished_share(
     """`borg.slowdown`: the tasks that finished, ended otherwise and have not ended, per group."""
     rows = known(table, "finished_share")
     alive = rows.get("not_ended", 0) / rows.get("tasks", 1)
-    rows = rows.assign(_one_job=rows.get("largest_job_share", 0))
     parts = _three_ends(rows, rows["finished_share"], alive)
     x = keys_of(table)[-1:] or COMPARED
     plot = Plot(table, ax, parts, x=x, hue=["outcome"], top=top, size="tasks")
@@ -137,7 +134,7 @@ def task_terminations(table: pd.DataFrame, ax: Axes | None = None, *, sizes: boo
     """`borg.task_terminations`: the mean terminations of each kind, by the task's outcome."""
     if known(table, "mean_terminations")["mean_terminations"].max() < 1.05:
         raise MissingDataError("Hardly any task that ended was retried.")
-    parts = melted(table.assign(_one_job=table.get("largest_job_share", 0)), "termination", _MEANS)
+    parts = melted(table, "termination", _MEANS)
     plot = Plot(table, ax, parts, x=["outcome"], hue=["termination"])
     return (
         plot.bars("value")
@@ -175,10 +172,8 @@ def time_waste(table: pd.DataFrame, ax: Axes | None = None, *, relative: bool = 
     """`borg.time_waste`: the hours in each phase by how they ended, or their `relative` shares."""
     end = "termination" if "termination" in table else "outcome"
     rows = known(table, "phase", "seconds").assign(hours=table["seconds"] / 3600)
-    bars = [
-        rows[key] for key in (*COMPARED, *keys_of(table), end) if key in rows and key != "phase"
-    ]
-    share = rows["hours"] / rows["hours"].groupby(bars, dropna=False).transform("sum")
+    bars = [key for key in (*COMPARED, *keys_of(table), end) if key != "phase"]
+    share = rows["hours"] / within(rows, "hours", bars).transform("sum")
     rows = rows.assign(
         share=share, _support=None, _one_job=share * rows.get("largest_job_share", 0)
     )

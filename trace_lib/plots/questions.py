@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from trace_lib.errors import InputError, MissingDataError, check_choice
 from trace_lib.plots import words
-from trace_lib.plots.core import Plot, known
+from trace_lib.plots.core import Plot, known, within
 from trace_lib.plots.words import COMPARED, keys_of, varying
 
 
@@ -29,7 +28,6 @@ def measure(
     rows, keys = known(table, column), [key for key in keys_of(table) if key != column]
     x, hue = (keys[-1:], [*COMPARED, *keys[:-1]]) if keys else (COMPARED, [])
     rows = rows.dropna(subset=[key for key in x if key.endswith("_from")])
-    rows = rows.assign(_one_job=rows.get("largest_job_share", 0))
     plot = Plot(table, ax, rows, x=x, hue=hue, size=size, top=top)
     scale = (
         "log" if log else "zero" * int(rows[column].min() >= 0)
@@ -68,19 +66,11 @@ def split_bars(
     more: list[str],
 ) -> Axes:
     keys = [*(key for key in keys_of(table) if key != part), *more]
-    lanes = (
-        varying(rows, [*keys, *COMPARED])
-        or more
-        or [key for key in ("cell", *keys) if key in rows][-1:]
-    )
-    totals = (
-        rows["value"]
-        .groupby([rows[key] for key in lanes] or np.zeros(len(rows)), dropna=False)
-        .transform("sum")
-    )
-    rows = rows.assign(share=rows["value"] / totals, _size=rows.get("_size", rows["value"]))[
-        totals > 0
-    ]
+    last = [key for key in ("cell", *keys) if key in rows][-1:]
+    lanes = varying(rows, [*keys, *COMPARED]) or more or last
+    totals = within(rows, "value", lanes).transform("sum")
+    rows = rows.assign(share=rows["value"] / totals, _size=rows.get("_size", rows["value"]))
+    rows = rows[totals > 0]
     rows["_one_job"] = rows["_one_job"] * (rows["share"] > 0.2)
     rows["_support"] = None  # a part's few jobs say nothing of its bar
     plot = Plot(table, ax, rows, x=lanes, hue=[part], size="_size", top=top, horizontal=True)
@@ -97,7 +87,7 @@ def spread(
     levels = ["p5", "p25", "median", "p75", "p95"]
     rows = known(table, *levels)
     least = 1 if seconds else rows["p5"][rows["p5"] > 0].min()
-    rows = rows.assign(_support=rows.get("count"), _one_job=rows.get("largest_job_share", 0))
+    rows = rows.assign(_support=rows.get("count"))
     rows[levels] = rows[levels].clip(lower=least)
     plot = Plot(table, ax, rows, x=[*COMPARED, *keys_of(table)], horizontal=True)
     if (table["p5"] < least).any():

@@ -242,24 +242,12 @@ def _everything(runner: Runner, runs: list[Run]) -> list[Run]:
     others = []
     for folder in set(runner.out.iterdir()) - {run.folder for run in runs}:
         if record := records.read_record(folder):
-            run = Run(
-                folder.name,
-                runs[0].notebook,
-                {},
-                folder,
-                folder,
-                runner.cwd,
-                runs[0].settings,
-                runner.out,
-                record,
-            )
+            own: Any = {"label": folder.name, "folder": folder, "area": folder, "record": record}
+            run = dataclasses.replace(runs[0], values={}, trees={}, **own)
             try:
-                is_path = record.notebook.endswith(".ipynb")
-                run.notebook = read_notebook(
-                    runner.cwd / record.notebook
-                    if is_path
-                    else SHIPPED / f"{record.notebook}.ipynb"
-                )
+                name, shipped = record.notebook, SHIPPED / f"{record.notebook}.ipynb"
+                path = runner.cwd / name if name.endswith(".ipynb") else shipped
+                run.notebook = read_notebook(path)
                 run.settings = runner.plan("", run.notebook, {}, folder, folder).settings
                 run.reason = run.why_stale(runner.marks, any_values=True)
             except InputError:
