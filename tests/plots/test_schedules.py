@@ -145,3 +145,11 @@ def test_what_a_plot_moves_or_drops_is_in_its_caption():
     effects = table_of(["tier", "scenario"], tier=["free", "batch"], scenario="more", **changes)
     assert "not drawn" in notes(plots.what_if(effects))
     assert "not drawn" not in notes(plots.what_if(effects[:1]))
+
+
+def test_a_sweep_names_its_metrics_and_parts_its_whiskers():
+    points = {"load": [1, 2] * 4, "policy": list("aabb") * 2, "d": 1, "d_low": 0, "d_high": 2}
+    table = table_of(["metric", "policy"], metric=["makespan"] * 4 + ["utilisation"] * 4, **points)
+    ax = plots.sweep_response(table, x="load", y="d", hue="policy")
+    assert ax.get_title() == "Makespan (s)"
+    assert [own.get_segments()[0][0, 0] for own in ax.collections] == pytest.approx([0.975, 1.025])

@@ -210,7 +210,7 @@ def test_sweep_files_as_users_save_them(text):
         ("notebook: n\npoints: [1]", "Expected `object`"),
         ("grid: {code: [a]}", "missing required field `notebook`"),
         ("notebook: \0", "not valid YAML"),
-        ("grid: " + "[" * 500, "not valid YAML"),
+        ("grid: " + "[" * 500, "20 levels"),
         ("grid: &a [*a]", "not valid YAML"),
     ],
     ids=lambda value: repr(value[-20:]),

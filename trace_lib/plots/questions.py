@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -141,7 +142,8 @@ def sweep_response(
     described.attrs["by"] = keys
     is_number = table[x].dtype.kind in "iuf" and bool(table[x].notna().all())
     plot = Plot(described, ax, rows.assign(_support=None), x=x if is_number else [x], hue=keys[:1])
-    plot.points(y, dodge=0 if is_number else 0.6, joined=is_number)
+    gaps = np.diff(np.unique(plot.rows["_x"])) if f"{y}_low" in rows else ()  # parts the whiskers
+    plot.points(y, dodge=0.1 * min(gaps, default=0) if is_number else 0.6, joined=is_number)
     if repeats:
         plot.drawing.notes = {"Markers are means over runs, and whiskers their range.": None}
     if title:

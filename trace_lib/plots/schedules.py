@@ -13,7 +13,6 @@ from trace_lib.plots.core import Plot, known
 from trace_lib.plots.distributions import raw_ecdf
 from trace_lib.plots.style import GUIDE, Look
 
-_IN_SECONDS = ("makespan", "wait", "completion", "span")
 _SIZES = {"tasks": "Tasks (n)", "cores": "Cores (m)", "gpus": "GPUs (k)"}
 
 
@@ -66,7 +65,7 @@ def policy_differences(
     plot = Plot(summary, ax, rows, x=["policy"], horizontal=True).points("difference")
     for panel, own, _ in plot.series():
         metric, baseline = own.iloc[0][["metric", "baseline"]]
-        label = words.heading(f"change_in_{metric}{'_s' * metric.endswith(_IN_SECONDS)}")
+        label = words.heading(f"change_in_{metric}{'_s' * metric.endswith(words.IN_SECONDS)}")
         label = f"{label}\nagainst {words.name_of('policy', baseline)}"
         panel.set(title="", xlabel=words.plain(label))
         panel.axvline(0, **GUIDE)

@@ -11,6 +11,7 @@ from trace_lib.plots.style import NOT_ENDED, current
 
 COMPARED = ("selection", "cell")
 RESOURCES = {"cpu": "CPU", "memory": "memory", "gpu": "GPU"}
+IN_SECONDS = ("makespan", "wait", "completion", "span")  # the simulator's metrics
 _UNITS = {"s": "s", "ms": "ms", "us": "\N{MICRO SIGN}s", "h": "h", "mb": "MB", "gb": "GB"}
 _SHORT_WORDS = re.compile(r"\b(cpu|gpu|id|ci|qos|vc|auc|fcfs|sjf|srtf|drf)(?=s?\b)")
 _HASHED = re.compile(r"(?=.*\d)[A-Za-z0-9+/]{22,}=*")
@@ -51,6 +52,8 @@ def name_of(key: str, value: Any) -> str:
     """One value of a grouping column, under any label that the style gives it."""
     if pd.isna(value):
         text = NOT_ENDED if key in ("outcome", "termination", "state") else "unknown"
+    elif key == "metric":
+        text = heading(f"{value}{'_s' * str(value).endswith(IN_SECONDS)}")
     elif key == "policy":
         text = str(value).upper() if value in ("easy", "las") else heading(str(value))
     elif key == "has_parent":
