@@ -23,7 +23,7 @@ _MACROS = f"""
     CREATE TEMP MACRO tier_rank(tier) AS list_position({list(TIERS)}, tier);
     CREATE TEMP MACRO exact_sum_if(counts, x) AS
         sum(if(typeof(x) LIKE '%INT%', x::BIGINT, if(counts, floor(x::DOUBLE)::BIGINT, 0)))
-            * {EXACT_ONE}
+            * if(counts, {EXACT_ONE}, 0)
         + sum(if(typeof(x) LIKE '%INT%', 0,
             if(counts, ((x::DOUBLE - floor(x::DOUBLE)) * {EXACT_ONE})::BIGINT, 0)));
     CREATE TEMP MACRO exact_sum(x) AS exact_sum_if(true, x);
