@@ -177,7 +177,7 @@ def spark(shards, scratch):
                 min(time) AS begin, min_by(type, (time, step)) AS opening,
                 max(IF(type = 1, time, NULL)) AS queued, max(IF(type = 2, time, NULL)) AS enabled,
                 min(IF(type = 3, time, NULL)) AS start, max(IF(ends, time, NULL)) AS stop,
-                max(IF(ends, type, NULL)) AS ending
+                max(IF(ends, type, NULL)) AS ending, max(nullif(time, {AFTER_WINDOW})) AS latest
             FROM (
                 SELECT *, count_if(follows_end OR requeued) OVER ({history}) AS attempt FROM marked)
             GROUP BY {task}, attempt)
@@ -213,7 +213,7 @@ def spark(shards, scratch):
             percentile_disc(0.5) WITHIN GROUP (
                 ORDER BY (IF(started, start, last_time) - ready) / 1e6) AS overall_median_s
         FROM attempts JOIN (
-            SELECT cell, max(nullif(end, {AFTER_WINDOW})) AS last_time FROM attempts GROUP BY cell
+            SELECT cell, max(latest) AS last_time FROM attempts GROUP BY cell
         ) USING (cell)
         WHERE opening <= 2 AND ready > 0 AND ready < {AFTER_WINDOW} AND (started
             OR coalesce(end = {AFTER_WINDOW}, true)

@@ -46,7 +46,7 @@ def cost(run):
     return f"{run.cpu_seconds:.1f} CPU s, {run.seconds:.1f} s, {run.peak_mb:,.0f} MB"
 
 
-def in_turns(entries, rounds=5):
+def in_turns(entries, rounds=3):
     """Each entry's median run. They take turns, because a machine's speed drifts."""
     turns = [[contend(*entry, repeats=1) for entry in entries] for _ in range(rounds)]
     return [
@@ -83,7 +83,7 @@ def run():
 
 def five_tables(shards):
     ours, *peers = in_turns(
-        [(name, shards, "peers") for name in ("trace_lib", "polars", "spark")], 3
+        [(name, shards, "peers") for name in ("trace_lib", "polars", "spark")], 1
     )
     yield Row("Ingest and five tables", cost(ours))
     for label, peer in zip(("Polars", "PySpark SQL"), peers, strict=True):
