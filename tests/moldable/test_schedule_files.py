@@ -3,7 +3,6 @@ import xml.etree.ElementTree as xml
 import pandas as pd
 import pytest
 
-from trace_lib import TraceWarning
 from trace_lib.moldable import Instance, generate_instance, solve, write_csv, write_jedule
 
 SPLIT = pd.DataFrame(
@@ -22,9 +21,9 @@ def test_csv_has_a_line_for_each_block(tmp_path):
     ]
 
 
-def test_csv_warns_of_times_that_it_rounds_away(tmp_path):
-    with pytest.warns(TraceWarning, match="six decimals"):
-        write_csv(solve(Instance([[1e-7]], gpus=0)), tmp_path / "out.csv")
+def test_csv_has_more_decimals_for_short_tasks(tmp_path):
+    write_csv(solve(Instance([[1.5e-7]], gpus=0)), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text().endswith(";0.000000000;0.000000150\n")
 
 
 def test_jedule_has_a_node_for_each_task(tmp_path):

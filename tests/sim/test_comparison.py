@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from tests.sim.cases import random_workload
-from trace_lib import Engine, InputError, sim
+from tests.sim.cases import pool, random_workload, workload
+from trace_lib import Engine, InputError, TraceWarning, sim
 
 
 def test_rows_equal_single_runs_for_any_number_of_workers():
@@ -61,3 +61,15 @@ def test_what_cannot_be_paired_is_refused():
         sim.paired_differences(runs_of([1, 2], [3, 4])[:-1])
     with pytest.raises(InputError, match="share a name"):
         sim.compare(random_workload(0), ["sjf", sim.SCHEDULERS["sjf"]])
+
+
+def test_a_metric_of_other_jobs_is_empty():
+    """By the horizon `fcfs` has finished job 0 and `sjf` job 1: as many, but not the same."""
+    jobs = workload(pool(1), duration=[9, 2])
+    runs = sim.compare(jobs, ["fcfs", "sjf", "longest_first"], horizon=10)
+    assert runs["unfinished"].tolist() == [1, 1, 1]
+    with pytest.warns(TraceWarning, match="mean_completion of sjf is empty"):
+        summary = sim.paired_differences(runs, "mean_completion")
+    assert summary[["mean", "difference"]].isna().all(axis=1).tolist() == [False, True, False]
+    assert summary[["pairs", "better", "equal", "worse"]].iloc[1].tolist() == [0, 0, 0, 0]
+    assert sim.paired_differences(runs, "utilisation")["difference"].tolist() == [0, 0, 0]

@@ -323,12 +323,6 @@ def test_a_scheduler_reaches_a_column_whose_name_a_request_has_taken():
     assert starts(sim.simulate(jobs, sim.Scheduler(order=lambda q: q.workload_size))) == [20, 0, 10]
 
 
-def test_a_comparison_warns_when_policies_leave_different_jobs_unfinished():
-    runs = sim.compare(workload(pool(1), duration=[9, 2, 2]), ["fcfs", "sjf"], horizon=10)
-    with pytest.warns(TraceWarning, match="fcfs 2, sjf 1"):
-        sim.paired_differences(runs, "mean_completion")
-
-
 def test_a_store_says_that_it_leaves_out_gpus(tmp_path):
     with pytest.warns(TraceWarning, match="leaves out gpu"):
         sim.write_store(sim.simulate(workload(sim.Cluster(1, gpu=8), gpu=[6])), tmp_path)
@@ -357,3 +351,31 @@ def test_a_backfilled_fraction_keeps_off_the_gpu_that_is_reserved(policy):
     assert sim.simulate(jobs, policy).jobs["wait"].tolist() == [0, 0, 9, 0]
     no_other_room = jobs.assign(gpu=[0.6, 0.8, 1, 0.3])
     assert sim.simulate(no_other_room, policy).jobs["wait"].tolist() == [0, 0, 9, 18]
+
+
+@pytest.mark.parametrize("policy", ["easy", "conservative"])
+def test_a_gang_of_fractions_delays_no_reservation(policy):
+    """At 10 s one GPU is spare. The last gang fits now, but only on two of them."""
+    jobs = workload(
+        sim.Cluster(1, gpu=3),
+        submit=[0, 1, 2],
+        duration=[10, 10, 100],
+        gpu=[0.6, 2, 0.4],
+        instances=[3, 1, 2],
+        gang=True,
+    )
+    assert sim.simulate(jobs, policy).jobs["wait"].tolist() == [0, 9, 8]
+
+
+def test_a_promise_to_a_gang_of_fractions_is_kept():
+    """Job 4 is promised 80 s. What it waited for ends early, and nothing ends then."""
+    jobs = workload(
+        sim.Cluster(1, gpu=4),
+        submit=range(8),
+        duration=[20, 50, 20, 100, 200, 50, 100, 50],
+        estimate=[40, 50, 40, 200, 400, 50, 100, 50],
+        gpu=[0.6, 2, 2, 1, 0.3, 2, 0.6, 0.3],
+        instances=[1, 1, 1, 1, 4, 1, 1, 1],
+        gang=True,
+    )
+    assert sim.simulate(jobs, "conservative").jobs["wait"][4] + 4 <= 80

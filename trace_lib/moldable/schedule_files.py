@@ -1,11 +1,11 @@
 """Schedules as the CSV and Jedule files that the published program writes."""
 
+import math
 import xml.etree.ElementTree as xml
 from typing import Any
 
 import pandas as pd
 
-from trace_lib.errors import warn
 from trace_lib.files import PathLike, write_text
 from trace_lib.moldable.instance import Instance
 
@@ -15,7 +15,7 @@ _DEVICE_NUMBER = {"cpu": 0, "gpu": 1}
 def write_csv(schedule: pd.DataFrame, path: PathLike) -> None:
     """Write a line for each block: task, device (CPU 0, GPU 1), set, first unit, units, start, end.
 
-    Semicolons separate the fields, and times have six decimals. `schedule.to_csv` keeps them all.
+    Semicolons separate the fields. Times have six decimals, or more if a task needs them.
 
     Parameters
     ----------
@@ -28,11 +28,8 @@ def write_csv(schedule: pd.DataFrame, path: PathLike) -> None:
     >>> instance = moldable.Instance([[4, 3], [4, 3]], gpus=0)
     >>> moldable.write_csv(moldable.solve(instance), "schedule.csv")
     """
-    if (schedule["end"] - schedule["start"] < 1e-4).any():
-        warn(
-            f"{path}: some tasks are too short for this format's six decimals. "
-            "Give the times in a smaller unit, or write a Jedule file."
-        )
+    shortest = (schedule["end"] - schedule["start"]).loc[lambda time: time > 0].min()
+    decimals = 2 - math.floor(math.log10(shortest)) if shortest < 1e-4 else 6
     columns = {
         "name": schedule["task"],
         "type": schedule["device"].map(_DEVICE_NUMBER),
@@ -42,8 +39,8 @@ def write_csv(schedule: pd.DataFrame, path: PathLike) -> None:
         "stime": schedule["start"].astype(float),
         "etime": schedule["end"].astype(float),
     }
-    table = pd.DataFrame(columns)
-    write_text(path, table.to_csv(sep=";", index=False, float_format="%.6f", lineterminator="\n"))
+    table, times = pd.DataFrame(columns), f"%.{decimals}f"
+    write_text(path, table.to_csv(sep=";", index=False, float_format=times, lineterminator="\n"))
 
 
 def write_jedule(schedule: pd.DataFrame, instance: Instance, path: PathLike) -> None:

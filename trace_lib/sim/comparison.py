@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -48,7 +49,8 @@ def compare(
     """Simulate each workload with each seed under each policy: a row per run, in that order.
 
     The columns are `workload` (its position), `seed`, those of `Run.metrics`, `makespan_bound`,
-    `offered_load` and `origin`. Summarise the rows with `paired_differences`.
+    `offered_load`, `work_done` and `origin`. `work_done` is a checksum of which measured jobs
+    started and which finished. Summarise the rows with `paired_differences`.
 
     Parameters
     ----------
@@ -122,7 +124,8 @@ def paired_differences(
     metrics.
 
     The interval treats pairs as independent and is not widened for comparing many policies. A
-    warning says when the policies leave different numbers of jobs unfinished.
+    policy that leaves other jobs unfinished than the baseline has not done the same work, so its
+    row is empty, except for `unfinished`, a utilisation or a goodput.
 
     Parameters
     ----------
@@ -158,7 +161,7 @@ def paired_differences(
     )
     if values.isna().any(axis=None) or runs.duplicated(["workload", "seed", "policy"]).any():
         raise InputError(f"Pairing needs exactly one {metric} for each policy, workload and seed.")
-    _warn_of_unfinished(runs, metric)
+    values[_other_work(runs, metric, baseline)] = np.nan
     differences = values.sub(values[baseline], axis=0)
     if pair == "seed":
         differences.loc[
@@ -188,16 +191,19 @@ def paired_differences(
     return summary.rename_axis("policy").reset_index()
 
 
-def _warn_of_unfinished(runs: pd.DataFrame, metric: str) -> None:
-    if "unfinished" not in runs or metric == "unfinished" or metric.endswith("goodput"):
-        return
-    if runs.groupby(["workload", "seed"])["unfinished"].nunique().max() > 1:
-        totals = runs.groupby("policy", sort=False)["unfinished"].sum()
-        counts = ", ".join(f"{policy} {jobs:,}" for policy, jobs in totals.items())
+def _other_work(runs: pd.DataFrame, metric: str, baseline: str) -> list[str]:
+    """The policies whose metric is of other jobs than the baseline's, in any run."""
+    marks = runs.columns.intersection(["work_done", "unfinished"])
+    if metric == "unfinished" or metric.endswith(HIGHER_IS_BETTER):
+        return []
+    work = runs.set_index(["policy", "workload", "seed"])[marks]
+    differs = (work != work.loc[baseline].reindex(work.index.droplevel(0)).to_numpy()).any(axis=1)
+    if policies := list(work.index[differs].unique("policy")):
         warn(
-            f"The policies leave different jobs unfinished (in all: {counts}), so their {metric} "
-            "does not measure the same work. A job that gives up or is cut off can flatter it."
+            f"The {metric} of {', '.join(policies)} is empty, since other jobs are left unfinished "
+            f"than under {baseline}. Compare `unfinished` or `goodput`, or give a later horizon."
         )
+    return policies
 
 
 def _named(policies: Iterable[Policy] | Mapping[str, Policy]) -> dict[str, Policy]:
@@ -229,16 +235,20 @@ def _fresh(policy: Policy) -> Policy:
 
 def _run_unit(unit: Unit, shared: tuple[Any, ...]) -> list[dict[str, Any]]:
     (position, workload, seed), (policies, model, trim) = unit, shared
-    scenario, rows = Scenario(workload, seed, *model), []
+    scenario, rows, done = Scenario(workload, seed, *model), [], []
     for name, policy in policies.items():
         run = run_policy(scenario, _fresh(policy)).trimmed(*trim)
         rows.append({"workload": position, "seed": seed, **run._measures(), "policy": name})
+        jobs = {x: run._job_results[x][run._measured] for x in ("wait", "completion")}
+        done.append(zlib.crc32(np.isnan([*jobs.values()]).tobytes()))
     machines: dict[str, Any] = {"cluster": run.cluster, "overcommit": run.overcommit}
     # The bound assumes that all the work is done, and all of it measured.
     whole = not any(trim) and not any(row["unfinished"] for row in rows)
     common = {
         "makespan_bound": makespan_bound(workload, **machines) if whole else np.nan,
         "offered_load": offered_load(workload, **machines),
-        "origin": run._origin,
     }
-    return [row | common for row in rows]
+    return [
+        row | common | {"work_done": x, "origin": run._origin}
+        for row, x in zip(rows, done, strict=True)
+    ]

@@ -41,12 +41,25 @@ def place_around_heads(s: State, request: Record) -> bool:
             outlasts = True
     if not outlasts:
         return True
-    if not (rooms.place(s, request, SCRATCH, run.place) and rooms.place(s, request, FREE, PLANNED)):
+    fits = rooms.place(s, request, SCRATCH, run.place) and _holds_as_placed(s, FREE, request)
+    for i in range(run.heads):
+        if fits and end > s.lanes[s.lists[HEADS, i]].start:
+            fits = _holds_as_placed(s, FREE + run.levels + i, request)
+    if not fits:
         return False
     for i in range(run.heads):
         if end > s.lanes[s.lists[HEADS, i]].start:
             rooms.shift(s, FREE + run.levels + i, request, -1.0)
     return True
+
+
+@jit
+def _holds_as_placed(s: State, room: int, request: Record) -> bool:
+    """What is free in two rooms may still be too little for several fractions of GPUs.
+
+    A GPU that is shared in one room costs the other an unused one, for each fraction anew.
+    """
+    return not s.run[0].gpu_unit or rooms.place(s, request, room, PLANNED)
 
 
 @jit
@@ -122,9 +135,12 @@ def serve_conservatively(s: State) -> None:
         for i in range(count):
             if s.requests[waiting[i]].promised == np.inf:
                 _promise(s, s.requests[waiting[i]])
+    run.wake = np.inf
     for i in range(0 if run.failed else count):
         request = s.requests[waiting[i]]
-        if request.promised <= run.now and rooms.place(s, request, FREE, PLANNED):
+        if request.promised > run.now:  # what it waited for may have moved, and left no event
+            run.wake = min(run.wake, request.promised)
+        elif rooms.place(s, request, FREE, PLANNED):
             if not model.may_start(s, request):
                 return
             request.promised = np.inf
@@ -176,33 +192,44 @@ def _chart(s: State, count: int) -> None:
 
 @jit
 def _promise(s: State, request: Record) -> None:
-    """Reserve the first time from which a request has room for the whole of its estimate."""
+    """Reserve the first time from which a request has room for the whole of its estimate.
+
+    Placing a gang anew can miss the packing that it was promised, and then it keeps that one.
+    """
     run, steps, row = s.run[0], s.lists[STEPS_BY_TIME], s.instances[request.first].task
-    length, request.promised = work.expected_run(s, request), np.inf
+    length, found = work.expected_run(s, request), False
     first = last = 0 if s.times[0] == run.now else _split(s, run.now)
-    while last < run.steps and not run.failed:
+    while last < run.steps and s.times[first] <= request.promised and not (found or run.failed):
         if not rooms.holds(s, steps[last], 1, s.demand[row]):
             first = last + 1
         elif last + 1 == run.steps or s.times[last + 1] >= s.times[first] + length:
-            if rooms.place(s, request, _room_throughout(s, request, first, last), run.place):
+            found = _place_throughout(s, request, first, last)
+            if found:
                 request.promised = s.times[first]
-                break
             first, last = first + 1, first
         last += 1
+    for i in range(request.first, request.end):
+        instance = s.instances[i]
+        if found:
+            instance.promised_machine, instance.promised_card = instance.machine, instance.card
+        instance.machine, instance.card = instance.promised_machine, instance.promised_card
     run.work += run.steps
     _occupy(s, request, -1.0)
 
 
 @jit
-def _room_throughout(s: State, request: Record, first: int, last: int) -> int:
-    """What is free in all of these steps, each of which holds the request's first instance."""
-    steps = s.lists[STEPS_BY_TIME]
-    if len(s.machines) == request.end - request.first == 1 and not s.run[0].gpu_unit:
-        return int(steps[first])  # there is no choice to make
+def _place_throughout(s: State, request: Record, first: int, last: int) -> bool:
+    """Place a request in all of these steps, each of which holds its first instance."""
+    run, steps = s.run[0], s.lists[STEPS_BY_TIME]
+    if len(s.machines) == request.end - request.first == 1 and not run.gpu_unit:
+        return rooms.place(s, request, steps[first], run.place)  # there is no choice to make
     for step in range(first, last + 1):
         rooms.set_to_lesser(s, SCRATCH, steps[step], SCRATCH if step > first else steps[step])
-    s.run[0].work += (last - first) * len(s.machines)
-    return SCRATCH
+    run.work += (last - first) * len(s.machines)
+    fits = rooms.place(s, request, SCRATCH, run.place)
+    for step in range(first, last + 1):
+        fits = fits and _holds_as_placed(s, steps[step], request)
+    return fits
 
 
 @jit

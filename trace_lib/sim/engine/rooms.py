@@ -233,12 +233,12 @@ def set_to_lesser(s: State, room: int, one: int, other: int) -> None:
 
 @jit
 def _device_for(s: State, room: int, node: int, fraction: float, planned: int) -> int:
-    """The first with room of the planned GPU, the fullest shared one and an unused one."""
+    """The planned GPU if there is one, or else the fullest that has room."""
     free, unused, unit, best = s.rooms[room, node], s.demand.shape[1], s.run[0].gpu_unit, NONE
     for column in range(unused + 1, len(free)):
         fits = unit + free[column] >= fraction if free[column] else free[unused] >= unit
-        if fits and column - unused - 1 == planned:
-            return planned
+        if column - unused - 1 == planned:
+            return planned if fits else NONE
         if fits and (best == NONE or free[column] < free[unused + 1 + best]):
             best = column - unused - 1
     return best

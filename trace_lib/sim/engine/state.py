@@ -82,7 +82,8 @@ REQUEST = record(
 # Its attempt meets its `fate` after `length`, at `due`. `card` is the GPU that holds its fraction.
 # `newer` and `older` link what runs on a machine.
 INSTANCE = record(
-    f8="saved length due", i8="task request number machine card attempt fate newer older"
+    f8="saved length due",
+    i8="task request number machine card promised_machine promised_card attempt fate newer older",
 )
 ATTEMPT = record(
     f8="submit start end penalty",
