@@ -20,6 +20,7 @@ from tests.benchmarks.harness import Row, measure_process
 from trace_lib.formats.borg.trace2019 import find_2019
 from trace_lib.formats.format import Options, Source
 from trace_lib.history.ingesting import ingest_sources
+from trace_lib.store.ingestion import Settings
 
 COPIES = 100
 SHARDS = {"instance_events": 11, "collection_events": 2, "instance_usage": 11, "machine_events": 1}
@@ -61,7 +62,7 @@ def ingest(store, sample):
                 sources.append(
                     Copies(**vars(source) | {"origin": "synthetic"}, parts=parts[number::count])
                 )
-        ingest_sources(sources, store, None, tl.Engine(workers=2))
+        ingest_sources(sources, store, Settings(tl.Engine(workers=2)))
     print(sum(WRITING_CPU_S))
 
 

@@ -18,7 +18,7 @@ from tests.shards import history, store_of, write_2019
 from trace_lib import borg
 from trace_lib.formats.format import Source
 from trace_lib.formats.profile import Profile
-from trace_lib.store import segments, shuffle, transaction
+from trace_lib.store import opening, segments, shuffle
 
 pytestmark = pytest.mark.filterwarnings("error::trace_lib.errors.TraceWarning")
 SHARD = "instance_events-00000000000{}.json.gz"
@@ -85,6 +85,16 @@ def test_buckets_grow_with_the_table_and_keep_jobs_whole(tmp_path, monkeypatch, 
     assert borg.slowdown(store, partial=True).measured.tolist() == [60]
 
 
+def test_a_further_shard_leaves_the_stored_files_until_a_bucket_has_many(tmp_path):
+    shards = write_2019(tmp_path / "x", task_events=finished(range(10)), shards=10)
+    files = []
+    for shard in sorted(shards.iterdir()):
+        store = tl.ingest(shard, tmp_path / "store")
+        files.append(set((tmp_path / "store/segments").iterdir()))
+    assert list(map(len, files)) == [1, 2, 3, 4, 5, 6, 7, 8, 1, 2] and files[0] < files[7]
+    assert borg.slowdown(store).measured.tolist() == [10]
+
+
 def test_any_number_of_workers_and_buckets_fits_few_open_files(tmp_path):
     shards = write_2019(tmp_path / "x", task_events=finished(range(400)), shards=40)
     command = f"ulimit -n 80; exec '{sys.executable}' -m trace_lib ingest x --store S "
@@ -135,7 +145,7 @@ def test_one_bad_shard_leaves_the_store_as_it_was(cli, tmp_path, damage, cause):
 def test_a_large_ingest_that_was_refused_reads_only_the_mended_shard(
     tmp_path, monkeypatch, flipped
 ):
-    monkeypatch.setattr(transaction, "_WORTH_KEEPING_BYTES", 0)
+    monkeypatch.setattr(opening, "_WORTH_KEEPING_BYTES", 0)
     shards = write_2019(tmp_path / "x", task_events=finished(range(6)), shards=3)
     good = (bad := shards / SHARD.format(0)).read_bytes()
     bad.write_bytes(b"")
@@ -171,7 +181,7 @@ def test_a_full_disk_or_death_at_every_commit_leaves_a_store_that_resumes(
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", fsync)
             if dies:
-                patch.setattr(transaction.Transaction, "abandon", lambda *_: None)
+                patch.setattr(opening.Transaction, "abandon", lambda *_: None)
             try:
                 tl.ingest(shards, store, buckets=2, engine=engine)
                 break

@@ -8,7 +8,7 @@ import pytest
 
 import trace_lib as tl
 from tests.shards import history, write_2019
-from trace_lib.store import lease
+from trace_lib.store import opening
 from trace_lib.store.manifest import MANIFEST_NAME
 from trace_lib.store.opening import read_manifest
 
@@ -26,7 +26,7 @@ def finished_tasks(store):
 
 def test_a_writer_taken_for_dead_at_any_step_destroys_nothing(tmp_path, monkeypatch):
     first, second = shards_of(tmp_path / "first"), shards_of(tmp_path / "second")
-    monkeypatch.setattr(lease, "SILENCE_S", -1)
+    monkeypatch.setattr(opening, "SILENCE_S", -1)
     fsync, losses = os.fsync, 0
     for step in range(1, 100):
         store, steps = tmp_path / f"store{step}", iter(range(-step, 1000))
@@ -61,15 +61,15 @@ def test_a_writer_on_another_host_is_waited_for_by_name_until_it_falls_silent(tm
         time.sleep(0.01)
         said += capsys.readouterr().err
     assert not (tmp_path / "store" / MANIFEST_NAME).exists()
-    os.utime(other, (0, time.time() - lease.SILENCE_S - 1))
+    os.utime(other, (0, time.time() - opening.SILENCE_S - 1))
     waiting.join()
     assert str(other) in said and not other.exists()
     assert finished_tasks(tmp_path / "store") == {"x": 6}
 
 
 def test_a_living_writer_keeps_its_lease_fresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "HEARTBEAT_S", 0.01)
-    with lease.holding_lease(tmp_path):
+    monkeypatch.setattr(opening, "HEARTBEAT_S", 0.01)
+    with opening.holding_lease(tmp_path):
         (folder,) = tmp_path.iterdir()
         os.utime(folder, (0, 0))
         for _ in range(1000):

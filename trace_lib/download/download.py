@@ -21,9 +21,10 @@ from trace_lib.errors import InputError, TraceLibError, check_choice
 from trace_lib.files import PathLike, write_text
 from trace_lib.formats.borg.files import LISTING_NAME, read_listing
 from trace_lib.formats.profile import BORG_2019
-from trace_lib.history.ingesting import check_sample, ingest_sources
+from trace_lib.history.ingesting import ingest_sources
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.parallel.resources import cores
+from trace_lib.store.ingestion import Settings
 from trace_lib.store.manifest import Table
 
 ASK_ABOVE_BYTES = 10**9
@@ -90,7 +91,8 @@ def fetch(
     if store is None and (out is None or sample is not None):
         needs = "a folder to download to (--out), or" if sample is None else "for --sample"
         raise InputError(f"fetch needs {needs} a store to ingest into (--store).")
-    check_sample(sample)
+    engine = Engine(workers=min(max(cores(), 2), _AT_ONCE))
+    settings = Settings(engine, sample)
     names = _table_names(tables, is_2011)
     bucket = PublicBucket("clusterdata-2011-2" if is_2011 else f"clusterdata_2019_{cell}", endpoint)
     target = None if store is None else Path(store).expanduser().absolute()
@@ -124,8 +126,7 @@ def fetch(
         if target is None:
             _download(bucket, missing, folder)
         else:
-            with Engine(workers=min(max(cores(), 2), _AT_ONCE)) as engine:
-                ingest_sources(remote_sources(bucket, wanted, folder, cell), target, sample, engine)
+            ingest_sources(remote_sources(bucket, wanted, folder, cell), target, settings)
     return target or folder
 
 

@@ -9,9 +9,8 @@ from trace_lib.download.gcs import PublicBucket, Remote
 from trace_lib.formats.discovery import FORMATS
 from trace_lib.formats.format import Options, Source
 from trace_lib.store.manifest import MANIFEST_NAME, Table
-from trace_lib.store.opening import read_manifest
+from trace_lib.store.opening import incoming_folder, read_manifest
 from trace_lib.store.staging import read_staged
-from trace_lib.store.transaction import incoming_folder
 
 
 @dataclass(frozen=True, kw_only=True)

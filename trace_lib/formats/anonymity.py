@@ -4,7 +4,7 @@ import hmac
 import os
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -59,7 +59,7 @@ def _code(key: bytes, kind: str, word: str) -> str:
 
 
 def _coded_rows(
-    key: bytes, table: str, read: Callable[[Reading], Iterator[pa.Table]], reading: Reading
+    key: bytes, table: str, read: Callable[[Reading], Iterable[pa.Table]], reading: Reading
 ) -> Iterator[pa.Table]:
     for rows in read(reading):
         columns = dict(zip(rows.column_names, rows.columns, strict=True))

@@ -3,7 +3,6 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import msgspec
 
@@ -63,15 +62,6 @@ def line_blocks(
                 )
             offset += len(text)
             yield block
-
-
-def is_compressed(path: PathLike) -> bool:
-    """Whether the file is gzip, bz2 or xz. Google's `.parquet.gz` files are not."""
-    try:
-        with Path(path).open("rb") as file:
-            return file.read(5).startswith((b"\x1f\x8b", b"BZh", b"\xfd7zXZ"))
-    except OSError:
-        return False
 
 
 def verify_checksum(path: PathLike) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,7 +46,7 @@ _WORKBOOK = re.compile(r"\.(xlsx?|ods)$", re.IGNORECASE)
 
 
 def find_sources(
-    paths: Iterable[PathLike],
+    paths: list[PathLike],
     format: PathLike | JobLog | Format | None = None,
     options: Options | None = None,
     passed_over: Callable[[Path], bool] = lambda folder: False,
@@ -62,6 +62,8 @@ def find_sources(
         tried = [find_2019, find_2011] if format is None and has_googles_name(path) else formats
         return next(filter(None, (find(path, options) for find in tried)), [])
 
+    if not paths:
+        raise InputError("Nothing to ingest: give at least one file or folder.")
     found: dict[Path, list[Source]] = {}
     for given in paths:
         root = Path(os.path.abspath(Path(given).expanduser()))  # noqa: PTH100  links keep their name

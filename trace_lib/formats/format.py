@@ -1,7 +1,7 @@
 """What a format is: a function that recognises its files, and says how to read them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,8 @@ from trace_lib.formats.profile import Facts, Profile
 
 TOLERANCE = 0.01
 UNKNOWN_STATE = "have an unknown state"
+# The `form` of rows that come from no file.
+IN_MEMORY = "memory"
 _NAMED = 3
 
 
@@ -110,7 +112,7 @@ class Source:
     """
 
     path: Path
-    rows: Callable[[Reading], Iterator[pa.Table]] | None
+    rows: Callable[[Reading], Iterable[pa.Table]] | None
     profile: Profile
     table: str
     cell: str

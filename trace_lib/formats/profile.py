@@ -121,8 +121,16 @@ class Profile(Struct, frozen=True, kw_only=True):
     key_check: str = ""
 
     @property
+    def chosen_by(self) -> str:
+        """What puts a job in a log's file: its "overlap" with a period, its "end" or "submission".
+
+        It is empty where the format does not tell.
+        """
+        return {"sacct": "overlap", "pbs": "end", "swf": "submission"}.get(self.name, "")
+
+    @property
     def is_export(self) -> bool:
-        """Whether each file holds the jobs that overlap some period, as Slurm's exports do."""
+        """Whether its files are Slurm's exports, which `trace-lib slurm` can make better."""
         return self.name == "sacct"
 
     @property

@@ -21,8 +21,7 @@ from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store.checksums import check_segments, is_sealed, seal
 from trace_lib.store.database import Connection, connect
 from trace_lib.store.manifest import DERIVED_FOLDER, Cell, Table
-from trace_lib.store.relations import BucketRows, stored_sql
-from trace_lib.store.segments import parquet_writer
+from trace_lib.store.segments import BucketRows, parquet_writer, stored_sql
 
 # Raise this whenever a derived file gets other columns or values.
 _VERSION = 6

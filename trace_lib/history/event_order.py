@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from trace_lib.formats.schema import AFTER_WINDOW, EVENT_ORDER, TERMINATIONS
 from trace_lib.history.runs import Mask, Positions, Runs, changes, packed_key
-from trace_lib.store.buckets import by_bucket
-from trace_lib.store.relations import BucketRows
+from trace_lib.store.segments import BucketRows, by_bucket
 
 Events = dict[str, NDArray[Any]]
 Batches = Iterable[pa.RecordBatch]

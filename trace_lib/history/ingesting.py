@@ -9,21 +9,19 @@ import pandas as pd
 import pyarrow as pa
 
 from trace_lib.display import progress
-from trace_lib.errors import InputError, listed
+from trace_lib.errors import listed
 from trace_lib.files import PathLike
 from trace_lib.formats.discovery import find_sources
-from trace_lib.formats.format import Format, Options, Source
+from trace_lib.formats.format import IN_MEMORY, Format, Options, Source
 from trace_lib.formats.logs.description import JobLog, as_file
 from trace_lib.formats.profile import Profile
 from trace_lib.history import derived
 from trace_lib.history.store import Store
 from trace_lib.parallel import Engine, resolve_engine
-from trace_lib.store.buckets import MAX_DEPTH
 from trace_lib.store.checksums import is_sealed, is_sound
-from trace_lib.store.ingestion import add_cell, add_sources
+from trace_lib.store.ingestion import Settings, add_sources
 from trace_lib.store.manifest import DERIVED_FOLDER, SEGMENTS_FOLDER
-from trace_lib.store.opening import is_store, read_manifest
-from trace_lib.store.transaction import Transaction, writing
+from trace_lib.store.opening import Transaction, is_store, read_manifest, writing
 
 
 def ingest(
@@ -85,42 +83,25 @@ def ingest(
     >>> tl.ingest(tl.write_sample(f"{folder}/shards", events=500), f"{folder}/store")
     <Store of cells sample-a, sample-b>
     """
-    engine = resolve_engine(engine)  # under mpiexec, only one rank goes on from here
-    check_sample(sample)
-    if buckets is not None and buckets not in [2**depth for depth in range(MAX_DEPTH + 1)]:
-        raise InputError(f"buckets must be a power of two up to {2**MAX_DEPTH}, not {buckets}.")
+    # Under mpiexec, only one rank gets past its engine.
+    settings = Settings(resolve_engine(engine), sample, buckets, replace)
     name = None if cell is None else str(cell)
     options = Options(name, False, columns, timezone, anonymise, capacity, tiers)
-    depth = (buckets or 1).bit_length() - 1
-    if isinstance(sources, pd.DataFrame):
-        with as_file(sources) as path:
-            # A notebook's cell that is corrected and run again must not add to its first result.
-            found = find_sources([path], format, options)
-            found = [dataclasses.replace(source, name="DataFrame") for source in found]
-            return ingest_sources(found, store, sample, resolve_engine("local"), depth, replace)
-    if not (paths := listed(sources)):
-        raise InputError("Nothing to ingest: give at least one file or folder.")
-    found = find_sources(paths, format, options, passed_over=is_store)
-    return ingest_sources(found, store, sample, engine, depth, replace)
+    if not isinstance(sources, pd.DataFrame):
+        found = find_sources(listed(sources), format, options, passed_over=is_store)
+        return ingest_sources(found, store, settings)
+    with as_file(sources) as path:
+        # A notebook's cell that is corrected and run again must not add to its first result.
+        found = find_sources([path], format, options)
+        found = [dataclasses.replace(source, name="DataFrame") for source in found]
+        return ingest_sources(found, store, dataclasses.replace(settings, engine="local"))
 
 
-def check_sample(sample: float | None) -> None:
-    if sample is not None and not 0 < sample <= 1:
-        raise InputError(f"sample is a fraction of jobs above 0 and up to 1, not {sample}.")
-
-
-def ingest_sources(
-    sources: list[Source],
-    store: PathLike,
-    sample: float | None,
-    engine: Engine,
-    min_depth: int = 0,
-    replace: bool = False,
-) -> Store:
+def ingest_sources(sources: list[Source], store: PathLike, settings: Settings) -> Store:
     """As `ingest`, once the files have been recognised."""
     with writing(Path(store).expanduser().absolute()) as transaction:
-        add_sources(transaction, sources, engine, sample, min_depth, replace)
-        return _derive(transaction, {source.cell for source in sources}, engine)
+        add_sources(transaction, sources, settings)
+        return _derive(transaction, {source.cell for source in sources}, settings.engine)
 
 
 def write_cell(
@@ -133,9 +114,12 @@ def write_cell(
     replace: bool = False,
 ) -> Store:
     """Write tables in the store's vocabulary as one cell. Absent columns are null."""
-    with writing(Path(store).expanduser().absolute()) as transaction:
-        add_cell(transaction, cell, tables, profile, origin, replace)
-        return _derive(transaction, {cell}, "local")
+
+    def source(name: str) -> Source:
+        rows = [tables[name]]
+        return Source(Path(), lambda _: rows, profile, name, cell, name, IN_MEMORY, origin)
+
+    return ingest_sources(list(map(source, tables)), store, Settings(may_replace=replace))
 
 
 def _derive(transaction: Transaction, names: set[str], engine: Engine | str) -> Store:

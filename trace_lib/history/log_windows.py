@@ -6,16 +6,18 @@ last submission.
 """
 
 import math
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from trace_lib.formats.schema import HOUR
 from trace_lib.history.cells import StoredCell
 from trace_lib.history.periods import Span
-from trace_lib.history.reading import fetch_row
+from trace_lib.store.database import connect
+from trace_lib.store.segments import stored_sql
 
-# The jobs that show a cut. It takes few where one is usual, and SWF goes by submission.
+# The jobs that show a cut. It takes few where one is usual, and none shows it where none can be.
 _FEW, _MANY = 5, 100
-_EVIDENCE_AT_START = {"sacct": _FEW, "pbs": _FEW, "swf": math.inf}
+_EVIDENCE_AT_START = {"overlap": _FEW, "end": _FEW, "submission": math.inf}
 _FILES = """
     WITH edges AS (
         SELECT shard, min(least(submit_time, start_time)) AS first, max(last_time) AS last,
@@ -52,11 +54,13 @@ class LogWindows(NamedTuple):
 
 
 def windows_of(cell: StoredCell) -> LogWindows:
-    profile, shards = cell.record.profile, cell.record.tables["job_records"].shards.values()
-    stated = {shard.id: shard.facts.window for shard in shards}
-    evidence = _EVIDENCE_AT_START.get(profile.name, _MANY)
+    table, chosen_by = cell.record.tables["job_records"], cell.record.profile.chosen_by
+    cell.check_files(["job_records"])
+    records = stored_sql(cell.store, "job_records", table.segments, 0, 0)
+    stated = {shard.id: shard.facts.window for shard in table.shards.values()}
+    evidence = _EVIDENCE_AT_START.get(chosen_by, _MANY)
     written, followed, is_cut, unseen = [], [], False, 0
-    for file in fetch_row([cell], _FILES)[0]:
+    for file in _asked(_FILES, records):
         opens, closes = stated[file["shard"]] or (
             file["first_end"] if file["early"] >= evidence else file["first"],
             file["last_submit"] if file["late"] >= _FEW else file["last"],
@@ -67,9 +71,7 @@ def windows_of(cell: StoredCell) -> LogWindows:
         if opens > file["first"] and file["have_all_ended"] and not stated[file["shard"]]:
             unseen = max(unseen, file["long"] or 0)
     # Between two files, a few times the longest lull within one is a lull too.
-    lull = (
-        0 if len(written) == 1 else min(3 * (fetch_row([cell], _LONGEST_LULL)[0] or 0), 24 * HOUR)
-    )
+    lull = min(3 * (_asked(_LONGEST_LULL, records) or 0), 24 * HOUR) if written[1:] else 0
     written, followed = _joined(written, lull), _joined(followed, lull)
     # A file may hold only the jobs that ended in its window, and so lack its last long ones.
     lasts = [min(last for _, last in followed if last >= closes) for _, closes in written]
@@ -77,10 +79,18 @@ def windows_of(cell: StoredCell) -> LogWindows:
         (opens, min(closes, max(last - unseen, (opens + closes) // 2)))
         for (opens, closes), last in zip(written, lasts, strict=True)
     ]
-    submitted = complete if profile.name == "pbs" else written
+    submitted = complete if chosen_by == "end" else written
     is_whole = not is_cut or (len(submitted) == 1 and submitted[0][0] <= cell.window[0])
     followed[0] = cell.window[0], followed[0][1]
     return LogWindows(complete, followed, [] if is_whole else submitted)
+
+
+@lru_cache(maxsize=64)
+def _asked(query: str, records: str) -> Any:
+    """A query's one value. `records` names segments, which never change, so it is asked once."""
+    with connect(whole_store=True) as connection:
+        connection.execute(f"CREATE TEMP VIEW job_records AS FROM {records}")
+        return connection.execute(query).fetchall()[0][0]
 
 
 def _joined(spans: list[Span], lull: int) -> list[Span]:

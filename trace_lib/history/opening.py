@@ -1,7 +1,7 @@
 """Opening stores, and the built-in sample that stands in when none is given."""
 
 import os
-import shutil
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from trace_lib.files import PathLike, cache_folder
 from trace_lib.history.selection import Selection
 from trace_lib.history.store import Store
 from trace_lib.project import read_project
+from trace_lib.store.manifest import MANIFEST_NAME
 
 StoreLike = Store | PathLike | Iterable[Store | PathLike] | None
 
@@ -52,21 +53,12 @@ def open_store(store: StoreLike = None) -> Store:
 
 
 def _sample_store() -> Path:
-    from filelock import FileLock
-
     from trace_lib.history.ingesting import ingest
     from trace_lib.sample.sample import DEFAULT_EVENTS, write_sample
 
     store = cache_folder() / f"sample-v{_GENERATOR_VERSION}-seed0-{DEFAULT_EVENTS}"
-    if store.exists():
-        return store
-    store.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(store.with_suffix(".lock")):
-        if not store.exists():
-            say("Building the synthetic sample, once.")
-            scratch = store.with_suffix(".partial")
-            shutil.rmtree(scratch, ignore_errors=True)
-            ingest(write_sample(scratch / "shards"), scratch / "store", engine="local")
-            (scratch / "store").rename(store)
-            shutil.rmtree(scratch)
+    if not (store / MANIFEST_NAME).exists():
+        say("Building the synthetic sample, once.")
+        with tempfile.TemporaryDirectory() as shards:
+            ingest(write_sample(shards), store, engine="local")
     return store

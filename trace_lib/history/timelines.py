@@ -17,7 +17,7 @@ from trace_lib.history.histories import Histories
 from trace_lib.history.periods import EVENT_TABLES
 from trace_lib.history.reading import connect_to
 from trace_lib.history.views import views_read_by
-from trace_lib.store.buckets import bucket_of
+from trace_lib.store.segments import bucket_of
 
 _COLUMNS = ["event", "job", "task", "attempt", "priority", "machine", "cpu", "memory"]
 _WHOLE_NUMBERS = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}

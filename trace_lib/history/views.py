@@ -9,9 +9,8 @@ from trace_lib.history.clock import clock_sql
 from trace_lib.history.periods import EVENT_TABLES
 from trace_lib.history.selection import ATTRIBUTES
 from trace_lib.history.sql_text import tables_read_by
-from trace_lib.store.buckets import bucket_filter
 from trace_lib.store.database import Connection, identifier
-from trace_lib.store.relations import parquet_sql, stored_sql
+from trace_lib.store.segments import bucket_filter, parquet_sql, stored_sql
 
 # Each of these views has two more forms. With `all_` in front it ignores the selection. With `job_`
 # in front its rows have their job's attributes, and are selected by those.

@@ -15,7 +15,7 @@ from trace_lib.history.views import views_read_by
 from trace_lib.query.buckets import Bucket, open_bucket
 from trace_lib.query.scope import Scope
 from trace_lib.query.shuffle import Pieces, scatter, scratch_folder
-from trace_lib.store.buckets import MAX_DEPTH
+from trace_lib.store.segments import MAX_DEPTH
 
 # An attempt takes three events or more, so a group holds under a million.
 EVENTS_PER_GROUP = 2**21

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from trace_lib.files import cache_folder
-from trace_lib.store.buckets import bucket_of
+from trace_lib.store.segments import bucket_of
 
 _ROWS_AT_ONCE = 2**19
 

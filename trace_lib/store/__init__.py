@@ -1,1 +1,1 @@
-"""The Parquet store: ingest, its files, derived histories and the views that SQL sees."""
+"""Where the bytes are: a manifest, and Parquet files that an ingest writes in one shuffle."""

@@ -1,21 +1,49 @@
-"""What a cell keeps from one ingest to the next. Nothing that results rest on changes unasked."""
+"""What a cell keeps from one ingest to the next, and the files that contradict it.
+
+Nothing that results rest on changes unasked. Exports of one cluster may overlap, but must agree.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec import structs
 
 from trace_lib.errors import InputError
-from trace_lib.formats.format import Source
+from trace_lib.formats.format import IN_MEMORY, Source
+from trace_lib.formats.logs.records import EARLIEST_DATE, WHOLE_JOB
 from trace_lib.formats.profile import Profile
-from trace_lib.store.manifest import Cell, Manifest, Shard
+from trace_lib.formats.schema import CONTINUED, HOUR, SECOND
+from trace_lib.store.database import Connection, connect, identifier
+from trace_lib.store.manifest import Cell, Manifest, Shard, Table
+from trace_lib.store.segments import stored_sql
 
 _REMEDY = (
     "That would change its earlier results. Add --replace if it should, or use another --cell."
 )
+_LARGEST_SHIFT, _SLACK = 26 * HOUR, 60 * SECOND
+_SAME_TASK = "a.job_id = b.job_id AND a.task IS NOT DISTINCT FROM b.task"
+_SAME_RECORD = f"""{_SAME_TASK}
+    AND a.submit_time = b.submit_time AND a.serial IS NOT DISTINCT FROM b.serial"""
+# Slurm may still change a record that is requeued, or whose end it has lost.
+_IS_FINAL = "end_time IS NOT NULL AND state NOT IN ('RUNNING', 'SUSPENDED', 'REQUEUED')"
+# Amounts are compared loosely, since sacct rounds them to the unit that it prints.
+_DIFFERS = """a.outcome != b.outcome OR a.start_time != b.start_time OR a.end_time != b.end_time
+    OR abs(a.cpu - b.cpu) > 0.01 * a.cpu OR abs(a.gpu - b.gpu) > 0.01 * a.gpu"""
 
 
-def open_cell(
-    manifest: Manifest, name: str, profile: Profile, origin: str, fraction: float | None
-) -> Cell:
-    """The cell of this name, new if need be. One cell never mixes formats, samples or keys."""
+def vacate(manifest: Manifest, name: str, may_replace: bool) -> None:
+    """A cell that is written from memory is new, or takes the place of another such."""
+    if old := manifest.cells.pop(name, None):
+        if any(table.form != IN_MEMORY for table in old.tables.values()):
+            raise InputError(f"Cell {name} holds ingested shards. Choose another name.")
+        if not may_replace:
+            raise InputError(f"Cell {name} exists. Choose another name, or pass replace=True.")
+
+
+def open_cell(manifest: Manifest, source: Source, fraction: float | None) -> Cell:
+    """The source's cell, new if need be. One cell never mixes formats, samples or keys."""
+    name, profile, origin = source.cell, source.profile, source.origin
     if not name.strip() or not name.isprintable() or len(name) > 100 or name == "all":
         raise InputError(
             f"{name!r} cannot name a cell: use 1 to 100 printable characters, other than "
@@ -122,3 +150,118 @@ def take_zone(source: Source, cell: Cell, shard: Shard, may_replace: bool) -> No
         if known.timezone_known:
             raise InputError(f"Cell {name} is in the zone {known.timezone}, not {zone}. {_REMEDY}")
     cell.profile = structs.replace(known, timezone=zone, timezone_known=True)
+
+
+def conflicts(store: Path, table: Table, new: list[str]) -> list[tuple[str, str, str, bool]]:
+    """Where the exports named `new` contradict each other or the table's earlier ones.
+
+    Each has the names of the earlier and the later, the cause, and whether the later is a
+    correction, which it is if they are mostly of the same jobs.
+    """
+    if len(table.shards) < 2:
+        return []
+    names = {shard.id: name for name, shard in table.shards.items()}
+    further = table.segments[0].further if table.segments else []
+    pairs = f"a.shard < b.shard AND b.shard >= {min(table.shards[name].id for name in new)}"
+    pairs += " AND coalesce(a.cluster = b.cluster, true)" * ("cluster" in further)
+    with connect(whole_store=True) as connection:
+        connection.execute(f"""
+            CREATE TEMP VIEW records AS SELECT *, {_IS_FINAL} AS _is_final
+            FROM {stored_sql(store, "job_records", table.segments, 0, 0)};
+            CREATE TEMP TABLE shared AS
+            SELECT *, count(*) OVER (PARTITION BY shard, job_id) = 1 AS _is_alone FROM records
+            WHERE job IN (SELECT job FROM records GROUP BY job HAVING min(shard) < max(shard))""")
+        checks = [*_checks(pairs, table), *_second_versions(connection, pairs, names, further)]
+        return [
+            (names[a], names[b], cause.format(*values, old=names[a]), _are_alike(connection, a, b))
+            for query, cause in checks
+            for a, b, *values in connection.execute(query).fetchall()
+        ]
+
+
+def _checks(pairs: str, table: Table) -> Iterator[tuple[str, str]]:
+    """Queries for two shards that are at odds, each with the message that its values go into."""
+    both = f"FROM shared AS a JOIN shared AS b ON {_SAME_TASK} WHERE {pairs}"
+    # Two SWF logs each number their jobs, and count their times, from their own start.
+    yield (
+        f"""SELECT DISTINCT a.shard, b.shard {both}
+            AND a.serial = {WHOLE_JOB} AND a.submit_time < {EARLIEST_DATE * SECOND}""",
+        "it and {old} reuse ids, and have no dates. Give each its own --cell.",
+    )
+    # More records lie whole quarters of an hour apart than alike. A job that is requeued every
+    # hour has such records too, but those end in EVICT.
+    yield (
+        f"""SELECT old, new, records, abs(shift) / {HOUR}, if(shift > 0, 'earlier', 'later') FROM (
+            SELECT a.shard AS old, b.shard AS new, b.submit_time - a.submit_time AS shift,
+                count(*) AS records
+            {both} AND shift % {HOUR // 4} = 0 AND abs(shift) <= {_LARGEST_SHIFT}
+                AND (shift = 0 OR b.start_time - a.start_time = shift AND a.serial != {WHOLE_JOB}
+                    AND coalesce(b.end_time - a.end_time = shift AND a.outcome = b.outcome
+                        AND a.outcome NOT IN ('EVICT', '{CONTINUED}'), true))
+            GROUP BY 1, 2, 3
+            QUALIFY 1 = row_number() OVER (PARTITION BY old, new ORDER BY records DESC, abs(shift))
+        ) WHERE shift != 0""",
+        "{:,} of its attempts are in {old} too, but {:g} h {}, and would count twice. Ingest each "
+        "export with the --timezone that it was made in.",
+    )
+    # An attempt has ended in both, differently, or a task runs twice at one time. The rows of an
+    # array without numbers cannot be paired, and a resize restates its start.
+    yield (
+        f"""SELECT a.shard, b.shard, count(*), min(a.job_id) {both} AND a._is_final AND b._is_final
+            AND (a.task IS NOT NULL OR a._is_alone AND b._is_alone)
+            AND if({_SAME_RECORD}, {_DIFFERS},
+                least(a.end_time, b.end_time) > greatest(a.start_time, b.start_time) + {_SLACK}
+                AND a.start_time >= a.submit_time AND b.start_time >= b.submit_time
+                AND a.user IS NOT DISTINCT FROM b.user AND a.serial != {WHOLE_JOB})
+        GROUP BY 1, 2""",
+        "{:,} of its ended attempts, such as that of job {}, have another outcome, time or amount "
+        "in {old}.",
+    )
+    # JobIDRaw gives each task of an array a number of its own, which JobID does not show.
+    raw = [shard.id for shard in table.shards.values() if shard.facts.raw_ids]
+    if 0 < len(raw) < len(table.shards):
+        yield (
+            f"""SELECT DISTINCT a.shard, b.shard FROM records a JOIN records b USING (submit_time)
+            WHERE {pairs} AND (a.shard IN {raw}) != (b.shard IN {raw})
+                AND a.job_id != b.job_id AND a.task + b.task > 0""",
+            "it and {old} name the same tasks by JobID and JobIDRaw. Export JobID in both.",
+        )
+
+
+def _second_versions(
+    connection: Connection, pairs: str, names: dict[int, str], further: list[str]
+) -> Iterator[tuple[str, str]]:
+    """A file of the same name, which is no next export: it has lost or changed an ended attempt."""
+    labels = [f"a.{name} != b.{name}" for name in map(identifier, ["user", "program", *further])]
+    differs = " OR ".join([_DIFFERS, "abs(a.memory - b.memory) > 0.01 * a.memory", *labels])
+    sharing = f"SELECT DISTINCT a.shard, b.shard FROM shared a JOIN shared b ON {_SAME_RECORD}"
+    for a, b in connection.execute(f"{sharing} WHERE {pairs}").fetchall():
+        if len({re.sub(r" [0-9a-f]{12}$", "", names[shard]) for shard in (a, b)}) > 1:
+            continue
+        yield (
+            f"""WITH old AS (FROM records WHERE shard = {a}),
+            new AS (FROM records WHERE shard = {b}),
+            period AS (
+                SELECT min(submit_time) AS _first, max(submit_time) AS _last,
+                    min(end_time) AS _first_end, max(last_time) AS _last_end,
+                    NOT EXISTS (FROM new AS b ANTI JOIN old AS a ON {_SAME_RECORD}) AS _adds_none
+                FROM new)
+            SELECT {a}, {b}, count(*), min(job_id) FROM (
+                FROM old AS a ANTI JOIN new AS b
+                ON {_SAME_RECORD} AND NOT coalesce({differs}, false)
+            ), period
+            WHERE _is_final AND (_adds_none AND _last_end <= (SELECT max(last_time) FROM old)
+                OR submit_time BETWEEN _first AND _last
+                AND end_time BETWEEN _first_end AND _last_end)
+            HAVING count(*) > 0""",
+            "{:,} ended attempts of {old}, such as that of job {}, are missing or changed in it. "
+            "To keep both files, give it another name.",
+        )
+
+
+def _are_alike(connection: Connection, a: int, b: int) -> bool:
+    [(is_alike,)] = connection.execute(f"""
+        SELECT 2 * count_if(in_a AND in_b) >= least(count_if(in_a), count_if(in_b)) FROM (
+            SELECT bool_or(shard = {a}) AS in_a, bool_or(shard = {b}) AS in_b FROM records
+            GROUP BY job_id)""").fetchall()
+    return bool(is_alike)

@@ -18,7 +18,7 @@ _SEAL_BYTES = 4
 _passed: dict[Path, tuple[int | None, ...]] = {}
 
 
-def check_segments(store: Path, table: str, segments: Iterable[Segment]) -> None:
+def check_segments(store: Path, table: str, segments: Iterable[Segment], note: str = "") -> None:
     """Raise `InputError` if any of these segments of a table is lost or damaged."""
     if damaged := [segment for segment in segments if not is_sound(store, segment)]:
         paths = [store / SEGMENTS_FOLDER / segment.file for segment in damaged[:_FILES_SHOWN]]
@@ -26,7 +26,7 @@ def check_segments(store: Path, table: str, segments: Iterable[Segment]) -> None
         more = f", as are {len(damaged) - len(paths)} more" if len(damaged) > len(paths) else ""
         raise InputError(
             f"{'; '.join(faults)}{more}. If an ingest has just ended, try again. Otherwise ingest "
-            f"all shards of the cell's {table} again, which mends the store."
+            f"all shards of the cell's {table} again, which mends the store.{note}"
         )
 
 

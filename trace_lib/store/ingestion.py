@@ -1,201 +1,262 @@
 """Sources in, store out: stage each file, shuffle each table, and commit."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-
-import pyarrow as pa
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from trace_lib.display import say
 from trace_lib.errors import InputError, warn
-from trace_lib.formats.format import Source
-from trace_lib.formats.profile import Profile
+from trace_lib.formats.format import IN_MEMORY, Source
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store import cells
 from trace_lib.store.checksums import check_segments, is_sound
 from trace_lib.store.manifest import Segment, Shard, Table
-from trace_lib.store.overlaps import conflicts
-from trace_lib.store.planning import Arrival, admit, choose_sources, plan
-from trace_lib.store.segments import depth_for
-from trace_lib.store.shuffle import SPREAD_DEPTH, Shuffle, write_buckets
-from trace_lib.store.staging import Staged, stage, stage_rows
-from trace_lib.store.transaction import Transaction
+from trace_lib.store.opening import Transaction
+from trace_lib.store.segments import MAX_DEPTH, depth_for
+from trace_lib.store.shuffle import Shuffle
+from trace_lib.store.staging import Staged, Staging, stage
 
 _FILES_NAMED = 5
-# About the size of a compressed row. A wrong guess costs only time.
-_BYTES_PER_ROW = 24
+_MOST_SEGMENTS_PER_BUCKET = 8
+# About the size of a row, in a compressed file and in a plain one. A wrong guess costs only time.
+_PACKED_ROW_BYTES, _PLAIN_ROW_BYTES = 24, 200
 
 
-def add_sources(
-    transaction: Transaction,
-    sources: list[Source],
-    engine: Engine,
-    sample: float | None = None,
-    min_depth: int = 0,
-    may_replace: bool = False,
-) -> None:
+@dataclass(frozen=True)
+class Settings:
+    """The options of `ingest` that concern the store."""
+
+    engine: Engine | str = "local"
+    sample: float | None = None
+    buckets: int | None = None
+    may_replace: bool = False
+
+    def __post_init__(self) -> None:
+        sample, buckets = self.sample, self.buckets
+        if sample is not None and not 0 < sample <= 1:
+            raise InputError(f"sample is a fraction of jobs above 0 and up to 1, not {sample}.")
+        if buckets not in (None, *(2**depth for depth in range(MAX_DEPTH + 1))):
+            raise InputError(f"buckets must be a power of two up to {2**MAX_DEPTH}, not {buckets}.")
+
+
+def add_sources(transaction: Transaction, sources: list[Source], settings: Settings) -> None:
     """Add all of the sources to the store, or raise `InputError` and add none."""
-    manifest = transaction.manifest
+    for name in {source.cell for source in sources if source.form == IN_MEMORY}:
+        cells.vacate(transaction.manifest, name, settings.may_replace)
     by_table = defaultdict(list)
     for source in sorted(sources, key=lambda source: source.rows is None):
-        cell = cells.open_cell(manifest, source.cell, source.profile, source.origin, sample)
-        cells.take_profile(source.cell, cell, source.profile, may_replace)
+        cell = cells.open_cell(transaction.manifest, source, settings.sample)
+        cells.take_profile(source.cell, cell, source.profile, settings.may_replace)
         if source.rows:
             by_table[source.cell, source.table].append(source)
-    arrivals = [_arrival(transaction, group, min_depth, may_replace) for group in by_table.values()]
-    results = _stage_all(transaction, arrivals, engine)
-    for arrival, staged in zip(arrivals, results, strict=True):
-        cells.take_origin(arrival.cell_name, arrival.cell, {one.origin for one in staged} - {""})
-        admit(arrival, staged, may_replace)
-        read = {unit.source.name: one.shard for unit, one in zip(arrival.work, staged, strict=True)}
-        shards = arrival.table.shards | read
-        for source in by_table[arrival.cell_name, arrival.name]:
-            if source.name in shards:
-                cells.take_zone(source, arrival.cell, shards[source.name], may_replace)
-    for arrival, staged in zip(arrivals, results, strict=True):
-        _rebuild(transaction, arrival, engine, min_depth, may_replace)
-        profiles = [one.profile for one in staged if one.profile]
-        is_all = arrival.table.shards.keys() <= arrival.new.keys()
-        cells.take_readings(arrival.cell_name, arrival.cell, profiles, is_all, may_replace)
-    transaction.commit()
-    faults = [staged.faults for one in arrivals for staged in one.new.values() if staged.faults]
-    if faults:
-        warn(_some(faults))
-
-
-def add_cell(
-    transaction: Transaction,
-    name: str,
-    tables: Mapping[str, pa.Table],
-    profile: Profile,
-    origin: str,
-    may_replace: bool,
-) -> None:
-    """Write tables that are already in the store's vocabulary as one cell."""
-    if old := transaction.manifest.cells.pop(name, None):
-        place = f"Cell {name} in {transaction.store}"
-        if any(table.form != "memory" for table in old.tables.values()):
-            raise InputError(f"{place} holds ingested shards. Choose another name.")
-        if not may_replace:
-            raise InputError(
-                f"{place} exists. Choose another name, or add --replace (replace=True)."
-            )
-    cell = cells.open_cell(transaction.manifest, name, profile, origin, None)
-    for table, rows in tables.items():
-        path = transaction.incoming(name) / table
-        staged = stage_rows(path, table, Shard(0), [rows], depth_for(table, len(rows)))
-        cell.tables[table] = Table("memory", shards={table: staged.shard})
-        _rebuild(transaction, Arrival(name, cell, table, False, new={table: staged}), "local")
-    transaction.commit()
-
-
-def _arrival(
-    transaction: Transaction, sources: list[Source], min_depth: int, may_replace: bool
-) -> Arrival:
-    cell_name, name = sources[0].cell, sources[0].table
-    arrival = Arrival(cell_name, transaction.manifest.cells[cell_name], name, damaged=False)
-    sources = choose_sources(arrival, sources, may_replace)
-    arrival.damaged = not all(is_sound(transaction.store, s) for s in arrival.table.segments)
-    size = sum(source.size() for source in sources)
-    rows = size * arrival.cell.sampling_fraction / _BYTES_PER_ROW
-    depth = min(_depth(arrival, int(rows), min_depth), SPREAD_DEPTH)
-    plan(arrival, sources, transaction.incoming(cell_name), depth)
-    return arrival
-
-
-def _depth(arrival: Arrival, rows: int, min_depth: int) -> int:
-    least = 0 if arrival.name == "machine_events" else min_depth
-    return max(arrival.table.depth, depth_for(arrival.name, rows), least)
-
-
-def _stage_all(
-    transaction: Transaction, arrivals: list[Arrival], engine: Engine
-) -> list[list[Staged]]:
+    arrivals = [_Arrival(transaction, group, settings) for group in by_table.values()]
     work = [unit for arrival in arrivals for unit in arrival.work]
     results = map_reduce(
         stage,
         work,
-        engine=engine,
+        engine=settings.engine,
         size=lambda unit: unit.source.size(),
         progress="Reading shards",
         needs=[transaction.store, *{unit.source.path.parent for unit in work}],
         releases_gil=True,
     )
-    refusals = {
-        unit.source.path: str(result)
-        for unit, result in zip(work, results, strict=True)
-        if isinstance(result, InputError)
-    }
-    if refusals:
+    by_path = zip((unit.source.path for unit in work), results, strict=True)
+    if refusals := {path: str(one) for path, one in by_path if isinstance(one, InputError)}:
         raise InputError(f"{_some(list(refusals.values()))}\nThe store is as it was.")
     staged = iter(results)
-    return [[next(staged) for _ in arrival.work] for arrival in arrivals]
+    for arrival in arrivals:
+        arrival.admit([(unit.source, next(staged)) for unit in arrival.work])
+    for arrival in arrivals:
+        arrival.write()
+    transaction.commit()
+    if faults := [one.faults for arrival in arrivals for one in arrival.new.values() if one.faults]:
+        warn(_some(faults))
 
 
-def _rebuild(
-    transaction: Transaction,
-    arrival: Arrival,
-    engine: Engine | str,
-    min_depth: int = 0,
-    may_replace: bool = False,
-) -> None:
-    """Write the table's buckets anew, unless neither its rows nor its depth have changed."""
-    table, old = arrival.table, arrival.table.segments
-    depth = _depth(arrival, table.rows, min_depth)
-    if arrival.damaged:
-        _check_mended(transaction, arrival)
-    if not arrival.new and depth == table.depth:
-        return
-    for staged in arrival.new.values():
-        staged.shard.id = transaction.manifest.next_shard_id
-        transaction.manifest.next_shard_id += 1
-    table.depth, table.segments = depth, _shuffled(transaction, arrival, old, depth, engine)
-    if arrival.name != "job_records" or not arrival.new or len(table.shards) < 2:
-        return
-    if found := conflicts(transaction.store, table, list(arrival.new)):
-        paths = {unit.source.name: unit.source.path for unit in arrival.work}
-        for conflict in found:
-            can_replace = conflict.is_correction and conflict.old not in arrival.new
-            if not (can_replace and may_replace):
-                remedy = " To put it in the place of that, add --replace." * can_replace
+class _Arrival:
+    """What one ingest brings to one table. No stored row of a damaged table can stay."""
+
+    def __init__(self, transaction: Transaction, sources: list[Source], settings: Settings) -> None:
+        self.transaction, self.settings = transaction, settings
+        self.cell_name, self.name = sources[0].cell, sources[0].table
+        self.cell = transaction.manifest.cells[self.cell_name]
+        self.folder = transaction.incoming(self.cell_name)
+        self.table = self.cell.tables[self.name] = self._table_for(sources)
+        self.sources = [source for source in sources if source.form == self.table.form]
+        for source in self.sources:
+            self.table.expected_shards = source.expected or self.table.expected_shards
+        self.is_damaged = not all(is_sound(transaction.store, s) for s in self.table.segments)
+        self.work = list(self._to_read())
+        self.read: list[tuple[Source, Staged]] = []
+        self.new: dict[str, Staged] = {}
+
+    def _table_for(self, sources: list[Source]) -> Table:
+        """A table is of one form. Files of another may replace no more shards than they are."""
+        place = f"{self.name} in cell {self.cell_name}"
+        table = self.cell.tables.get(self.name, Table(""))
+        forms = sorted({source.form for source in sources})
+        may_replace = self.settings.may_replace and len(sources) >= len(table.shards)
+        if table.shards and table.form not in forms and may_replace:
+            say(f"These files replace the {table.form} form of {place}.")
+            table = Table("")
+        if not table.shards:
+            table = Table(max(forms, key=lambda form: _completeness(sources, form)))
+        if others := [source.path for source in sources if source.form != table.form]:
+            # Google ships each table twice, cut differently. Other files may hold other rows.
+            if any(source.number is None for source in sources):
                 raise InputError(
-                    f"{paths.get(conflict.new, conflict.new)}: {conflict.cause}{remedy}"
+                    f"{others[0]}: {place} is read as {table.form}, and the same rows in two forms "
+                    "would count twice. Give all of it in one form."
                 )
-            if table.shards.pop(conflict.old, None):
-                say(f"{conflict.new} replaces {conflict.old} in cell {arrival.cell_name}.")
-        table.segments = _shuffled(transaction, arrival, old, depth, engine)
+            say(f"Skipped {len(others):,} files, such as {others[0]}: {table.form} is read.")
+        return table
+
+    def _depth_for(self, rows: int) -> int:
+        buckets = 1 if self.name == "machine_events" else self.settings.buckets or 1
+        return max(self.table.depth, depth_for(self.name, rows), buckets.bit_length() - 1)
+
+    def _to_read(self) -> Iterator[Staging]:
+        """The sources that may differ from what is stored, each in the zone that holds for it."""
+        profile, fraction = self.cell.profile, self.cell.sampling_fraction
+        depth = self._depth_for(int(fraction * sum(map(_rows_guessed, self.sources))))
+        namesakes = Counter(source.name for source in self.sources)
+        for source in self.sources:
+            stored = self.table.shards.get(source.name)
+            zone = source.timezone or (stored and stored.timezone)
+            zone = zone or (profile.timezone if profile.timezone_known else None)
+            is_doubted = self.is_damaged or namesakes[source.name] > 1
+            if stored and (is_doubted or not _is_read_alike(stored, source)):
+                stored = None
+            if not stored or stored.stamp != source.stamp():
+                yield Staging(replace(source, timezone=zone), self.folder, depth, fraction, stored)
+
+    def admit(self, read: list[tuple[Source, Staged]]) -> None:
+        """Enter the shards that were read in the table's record. Those with new rows are `new`."""
+        self.read, shards = read, self.table.shards
+        cells.take_origin(self.cell_name, self.cell, {staged.origin for _, staged in read} - {""})
+        first_of_name: dict[str, tuple[Source, Staged]] = {}
+        for source, staged in read:
+            first, its = first_of_name.setdefault(source.name, (source, staged))
+            if its.shard.fingerprint != staged.shard.fingerprint:
+                raise InputError(
+                    f"{first.path} and {source.path} differ, but would be the same shard of cell "
+                    f"{source.cell}. Remove or rename one, or ingest each under its own --cell."
+                )
+        others = [pair for name, pair in first_of_name.items() if name not in shards]
+        for name in filter(shards.__contains__, first_of_name):
+            self._put(name, *first_of_name[name])
+        names = {digest: name for name, shard in shards.items() for digest in _digests(shard)}
+        for source, staged in others:
+            twin = next(filter(None, map(names.get, _digests(staged.shard))), None)
+            if twin and self._holds(twin, staged.shard):
+                say(f"Skipped {source.path}: it is a copy of {twin}.")
+                continue
+            if twin:
+                staged.shard.number = shards[twin].number
+            self._put(twin or source.name, source, staged)
+            names |= dict.fromkeys(_digests(staged.shard), twin or source.name)
+        given = shards | {name: staged.shard for name, (_, staged) in first_of_name.items()}
+        for source in self.sources:
+            cells.take_zone(source, self.cell, given[source.name], self.settings.may_replace)
+
+    def _holds(self, name: str, shard: Shard) -> bool:
+        is_sound = not self.is_damaged or name in self.new
+        return is_sound and self.table.shards[name].fingerprint == shard.fingerprint
+
+    def _put(self, name: str, source: Source, staged: Staged) -> None:
+        old, new = self.table.shards.get(name), staged.shard
+        if old and (staged.pieces is None or self._holds(name, new)):
+            new.id = old.id
+        else:
+            self.new[name], new.id = staged, self.transaction.manifest.next_shard_id
+            self.transaction.manifest.next_shard_id += 1
+            if old and old.fingerprint != new.fingerprint and not _was_read_by_old_rules(old, new):
+                given = "This DataFrame" if source.name == "DataFrame" else source.path
+                how = "other options or another zone" if old.sha256 == new.sha256 else "other rows"
+                if not self.settings.may_replace:
+                    raise InputError(
+                        f"{given}: cell {source.cell} already has {name}, with {how}. To put this "
+                        "in its place, add --replace (replace=True). To keep both, use another "
+                        "name or cell."
+                    )
+                say(f"{given} replaces {name} in cell {source.cell}.")
+        self.table.shards[name] = new
+
+    def write(self) -> None:
+        """Write the new rows to the table's buckets, and add what they showed to the cell."""
+        table, store, old = self.table, self.transaction.store, self.table.segments
+        lost = [name for name, shard in table.shards.items() if shard.rows and name not in self.new]
+        if self.is_damaged and lost:
+            names = ", ".join(lost[:_FILES_NAMED])
+            lacking = f" This ingest lacks {len(lost):,} of them, under any file name: {names}."
+            check_segments(store, self.name, old, lacking)
+        if (depth := self._depth_for(table.rows)) != table.depth or self.new:
+            table.depth = depth
+            table.segments = self._shuffled(old)
+        if self.name == "job_records" and self.new and self._remove_corrected_exports():
+            table.segments = self._shuffled(old)
+        profiles = [staged.profile for _, staged in self.read if staged.profile]
+        is_all = table.shards.keys() <= self.new.keys()
+        cells.take_readings(self.cell_name, self.cell, profiles, is_all, self.settings.may_replace)
+
+    def _shuffled(self, old: list[Segment]) -> list[Segment]:
+        """New rows get segments of their own, unless the old ones must be written anew as well."""
+        depth, pieces = self.table.depth, []
+        staying = [shard for name, shard in self.table.shards.items() if name not in self.new]
+        old = old if staying and not self.is_damaged else []
+        further = dict.fromkeys(old[0].further if old else [])
+        for staged in self.new.values():
+            further |= dict.fromkeys(staged.further)
+            for piece in staged.pieces or []:
+                piece.shard = staged.shard.id
+                pieces.append(piece)
+        work = Shuffle(self.transaction.segments, self.folder, self.name, depth, [*further], pieces)
+        if (
+            sum(segment.rows for segment in old) == sum(shard.rows for shard in staying)
+            and all((segment.depth, segment.further) == (depth, work.further) for segment in old)
+            and len(old) < _MOST_SEGMENTS_PER_BUCKET << depth
+        ):
+            return old + work.write(self.settings.engine)
+        work.old, work.staying = old, [shard.id for shard in staying]
+        return work.write(self.settings.engine)
+
+    def _remove_corrected_exports(self) -> bool:
+        """Refuse an export that contradicts another, unless it may take that one's place."""
+        paths = {source.name: source.path for source in self.sources}
+        found = cells.conflicts(self.transaction.store, self.table, list(self.new))
+        for old, new, cause, is_correction in found:
+            can_replace = is_correction and old not in self.new
+            if not (can_replace and self.settings.may_replace):
+                remedy = " To put it in the place of that, add --replace." * can_replace
+                raise InputError(f"{paths.get(new, new)}: {cause}{remedy}")
+            if self.table.shards.pop(old, None):
+                say(f"{new} replaces {old} in cell {self.cell_name}.")
+        return bool(found)
 
 
-def _shuffled(
-    transaction: Transaction, arrival: Arrival, old: list[Segment], depth: int, engine: Engine | str
-) -> list[Segment]:
-    staying = [s.id for name, s in arrival.table.shards.items() if name not in arrival.new]
-    old = old if staying and not arrival.damaged else []
-    new, folder = arrival.new.values(), transaction.incoming(arrival.cell_name)
-    further = [*(old[0].further if old else []), *(name for one in new for name in one.further)]
-    work = Shuffle(
-        transaction.segments,
-        folder,
-        arrival.name,
-        depth,
-        list(dict.fromkeys(further)),
-        pieces={folder / staged.file: staged.pieces or [] for staged in new},
-        shards={folder / staged.file: staged.shard.id for staged in new},
-        old=old,
-        staying=staying,
-    )
-    return write_buckets(work, engine)
+def _completeness(sources: list[Source], form: str) -> tuple[float, int]:
+    files = [source for source in sources if source.form == form]
+    share = len({source.name for source in files}) / (files[0].expected or float("inf"))
+    return share, sum(source.size() for source in files)
 
 
-def _check_mended(transaction: Transaction, arrival: Arrival) -> None:
-    shards = arrival.table.shards
-    if lost := [name for name in shards if shards[name].rows and name not in arrival.new]:
-        try:
-            check_segments(transaction.store, arrival.name, arrival.table.segments)
-        except InputError as error:
-            raise InputError(
-                f"Cell {arrival.cell_name}: {error} This ingest lacks {len(lost):,} of them, under "
-                f"any file name: {', '.join(lost[:_FILES_NAMED])}."
-            ) from None
+def _rows_guessed(source: Source) -> float:
+    is_packed = source.path.suffix in (".gz", ".bz2", ".xz", ".parquet")
+    return source.size() / (_PACKED_ROW_BYTES if is_packed else _PLAIN_ROW_BYTES)
+
+
+def _is_read_alike(stored: Shard, source: Source) -> bool:
+    is_same_zone = source.timezone in (None, stored.timezone) or not stored.facts.local_times
+    return stored.settings == source.settings and is_same_zone
+
+
+def _was_read_by_old_rules(old: Shard, new: Shard) -> bool:
+    is_same_zone = not new.facts.local_times or (old.timezone or "UTC") == (new.timezone or "UTC")
+    return not old.fingerprint and old.sha256 == new.sha256 and is_same_zone
+
+
+def _digests(shard: Shard) -> Iterator[str]:
+    return filter(None, (shard.fingerprint, shard.sha256) if shard.rows else ())
 
 
 def _some(lines: list[str]) -> str:

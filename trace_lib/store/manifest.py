@@ -1,5 +1,6 @@
 """The record of what a store holds."""
 
+import codecs
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -10,12 +11,10 @@ import msgspec
 from msgspec import Struct, field
 
 from trace_lib.formats.profile import Facts, Profile
-from trace_lib.formats.schema import TIME_COLUMNS
 
 FORMAT = "trace-lib store"
 FORMAT_VERSION = 3
 MANIFEST_NAME = "manifest.json"
-INCOMING_FOLDER = ".incoming"
 SEGMENTS_FOLDER = "segments"
 DERIVED_FOLDER = "derived"
 BUCKET_HASH = "((job % 2147483647) * 1327217885) % 2147483648"
@@ -46,7 +45,8 @@ class Shard(Struct, omit_defaults=True):
 class Segment(Struct, omit_defaults=True):
     """A Parquet file of the jobs whose hash, in its top `depth` bits, is `index`.
 
-    All segments of a table have its depth, and the same `further` text columns beyond its own.
+    A bucket may have several. All segments of a table have its depth, and the same `further` text
+    columns beyond its own.
     """
 
     file: str
@@ -104,7 +104,7 @@ class Cell(Struct):
     def window_of_shards(self) -> tuple[int, int] | None:
         times = [
             max(time, self.profile.opens or 0)
-            for name in self.tables.keys() & TIME_COLUMNS.keys() - {"machine_events", "task_usage"}
+            for name in self.tables.keys() - {"machine_events", "task_usage"}
             for shard in self.tables[name].shards.values()
             for time in (shard.first_time, shard.last_time)
             if time is not None
@@ -132,11 +132,12 @@ def encode(record: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
 
 
-def verified(document: dict[str, Any]) -> dict[str, Any]:
-    """Someone who edits the file on purpose removes its checksum."""
+def decode(path: Path) -> dict[str, Any]:
+    """What `encode` wrote. Someone who edits the file on purpose removes its checksum."""
+    document: dict[str, Any] = msgspec.json.decode(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     checksum = document.pop("checksum", None)
     if checksum is not None and checksum != zlib.crc32(msgspec.json.encode(document)):
-        raise ValueError("its checksum does not match")
+        raise ValueError(f"the checksum of {path} does not match")
     return document
 
 

@@ -5,25 +5,21 @@ segment is then made of its pieces, and of its earlier rows that stay.
 """
 
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from isal import isal_zlib
+from msgspec import Struct
 
 from trace_lib.errors import TraceLibError
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.store.buckets import bucket_of, by_bucket, overlapping
+from trace_lib.store import segments
 from trace_lib.store.manifest import Segment
-from trace_lib.store.relations import segment_rows
-from trace_lib.store.segments import conformed, in_runs, write_segment
 
 # Finer pieces would be too small to be read quickly. A deeper table is cut a second time.
 SPREAD_DEPTH = 6
@@ -31,22 +27,57 @@ _ROWS_PER_RUN = 2**19
 _FEWEST_ROWS_PER_PIECE = 2**11
 
 
-class Piece(NamedTuple):
-    """Rows of one bucket, as an Arrow stream within a file."""
+class Piece(Struct, array_like=True):
+    """Rows of one bucket, as an Arrow stream within a file. They get a `shard` if it has one."""
 
+    file: str
     depth: int
-    bucket: int
+    index: int
     offset: int
     size: int
     checksum: int
+    shard: int | None = None
+
+    def read(self, folder: Path) -> pa.Table:
+        with pa.OSFile(str(folder / self.file)) as file:
+            data = file.read_at(self.size, self.offset)
+        # Pieces are not forced to the disk, and so a power cut may have lost some.
+        if isal_zlib.crc32(data) != self.checksum:
+            raise TraceLibError(f"{folder / self.file} is damaged. Run the same ingest again.")
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        rows = pa.ipc.open_stream(data, options=options).read_all()
+        if self.shard is None:
+            return rows
+        return rows.append_column("shard", [np.full(len(rows), self.shard, np.int32)])
+
+
+def write_pieces(path: Path, parts: Iterable[pa.Table], depth: int, within: int = 0) -> list[Piece]:
+    """Write rows, which lie in one bucket of the depth `within`, in pieces of up to `depth`."""
+    pieces = []
+    # Compression pays where there is enough to fill a disk.
+    options = pa.ipc.IpcWriteOptions(compression="zstd" if depth > 1 else None, use_threads=False)
+    with path.open("wb") as file:
+        for run in segments.in_runs(parts, _ROWS_PER_RUN):
+            finer = min(SPREAD_DEPTH, (len(run) // _FEWEST_ROWS_PER_PIECE).bit_length())
+            bits = min(depth, within + finer)
+            cut = segments.by_bucket(run, run["job"].to_numpy(), bits) if bits else [(0, run)]
+            for index, rows in cut:
+                sink = pa.BufferOutputStream()
+                with pa.ipc.new_stream(sink, rows.schema, options=options) as stream:
+                    stream.write_table(rows)
+                data = sink.getvalue()
+                checksum = isal_zlib.crc32(data)
+                pieces.append(Piece(path.name, bits, index, file.tell(), data.size, checksum))
+                file.write(data)
+    return pieces
 
 
 @dataclass
 class Shuffle:
-    """The rows of the bucket `index` at `part_depth`, to be written to `folder` at `depth`.
+    """Rows that are to be written to `folder`, in the buckets of `depth`.
 
-    They are the `pieces` of each file, which get the id in `shards` if they lack one, and the rows
-    of the `old` segments that are of the shards in `staying`.
+    They are the `pieces` in `scratch`, and the rows of the `old` segments that are of the shards in
+    `staying`. A part of the work has only the rows of the bucket `index` at the depth `within`.
     """
 
     folder: Path
@@ -54,113 +85,51 @@ class Shuffle:
     table: str
     depth: int
     further: list[str]
-    pieces: dict[Path, list[Piece]]
-    shards: dict[Path, int] = field(default_factory=dict)
+    pieces: list[Piece]
     old: list[Segment] = field(default_factory=list)
     staying: list[int] = field(default_factory=list)
-    part_depth: int = 0
+    within: int = 0
     index: int = 0
 
     def __str__(self) -> str:
         return f"{self.table} in {self.folder}"
 
+    def write(self, engine: Engine | str | None) -> list[Segment]:
+        """Write a segment for every bucket that has any rows."""
+        written = map_reduce(
+            Shuffle._write_part,
+            self._parts(),
+            engine=engine,
+            progress=None if self.within else "Bucketing",
+            needs=[self.folder],
+            releases_gil=True,
+        )
+        return list(chain.from_iterable(written))
 
-def write_pieces(path: Path, parts: Iterable[pa.Table], depth: int, spread: int = 0) -> list[Piece]:
-    """Write rows in pieces of up to this depth. They lie within one bucket of depth `spread`."""
-    pieces = []
-    # Compression pays where there is enough to fill a disk.
-    options = pa.ipc.IpcWriteOptions(compression="zstd" if depth > 1 else None, use_threads=False)
-    with path.open("wb") as file:
-        for run in in_runs(parts, _ROWS_PER_RUN):
-            bits = min(depth, spread + (len(run) // _FEWEST_ROWS_PER_PIECE).bit_length())
-            cut = by_bucket(run, run["job"].to_numpy(), bits) if bits else [(0, run)]
-            for index, rows in cut:
-                sink = pa.BufferOutputStream()
-                with pa.ipc.new_stream(sink, rows.schema, options=options) as stream:
-                    stream.write_table(rows)
-                data = sink.getvalue()
-                pieces.append(Piece(bits, index, file.tell(), data.size, isal_zlib.crc32(data)))
-                file.write(data)
-    return pieces
+    def _parts(self) -> Iterator["Shuffle"]:
+        bits = min(self.depth - self.within, SPREAD_DEPTH)
+        for index in range(self.index << bits, self.index + 1 << bits):
+            bucket = self.within + bits, index
+            pieces, old = (segments.overlapping(some, *bucket) for some in (self.pieces, self.old))
+            yield replace(self, pieces=pieces, old=old, within=bucket[0], index=index)
 
+    def _write_part(self) -> list[Segment]:
+        rows = (
+            segments.conformed(
+                segments.in_bucket(rows, depth, self.within, self.index), self.table, self.further
+            )
+            for rows, depth in self._rows_with_depths()
+        )
+        if self.within == self.depth:
+            return segments.write_segment(self.folder, self.depth, self.index, self.further, rows)
+        with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
+            pieces = write_pieces(Path(scratch, "pieces"), rows, self.depth, self.within)
+            return replace(self, scratch=Path(scratch), pieces=pieces, old=[]).write(None)
 
-def are_whole(path: Path, pieces: list[Piece]) -> bool:
-    """Pieces are not forced to the disk, and so a power cut may have lost some."""
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        return all(isal_zlib.crc32(file.read(piece.size)) == piece.checksum for piece in pieces)
-    return False
-
-
-def write_buckets(work: Shuffle, engine: Engine | str | None) -> list[Segment]:
-    """Write every bucket of a table that has any rows."""
-    depth = min(work.depth, SPREAD_DEPTH)
-    parts = [
-        replace(work, pieces=pieces, old=overlapping(work.old, depth, i), part_depth=depth, index=i)
-        for i, pieces in enumerate(_dealt(work.pieces, 0, depth, 0))
-    ]
-    written = map_reduce(
-        _write_part,
-        parts,
-        engine=engine,
-        progress="Bucketing",
-        needs=[work.folder],
-        releases_gil=True,
-    )
-    return list(chain.from_iterable(written))
-
-
-def _dealt(
-    pieces: dict[Path, list[Piece]], spread: int, depth: int, first: int
-) -> list[dict[Path, list[Piece]]]:
-    """The pieces that each bucket at `depth` needs, within one bucket of depth `spread`."""
-    buckets: list[dict[Path, list[Piece]]] = [defaultdict(list) for _ in range(1 << depth - spread)]
-    for path, of_file in pieces.items():
-        for piece in of_file:
-            lowest = piece.bucket << depth >> piece.depth
-            for index in range(lowest, lowest + (1 << max(depth - piece.depth, 0))):
-                buckets[index - first][path].append(piece)
-    return buckets
-
-
-def _write_part(work: Shuffle) -> list[Segment]:
-    rows = chain(_old_rows(work), _piece_rows(work))
-    if work.depth == work.part_depth:
-        return write_segment(work.folder, work.depth, work.index, work.further, rows)
-    first, segments = work.index << work.depth - work.part_depth, []
-    with tempfile.TemporaryDirectory(dir=work.scratch) as scratch:
-        path = Path(scratch, "pieces")
-        pieces = {path: write_pieces(path, rows, work.depth, work.part_depth)}
-        for index, own in enumerate(_dealt(pieces, work.part_depth, work.depth, first), first):
-            bucket = replace(work, pieces=own, old=[], part_depth=work.depth, index=index)
-            segments += _write_part(bucket)
-    return segments
-
-
-def _old_rows(work: Shuffle) -> Iterator[pa.Table]:
-    staying = pa.array(work.staying, pa.int32())
-    for segment in work.old:
-        for rows in segment_rows(work.folder / segment.file):
-            rows = _own(work, rows.filter(pc.is_in(rows["shard"], staying)), segment.depth)
-            yield conformed(rows, work.table, work.further)
-
-
-def _piece_rows(work: Shuffle) -> Iterator[pa.Table]:
-    options = pa.ipc.IpcReadOptions(use_threads=False)
-    for path, pieces in work.pieces.items():
-        for piece in pieces:
-            with pa.OSFile(str(path)) as file:
-                file.seek(piece.offset)
-                data = file.read_buffer(piece.size)
-            if isal_zlib.crc32(data) != piece.checksum:
-                raise TraceLibError(f"{path} is damaged. Run the same ingest again.")
-            rows = _own(work, pa.ipc.open_stream(data, options=options).read_all(), piece.depth)
-            if path in work.shards:
-                rows = rows.append_column("shard", [np.full(len(rows), work.shards[path], "i4")])
-            yield conformed(rows, work.table, work.further)
-
-
-def _own(work: Shuffle, rows: pa.Table, depth: int) -> pa.Table:
-    """Those of the rows of a bucket at `depth` that belong to this part."""
-    if depth >= work.part_depth:
-        return rows
-    return rows.filter(bucket_of(rows["job"].to_numpy(), work.part_depth) == work.index)
+    def _rows_with_depths(self) -> Iterator[tuple[pa.Table, int]]:
+        staying = pa.array(self.staying, pa.int32())
+        for segment in self.old:
+            for rows in segments.segment_rows(self.folder / segment.file):
+                yield rows.filter(pc.is_in(rows["shard"], staying)), segment.depth
+        for piece in self.pieces:
+            yield piece.read(self.scratch), piece.depth

@@ -2,7 +2,7 @@
 
 import hashlib
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,19 +12,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from isal import isal_zlib
-from msgspec import structs
 from numpy.typing import NDArray
 
-from trace_lib.errors import InputError
-from trace_lib.formats.blocks import LineTooLongError, is_compressed, verify_checksum
-from trace_lib.formats.format import Reading, Source
+from trace_lib.errors import InputError, TraceLibError
+from trace_lib.formats.blocks import LineTooLongError, verify_checksum
+from trace_lib.formats.format import IN_MEMORY, Reading, Source
 from trace_lib.formats.profile import Profile
 from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, TIME_COLUMNS
-from trace_lib.store.manifest import FORMAT_VERSION, Shard, encode, verified
-from trace_lib.store.shuffle import Piece, are_whole, write_pieces
+from trace_lib.store.manifest import FORMAT_VERSION, Shard, decode, encode
+from trace_lib.store.shuffle import Piece, write_pieces
 
 # With this many bad rows, and more than good ones, a file is refused without reading on.
 _HOPELESS_ROWS = 10_000
+
+
+class Staged(msgspec.Struct):
+    """A shard and its pieces. It has none if the store holds these very bytes."""
+
+    shard: Shard
+    pieces: list[Piece] | None = None
+    further: list[str] = []
+    profile: Profile | None = None
+    origin: str = ""
+    faults: str = ""
 
 
 @dataclass
@@ -41,76 +51,61 @@ class Staging:
         return str(self.source.path)
 
 
-class Staged(msgspec.Struct):
-    """A shard and its `file` of pieces. It has none if the store holds these very bytes."""
-
-    shard: Shard
-    file: str = ""
-    pieces: list[Piece] | None = None
-    further: list[str] = []
-    profile: Profile | None = None
-    origin: str = ""
-    faults: str = ""
-
-
 def stage(work: Staging) -> Staged | InputError:
     """The staged shard, or why it is refused. What an earlier run has staged is not read again."""
     source = work.source
-    stamp = source.stamp()
-    key = [FORMAT_VERSION, source.table, source.name, stamp, source.timezone, source.settings]
+    if source.form == IN_MEMORY:
+        return _read(work, Shard(0))
+    shard = Shard(0, source.number, source.stamp(), settings=source.settings)
+    key = [FORMAT_VERSION, source.table, source.name, shard, source.timezone]
     key += [source.profile, source.origin, work.sampling_fraction]
     record = work.folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.json"
-    staged = read_staged(record)
-    if staged and are_whole(work.folder / staged.file, staged.pieces or []):
-        return staged
-    with source.on_disk() as path:
-        try:
-            with path.open("rb") as file:
-                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError as error:
-            return InputError(f"{path}: cannot be read: {error.strerror}.")
-        if work.stored and work.stored.sha256 == sha256:
-            return Staged(structs.replace(work.stored, stamp=stamp))
-        try:
-            staged = _read(work, Shard(0, source.number, stamp, sha256, settings=source.settings))
-        except LineTooLongError as refusal:
-            return refusal
-        except InputError as refusal:
-            return _damage_to(path) or refusal
-    record.write_bytes(encode(staged))
+    if staged := read_staged(record):
+        with suppress(OSError, TraceLibError):
+            for piece in staged.pieces or []:
+                piece.read(work.folder)
+            return staged
+    try:
+        with source.on_disk():
+            staged = _read_unless_stored(work, shard)
+    except InputError as refusal:
+        return refusal
+    if staged.pieces is not None:
+        record.write_bytes(encode(staged))
     return staged
 
 
 def read_staged(record: Path) -> Staged | None:
     with suppress(OSError, ValueError, msgspec.DecodeError):
-        return msgspec.convert(verified(msgspec.json.decode(record.read_bytes())), Staged)
+        return msgspec.convert(decode(record), Staged)
     return None
 
 
-def stage_rows(
-    path: Path, table: str, shard: Shard, parts: Iterable[pa.Table], depth: int
-) -> Staged:
-    """Write rows as pieces, and record their count and times in `shard`."""
-    staged, times = Staged(shard, path.name), list[int]()
-
-    def counted(rows: pa.Table) -> pa.Table:
-        shard.rows += len(rows)
-        times.extend(t for name in TIME_COLUMNS[table] for t in _first_and_last(rows, name))
-        known = [*COLUMNS[table].names, *staged.further]
-        staged.further += [name for name in rows.column_names if name not in known]
-        return rows
-
-    staged.pieces = write_pieces(path, map(counted, parts), depth)
-    shard.first_time, shard.last_time = min(times, default=None), max(times, default=None)
-    return staged
+def _read_unless_stored(work: Staging, shard: Shard) -> Staged:
+    path = work.source.path
+    try:
+        with path.open("rb") as file:
+            shard.sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    if work.stored and work.stored.sha256 == shard.sha256:
+        return Staged(msgspec.structs.replace(work.stored, stamp=shard.stamp))
+    try:
+        return _read(work, shard)
+    except InputError as refusal:
+        # Damage often shows first as a strange line. The checksum tells the true cause.
+        if work.source.form != "parquet" and not isinstance(refusal, LineTooLongError):
+            verify_checksum(path)
+        raise
 
 
 def _read(work: Staging, shard: Shard) -> Staged:
-    source = work.source
+    source, staged = work.source, Staged(shard)
     reading = Reading(source.path, source.profile, source.origin, source.advice)
     if source.timezone:
         reading.learn(timezone=source.timezone, timezone_known=True)
     checksums: dict[str, int] = {}
+    times: list[int] = []
 
     def sampled() -> Iterator[pa.Table]:
         for rows in source.rows(reading) if source.rows else ():
@@ -119,11 +114,17 @@ def _read(work: Staging, shard: Shard) -> Staged:
                 break
             _add_to_checksums(checksums, rows)
             if work.sampling_fraction < 1 and "job" in rows.column_names:
-                rows = rows.filter(in_sample(rows["job"].to_numpy(), work.sampling_fraction))
+                rows = rows.filter(_in_sample(rows["job"].to_numpy(), work.sampling_fraction))
+            shard.rows += len(rows)
+            for name in {*TIME_COLUMNS[source.table]} & {*rows.column_names}:
+                times.extend(_first_and_last(rows[name]))
+            known = [*COLUMNS[source.table].names, *staged.further]
+            staged.further += [name for name in rows.column_names if name not in known]
             yield rows
-        reading.check()
 
-    staged = stage_rows(work.folder / uuid.uuid4().hex, source.table, shard, sampled(), work.depth)
+    staged.pieces = write_pieces(work.folder / uuid.uuid4().hex, sampled(), work.depth)
+    reading.check()
+    shard.first_time, shard.last_time = min(times, default=None), max(times, default=None)
     shard.fingerprint = hashlib.sha256(repr(sorted(checksums.items())).encode()).hexdigest()[:32]
     shard.dropped_by_reason, shard.facts = dict(reading.dropped), reading.facts
     shard.timezone = reading.profile.timezone if reading.profile.timezone_known else ""
@@ -133,20 +134,8 @@ def _read(work: Staging, shard: Shard) -> Staged:
     return staged
 
 
-def _damage_to(path: Path) -> InputError | None:
-    """Damage often shows first as a strange line. The checksum tells the true cause."""
-    try:
-        if is_compressed(path):
-            verify_checksum(path)
-    except InputError as damage:
-        return damage
-    return None
-
-
-def _first_and_last(rows: pa.Table, name: str) -> list[int]:
-    if name not in rows.column_names:
-        return []
-    extremes = pc.min_max(times := rows[name]).as_py()
+def _first_and_last(times: pa.ChunkedArray) -> list[int]:
+    extremes = pc.min_max(times).as_py()
     if extremes["max"] == AFTER_WINDOW:
         extremes = pc.min_max(times.filter(pc.less(times, AFTER_WINDOW))).as_py()
     return [time for time in extremes.values() if time is not None]
@@ -165,7 +154,7 @@ def _add_to_checksums(checksums: dict[str, int], rows: pa.Table) -> None:
             checksums[name] = isal_zlib.crc32(content, checksums.get(name, 0))
 
 
-def in_sample(jobs: NDArray[np.int64], fraction: float) -> NDArray[np.bool_]:
+def _in_sample(jobs: NDArray[np.int64], fraction: float) -> NDArray[np.bool_]:
     """Whether each job is among a fixed `fraction` of all ids, by the SplitMix64 mixer."""
     mixed = jobs.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)

@@ -33,15 +33,16 @@ from trace_lib.store.manifest import (
     Manifest,
     Segment,
     check_file_names,
+    decode,
     encode,
-    verified,
 )
 from trace_lib.store.segments import conformed, depth_for
-from trace_lib.store.shuffle import SPREAD_DEPTH, Shuffle, write_buckets, write_pieces
+from trace_lib.store.shuffle import Shuffle, write_pieces
 
 Document = dict[str, Any]
 
-_UPGRADED_FOLDER, _JOURNAL_FOLDER = "upgraded", "journal"
+# Only an old version needs these folders, and so a commit deletes them.
+REMAINS = _UPGRADED_FOLDER, _JOURNAL_FOLDER = "upgraded", "journal"
 _NEVER_MATCHES = -1
 # The facts were sentences, in which these words are found again.
 _MISSING = {
@@ -95,12 +96,6 @@ def take_in(store: Path, manifest: Manifest) -> None:
             segment.file = path.name
 
 
-def remove_remains(store: Path) -> None:
-    """After a commit, delete what only the old version needed."""
-    for folder in (_UPGRADED_FOLDER, _JOURNAL_FOLDER):
-        shutil.rmtree(store / folder, ignore_errors=True)
-
-
 def _add_what_version_1_lacks(document: Document) -> None:
     """It had a year for a profile, no user with task events, and no checksum of its manifest."""
     for cell_name, cell in document["cells"].items():
@@ -129,10 +124,7 @@ def _apply_journal(store: Path, document: Document) -> None:
     for commit in itertools.count(document["commits"] + 1):
         if not (path := store / _JOURNAL_FOLDER / f"{commit}.json").exists():
             return
-        try:
-            change = verified(msgspec.json.decode(path.read_bytes()))
-        except (msgspec.DecodeError, ValueError) as error:
-            raise ValueError(f"its journal {path}: {error}") from None
+        change = decode(path)
         table = document["cells"][change["cell"]]["tables"][change["table"]]
         table["pending"].pop(change.get("name"), None)
         if shard := change.get("shard"):
@@ -225,7 +217,7 @@ def _write_anew(store: Path, name: str, table: Document) -> None:
                 return
             with suppress(OSError):  # another reader was quicker
                 Path(scratch, "new").rename(folder)
-    segments = verified(msgspec.json.decode((folder / "table.json").read_bytes()))["segments"]
+    segments = decode(folder / "table.json")["segments"]
     table["segments"] = [{**s, "file": str(folder.absolute() / s["file"])} for s in segments]
 
 
@@ -242,10 +234,10 @@ def _shuffle(store: Path, name: str, table: Document, scratch: Path) -> None:
         for segment in live
         for rows in _checked_rows(store, name, segment)
     )
-    pieces = write_pieces(scratch / "pieces", rows, min(table["depth"], SPREAD_DEPTH))
+    pieces = write_pieces(scratch / "pieces", rows, table["depth"])
     (folder := scratch / "new").mkdir()
-    work = Shuffle(folder, scratch, name, table["depth"], further, {scratch / "pieces": pieces})
-    (folder / "table.json").write_bytes(encode({"segments": write_buckets(work, "local")}))
+    work = Shuffle(folder, scratch, name, table["depth"], further, pieces)
+    (folder / "table.json").write_bytes(encode({"segments": work.write("local")}))
 
 
 class _DamagedError(Exception):
