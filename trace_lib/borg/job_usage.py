@@ -78,7 +78,7 @@ def _hours_per_job(scope: Scope, charge: str, keys: list[Key]) -> pd.DataFrame:
             FROM job_usage)"""
     groups = "".join(f"{key.named_sql}, " for key in keys if key.column != "job")
     sums = ", ".join(f"{hours_sql(name, scope.tolerance)} AS {name}" for name in scope.resources)
-    unit = 'md5_number_lower(concat(min("user")))' if scope.resample == "user" else "0::UBIGINT"
+    unit = 'user_hash(min("user"))' if scope.resample == "user" else "0::UBIGINT"
     per_job = f"""
         SELECT * REPLACE (if(unit = 0, hash, unit) AS unit) FROM (
             SELECT *, job_hash(job) AS hash

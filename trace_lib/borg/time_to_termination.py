@@ -129,7 +129,7 @@ def _counts(scope: Scope, runs: str) -> tuple[pd.DataFrame, pd.DataFrame]:
             FROM (SELECT curve, max(step) AS step FROM runs GROUP BY curve, job) GROUP BY ALL""",
     }
     merge = f"SELECT cell, curve, step, time, {_SUMS} FROM parts GROUP BY ALL"
-    work = BucketQueries(queries, f"CREATE TEMP TABLE runs AS {runs}", {"censorings": censorings})
+    work = BucketQueries(queries, {"runs": runs}, {"censorings": censorings})
     with open_parts(scope.run(work, {"parts": merge})) as database:
         return (
             database.sql(f"{merge} ORDER BY curve, step, time").df(),

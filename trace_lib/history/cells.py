@@ -61,11 +61,11 @@ class StoredCell:
 
     def derivations(self, tables: Iterable[str]) -> list[derived.Derivation]:
         stored = set(map(self.stored_as, tables))
-        return [unit for unit in self._derivations if unit.table in stored]
+        return [unit for unit in self._derivations if stored & unit.rows.keys()]
 
     def depth(self, tables: Iterable[str]) -> int:
         """The depth at which a bucket is small in each of these tables."""
-        return max((unit.depth for unit in self.derivations(tables)), default=0)
+        return max((unit.bucket.depth for unit in self.derivations(tables)), default=0)
 
     def check_files(self, tables: Iterable[str]) -> None:
         for name in filter(self.record.has, set(map(self.stored_as, tables))):

@@ -88,7 +88,7 @@ class Coverage:
     def _counts(self, table: str) -> dict[str, list[int]]:
         units = self.cell.derivations([table])
         derived.build(units, self.engine)
-        return derived.read_counts(units)
+        return derived.read_counts(units, table)
 
     def _has_start(self, table: str) -> bool:
         """A small trace may be idle at first. Then each of its histories is seen to open."""

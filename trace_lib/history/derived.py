@@ -14,22 +14,20 @@ import pyarrow.parquet as pq
 
 from trace_lib.files import cache_folder, replacing
 from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, SECOND
-from trace_lib.history.event_order import ordered_events
-from trace_lib.history.histories import Histories
+from trace_lib.history.histories import trace_products
 from trace_lib.history.log_histories import log_products
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store.checksums import check_segments, is_sealed, seal
 from trace_lib.store.database import Connection, connect
 from trace_lib.store.manifest import DERIVED_FOLDER, Cell, Table
-from trace_lib.store.segments import BucketRows, parquet_writer, stored_sql
+from trace_lib.store.segments import BucketRows, overlapping, parquet_writer, stored_sql
 
 # Raise this whenever a derived file gets other columns or values.
-_VERSION = 6
+_VERSION = 8
 _PRODUCTS = {
-    "task_events": ("tasks", "stretches", "counts"),
-    "job_events": ("jobs", "counts"),
-    "task_usage": ("repeats", "counts"),
-    "job_records": ("tasks", "stretches", "jobs", "counts"),
+    ("task_events", "job_events"): ("tasks", "stretches", "jobs", "counts", "job_counts"),
+    ("task_usage",): ("repeats", "counts"),
+    ("job_records",): ("tasks", "stretches", "jobs", "counts"),
 }
 # Usage rows that agree in these columns are one measurement.
 USAGE_KEY = ("job", "task", "machine", "start_time", "end_time", "alloc_set")
@@ -39,36 +37,44 @@ SOUND_USAGE = f"""start_time < end_time AND end_time < {AFTER_WINDOW}
 
 
 @dataclass
-class Derivation(BucketRows):
-    """A bucket, a job log's further `attributes`, and the file of each product derived from it."""
+class Derivation:
+    """A bucket of some tables, a log's further `attributes`, and the file of each product."""
 
+    rows: dict[str, BucketRows]
     attributes: tuple[str, ...]
     files: dict[str, Path]
+
+    @property
+    def bucket(self) -> BucketRows:
+        return next(iter(self.rows.values()))
+
+    def __str__(self) -> str:
+        return str(self.bucket)
 
 
 def plan(store: Path, cell: Cell) -> list[Derivation]:
     """Every derivation of a cell, made or not. A table that the cell lacks gives empty files."""
     writable = os.access(store, os.W_OK)
     units, attributes = [], cell.profile.attributes
-    for name, products in _PRODUCTS.items():
-        if (name == "job_records") != ("job_records" in cell.tables):
+    for names, products in _PRODUCTS.items():
+        if ("job_records" in names) != ("job_records" in cell.tables):
             continue
-        table = cell.tables.get(name, Table(""))
-        members = defaultdict(list)
-        for segment in table.segments:
-            members[segment.index].append(segment)
-        for index in range(2**table.depth):
-            sources = [segment.file for segment in members[index]]
-            inputs = msgspec.json.encode([_VERSION, name, table.depth, index, sources, attributes])
+        tables = {name: cell.tables.get(name, Table("")) for name in names}
+        depth = max(table.depth for table in tables.values())
+        for index in range(2**depth):
+            rows = {
+                name: BucketRows(store, name, depth, index, overlapping(t.segments, depth, index))
+                for name, t in tables.items()
+            }
+            sources = {name: [segment.file for segment in rows[name].segments] for name in names}
+            inputs = msgspec.json.encode([_VERSION, depth, index, sources, attributes])
             key = hashlib.sha256(inputs).hexdigest()[:32]
             files = {}
             for product in products:
                 path = store / DERIVED_FOLDER / f"{key}-{product}.parquet"
                 usable = writable or is_sealed(path)
                 files[product] = path if usable else cache_folder() / DERIVED_FOLDER / path.name
-            units.append(
-                Derivation(store, name, table.depth, index, members[index], attributes, files)
-            )
+            units.append(Derivation(rows, attributes, files))
     return units
 
 
@@ -85,15 +91,16 @@ def build(units: Iterable[Derivation], engine: Engine | str | None) -> None:
             _derive,
             missing.values(),
             engine=engine,
-            size=lambda unit: unit.at_most,
+            size=lambda unit: unit.bucket.at_most,
             progress="Deriving attempts",
-            needs={unit.store for unit in missing.values()},
+            needs={unit.bucket.store for unit in missing.values()},
             releases_gil=True,
         )
 
 
 def _derive(unit: Derivation) -> None:
-    check_segments(unit.store, unit.table, unit.segments)
+    for bucket in unit.rows.values():
+        check_segments(bucket.store, bucket.table, bucket.segments)
     with ExitStack() as files:
         writers = {}
         for product, table in _products(unit):
@@ -112,28 +119,25 @@ def _sealed_writer(path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
         seal(temporary)
 
 
-def read_counts(units: Iterable[Derivation]) -> dict[str, list[int]]:
-    """What the derivations counted, by name: a number for each batch of each bucket."""
+def read_counts(units: Iterable[Derivation], table: str) -> dict[str, list[int]]:
+    """What was counted in a table, by name: a number for each batch of each bucket."""
     counts: dict[str, list[int]] = defaultdict(list)
     for unit in units:
-        with pq.ParquetFile(unit.files["counts"]) as file:
+        path = unit.files["job_counts" if table == "job_events" else "counts"]
+        with pq.ParquetFile(path) as file:
             for name, values in file.read(use_threads=False).to_pydict().items():
                 counts[name] += [value or 0 for value in values]
     return counts
 
 
 def _products(unit: Derivation) -> Iterator[tuple[str, pa.Table]]:
-    if unit.table in ("task_events", "job_events"):
-        for events, words in ordered_events(unit):
-            histories = Histories(events, words)
-            yield _PRODUCTS[unit.table][0], histories.histories
-            yield "counts", pa.Table.from_pylist([histories.counts])
-            if unit.table == "task_events":
-                yield "stretches", histories.stretches
-        return
-    rows = stored_sql(unit.store, unit.table, unit.segments, unit.depth, unit.index)
+    own = unit.bucket
     with connect() as connection:
-        if unit.table == "task_usage":
+        if own.table == "task_events":
+            yield from trace_products(connection, **unit.rows)
+            return
+        rows = stored_sql(own.store, own.table, own.segments, own.depth, own.index)
+        if own.table == "task_usage":
             yield from _usage_products(connection, rows)
         else:
             yield from log_products(connection, rows, unit.attributes)

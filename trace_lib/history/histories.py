@@ -4,11 +4,13 @@ The rules are in docs/tables.md. They run in NumPy on events that were sorted on
 functions they would sort three times.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from trace_lib.formats.schema import TERMINATIONS
@@ -19,19 +21,67 @@ from trace_lib.history.event_order import (
     STEP,
     Events,
     Words,
+    ordered_events,
 )
 from trace_lib.history.runs import Mask, Positions, Runs, changes
+from trace_lib.store.database import Connection
+from trace_lib.store.segments import BucketRows
 
-# A history has the first of these that its events state.
-_STATED_ONCE = ("priority", "scheduling_class", "user", "program", "parent")
+# A task or a job has the first of these that its own events state, or else it has the other's.
+STATED = ("priority", "scheduling_class", "user", "program")
+# Grouped, since a damaged trace can give one id to both a job and an alloc set.
+_OF_JOBS = f"""
+    SELECT job, {", ".join(f'min("{name}") AS "{name}"' for name in STATED)},
+        min(first_time) AS first_time, bool_and(opens_history) AS opens_history
+    FROM job_histories GROUP BY job ORDER BY job"""
+_OF_TASKS = f"""
+    SELECT job, {", ".join(f'arg_min("{name}", task) AS "{name}"' for name in STATED)},
+        min(first_time) AS first_time, bool_and(opens_history) AS opens_history,
+        nullif(count_if(NOT alloc_set), 0)::BIGINT AS task_count
+    FROM tasks GROUP BY job"""
+_SHARED = (*STATED, "first_time", "opens_history")
+_JOBS = f"""
+    SELECT job, {", ".join(f'coalesce(own."{n}", of_tasks."{n}") AS "{n}"' for n in _SHARED)},
+        own AS stated, task_count, history.first_time AS begin_time,
+        history.* EXCLUDE (job, task, alloc_set, {", ".join(f'"{name}"' for name in _SHARED)})
+    FROM of_jobs AS own FULL JOIN ({_OF_TASKS}) AS of_tasks USING (job)
+    LEFT JOIN (FROM job_histories WHERE NOT alloc_set) AS history USING (job) ORDER BY job"""
+
+
+def trace_products(
+    connection: Connection, task_events: BucketRows, job_events: BucketRows
+) -> Iterator[tuple[str, pa.Table]]:
+    """The "tasks", "stretches" and "jobs" of a bucket, and what was counted, some rows at a time.
+
+    "jobs" has a row for each id. One without a `first_event` is an alloc set, or a job that only
+    its tasks tell of. `stated` is what its own events state.
+    """
+    parts = []
+    for events, words in ordered_events(job_events):
+        jobs = Histories(events, words)
+        parts.append(jobs.histories)
+        yield "job_counts", pa.Table.from_pylist([jobs.counts])
+    connection.register("job_histories", pa.concat_tables(parts))
+    of_jobs, parts = connection.sql(_OF_JOBS).to_arrow_table().combine_chunks(), []
+    for events, words in ordered_events(task_events):
+        tasks = Histories(events, words, of_jobs)
+        parts.append(tasks.histories.select(["job", "task", "alloc_set", *_SHARED]))
+        yield "tasks", tasks.histories
+        yield "stretches", tasks.stretches
+        yield "counts", pa.Table.from_pylist([tasks.counts])
+    connection.register("tasks", pa.concat_tables(parts))
+    connection.register("of_jobs", of_jobs)
+    yield "jobs", connection.sql(_JOBS).to_arrow_table()
 
 
 class Histories:
-    """The tables that follow from the events of some whole tasks, as `ordered_events` gives."""
+    """The tables that follow from the events of some whole tasks, as `ordered_events` gives.
 
-    def __init__(self, events: Events, words: Words) -> None:
-        self._events = events
-        self._words = words
+    `of_jobs` is what their jobs state, in the order of the ids.
+    """
+
+    def __init__(self, events: Events, words: Words, of_jobs: pa.Table | None = None) -> None:
+        self._events, self._words, self._of_jobs = events, words, of_jobs
         self._time, self._step = self._events["time"], self._events["step"]
         self._row = np.arange(len(self._time))
         self._terminal = self._step >= FIRST_TERMINATION
@@ -60,7 +110,9 @@ class Histories:
                 "job": self._events["job"][tasks.first],
                 "task": np.maximum(signed_task, ~signed_task),
                 "alloc_set": signed_task < 0,
-                **{name: self._first_stated(name) for name in _STATED_ONCE if name in self._events},
+                **{
+                    name: self._stated(name) for name in (*STATED, "parent") if name in self._events
+                },
                 "first_event": _event_at(step, tasks.first),
                 "last_termination": _event_at(step, last_end),
                 "ended": last_end > tasks.last_where(is_sign_of_life),
@@ -98,8 +150,7 @@ class Histories:
         enabled = attempts.last_where((step == STEP["ENABLE"]) & waits)[attempt]
         queued = attempts.last_where(step == STEP["QUEUE"])[attempt]
         alloc_job = self._events["alloc_job"]
-        of_task = ["job", "task", "alloc_set", "priority", "scheduling_class", "user", "program"]
-        of_task += ["last_termination", "ended", "opens_history", "first_time"]
+        of_task = ["job", "task", "alloc_set", *_SHARED, "last_termination", "ended"]
         task = self.histories.select(of_task).take(self._tasks.of_row[rows])
         return pa.table(
             {
@@ -114,6 +165,7 @@ class Histories:
                 "ready_time": time[np.maximum(enabled, first)],
                 "start_time": _at(time, start),
                 "end_time": _at(time, end),
+                "is_resize": is_resize,
                 "resize_time": _at(time, np.where(is_resize, rows, -1)),
                 "next_time": _at(time, np.roll(np.where(is_resize, rows, -1), -1)),
                 "machine": _at(self._events["machine"], self._placed_at(rows, start)),
@@ -199,12 +251,21 @@ class Histories:
             latest = np.where(latest < 0, first, latest)
         return _at(stated, latest)
 
-    def _first_stated(self, name: str) -> pa.Array:
-        stated = self._events[name]
-        values = _at(stated, self._tasks.first_where(stated != ABSENT))
+    def _stated(self, name: str) -> pa.Array:
+        """Each task's attribute. It is looked up once for each run of tasks that must share it."""
+        rows = self._tasks.first_where(self._events[name] != ABSENT)
+        codes = np.where(rows >= 0, self._events[name][rows], ABSENT)
+        jobs = self._events["job"][self._tasks.first]
+        alike = Runs(changes(jobs) | changes(codes))
+        values, jobs = _at(codes, alike.first), jobs[alike.first]
         if name in self._words:
-            return pa.DictionaryArray.from_arrays(values, self._words[name])
-        return values
+            values = self._words[name].take(values)
+        if self._of_jobs:
+            known = self._of_jobs["job"].to_numpy()
+            places = np.searchsorted(known, jobs).clip(max=len(known) - 1)
+            of_job = self._of_jobs[name].take(pa.array(places, mask=known[places] != jobs))
+            values = pc.coalesce(values, of_job.combine_chunks())
+        return (values.dictionary_encode() if name in self._words else values).take(alike.of_row)
 
 
 def _at(values: NDArray[Any], rows: Positions) -> pa.Array:

@@ -163,7 +163,7 @@ def verify(store: Store | PathLike) -> pd.DataFrame:
                     faults.append((name, table, str(path), fault, "ingest the shards again"))
             for unit in progress("Verifying derived files", derived.plan(folder, cell)):
                 faults += [
-                    (name, unit.table, str(path), "damaged", "it is rebuilt when next used")
+                    (name, unit.bucket.table, str(path), "damaged", "it is rebuilt when next used")
                     for path in (folder / DERIVED_FOLDER / one.name for one in unit.files.values())
                     if path.exists() and not is_sealed(path, again=True)
                 ]

@@ -24,8 +24,7 @@ _RECORDS_AT_ONCE = 150_000
 _OF_RECORD = ["cpu", "memory", "gpu", "nodes", "node_list", "time_limit_s", "used_memory"]
 _TEXT = {pa.string(): pd.ArrowDtype(pa.string())}
 _AS_IN_A_TRACE = """
-    false AS alloc_set, NULL::INTEGER AS scheduling_class, 'SUBMIT' AS first_event,
-    true AS opens_history"""
+    NULL::INTEGER AS scheduling_class, 'SUBMIT' AS first_event, true AS opens_history"""
 
 
 def log_products(
@@ -40,9 +39,10 @@ def log_products(
         connection.register("stretches", stretches)
         connection.register("tasks", tasks)
         queries = {
-            "stretches": f"""SELECT *, {_AS_IN_A_TRACE}, NULL::BIGINT AS machine,
-                NULL::BIGINT AS alloc_job FROM stretches""",
-            "tasks": f"SELECT *, {_AS_IN_A_TRACE}, 'SUBMIT' AS run_first_event FROM tasks",
+            "stretches": f"""SELECT *, {_AS_IN_A_TRACE}, false AS alloc_set,
+                NULL::BIGINT AS machine, NULL::BIGINT AS alloc_job FROM stretches""",
+            "tasks": f"""SELECT *, {_AS_IN_A_TRACE}, false AS alloc_set,
+                'SUBMIT' AS run_first_event FROM tasks""",
             "jobs": _jobs_sql(attributes),
             "counts": """
                 SELECT count_if(attempt > 0)::BIGINT AS retries, count(start_time) AS started,
@@ -81,10 +81,10 @@ def _jobs_sql(attributes: list[str]) -> str:
     of_first = (f"arg_min({name}, task) AS {name}" for name in map(identifier, attributes))
     span = "if(count(total_response_us) = count(*), max(end_time) - min(first_time), NULL)"
     return f"""
-        SELECT job, 0 AS task, {", ".join(of_first)}, NULL::BIGINT AS parent,
+        SELECT job, {", ".join(of_first)}, NULL::BIGINT AS parent, count(*) AS task_count,
             {WORST_FIRST}[min(list_position({WORST_FIRST}, last_termination))] AS last_termination,
             bool_and(ended) AS ended, min(first_time) AS first_time, min(start_time) AS start_time,
-            max(end_time) AS end_time, min(first_time) AS run_begin_time,
+            max(end_time) AS end_time, min(first_time) AS begin_time, begin_time AS run_begin_time,
             {", ".join(f"{span} AS {kind}_response_us" for kind in ("last", "total", "run"))},
             {", ".join(f"sum({name})::BIGINT AS {name}" for name in _COUNTS)},
             {_AS_IN_A_TRACE}, 'SUBMIT' AS run_first_event

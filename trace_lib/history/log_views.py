@@ -19,15 +19,12 @@ class _LogViews(Views):
                 on_hold AND {has_ready_times} AS on_hold)
             FROM {self._derived("task_events", "stretches")}"""
 
-    def _with_task_attributes(self, rows: str) -> str:
-        return rows
-
     def _usage(self) -> str:
         """A log states only totals, so usage is spread evenly over each stretch."""
         return f"""
             SELECT since AS start_time, until AS end_time, job, task, machine, used_cpu AS cpu,
                 used_memory AS memory, NULL::DOUBLE AS max_cpu, NULL::DOUBLE AS max_memory,
-                alloc_set, alloc_job, {", ".join(self._stated)}, task_outcome, first_time, held_s
+                alloc_set, alloc_job, {self._stated}, task_outcome, first_time, held_s
             FROM ({self._stretches()}) WHERE since < until AND until < {AFTER_WINDOW}"""
 
     def _machines_per_job(self) -> str:

@@ -14,7 +14,7 @@ from trace_lib.history.cells import StoredCell
 from trace_lib.history.log_views import views_of
 from trace_lib.history.selection import Selection
 from trace_lib.history.sql_text import check_texts, words_of
-from trace_lib.history.views import SOURCE_OF_VIEW, create_views, tables_behind, views_read_by
+from trace_lib.history.views import NO_USER, SOURCE_OF_VIEW, tables_behind, views_read_by
 from trace_lib.parallel import Engine
 from trace_lib.store.database import Connection, connect, first_line, identifier, literal
 
@@ -46,7 +46,9 @@ def connect_to(cells: list[StoredCell], views: list[str]) -> Iterator[Connection
     prepare(cells, queries, None)
     with connect(threads=None, whole_store=True) as connection:
         cells[0].selection.bind(connection)
-        create_views(connection, queries)
+        connection.execute(NO_USER)
+        for view, query in queries.items():
+            connection.execute(f"CREATE TEMP VIEW {view} AS {query}")
         yield connection
 
 

@@ -57,7 +57,7 @@ def _job_events(cell: StoredCell, job: str) -> pd.DataFrame:
         return pd.DataFrame()
     cell.check_files(EVENT_TABLES)
     parts = []
-    for bucket in reversed(cell.derivations(EVENT_TABLES)):
+    for bucket in (b for unit in cell.derivations(EVENT_TABLES) for b in unit.rows.values()):
         if bucket.index == bucket_of(np.array([int(job)]), bucket.depth)[0]:
             tables = [Histories(*batch).events for batch in ordered_events(bucket, int(job))]
             parts += [t.drop_columns("task") if bucket.table == "job_events" else t for t in tables]

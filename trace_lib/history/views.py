@@ -6,10 +6,11 @@ from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, SECOND
 from trace_lib.history import derived
 from trace_lib.history.cells import StoredCell
 from trace_lib.history.clock import clock_sql
+from trace_lib.history.histories import STATED
 from trace_lib.history.periods import EVENT_TABLES
 from trace_lib.history.selection import ATTRIBUTES
 from trace_lib.history.sql_text import tables_read_by
-from trace_lib.store.database import Connection, identifier
+from trace_lib.store.database import identifier
 from trace_lib.store.segments import bucket_filter, parquet_sql, stored_sql
 
 # Each of these views has two more forms. With `all_` in front it ignores the selection. With `job_`
@@ -33,6 +34,8 @@ OPENS = "first_event IN ('SUBMIT', 'QUEUE')"
 SEEN_WAITING = "first_event IN ('SUBMIT', 'QUEUE', 'ENABLE', 'UPDATE_PENDING')"
 # The other rows of `attempts` hold only stray updates of a task that has ended.
 IS_ATTEMPT = "(outcome IS NOT NULL OR not_ended)"
+# Where a query has no column of this name, DuckDB would answer with the name of its own user.
+NO_USER = """CREATE TEMP MACRO "user"() AS error('These rows have no user column.');"""
 _RUN = "run_first_event, run_begin_time, run_response_us"
 # One row per event, lasting until the machine's next. An event without a capacity takes the one
 # before it or, failing that, the first after it. At one instant a REMOVE precedes the ADD that
@@ -76,24 +79,16 @@ def tables_behind(views: Iterable[str]) -> list[str]:
     return [table for table in COLUMNS if table in sources]
 
 
-def create_views(connection: Connection, queries: dict[str, str]) -> None:
-    # Where a query has no column of this name, DuckDB would answer with the name of its own user.
-    connection.execute("""CREATE TEMP MACRO "user"() AS error('These rows have no user column.')""")
-    for view, query in queries.items():
-        connection.execute(f"CREATE TEMP VIEW {view} AS {query}")
-
-
 class Views:
     """The SQL of each view over one bucket of a cell. Depth 0 is the whole cell.
 
-    Inside, rows have `alloc_set`, the attributes that their own events state, and `first_time`,
+    Inside, rows have `alloc_set`, their stated attributes, and `first_time`,
     which is when their history began.
     """
 
     def __init__(self, cell: StoredCell, depth: int = 0, index: int = 0) -> None:
         self._cell, self._depth, self._index = cell, depth, index
-        self._stated = ["priority", "scheduling_class", '"user"', "program"]
-        self._stated += map(identifier, cell.record.profile.attributes)
+        self._stated = ", ".join(map(identifier, [*STATED, *cell.record.profile.attributes]))
 
     def sql(self, view: str) -> str:
         if view in COLUMNS:
@@ -104,21 +99,21 @@ class Views:
         rows = getattr(self, f"_{base.removeprefix('alloc_')}")()
         rows = f"SELECT * EXCLUDE (alloc_set) FROM ({rows}) WHERE alloc_set = {'alloc' in base}"
         if form == "job":
-            return self._selected(self._with_job_attributes(rows))
-        rows = self._with_task_attributes(rows)
+            rows = f"""FROM (SELECT * EXCLUDE ({self._stated}, first_time) FROM ({rows}))
+                LEFT JOIN ({self._job_attributes()}) USING (job)"""
         return self._with_clock(rows) if form == "all" else self._selected(rows)
 
     def _tasks(self) -> str:
-        return self._histories(self._derived("task_events", "tasks"))
+        rows = self._derived("task_events", "tasks")
+        return self._histories(f"(SELECT *, first_time AS begin_time FROM {rows})")
 
     def _histories(self, rows: str) -> str:
-        whole = "first_event, first_time, total_response_us"
+        whole = "first_event, begin_time, total_response_us"
         pairs = zip((whole if self._cell.compat else _RUN).split(","), _RUN.split(","), strict=True)
         return f"""
             SELECT * EXCLUDE (ended, opens_history, {_RUN}) REPLACE (
                     if({self._has_ended}, end_time, NULL) AS end_time,
                     {self._first_time} AS first_time),
-                own.first_time AS begin_time,
                 if({self._has_ended}, last_termination, NULL) AS outcome,
                 {", ".join(f"own.{value.strip()} AS {name}" for value, name in pairs)}
             FROM {rows} AS own"""
@@ -145,14 +140,15 @@ class Views:
             seen = f"{since} > 0 AND {until} < {AFTER_WINDOW}"
             return f"if({seen}, ({until} - {since}) / {SECOND}, NULL)"
 
-        began = f"if(attempt = 0, {self._first_time}, begin_time)"
+        began = "if(attempt > 0 OR opens_history, begin_time, 0)"
+        began = "begin_time" if self._cell.has_start else began
         return f"""
             SELECT * EXCLUDE (is_requeue, resize_time, next_time), NULL::DOUBLE AS gpu,
                 if(is_requeue, 'QUEUE', outcome) AS state,
                 outcome IS NULL AND NOT ended AS not_ended,
                 {seconds(began, "start_time")} AS wait_s,
                 {seconds("start_time", "end_time")} AS running_s,
-                resize_time IS NOT NULL AS is_resize, coalesce(resize_time, start_time) AS since,
+                coalesce(resize_time, start_time) AS since,
                 coalesce(next_time, end_time, {AFTER_WINDOW}) AS until
             FROM {self._derived("task_events", "stretches")}"""
 
@@ -181,22 +177,27 @@ class Views:
             WHERE {derived.SOUND_USAGE})""")
 
     def _with_tasks(self, rows: str) -> str:
+        """Rows whose task has no events have what their job's events state."""
+        either = (f'coalesce(tasks."{name}", jobs.stated."{name}") AS "{name}"' for name in STATED)
         return f"""
-            FROM {rows} LEFT JOIN (
-                SELECT job, task, alloc_set, {", ".join(self._stated)}, first_time,
-                    outcome AS task_outcome
-                FROM ({self._tasks()})
-            ) USING (job, task, alloc_set)"""
+            SELECT own.*, {", ".join(either)}, tasks.first_time, tasks.outcome AS task_outcome
+            FROM {rows} AS own LEFT JOIN ({self._tasks()}) AS tasks USING (job, task, alloc_set)
+            LEFT JOIN {self._derived("job_events", "jobs")} AS jobs USING (job)"""
 
     def _jobs(self) -> str:
         return f"FROM ({self._known_jobs()}) WHERE first_event IS NOT NULL"
 
     def _known_jobs(self) -> str:
         """The jobs, and without a `first_event` those that only their tasks tell of."""
-        histories = self._histories(self._derived("job_events", "jobs"))
-        rows = f"SELECT * EXCLUDE (task, alloc_set) FROM ({histories}) WHERE NOT alloc_set"
-        known = "WHERE first_event IS NOT NULL OR task_count > 0"
-        return self._selected(f"{self._with_job_attributes(rows, 'RIGHT')} {known}")
+        rows = f"""(
+            SELECT COLUMNS(lambda name: name != 'stated') FROM {self._derived("job_events", "jobs")}
+            WHERE first_event IS NOT NULL OR task_count > 0)"""
+        return self._selected(self._histories(rows))
+
+    def _job_attributes(self) -> str:
+        return f"""
+            SELECT job, task_count, {self._stated}, {self._first_time} AS first_time
+            FROM {self._derived("job_events", "jobs")}"""
 
     def _job_sizes(self) -> str:
         return f"""
@@ -218,41 +219,8 @@ class Views:
         if table == "job_events":
             return f"FROM {rows} SEMI JOIN ({self._selected(self._job_attributes())}) USING (job)"
         with_tasks = self._with_tasks(f"(SELECT DISTINCT job, task, alloc_set FROM {rows})")
-        tasks = self._selected(self._with_task_attributes(with_tasks))
+        tasks = self._selected(with_tasks)
         return f"FROM {rows} SEMI JOIN ({tasks}) USING (job, task, alloc_set)"
-
-    def _with_task_attributes(self, rows: str) -> str:
-        """A task has what its own events state, or else what its job's do."""
-        own_first = (f"coalesce(own.{name}, jobs.{name}) AS {name}" for name in self._stated)
-        return f"""
-            SELECT own.* REPLACE ({", ".join(own_first)})
-            FROM ({rows}) AS own LEFT JOIN ({self._stated_by_jobs()}) AS jobs USING (job)"""
-
-    def _with_job_attributes(self, rows: str, join: str = "LEFT") -> str:
-        return f"""
-            FROM (SELECT * EXCLUDE ({", ".join(self._stated)}, first_time) FROM ({rows}))
-            {join} JOIN ({self._job_attributes()}) USING (job)"""
-
-    def _job_attributes(self) -> str:
-        """A job has what its own events state, or else what its first task's do."""
-        own_first = (f"coalesce(jobs.{name}, tasks.{name}) AS {name}" for name in self._stated)
-        of_first_task = (f"arg_min({name}, task) AS {name}" for name in self._stated)
-        return f"""
-            SELECT job, task_count, {", ".join(own_first)},
-                coalesce(jobs.first_time, tasks.first_time) AS first_time
-            FROM ({self._stated_by_jobs()}) AS jobs
-            FULL JOIN (
-                SELECT job, min({self._first_time}) AS first_time, {", ".join(of_first_task)},
-                    nullif(count_if(NOT alloc_set), 0)::BIGINT AS task_count
-                FROM {self._derived("task_events", "tasks")} GROUP BY job
-            ) AS tasks USING (job)"""
-
-    def _stated_by_jobs(self) -> str:
-        # Grouped, since a damaged trace can give one id to both a job and an alloc set.
-        stated = (f"min({name}) AS {name}" for name in self._stated)
-        return f"""
-            SELECT job, {", ".join(stated)}, min({self._first_time}) AS first_time
-            FROM {self._derived("job_events", "jobs")} GROUP BY job"""
 
     def _with_clock(self, rows: str) -> str:
         """Add the attributes that follow from others, and those that only other cells have."""
@@ -279,7 +247,7 @@ class Views:
 
     def _derived(self, table: str, product: str) -> str:
         units = self._cell.derivations([table])
-        finer = units[0].depth - self._depth
+        finer = units[0].bucket.depth - self._depth
         if finer >= 0:
             members = units[self._index << finer : self._index + 1 << finer]
             return parquet_sql([unit.files[product] for unit in members])

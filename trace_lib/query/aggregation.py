@@ -24,15 +24,12 @@ from trace_lib.query.measures import (
     Units,
 )
 from trace_lib.query.rows import Rows
-from trace_lib.store.database import identifier
 
-_OF_A_JOB = {
+_AGGREGATES = {
     "count": "count({})",
     "count_if": "count_if({})",
     "any": "bool_or({})::INTEGER",
-    "distinct": "count(DISTINCT {})",
-    # What is left out is only counted: a value such as an endless wait could overflow a sum.
-    "sum": "exact_sum_if(reason = 0, {})",
+    "sum": "exact_sum({})",
 }
 
 
@@ -59,6 +56,9 @@ class Aggregation:
         self._distinct = {n: m.sql for n, m in self.measures.items() if isinstance(m, Distinct)}
         self._quantiles = {n: m for n, m in self.measures.items() if isinstance(m, Quantile)}
         self._banded = [*dict.fromkeys((m.sql, m.so_far) for m in self._quantiles.values())]
+        # Whether `_sums` can have several rows for one job and group.
+        self._regroups = len(self._keys) < len(self.rows.keys) or self.rows.has_distinct
+        self._lists_values = quantiles.values_fit(self.scope.stored) and not self.rows.whole_cell
 
     def result(self, parts: Mapping[str, pa.Table]) -> tuple[pd.DataFrame, Sums]:
         """The table's rows and their sums, from the results of `queries`."""
@@ -67,7 +67,7 @@ class Aggregation:
             totals = self._per_group(self._as_numbers(self._names)).to_numpy(float).T
             of_term = dict(zip(self._names, totals, strict=True))
             sums = Sums(self._starts(table), of_term, self.scope.tolerance)
-            unsummed = self._distinct_counts() | self._exact_quantiles()
+            unsummed = self._distinct_counts() | self._exact_quantiles(parts)
             units = self._units(len(table))
             columns: dict[str, Any] = {}
             for name, measure in self.measures.items():
@@ -86,16 +86,14 @@ class Aggregation:
     def queries(self) -> tuple[dict[str, str], dict[str, str]]:
         """The queries on each bucket, and the SQL that shortens the results of many."""
         group = ", ".join(["reason", *self._keys])
-        sums = [
-            f"{_OF_A_JOB[t.kind].format(self.rows.column(t.value))} AS {n}"
-            for t, n in self._names.items()
-        ]
+        sums = ", ".join(f"{self._of_job(term)} AS {name}" for term, name in self._names.items())
         unit = "job_hash(job)"
         if self.scope.resample == "user" and self.rows.unit == "job":
-            unit = f"md5_number_lower(concat(min({self.rows.column(identifier('user'))})))"
+            user = self.rows.aggregate("min({})", '"user"')
+            unit = f"user_hash({f'min({user})' if self._regroups else user})"
         per_job = f"""(
-            SELECT {group}, job, {unit} AS unit, {", ".join(sums)}
-            FROM _rows GROUP BY {group}, job)"""
+            SELECT {group}, job, {unit} AS unit, {sums}
+            FROM _sums {f"GROUP BY {group}, job" * self._regroups})"""
         largest = "".join(
             f", {{'less': -{n}::DOUBLE, 'job': job::TEXT}} AS largest_{n}"
             for n in sorted(self._ranked)
@@ -107,17 +105,45 @@ class Aggregation:
                 SELECT {group}, unit, job_hash(job) AS hash, {self._as_numbers(self._resampled)}
                 FROM {per_job} WHERE reason = 0"""
         for number, value in enumerate(self._distinct.values()):
-            queries[f"distinct{number}"] = f"SELECT DISTINCT * FROM {self._kept(value)}"
+            columns = ", ".join([*self._keys, f"{self.rows.apart(value)} AS value"])
+            queries[f"distinct{number}"] = f"SELECT DISTINCT {columns} FROM _sums WHERE reason = 0"
             merges[f"distinct{number}"] = "SELECT DISTINCT * FROM parts"
         for number, banded in enumerate(self._banded):
-            queries[f"bands{number}"] = quantiles.bands_sql(self._kept(*banded), [*self._keys])
-            merges[f"bands{number}"] = quantiles.merged_sql("parts")
+            name = f"values{number}"
+            if self._lists_values:
+                queries[name] = self._lists(*banded)
+            else:
+                queries[name] = quantiles.bands_sql(self._kept(*banded), [*self._keys])
+                merges[name] = quantiles.merged_sql("parts")
         return queries, merges
 
-    def _kept(self, value: str, so_far: str = "") -> str:
-        columns = [*self._keys, f"{self.rows.column(value)} AS value"]
-        columns += [f"{self.rows.column(so_far)} AS so_far"] if so_far else []
-        return f"(SELECT {', '.join(columns)} FROM _rows WHERE reason = 0)"
+    def _of_job(self, term: Term) -> str:
+        """An SQL aggregate for what one job's `_sums` add to a term."""
+        if term.kind == "distinct":
+            return f"count(DISTINCT {self.rows.apart(term.value)})"
+        if not term.value:
+            return "1"
+        aggregate = _AGGREGATES[term.kind]
+        if term.kind == "sum" and self.rows.left_out:
+            # What is left out is only counted: a value such as an endless wait could overflow.
+            aggregate = aggregate.format("if(reason = 0, {}, NULL)")
+        column = self.rows.aggregate(aggregate, term.value)
+        return f"{'max' if term.kind == 'any' else 'sum'}({column})" if self._regroups else column
+
+    def _lists(self, value: str, so_far: str) -> str:
+        """SQL for each group's values. The plus sign refuses what is no number."""
+        lists = {"value": self.rows.aggregate("list(+{0}) FILTER ({0} IS NOT NULL)", value)}
+        if so_far != Quantile.so_far:
+            aggregate = "list({0}) FILTER ({0} IS NOT NULL AND {1})"
+            lists["so_far"] = self.rows.aggregate(aggregate, value, so_far)
+        columns = [*self._keys, *(f"flatten(list({own})) AS {name}" for name, own in lists.items())]
+        return (
+            f"SELECT {', '.join(columns)} FROM _sums WHERE reason = 0 GROUP BY ALL HAVING count(*)"
+        )
+
+    def _kept(self, value: str, so_far: str) -> str:
+        columns = f"{self.rows.column(value)} AS value, {self.rows.column(so_far)} AS so_far"
+        return f"(SELECT {', '.join([*self._keys, columns])} FROM _rows WHERE reason = 0)"
 
     def _merge(self, parts: str, beside_keys: str = "cell, reason") -> str:
         """SQL that adds up rows of `parts`. Of equally large jobs, the first id wins."""
@@ -144,7 +170,9 @@ class Aggregation:
         return self._per_group(", ".join(["cell", *names]))
 
     def _per_group(self, columns: str, join: str = "") -> pd.DataFrame:
-        return self._database.execute(f"SELECT {columns} FROM groups {join} ORDER BY row").df()
+        return self._database.execute(
+            f"SELECT {columns} FROM groups {join} ORDER BY groups.row"
+        ).df()
 
     def _starts(self, table: pd.DataFrame) -> dict[str, Any]:
         """The first row of each cell, of each group, and of each value of a key within those."""
@@ -173,25 +201,40 @@ class Aggregation:
             columns[name] = self._per_group("n", counts)["n"]
         return columns
 
-    def _exact_quantiles(self) -> dict[str, pd.Series]:
+    def _exact_quantiles(self, parts: Mapping[str, pa.Table]) -> dict[str, pd.Series]:
         """The quantiles of one value share their passes over the buckets."""
         columns: dict[str, pd.Series] = {}
-        keys = [*self._keys]
         for number, banded in enumerate(self._banded):
             own = {n: m.q for n, m in self._quantiles.items() if (m.sql, m.so_far) == banded}
-            bands = quantiles.merged_sql(f"bands{number}")
-            wanted = self._database.sql(quantiles.unsettled_sql(bands, keys, own.values()))
-            if len(places := wanted.to_arrow_table()):
-                query = quantiles.bands_sql(self._kept(*banded), keys, only_wanted=True)
-                merge = quantiles.merged_sql("parts", exact=True)
-                parts = self.rows.run({"exact": query}, {"exact": merge}, wanted=places)
-                self._database.register("exact", parts["exact"])
-                bands = f"""FROM ({bands}) ANTI JOIN exact USING (place)
-                    UNION ALL {quantiles.merged_sql("exact", exact=True)}"""
-            picked = quantiles.picked_sql(bands, keys, own.values())
-            found = self._per_group("other.*", f"LEFT {_join(f'({picked})', keys)}")
+            name, levels = f"values{number}", [*own.values()]
+            if self._lists_values:
+                found = self._from_lists(parts[name], levels)
+            else:
+                found = self._from_bands(quantiles.merged_sql(name), self._kept(*banded), levels)
             columns |= {name: found[f"q{place}"] for place, name in enumerate(own)}
         return columns
+
+    def _from_lists(self, lists: pa.Table, levels: list[float]) -> pd.DataFrame:
+        keys = lists.select(["cell", *self._keys]).append_column("n", [np.arange(len(lists))])
+        self._database.register("lists", keys)
+        rows = self._database.sql(f"SELECT row FROM groups {_join('lists', self._keys)} ORDER BY n")
+        self._database.register(
+            "found", quantiles.of_lists(lists, rows.fetchnumpy()["row"], levels)
+        )
+        return self._per_group("found.*", "LEFT JOIN found USING (row)")
+
+    def _from_bands(self, bands: str, rows: str, levels: list[float]) -> pd.DataFrame:
+        keys = [*self._keys]
+        wanted = self._database.sql(quantiles.unsettled_sql(bands, keys, levels)).to_arrow_table()
+        if len(wanted):
+            query = quantiles.bands_sql(rows, keys, only_wanted=True)
+            merge = quantiles.merged_sql("parts", exact=True)
+            parts = self.rows.run({"exact": query}, {"exact": merge}, wanted=wanted)
+            self._database.register("exact", parts["exact"])
+            bands = f"""FROM ({bands}) ANTI JOIN exact USING (place)
+                UNION ALL {quantiles.merged_sql("exact", exact=True)}"""
+        picked = quantiles.picked_sql(bands, keys, levels)
+        return self._per_group("other.*", f"LEFT {_join(f'({picked})', keys)}")
 
     def _units(self, rows: int) -> Units | None:
         """A user's jobs are added up in the order of their hashes, which fixes every sum."""

@@ -1,17 +1,20 @@
 """The unit of work of every table: a database over one bucket of one cell."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
 from trace_lib.errors import InputError
-from trace_lib.formats.schema import AFTER_WINDOW, TIERS
+from trace_lib.formats.schema import AFTER_WINDOW
 from trace_lib.history.selection import Selection
-from trace_lib.history.views import create_views
+from trace_lib.history.sql_text import tables_read_by
+from trace_lib.history.views import NO_USER
 from trace_lib.query.shuffle import Pieces
 from trace_lib.store.database import Connection, connect, first_line
 
@@ -20,13 +23,10 @@ EXACT_ONE = 2**52
 
 _MACROS = f"""
     CREATE TEMP MACRO after_window() AS {AFTER_WINDOW};
-    CREATE TEMP MACRO tier_rank(tier) AS list_position({list(TIERS)}, tier);
-    CREATE TEMP MACRO exact_sum_if(counts, x) AS
-        sum(if(typeof(x) LIKE '%INT%', x::BIGINT, if(counts, floor(x::DOUBLE)::BIGINT, 0)))
-            * if(counts, {EXACT_ONE}, 0)
-        + sum(if(typeof(x) LIKE '%INT%', 0,
-            if(counts, ((x::DOUBLE - floor(x::DOUBLE)) * {EXACT_ONE})::BIGINT, 0)));
-    CREATE TEMP MACRO exact_sum(x) AS exact_sum_if(true, x);
+    CREATE TEMP MACRO user_hash(name) AS md5_number_lower(concat(name));
+    CREATE TEMP MACRO exact_sum
+        (x BIGINT) AS sum(x) * {EXACT_ONE},
+        (x) AS sum(x::BIGINT) * {EXACT_ONE} + sum(((x::DOUBLE - x::BIGINT) * {EXACT_ONE})::BIGINT);
 """
 
 
@@ -49,15 +49,21 @@ class Bucket:
     def __str__(self) -> str:
         return f"bucket {self.index} of cell {self.cell}"
 
+    def sql(self, query: str, steps: Mapping[str, str] = {}) -> str:
+        """A query that can read the views. Inline they are bound once, and not for each level."""
+        for name, sql in reversed([*self.views.items(), *steps.items()]):
+            if name in query.lower():
+                query = f"WITH {name} AS NOT MATERIALIZED ({sql}\n) FROM ({query}\n)"
+        return query
+
 
 @contextmanager
 def open_bucket(bucket: Bucket, whole_cell: bool = False) -> Iterator[Connection]:
-    """A database of the bucket's views and macros."""
+    """A database with the bucket's macros and selection."""
     with connect(threads=None if whole_cell else 1, whole_store=whole_cell) as connection:
         try:
-            connection.execute(_MACROS + bucket.macros)
+            connection.execute(NO_USER + _MACROS + bucket.macros)
             bucket.selection.bind(connection)
-            create_views(connection, bucket.views)
             for name, pieces in bucket.shuffled.items():
                 connection.register(name, pieces.whole())
             yield connection
@@ -79,7 +85,6 @@ def open_bucket(bucket: Bucket, whole_cell: bool = False) -> Iterator[Connection
 def open_parts(parts: Mapping[str, pa.Table]) -> Iterator[Connection]:
     """A database on this machine, of what the buckets returned."""
     with connect(threads=1, whole_store=True) as connection:
-        connection.execute(_MACROS)
         for name, part in parts.items():
             connection.register(name, part)
         yield connection
@@ -87,12 +92,23 @@ def open_parts(parts: Mapping[str, pa.Table]) -> Iterator[Connection]:
 
 @dataclass
 class BucketQueries:
-    """Queries to run after `setup` on each bucket or `whole_cell`, with further `inputs`."""
+    """Queries to run on each bucket or `whole_cell`, with further `inputs`.
+
+    They can read the named `steps`, each of which can read those before it.
+    """
 
     queries: Mapping[str, str]
-    setup: str = ""
+    steps: Mapping[str, str] = field(default_factory=dict)
     inputs: Mapping[str, pa.Table] = field(default_factory=dict)
     whole_cell: bool = False
+
+    @cached_property
+    def held(self) -> set[str]:
+        """The steps that are read twice. Holding them costs less than deriving them again."""
+        reads = Counter(name for query in self.queries.values() for name in tables_read_by(query))
+        for name, step in reversed([*self.steps.items()]):
+            reads.update(tables_read_by(step) if reads[name] else [])
+        return {name for name in self.steps if reads[name] > 1}
 
 
 def run_queries(bucket: Bucket, work: BucketQueries) -> dict[str, pa.Table]:
@@ -100,9 +116,15 @@ def run_queries(bucket: Bucket, work: BucketQueries) -> dict[str, pa.Table]:
     with open_bucket(bucket, work.whole_cell) as connection:
         for name, rows in work.inputs.items():
             connection.register(name, rows)
-        if work.setup:
-            connection.execute(work.setup)
+        inline: dict[str, str] = {}
+        for name, step in work.steps.items():
+            if name in work.held:
+                connection.execute(f"CREATE TEMP TABLE {name} AS {bucket.sql(step, inline)}")
+            else:
+                inline[name] = step
         return {
-            name: connection.sql(f"SELECT cell_label() AS cell, * FROM ({query})").to_arrow_table()
+            name: connection.sql(
+                bucket.sql(f"SELECT cell_label() AS cell, * FROM ({query})", inline)
+            ).to_arrow_table()
             for name, query in work.queries.items()
         }

@@ -8,6 +8,7 @@ from itertools import pairwise
 import pandas as pd
 
 from trace_lib.errors import InputError
+from trace_lib.formats.schema import TIERS
 from trace_lib.store.database import identifier
 
 By = str | Iterable[str] | None
@@ -49,18 +50,14 @@ class Key:
         return replace(self, edges=checked_edges(bins) or self.edges)
 
     def group_sql(self, value: str) -> str:
-        """The group of a row, from the name of its value. A bin is found by bisection."""
-
-        def bin_among(first: int, last: int) -> str:
-            if first == last:
-                return str(first)
-            middle = (first + last) // 2
-            lower, upper = bin_among(first, middle), bin_among(middle + 1, last)
-            return f"if({value} < {bounds[middle]}, {lower}, {upper})"
-
-        bounds = self._bounds
-        binned = f"if({value} < {bounds[-1]}, {bin_among(0, len(bounds) - 1)}, NULL)"
-        return binned if self.edges else value
+        """The group of a row, from the name of its value. A bin is sought among eight at a time."""
+        tests = [f"WHEN {value} < {bound} THEN" for bound in self._bounds]
+        cases = [f"{test} {number}" for number, test in enumerate(tests)]
+        eights = (
+            f"{tests[first : first + 8][-1]} CASE {' '.join(cases[first : first + 8])} END"
+            for first in range(0, len(tests), 8)
+        )
+        return f"CASE {' '.join(eights)} END" if self.edges else value
 
     def columns_sql(self, group: str) -> str:
         bounds = f"[{', '.join(self._bounds)}]"
@@ -70,7 +67,9 @@ class Key:
         )
 
     def order_sql(self, group: str) -> str:
-        rank = f"tier_rank({group}) NULLS LAST, " if self.column == "tier" else ""
+        rank = (
+            f"list_position({list(TIERS)}, {group}) NULLS LAST, " if self.column == "tier" else ""
+        )
         return f"{rank}{group} NULLS LAST"
 
     @property

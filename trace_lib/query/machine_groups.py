@@ -82,7 +82,7 @@ class _Group:
 
 def _scatter(unit: _Scatter) -> None:
     with open_bucket(unit.bucket) as connection:
-        rows = connection.sql(unit.query).to_arrow_reader(_ROWS_PER_BATCH)
+        rows = connection.sql(unit.bucket.sql(unit.query)).to_arrow_reader(_ROWS_PER_BATCH)
         scatter(rows, rows.schema, "machine", unit.depth, unit.path)
 
 

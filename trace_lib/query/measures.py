@@ -116,7 +116,7 @@ class Jobs(Count):
 
     @property
     def terms(self) -> tuple[Term, ...]:
-        return (Term("any", self._condition),)
+        return (Term("any", self._condition if self.where else ""),)
 
 
 @dataclass(frozen=True)
@@ -199,7 +199,12 @@ class Share(Mean):
     """
 
     def __init__(self, condition: str, *, where: str | None = None, weight: str | None = None):
-        super().__init__(f"({condition}\n)::BOOLEAN::TINYINT", where=where, weight=weight)
+        super().__init__(f"({condition}\n)::BOOLEAN", where=where, weight=weight)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        first, *others = super().terms
+        return first if self.weight else Term("count_if", self.sql), *others
 
     def effective_units(self, sums: Sums, units: Units) -> Values:
         a, b = (units.values[term] for term in self.terms[:2])

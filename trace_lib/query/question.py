@@ -15,7 +15,17 @@ from trace_lib.history.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
 from trace_lib.query.aggregation import Aggregation, aggregate
 from trace_lib.query.buckets import QueryError
 from trace_lib.query.grouping import Bins, By, Key, columns_of, names_in
-from trace_lib.query.measures import Count, Jobs, LargestJob, Measure, OfValue, Sum, Sums
+from trace_lib.query.measures import (
+    Count,
+    Distinct,
+    DistinctPerJob,
+    Jobs,
+    LargestJob,
+    Measure,
+    OfValue,
+    Sum,
+    Sums,
+)
 from trace_lib.query.rows import Rows
 from trace_lib.query.scope import Scope
 from trace_lib.query.tables import ask, signature_of
@@ -140,7 +150,11 @@ class Question:
         if twice := taken & {*self.measures, *self.left_out}:
             raise InputError(f"{min(twice)} would name two columns of the table. Rename one.")
         is_whole = not self._is_row_wise or self.unit != "job"
-        rows = Rows(scope, self.rows, [*keys, *self.split], self.left_out, self.unit, is_whole)
+        every = [*self.measures.values(), *self.overall.values()]
+        distinct = any(isinstance(measure, Distinct | DistinctPerJob) for measure in every)
+        rows = Rows(
+            scope, self.rows, [*keys, *self.split], self.left_out, self.unit, is_whole, distinct
+        )
         levels = [Aggregation(rows, keys, self.split, self.measures)]
         levels += [Aggregation(rows, keys, [], self.overall)] if self.overall else []
         (table, sums), *overall = aggregate(rows, *levels)

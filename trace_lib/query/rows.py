@@ -1,4 +1,4 @@
-"""A question's rows as each bucket holds them: keys, values, and why a row is left out."""
+"""A question's rows as each bucket holds them: keys, values, and their sums within each job."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,8 @@ class Rows:
     """Queries read them as `_rows`, whose columns no name of a user's can collide with.
 
     The keys are k0, k1 and so on, and the `unit` is `job`. A row's `reason` is the place of the
-    first condition in `left_out` that it meets, or else 0.
+    first condition in `left_out` that it meets, or else 0. One pass over the rows gives `_sums`,
+    which has a row for all that agree in those columns, and in the values that are kept `apart`.
     """
 
     scope: Scope
@@ -24,11 +25,24 @@ class Rows:
     left_out: Mapping[str, str]
     unit: str
     whole_cell: bool
+    has_distinct: bool
+    _kept_apart: list[str] = field(default_factory=list)
     _values: dict[str, str] = field(default_factory=dict)
+    _aggregates: dict[str, str] = field(default_factory=dict)
 
     def column(self, value: str) -> str:
-        """The name of the column that has this SQL value from now on."""
+        """The name of the column of `_rows` that has this SQL value from now on."""
         return self._values.setdefault(value, f"v{len(self._values)}")
+
+    def aggregate(self, template: str, *values: str) -> str:
+        """The same for `_sums`, and an SQL aggregate with a {} for each of some values."""
+        aggregate = template.format(*map(self.column, values))
+        return self._aggregates.setdefault(aggregate, f"a{len(self._aggregates)}")
+
+    def apart(self, value: str) -> str:
+        """The same for a value whose rows `_sums` keeps apart."""
+        self._kept_apart.append(self.column(value))
+        return self._kept_apart[-1]
 
     def run(
         self, queries: Mapping[str, str], merges: Mapping[str, str], **inputs: pa.Table
@@ -43,8 +57,10 @@ class Rows:
         groups = {f"k{n}": key.group_sql(f"_k{n}") for n, key in enumerate(self.keys)}
         outer = ", ".join(f"{groups.get(name, f'_{name}')} AS {name}" for name in columns)
         inner = ", ".join(f"({value}\n) AS _{name}" for name, value in columns.items())
-        # Holding the rows costs less than deriving them a second time.
-        setup = f"""
-            CREATE TEMP {"TABLE" if len(queries) > 1 else "VIEW"} _rows AS
-            SELECT {outer} FROM (SELECT {inner} FROM ({self.sql}\n))"""
-        return self.scope.run(BucketQueries(queries, setup, inputs, self.whole_cell), merges)
+        group = ", ".join(dict.fromkeys(["reason", *groups, "job", *self._kept_apart]))
+        sums = ", ".join(f"{aggregate} AS {name}" for aggregate, name in self._aggregates.items())
+        steps = {
+            "_rows": f"SELECT {outer} FROM (SELECT {inner} FROM ({self.sql}\n))",
+            "_sums": f"SELECT {group}, {sums} FROM _rows GROUP BY {group}",
+        }
+        return self.scope.run(BucketQueries(queries, steps, inputs, self.whole_cell), merges)

@@ -228,7 +228,7 @@ class Scope:
                         parts[name] = connection.sql(merge).to_arrow_table()
             return parts
 
-        views = views_read_by("\n;".join([work.setup, *work.queries.values()]))
+        views = views_read_by("\n;".join([*work.steps.values(), *work.queries.values()]))
         return dict(self.map(run_queries, self.buckets(views, work.whole_cell), work, combine))
 
     def map(

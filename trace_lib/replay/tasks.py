@@ -278,5 +278,5 @@ def read_attempts(
 def _read_bucket(bucket: Bucket, shared: tuple[str, pa.Array | None]) -> pa.Table:
     query, jobs = shared
     with open_bucket(bucket) as connection:
-        rows = connection.sql(query).to_arrow_table()
+        rows = connection.sql(bucket.sql(query)).to_arrow_table()
     return rows if jobs is None else rows.filter(pc.is_in(rows["job"], jobs.cast(rows["job"].type)))

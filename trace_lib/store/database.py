@@ -21,6 +21,7 @@ _WHOLE_STORE_SHARE = 0.6  # the rest is for the result, and what DuckDB does not
 # In DuckDB 1.5 the first loses rows now and then on several threads, and the others give wrong
 # results or internal errors. They stay off in every version, so that all run the same plans.
 _UNSAFE_OPTIMIZERS = "join_filter_pushdown,common_subplan,window_self_join"
+_SLOW_OPTIMIZER = "compressed_materialization"  # on a bucket it costs more than it saves
 _IDLE: dict[tuple[int, str], list[Connection]] = defaultdict(list)
 
 
@@ -61,7 +62,7 @@ def _start(threads: int, memory: str) -> Connection:
             "autoload_known_extensions": False,
             # DuckDB makes this folder when it needs it, and removes it when it closes.
             "temp_directory": f"{tempfile.gettempdir()}/trace-lib-{uuid.uuid4().hex}",
-            "disabled_optimizers": _UNSAFE_OPTIMIZERS,
+            "disabled_optimizers": f"{_UNSAFE_OPTIMIZERS},{_SLOW_OPTIMIZER}",
             # Left to itself, DuckDB counts the whole machine's cores and memory.
             "threads": threads,
             "memory_limit": memory,

@@ -138,7 +138,7 @@ def segment_rows(
 
 @dataclass
 class BucketRows:
-    """One bucket of a stored table, and its segments."""
+    """One bucket of a stored table, and the segments that may hold its rows."""
 
     store: Path
     table: str
@@ -160,8 +160,10 @@ class BucketRows:
         texts = [name for name in columns if not pa.types.is_primitive(types[name])]
         yield pa.RecordBatch.from_pylist([], pa.schema(types | dict.fromkeys(texts, _ENCODED_TEXT)))
         for segment in self.segments:
-            for rows in segment_rows(self.store / SEGMENTS_FOLDER / segment.file, columns, texts):
-                yield from rows.combine_chunks().to_batches()
+            wanted = [*{*columns, "job"}] if segment.depth < self.depth else columns
+            for rows in segment_rows(self.store / SEGMENTS_FOLDER / segment.file, wanted, texts):
+                own = in_bucket(rows, segment.depth, self.depth, self.index)
+                yield from own.combine_chunks().to_batches()
 
 
 def parquet_sql(paths: list[Path]) -> str:

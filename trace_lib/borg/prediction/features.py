@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_lib.borg.prediction.known_outcomes import in_order, record, setup_sql
+from trace_lib.borg.prediction.known_outcomes import in_order, record, steps_sql
 from trace_lib.borg.waste import hours_sql
 from trace_lib.formats.schema import HOUR, SECOND
 from trace_lib.history.cells import StoredCell
@@ -65,8 +65,7 @@ def _of_cell(scope: Scope, cell: StoredCell) -> tuple[pd.DataFrame, int]:
     selected, everything = copy(scope), copy(scope)
     selected.stored, everything.stored = [cell], [replace(cell, selection=Selection())]
     queries = {"jobs": _jobs(cell, scope), "changes": "FROM changes"}
-    setup = setup_sql(cell.record, scope.compat)
-    parts = everything.run(BucketQueries(queries, setup))
+    parts = everything.run(BucketQueries(queries, steps_sql(cell.record, scope.compat)))
     # The parts are popped, so that none is held longer than it is needed.
     jobs = parts.pop("jobs").sort_by([("time", "ascending"), ("job", "ascending")])
     changes = in_order(parts.pop("changes"), jobs["job"].combine_chunks())

@@ -42,8 +42,8 @@ _LOG_EVENTS = """
     WHERE time IS NOT NULL AND event IS NOT NULL"""
 
 
-def setup_sql(cell: Cell, compat: bool) -> str:
-    """SQL that makes a bucket's `openings` and `changes`.
+def steps_sql(cell: Cell, compat: bool) -> dict[str, str]:
+    """SQL for a bucket's `openings` and `changes`.
 
     An opening is what a job's first instant states. A change is its `state` from a `time` on, with
     the one `before`.
@@ -52,16 +52,16 @@ def setup_sql(cell: Cell, compat: bool) -> str:
     events, states = _TRACE_EVENTS, _task_states(compat)
     if not cell.has("job_events"):  # only its tasks tell of a job
         events, states = _LOG_EVENTS, _of_whole_jobs(states)
-    return f"""
-        CREATE TEMP VIEW events AS {events};
-        CREATE TEMP VIEW openings AS
+    return {
+        "events": events,
+        "openings": f"""
             SELECT job, time, time > 0 AND bool_or(event IN ('SUBMIT', 'QUEUE')) AS is_seen,
                 {", ".join(f"max({name}) AS {name}" for name in map(identifier, stated))}
             FROM events SEMI JOIN (SELECT job, min(time) AS time FROM events GROUP BY job)
                 USING (job, time)
-            GROUP BY job, time;
-        CREATE TEMP VIEW changes AS SELECT job, time, state, before
-            FROM ({_changes(states, "job")})"""
+            GROUP BY job, time""",
+        "changes": f"SELECT job, time, state, before FROM ({_changes(states, 'job')})",
+    }
 
 
 def _task_states(compat: bool) -> str:
