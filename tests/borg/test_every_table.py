@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import trace_lib as tl
 from tests.shards import at, history, store_of
 from trace_lib import borg, sim
-from trace_lib.query import machine_groups, scope
+from trace_lib.query import machine_groups, quantiles, scope
 from trace_lib.query.moments import Moments
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
@@ -30,7 +30,10 @@ USAGE = {"start_time": at(0), "end_time": at(7200), **TASK, "priority": None}
 
 @pytest.fixture(scope="module")
 def bucketed(sample_shards, tmp_path_factory):
-    return tl.ingest(sample_shards / "sample-a", tmp_path_factory.mktemp("bucketed"), buckets=4)
+    """Its jobs' events lie in one bucket, and its other rows in four."""
+    store, shards = tmp_path_factory.mktemp("bucketed"), sorted(sample_shards.glob("sample-a/*.gz"))
+    tl.ingest([path for path in shards if "collection" in path.name], store)
+    return tl.ingest([path for path in shards if "collection" not in path.name], store, buckets=4)
 
 
 @every_table
@@ -41,6 +44,7 @@ def test_buckets_and_machine_groups_change_no_bit(
     monkeypatch.setattr(machine_groups, "EVENTS_PER_GROUP", 3000)
     monkeypatch.setattr(machine_groups, "_ROWS_PER_BATCH", 500)
     monkeypatch.setattr(scope, "_ROWS_BEFORE_MERGING", 10)
+    monkeypatch.setattr(quantiles, "_MOST_EVENTS_LISTED", 0)
     pd.testing.assert_frame_equal(borg.TABLES[name](bucketed, **options), whole, check_exact=True)
     assert not list(bucketed.paths[0].glob(".scratch*"))
 

@@ -29,6 +29,7 @@ _AGGREGATES = {
     "count": "count({})",
     "count_if": "count_if({})",
     "any": "bool_or({})::INTEGER",
+    "distinct": "count(DISTINCT {})",
     "sum": "exact_sum({})",
 }
 
@@ -57,7 +58,7 @@ class Aggregation:
         self._quantiles = {n: m for n, m in self.measures.items() if isinstance(m, Quantile)}
         self._banded = [*dict.fromkeys((m.sql, m.so_far) for m in self._quantiles.values())]
         # Whether `_sums` can have several rows for one job and group.
-        self._regroups = len(self._keys) < len(self.rows.keys) or self.rows.has_distinct
+        self._regroups = len(self._keys) < len(self.rows.keys)
         self._lists_values = quantiles.values_fit(self.scope.stored) and not self.rows.whole_cell
 
     def result(self, parts: Mapping[str, pa.Table]) -> tuple[pd.DataFrame, Sums]:
@@ -105,7 +106,8 @@ class Aggregation:
                 SELECT {group}, unit, job_hash(job) AS hash, {self._as_numbers(self._resampled)}
                 FROM {per_job} WHERE reason = 0"""
         for number, value in enumerate(self._distinct.values()):
-            columns = ", ".join([*self._keys, f"{self.rows.apart(value)} AS value"])
+            values = self.rows.aggregate("list(DISTINCT {})", value)
+            columns = ", ".join([*self._keys, f"unnest({values}) AS value"])
             queries[f"distinct{number}"] = f"SELECT DISTINCT {columns} FROM _sums WHERE reason = 0"
             merges[f"distinct{number}"] = "SELECT DISTINCT * FROM parts"
         for number, banded in enumerate(self._banded):
@@ -119,8 +121,6 @@ class Aggregation:
 
     def _of_job(self, term: Term) -> str:
         """An SQL aggregate for what one job's `_sums` add to a term."""
-        if term.kind == "distinct":
-            return f"count(DISTINCT {self.rows.apart(term.value)})"
         if not term.value:
             return "1"
         aggregate = _AGGREGATES[term.kind]

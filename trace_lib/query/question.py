@@ -17,8 +17,6 @@ from trace_lib.query.buckets import QueryError
 from trace_lib.query.grouping import Bins, By, Key, columns_of, names_in
 from trace_lib.query.measures import (
     Count,
-    Distinct,
-    DistinctPerJob,
     Jobs,
     LargestJob,
     Measure,
@@ -150,11 +148,7 @@ class Question:
         if twice := taken & {*self.measures, *self.left_out}:
             raise InputError(f"{min(twice)} would name two columns of the table. Rename one.")
         is_whole = not self._is_row_wise or self.unit != "job"
-        every = [*self.measures.values(), *self.overall.values()]
-        distinct = any(isinstance(measure, Distinct | DistinctPerJob) for measure in every)
-        rows = Rows(
-            scope, self.rows, [*keys, *self.split], self.left_out, self.unit, is_whole, distinct
-        )
+        rows = Rows(scope, self.rows, [*keys, *self.split], self.left_out, self.unit, is_whole)
         levels = [Aggregation(rows, keys, self.split, self.measures)]
         levels += [Aggregation(rows, keys, [], self.overall)] if self.overall else []
         (table, sums), *overall = aggregate(rows, *levels)

@@ -16,7 +16,7 @@ class Rows:
 
     The keys are k0, k1 and so on, and the `unit` is `job`. A row's `reason` is the place of the
     first condition in `left_out` that it meets, or else 0. One pass over the rows gives `_sums`,
-    which has a row for all that agree in those columns, and in the values that are kept `apart`.
+    which has a row for all that agree in those columns.
     """
 
     scope: Scope
@@ -25,8 +25,6 @@ class Rows:
     left_out: Mapping[str, str]
     unit: str
     whole_cell: bool
-    has_distinct: bool
-    _kept_apart: list[str] = field(default_factory=list)
     _values: dict[str, str] = field(default_factory=dict)
     _aggregates: dict[str, str] = field(default_factory=dict)
 
@@ -38,11 +36,6 @@ class Rows:
         """The same for `_sums`, and an SQL aggregate with a {} for each of some values."""
         aggregate = template.format(*map(self.column, values))
         return self._aggregates.setdefault(aggregate, f"a{len(self._aggregates)}")
-
-    def apart(self, value: str) -> str:
-        """The same for a value whose rows `_sums` keeps apart."""
-        self._kept_apart.append(self.column(value))
-        return self._kept_apart[-1]
 
     def run(
         self, queries: Mapping[str, str], merges: Mapping[str, str], **inputs: pa.Table
@@ -57,7 +50,7 @@ class Rows:
         groups = {f"k{n}": key.group_sql(f"_k{n}") for n, key in enumerate(self.keys)}
         outer = ", ".join(f"{groups.get(name, f'_{name}')} AS {name}" for name in columns)
         inner = ", ".join(f"({value}\n) AS _{name}" for name, value in columns.items())
-        group = ", ".join(dict.fromkeys(["reason", *groups, "job", *self._kept_apart]))
+        group = ", ".join(["reason", *groups, "job"])
         sums = ", ".join(f"{aggregate} AS {name}" for aggregate, name in self._aggregates.items())
         steps = {
             "_rows": f"SELECT {outer} FROM (SELECT {inner} FROM ({self.sql}\n))",
