@@ -9,8 +9,8 @@ from .errors import InputError as InputError
 from .errors import MissingDataError as MissingDataError
 from .errors import TraceLibError as TraceLibError
 from .errors import TraceWarning as TraceWarning
-from .formats.gzip_json import read_json as read_json
-from .formats.gzip_json import read_json_lines as read_json_lines
+from .formats.json_text import read_json as read_json
+from .formats.json_text import read_json_lines as read_json_lines
 from .history.ingesting import ingest as ingest
 from .history.opening import open_store as open_store
 from .history.store import Store as Store

@@ -2,8 +2,8 @@ import pytest
 
 import trace_lib as tl
 from trace_lib.formats import delimited
-from trace_lib.formats.blocks import line_blocks
-from trace_lib.formats.delimited import Layout, find_layout, read_frame, read_text
+from trace_lib.formats.delimited import Layout, find_layout, line_blocks, read_fields, read_frame
+from trace_lib.formats.format import Reading
 
 TEXT = 'My title\n\na;b;c\n1;"two\nlines";3\n\n;;\n \n4; NA ;\n5;6\n7;8;9'
 
@@ -22,10 +22,10 @@ def test_rows_and_misfits_know_their_lines(tmp_path, monkeypatch, ending, block_
     path = saved(tmp_path, TEXT.replace("\n", ending))
     layout = find_layout(path)
     assert layout == Layout(";", 3, 3, ["a", "b", "c"])
-    parts = list(read_text(path, layout, keep_misfits=True))
+    parts = list(read_fields(Reading(path, None), layout, {"a": 0, "c": 2}, misfits := []))
     assert [line for part in parts for line in part.lines] == [4, 9, 11]
-    assert [cell for part in parts for cell in part.columns["0"].to_pylist()] == ["1", "4", "7"]
-    assert [misfit for part in parts for misfit in part.misfits] == [(10, "5;6")]
+    assert [cell for part in parts for cell in part["a"].to_pylist()] == ["1", "4", "7"]
+    assert misfits == [(10, "5;6")]
     with pytest.raises(tl.InputError, match="line 10: 2 fields, where 3"):
         read_frame(path, layout)
 

@@ -9,7 +9,7 @@ import trace_lib as tl
 from tests.logs.exports import rows_of
 from tests.shards import cell_of, facts_of
 from trace_lib import borg
-from trace_lib.formats.profile import Node
+from trace_lib.formats.schema import Node
 
 PHILLIPS = (
     "JobID,JobIDRaw,Cluster,Partition,QOS,Account,Group,GID,User,UID,Submit,Eligible,Start,End,"

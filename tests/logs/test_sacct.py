@@ -207,6 +207,26 @@ def test_an_export_that_was_cut_to_its_window_is_refused(ingest):
     assert ingest(export(*rows, DONE.replace("1", "3", 1))).summary().job_records[0] == 3
 
 
+@pytest.mark.parametrize(
+    ("job", "other", "is_cut"),
+    [
+        (row(1, "COMPLETED", 0, 86400, 90000), "COMPLETED", True),
+        (row(1, "COMPLETED", 0, 3600, 7200, cpu_time=7000), "COMPLETED", True),
+        (row(1, "COMPLETED", 0, 3600, 7200), "RUNNING", True),
+        (row(1, "COMPLETED", 0, 3600, 7200, cpu_time=3600), "COMPLETED", False),
+        (row(1, "COMPLETED", 0, 86401, 90000, cpu_time=7000), "COMPLETED", False),
+    ],
+)
+def test_a_single_cut_job_shows_in_midnight_its_cpu_time_or_a_false_end(ingest, job, other, is_cut):
+    with pytest.raises(tl.InputError, match=r"1 job .* -T") if is_cut else nullcontext():
+        ingest(export(job, row(2, other, 90000, 90000, 99000)))
+
+
+def test_a_job_that_was_told_to_begin_at_midnight_is_not_cut(ingest):
+    job = row(1, "COMPLETED", 0, 86400, 90000) + "|2024-01-02T00:00:00"
+    assert borg.totals(ingest(export(job).replace("JobName", "JobName|Eligible"))).wait_h[0] == 24
+
+
 def test_a_job_far_past_its_limit_has_lost_its_end(ingest):
     rows = [row(n, "RUNNING", 0, 0, None, elapsed=n * 3600) + "|02:00:00" for n in (3, 900)]
     store = ingest(export(*rows).replace("JobName", "JobName|Timelimit"))
@@ -391,6 +411,31 @@ def test_a_listing_is_read_unless_its_gpus_are_cut(ingest, tmp_path, listing, gp
     (nodes := tmp_path / "nodes.txt").write_text(listing)
     with nullcontext() if gpus else pytest.raises(tl.InputError, match="GRES is cut"):
         assert cell_of(ingest(export(DONE), capacity=nodes)).profile.capacity["gpu"] == gpus
+
+
+LONG_FORM = "NODELIST     NODES PARTITION CPUS TMP_DISK\n"
+
+
+@pytest.mark.parametrize(
+    ("listing", "cpus"),
+    [
+        ("NODELIST     CPUS\ncompute-0-10 4\ncompute-0-10 4\n", None),
+        ("NODELIST    |PARTITION|CPUS\ncompute-0-10|a|4\ncompute-0-10|b|4\n", None),
+        ("NODELIST|PARTITION|CPUS\ncompute-|a|4\ncompute-|a|4\n", None),
+        ("NODELIST    CPUS  MEMORY\ncompute-0-104     1000\n", None),
+        ("NODELIST     CPUS\nn[01-04,07-0 4\n", None),
+        ("NODELIST     CPUS\nn[01-04],big 4\n", None),
+        ("NODELIST|NODES|CPUS\nn[01-04]|6|4\n", None),
+        ("NODELIST     CPUS\ncompute-0-10 4\ncompute-0-11 4\n", 8),
+        ("NODELIST      PARTITION CPUS\ncompute-0-10  a         4\ncompute-0-10  b         4\n", 4),
+        ("NODELIST     NODES CPUS\nn[01-04],big 5     4\n", 20),
+        (f"{LONG_FORM}compute-0-10 1 a 4 0\ncompute-0-10 1 b 4 0\n", 4),
+    ],
+)
+def test_a_listing_is_read_unless_cut_names_could_hide_nodes(ingest, tmp_path, listing, cpus):
+    (nodes := tmp_path / "nodes.txt").write_text(listing)
+    with nullcontext() if cpus else pytest.raises(tl.InputError, match="names of nodes are cut"):
+        assert cell_of(ingest(export(DONE), capacity=nodes)).profile.capacity["cpu"] == cpus
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import trace_lib as tl
 from tests.shards import history, store_of, write_2019
 from trace_lib import borg
 from trace_lib.formats.format import Source
-from trace_lib.formats.profile import Profile
+from trace_lib.formats.schema import Profile
 from trace_lib.store import opening, segments, shuffle
 
 pytestmark = pytest.mark.filterwarnings("error::trace_lib.errors.TraceWarning")

@@ -19,8 +19,8 @@ from trace_lib.download.gcs import PublicBucket, Remote
 from trace_lib.download.streaming import remote_sources, stamp_of, stamps_held, stored_tables
 from trace_lib.errors import InputError, TraceLibError, check_choice
 from trace_lib.files import PathLike, write_text
-from trace_lib.formats.borg.files import LISTING_NAME, read_listing
-from trace_lib.formats.profile import BORG_2019
+from trace_lib.formats.borg.tables import LISTING_NAME, read_listing
+from trace_lib.formats.schema import BORG_2019
 from trace_lib.history.ingesting import ingest_sources
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.parallel.resources import cores

@@ -1,32 +1,59 @@
-"""The one way to read delimited text: CSV with any usual separator, and `sacct`'s output."""
+"""Reading text: as blocks of whole lines in bounded memory, and as delimited fields."""
 
-from __future__ import annotations
-
+import codecs
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
-from trace_lib.files import PathLike, open_text
-from trace_lib.formats.blocks import Block, line_blocks
+from trace_lib.files import PathLike, open_bytes, open_text
+from trace_lib.formats.fields import Fields, holds
+from trace_lib.formats.format import Reading
+from trace_lib.formats.schema import Profile
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+MAX_LINE_BYTES = 2**24
 TOP_LINES = 20
 _LONGEST_TOP_LINE = 2**16
 _DELIMITERS = ",;\t|"
 _BLANK = _DELIMITERS + ' "\r\n\x1a\xa0'
 _NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?", re.IGNORECASE)
+
+# The line and the text of each row that has another number of fields.
+Misfits = list[tuple[int, str]]
+
+
+class LineTooLongError(InputError):
+    """A file is refused for a line past the limit, without being read to its end."""
+
+
+class Block(NamedTuple):
+    """Whole lines from `offset` in the uncompressed file."""
+
+    path: PathLike
+    offset: int
+    text: bytes
+
+    def first_line(self) -> int:
+        """Counting lines is slow, so only faults pay for it."""
+        line, left = 1, self.offset
+        with open_bytes(self.path) as stream:
+            while chunk := stream.read(min(left, 2**20)):
+                line += chunk.count(b"\n")
+                left -= len(chunk)
+        return line
+
+    def place(self, lines_in: int) -> str:
+        return f"{self.path}, line {self.first_line() + lines_in}"
 
 
 class Row(NamedTuple):
@@ -48,19 +75,34 @@ class Layout:
     quoted: bool = True
 
 
-@dataclass
-class Text:
-    """Some rows of a file.
+def line_blocks(path: PathLike, *, size: int = 2**24, quoted: bool = False) -> Iterator[Block]:
+    """With `quoted`, a block never ends inside a quoted CSV field."""
+    offset = 0
+    with open_bytes(path) as stream:
+        while head := stream.read(size):
+            tail = bytearray(stream.readline(MAX_LINE_BYTES))
+            inside_quotes = quoted and (head.count(b'"') + tail.count(b'"')) % 2 == 1
+            while inside_quotes and len(tail) < MAX_LINE_BYTES:
+                line = stream.readline(MAX_LINE_BYTES)
+                inside_quotes = bool(line) and line.count(b'"') % 2 == 0
+                tail += line
+            text = head + tail
+            block = Block(path, offset, text if offset else text.removeprefix(codecs.BOM_UTF8))
+            if len(tail) >= MAX_LINE_BYTES:
+                place = block.place(head.count(b"\n"))
+                raise LineTooLongError(
+                    f"{place}: longer than the limit of {MAX_LINE_BYTES // 2**20} MiB. Each record "
+                    f"needs a line of its own{', with its quotes closed' if quoted else ''}."
+                )
+            offset += len(text)
+            yield block
 
-    `columns` holds text, null where a field is empty, and each is named by its position: "0", "1".
-    `lines` has the line on which each row begins. `misfits` are the line and text of each row that
-    has another number of fields. If `is_cut`, the file ends in one, without a line break.
-    """
 
-    columns: pa.Table
-    lines: NDArray[np.int64]
-    misfits: list[tuple[int, str]]
-    is_cut: bool = False
+def verify_checksum(path: PathLike) -> None:
+    """Raise `InputError` if a compressed file is cut or corrupt."""
+    with open_bytes(path) as stream:
+        while stream.read(2**20):
+            pass
 
 
 def simplified(field: str) -> str:
@@ -108,49 +150,59 @@ def find_layout(path: PathLike) -> Layout:
     raise InputError(f"{path}: no header or row of a table in its first {TOP_LINES} lines.")
 
 
-def read_text(
-    path: PathLike,
+def read_fields(
+    reading: Reading,
     layout: Layout,
-    positions: Iterable[int] | None = None,
-    *,
-    keep_misfits: bool = False,
-) -> Iterator[Text]:
-    """The columns at `positions`, or all, a block at a time. Blank rows are passed over.
+    places: Mapping[str, int],
+    misfits: Misfits | None = None,
+    refuse_cut: bool = False,
+) -> Iterator[Fields]:
+    """The fields at these places, as text, a block at a time. Blank rows are passed over.
 
-    A row with another number of fields raises `InputError`, unless `keep_misfits`.
+    Rows with another number of fields are added to `misfits`. Without that they count as bad.
+    With `refuse_cut`, one that ends the file without a line break refuses it.
     """
-    wanted = range(layout.width) if positions is None else sorted(set(positions))
-    lines_before = 0
-    for block in line_blocks(path, quoted=layout.quoted):
+    reading.has_semicolons, lines_before = layout.delimiter == ";", 0
+    for block in line_blocks(reading.path, quoted=layout.quoted):
         skip = layout.skip if block.offset == 0 else 0
-        text, line_count = _parse(block, layout, wanted, skip, lines_before + skip + 1)
-        if text.misfits and not keep_misfits:
-            line, row = text.misfits[0]
-            unquoted = re.sub(r'"[^"]*"', "", row) if layout.quoted else row
-            fields = unquoted.count(layout.delimiter) + 1
-            raise InputError(
-                f"{path}, line {line}: {fields} fields, where {layout.width} are expected: "
-                f"{row[:80]!r}. Mend or remove the line."
-            )
-        lines_before += skip + line_count
-        yield text
+        columns, aside, starts = _parse(block, layout, set(places.values()), skip)
+        lines = lines_before + starts[:-1] + 1
+        lines_before += starts[-1]
+        unfit = [(int(lines[row]), text) for row, text in aside.items() if text.strip(_BLANK)]
+        if refuse_cut and unfit and unfit[-1][0] == lines[-1] and not block.text.endswith(b"\n"):
+            raise InputError(f"{reading.path}: its last line is cut short. Download it again.")
+        if misfits is not None:
+            misfits += unfit
+        else:
+            reading.drop(f"do not have {layout.width} fields", [line for line, _ in unfit])
+        named = {name: columns[str(place)] for name, place in places.items()}
+        fields = Fields(named, np.delete(lines, list(aside)), reading)
+        if all(column.null_count for column in columns.columns[1:]):
+            filled = (pc.not_equal(pc.utf8_trim(fields[name], _BLANK), "") for name in places)
+            fields = fields.only(np.any(list(map(holds, filled)), axis=0))
+        yield fields
 
 
 def read_frame(path: PathLike, layout: Layout) -> pd.DataFrame:
     """A whole file as trimmed text, indexed by line number, with columns named by position."""
-    parts = list(read_text(path, layout))
-    table = pa.concat_tables(part.columns for part in parts)
-    trimmed = [pc.utf8_trim_whitespace(column).fill_null("") for column in table.columns]
-    frame: pd.DataFrame = pa.table(trimmed, table.column_names).to_pandas().astype(object)
-    frame = frame.set_axis(range(layout.width), axis="columns")
-    return frame.set_axis(np.concatenate([part.lines for part in parts]))
+    places, misfits, parts = {str(n): n for n in range(layout.width)}, Misfits(), []
+    for fields in read_fields(Reading(Path(path), Profile(name="")), layout, places, misfits):
+        for line, text in misfits:
+            count = len(next(csv.reader([text], delimiter=layout.delimiter)))
+            raise InputError(
+                f"{path}, line {line}: {count} fields, where {layout.width} are expected: "
+                f"{text[:80]!r}. Mend or remove the line."
+            )
+        texts = {name: pc.utf8_trim_whitespace(fields[name]).fill_null("") for name in places}
+        parts.append(pa.table(texts).to_pandas().set_axis(fields.lines))
+    return pd.concat(parts).astype(object).rename(columns=int)
 
 
 def _parse(
-    block: Block, layout: Layout, positions: Iterable[int], skip: int, first_line: int
-) -> tuple[Text, int]:
-    """A block's rows, and the number of lines that they take."""
-    names = [str(position) for position in range(layout.width)]
+    block: Block, layout: Layout, places: set[int], skip: int
+) -> tuple[pa.Table, dict[int, str], np.ndarray]:
+    """A block's columns, its misfits by row, and the lines before each row and before its end."""
+    names = [str(place) for place in range(layout.width)]
     misfits: dict[int, str] = {}
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
@@ -176,40 +228,18 @@ def _parse(
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
-                include_columns=[names[position] for position in positions],
+                include_columns=[names[place] for place in sorted(places)],
+                check_utf8=False,
                 strings_can_be_null=True,
                 null_values=[""],
             ),
         )
     except pa.ArrowInvalid as error:
         raise InputError(f"{block.path}: {str(error).splitlines()[0][:200]}") from None
-
     starts = np.arange(len(columns) + len(misfits) + 1)
     if layout.quoted and b'"' in content and content.count(b"\n") - skip > starts[-1]:
-        starts = _line_starts(content, layout, skip)
-    lines = starts[:-1] + first_line
-    text = Text(
-        columns,
-        np.delete(lines, list(misfits)),
-        [(int(lines[place]), row) for place, row in misfits.items() if row.strip(_BLANK)],
-    )
-    ends_in_misfit = bool(text.misfits) and text.misfits[-1][0] == lines[-1]
-    text.is_cut = ends_in_misfit and not block.text.endswith(b"\n")
-    return _without_blank_rows(text), int(starts[-1])
-
-
-def _line_starts(content: bytes, layout: Layout, skip: int) -> NDArray[np.int64]:
-    """The lines before each row, and before the end, where some fields hold line breaks."""
-    lines = io.StringIO(content.decode(), newline="").readlines()[skip:]
-    csv.field_size_limit(max(csv.field_size_limit(), len(content)))
-    reader = csv.reader(lines, delimiter=layout.delimiter)
-    return np.array([0, *(reader.line_num for _ in reader)])
-
-
-def _without_blank_rows(text: Text) -> Text:
-    if any(column.null_count == 0 for column in text.columns.columns[1:]):
-        return text
-    filled = np.zeros(len(text.lines), bool)
-    for column in text.columns.columns:
-        filled |= pc.not_equal(pc.utf8_trim(column, _BLANK), "").fill_null(False).to_numpy()
-    return Text(text.columns.filter(filled), text.lines[filled], text.misfits, text.is_cut)
+        lines = io.StringIO(content.decode(), newline="").readlines()[skip:]
+        csv.field_size_limit(max(csv.field_size_limit(), len(content)))
+        reader = csv.reader(lines, delimiter=layout.delimiter)  # it counts the breaks in fields
+        starts = np.array([0, *(reader.line_num for _ in reader)])
+    return columns, misfits, skip + starts

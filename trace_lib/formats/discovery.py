@@ -9,7 +9,7 @@ from pathlib import Path
 from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.files import PathLike
 from trace_lib.formats.anonymity import anonymised, secret
-from trace_lib.formats.borg.files import LISTING_NAME, has_googles_name
+from trace_lib.formats.borg.tables import LISTING_NAME, has_googles_name
 from trace_lib.formats.borg.trace2011 import find_2011
 from trace_lib.formats.borg.trace2019 import find_2019
 from trace_lib.formats.delimited import first_lines

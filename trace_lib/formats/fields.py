@@ -24,7 +24,6 @@ LARGEST_AMOUNT = 1e15
 _ABSENT = {"", "-", "\\n", "unknown", "none", "null", "nan", "-nan", "nat"}
 _ABSENT |= {"na", "n/a", "#n/a", "<na>"}
 _NUMBER = re.compile(r"[+-]?(\d{1,40}\.?\d{0,40}|\.\d{1,40})(e[+-]?\d{1,3})?", re.ASCII)
-_THOUSANDS = r"^[1-9]\d{0,2}(\.\d{3})+$"
 
 
 def amount(text: str) -> float:
@@ -58,7 +57,6 @@ class Fields:
         self, columns: Mapping[str, Any], lines: NDArray[np.int64], reading: Reading
     ) -> None:
         self._columns = {name: _in_one_piece(column) for name, column in columns.items()}
-        self._encoded: dict[str | None, pa.DictionaryArray] = {}
         self.lines, self.reading = lines, reading
         self._rejected = np.zeros(len(lines), bool)
 
@@ -70,13 +68,14 @@ class Fields:
 
     def __setitem__(self, name: str, values: pa.Array) -> None:
         self._columns[name] = values
-        self._encoded.pop(name, None)
 
     def only(self, wanted: Mask) -> "Fields":
         if wanted.all():
             return self
         columns = {name: column.filter(wanted) for name, column in self._columns.items()}
-        return Fields(columns, self.lines[wanted], self.reading)
+        some = Fields(columns, self.lines[wanted], self.reading)
+        some._rejected = self._rejected[wanted]
+        return some
 
     def text(self, name: str | None) -> pa.Array:
         """A column without spaces around its values."""
@@ -97,10 +96,7 @@ class Fields:
         if quickly:
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 return quickly(column)
-        # Several amounts can come from one column, and so it is encoded only once.
-        if name not in self._encoded:
-            self._encoded[name] = column.dictionary_encode()
-        encoded = self._encoded[name]
+        encoded = column.dictionary_encode()
         values, unreadable = [], np.zeros(len(encoded.dictionary), bool)
         for place, value in enumerate(encoded.dictionary.to_pylist()):
             text = str(value).strip()
@@ -114,9 +110,7 @@ class Fields:
                 unreadable[place] = True
         if unreadable.any():
             wrong = holds(pa.array(unreadable).take(encoded.indices))
-            self.reject(
-                wrong, UNKNOWN_STATE if name == "event" else f"have an unreadable {name}", name
-            )
+            self.reject(wrong, UNKNOWN_STATE if name == "event" else "", name)
         return pa.array(values, kind).take(encoded.indices)
 
     def numbers(
@@ -126,11 +120,10 @@ class Fields:
         quickly: Callable[[pa.Array], pa.Array] | None = None,
     ) -> Numbers:
         """A column through `parse`, as an array in which NaN is missing."""
-        numbers = self.convert(name, pa.float64(), parse, _amounts if parse is amount else quickly)
+        if self.reading.has_semicolons:
+            self._refuse_thousands(name)
+        numbers = self.convert(name, pa.float64(), parse, amounts if parse is amount else quickly)
         return np.array(numbers.to_numpy(zero_copy_only=False))
-
-    def amounts(self, name: str) -> pa.Array:
-        return self.convert(name, pa.float64(), amount, _amounts)
 
     def integers(
         self, name: str, lowest: int = 0, highest: int = AFTER_WINDOW, words: Sequence[str] = ()
@@ -145,33 +138,34 @@ class Fields:
             return number
 
         def quickly(column: pa.Array) -> pa.Array:
-            return within(column.cast(pa.int64()), lowest, highest)
+            return _within(column.cast(pa.int64()), lowest, highest)
 
         is_text = not pa.types.is_floating(self[name].type)
         whole = partial(_whole_number, is_time=name.endswith("time"), is_text=is_text)
         return self.convert(name, pa.int64(), parse, quickly)
 
-    def refuse_thousands(self, *names: str | None) -> None:
-        """Where semicolons separate the fields, `2.048` may be two thousand."""
-        for name in names:
-            text = self.text(name)
-            grouped = holds(pc.match_substring_regex(text, _THOUSANDS))
-            if grouped.any() and not (holds(pc.match_substring(text, ".")) & ~grouped).any():
-                raise InputError(
-                    f"{self.place(grouped)}: {name} {text.filter(grouped)[0].as_py()!r} is "
-                    "ambiguous: its point may separate thousands or decimals. Save the file "
-                    "without separators of thousands, and with commas between the fields."
-                )
+    def matches(self, name: str | None, pattern: str) -> Mask:
+        return holds(pc.match_substring_regex(self.text(name), pattern))
+
+    def _refuse_thousands(self, name: str | None) -> None:
+        grouped = self.matches(name, r"^[1-9]\d{0,2}(\.\d{3})+$")
+        if grouped.any() and not (self.matches(name, r"\.") & ~grouped).any():
+            raise InputError(
+                f"{self.place(grouped)}: {name} {self[name].filter(grouped)[0].as_py()!r} is "
+                "ambiguous: its point may separate thousands or decimals. Save the file "
+                "without separators of thousands, and with commas between the fields."
+            )
 
     def place(self, rows: Mask) -> str:
         """The file and the line of the first of these rows."""
         return f"{self.reading.path}, {self.reading.unit} {self.lines[rows][0]}"
 
-    def reject(self, wrong: Mask, reason: str, name: str | None = None) -> None:
-        """Leave rows out, for a reason that their values in the column `name` show."""
+    def reject(self, wrong: Mask, reason: str = "", name: str | None = None) -> None:
+        """Leave rows out for a reason, or else as unreadable, which their values of `name` show."""
         rows = np.flatnonzero(wrong & ~self._rejected)
         if len(rows):
             examples = self[name].take(rows[:3]).drop_null().to_pylist()
+            reason = reason or f"have an unreadable {name}"
             self.reading.drop(reason, self.lines[rows], *map(str, examples))
             self._rejected |= wrong
 
@@ -202,13 +196,13 @@ def _in_one_piece(column: Any) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
-def _amounts(column: pa.Array) -> pa.Array:
+def amounts(column: pa.Array, lowest: float = 0) -> pa.Array:
+    """`amount` for a whole column at once. It raises `ArrowInvalid` if any value is not plain."""
     values = column.cast(pa.float64())
-    return within(without(values, pc.is_nan(values)), 0, LARGEST_AMOUNT)
+    return _within(without(values, pc.is_nan(values)), lowest, LARGEST_AMOUNT)
 
 
-def within(values: pa.Array, lowest: float, highest: float) -> pa.Array:
-    """The values. Like a cast that fails, it raises `ArrowInvalid` if any is out of range."""
+def _within(values: pa.Array, lowest: float, highest: float) -> pa.Array:
     least, most = pc.min_max(values).as_py().values()
     if least is not None and not lowest <= least <= most <= highest:
         raise pa.ArrowInvalid("out of range")

@@ -1,5 +1,6 @@
 """What a format is: a function that recognises its files, and says how to read them."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
 from trace_lib.files import PathLike
-from trace_lib.formats.profile import Facts, Profile
+from trace_lib.formats.schema import Facts, Profile
 
 TOLERANCE = 0.01
 UNKNOWN_STATE = "have an unknown state"
@@ -26,7 +27,8 @@ _NAMED = 3
 class Reading:
     """A format completes `profile`, `origin` and `facts` as it reads, and counts what it drops.
 
-    `unit` is what the file's rows are numbered as in messages.
+    `unit` is what the file's rows are numbered as in messages. Where `has_semicolons` between its
+    fields, a point may separate thousands.
     """
 
     path: Path
@@ -34,6 +36,7 @@ class Reading:
     origin: str = "real"
     advice: str = ""
     unit: str = "line"
+    has_semicolons: bool = False
     facts: Facts = field(default_factory=Facts)
     kept: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
@@ -87,28 +90,18 @@ class Options:
     capacity: PathLike | Mapping[str, float] | None = None
     tiers: str | Mapping[str, int] | None = None
 
+    @property
+    def column_names(self) -> list[str]:
+        text = self.columns if isinstance(self.columns, str) else ",".join(self.columns or [])
+        return [name.strip() for name in re.split("[,|]", text)] if text else []
+
 
 @dataclass(frozen=True)
 class Source:
     """What one file holds for one table of one cell. The store calls it a shard.
 
-    Attributes
-    ----------
-    rows
-        Gives batches under the store's column names. Absent columns are null, and further ones are
-        text. A file that only describes the cluster has no `rows`, and all is in its `profile`.
-    name
-        A table has one shard of each name.
-    form
-        A table takes shards of one form, such as JSON or Parquet.
-    number, expected
-        Its place among the table's shards, and their count, where its name tells.
-    timezone
-        The zone that the user gave. It comes before the cell's, and that before the profile's.
-    settings
-        A digest of the other options that change its rows.
-    advice
-        A sentence that follows a refusal of its rows.
+    `rows` gives batches under the store's column names. Absent columns are null, and further ones
+    are text. A file that only describes the cluster has no `rows`, and all is in its `profile`.
     """
 
     path: Path
@@ -116,14 +109,14 @@ class Source:
     profile: Profile
     table: str
     cell: str
-    name: str
-    form: str
+    name: str  # a table has one shard of each name
+    form: str  # and takes shards of one form, such as JSON or Parquet
     origin: str = "real"
-    number: int | None = None
-    expected: int | None = None
-    timezone: str | None = None
-    settings: str = ""
-    advice: str = ""
+    number: int | None = None  # its place among the table's shards, where its name tells
+    expected: int | None = None  # and their count
+    timezone: str | None = None  # the user's comes before the cell's, and that before the profile's
+    settings: str = ""  # a digest of the other options that change its rows
+    advice: str = ""  # a sentence that follows a refusal of its rows
 
     def size(self) -> int:
         return self.path.stat().st_size if self.path.exists() else 0

@@ -14,7 +14,7 @@ from trace_lib.files import PathLike
 from trace_lib.formats.discovery import find_sources
 from trace_lib.formats.format import IN_MEMORY, Format, Options, Source
 from trace_lib.formats.logs.description import JobLog, as_file
-from trace_lib.formats.profile import Profile
+from trace_lib.formats.schema import Profile
 from trace_lib.history import derived
 from trace_lib.history.store import Store
 from trace_lib.parallel import Engine, resolve_engine

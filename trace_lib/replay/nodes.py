@@ -9,7 +9,7 @@ from msgspec import structs
 
 from trace_lib.errors import InputError, check_choice
 from trace_lib.formats.logs.spellings import node_names
-from trace_lib.formats.profile import Profile
+from trace_lib.formats.schema import Profile
 from trace_lib.replay.machines import drawn_evenly
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.task_table import check_factor

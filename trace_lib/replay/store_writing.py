@@ -10,8 +10,13 @@ import pyarrow as pa
 
 from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike
-from trace_lib.formats.profile import PROFILE_OF_YEAR
-from trace_lib.formats.schema import BEFORE_WINDOW, SECOND, TERMINATIONS, WINDOW_OPENS
+from trace_lib.formats.schema import (
+    BEFORE_WINDOW,
+    PROFILE_OF_YEAR,
+    SECOND,
+    TERMINATIONS,
+    WINDOW_OPENS,
+)
 from trace_lib.replay.replaying import Replay
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.metrics import OUTCOMES

@@ -16,9 +16,9 @@ from isal import igzip
 from trace_lib.display import progress
 from trace_lib.errors import InputError
 from trace_lib.files import PathLike
-from trace_lib.formats.borg.files import LISTING_NAME, read_listing
+from trace_lib.formats.borg.tables import LISTING_NAME, read_listing
 from trace_lib.formats.borg.trace2019 import FIELDS, SYNTHETIC
-from trace_lib.formats.profile import BORG_2019
+from trace_lib.formats.schema import BORG_2019
 from trace_lib.sample.events import job_events, machine_events, task_events, task_usage
 from trace_lib.sample.synthetic import draw_jobs, draw_machines, run_jobs
 

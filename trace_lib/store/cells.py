@@ -12,8 +12,7 @@ from msgspec import structs
 from trace_lib.errors import InputError
 from trace_lib.formats.format import IN_MEMORY, Source
 from trace_lib.formats.logs.records import EARLIEST_DATE, WHOLE_JOB
-from trace_lib.formats.profile import Profile
-from trace_lib.formats.schema import CONTINUED, HOUR, SECOND
+from trace_lib.formats.schema import CONTINUED, HOUR, SECOND, Profile
 from trace_lib.store.database import Connection, connect, identifier
 from trace_lib.store.manifest import Cell, Manifest, Shard, Table
 from trace_lib.store.segments import stored_sql

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from trace_lib.formats.profile import Facts, Profile
+from trace_lib.formats.schema import Facts, Profile
 
 FORMAT = "trace-lib store"
 FORMAT_VERSION = 3

@@ -15,15 +15,16 @@ from isal import isal_zlib
 from numpy.typing import NDArray
 
 from trace_lib.errors import InputError, TraceLibError
-from trace_lib.formats.blocks import LineTooLongError, verify_checksum
+from trace_lib.formats.delimited import LineTooLongError, verify_checksum
 from trace_lib.formats.format import IN_MEMORY, Reading, Source
-from trace_lib.formats.profile import Profile
-from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, TIME_COLUMNS
+from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, Profile
 from trace_lib.store.manifest import FORMAT_VERSION, Shard, decode, encode
 from trace_lib.store.shuffle import Piece, write_pieces
 
 # With this many bad rows, and more than good ones, a file is refused without reading on.
 _HOPELESS_ROWS = 10_000
+# These give a shard's first and last time.
+_TIME_COLUMNS = {"time", "submit_time", "start_time", "last_time"}
 
 
 class Staged(msgspec.Struct):
@@ -116,7 +117,7 @@ def _read(work: Staging, shard: Shard) -> Staged:
             if work.sampling_fraction < 1 and "job" in rows.column_names:
                 rows = rows.filter(_in_sample(rows["job"].to_numpy(), work.sampling_fraction))
             shard.rows += len(rows)
-            for name in {*TIME_COLUMNS[source.table]} & {*rows.column_names}:
+            for name in _TIME_COLUMNS.intersection(rows.column_names):
                 times.extend(_first_and_last(rows[name]))
             known = [*COLUMNS[source.table].names, *staged.further]
             staged.further += [name for name in rows.column_names if name not in known]

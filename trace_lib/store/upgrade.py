@@ -24,8 +24,7 @@ import pyarrow.parquet as pq
 from trace_lib.display import say
 from trace_lib.errors import InputError
 from trace_lib.files import cache_folder
-from trace_lib.formats.profile import PROFILE_OF_YEAR, profile_of_2019
-from trace_lib.formats.schema import COLUMNS
+from trace_lib.formats.schema import COLUMNS, PROFILE_OF_YEAR, profile_of_2019
 from trace_lib.store.checksums import check_segments, checksum_of, is_sound
 from trace_lib.store.manifest import (
     FORMAT_VERSION,

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from trace_lib.errors import InputError, check_choice, listed
 from trace_lib.files import PathLike
-from trace_lib.formats.gzip_json import read_json
-from trace_lib.formats.profile import BORG_2019
+from trace_lib.formats.json_text import read_json
+from trace_lib.formats.schema import BORG_2019
 from trace_lib.query.grouping import By, names_in
 from trace_lib.query.scope import with_origins
 

@@ -1,22 +1,30 @@
-"""What the tables of both years share: reading their fields, and the rows that can be used."""
+"""What the tables of both years share: the names of their files, and reading their fields."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from trace_lib.errors import InputError
-from trace_lib.formats.borg.files import PART_2011, table_name_in
-from trace_lib.formats.borg.json_columns import first_keys
-from trace_lib.formats.delimited import find_layout, read_text, simplified
-from trace_lib.formats.fields import Fields, holds, without
+from trace_lib.formats.delimited import find_layout, read_fields, simplified
+from trace_lib.formats.fields import Fields, amount, amounts, holds, without
 from trace_lib.formats.format import UNKNOWN_STATE, Reading
-from trace_lib.formats.schema import AFTER_WINDOW
+from trace_lib.formats.json_text import first_keys, read_json
+from trace_lib.formats.schema import AFTER_WINDOW, BORG_2019, COLUMNS
 
+LISTING_NAME = "shards.json"
+TABLE_OF_NAME = {name: pair[0] for pair in BORG_2019.source_names.items() for name in pair}
+TABLE_NAME = re.compile("|".join(TABLE_OF_NAME))
+PART_2011 = re.compile(r"part-(\d{5})-of-(\d{5})")
+SHARD_2019 = re.compile(r".*(?:events|usage)[-_]?(\d{12})")
+_FILE = re.compile(r"(?P<name>.+?)\.(?P<form>(nd)?jsonl?|parquet|[ct]sv)(\.(gz|bz2|xz))?")
 ADVICE = "Use Google's original file, or write its numbers in full and with a decimal point."
 UPDATES = ("UPDATE_PENDING", "UPDATE_RUNNING")
 MACHINE_EVENTS = ("ADD", "REMOVE", "UPDATE")
@@ -28,6 +36,54 @@ REQUIRED = {
 }
 _PARQUET_ROWS = 2**17
 _LARGEST_AMOUNT = 1e6
+
+# The names under which each of the store's columns is found. Google's is the first.
+Headings = Mapping[str, Sequence[str]]
+
+
+class Listing(msgspec.Struct):
+    """How many shards each table has in each form, and where they came from."""
+
+    format_version: int = 1
+    origin: Literal["real", "synthetic", "simulated"] = "real"
+    shards: dict[str, dict[str, int]] = {}
+
+
+def read_listing(folder: Path) -> Listing:
+    """The folder's listing, or an empty one if it has none."""
+    path = folder / LISTING_NAME
+    listing: Listing = read_json(path, type=Listing) if path.exists() else Listing()
+    if listing.format_version > 1:
+        raise InputError(f"{path}: written by a newer trace-lib. Upgrade trace-lib.")
+    return listing
+
+
+def listing_for(path: Path) -> Listing:
+    return read_listing(path.parent if (path.parent / LISTING_NAME).exists() else cell_folder(path))
+
+
+def name_and_form(path: Path) -> tuple[str, str]:
+    """A file's name in lower case without its extensions, and "json", "csv", "parquet" or ""."""
+    if not (match := _FILE.fullmatch(path.name.lower())) or path.name.endswith(".schema.json"):
+        return "", ""
+    form = match["form"]
+    return match["name"], "json" if "json" in form else "csv" if form.endswith("sv") else form
+
+
+def has_googles_name(path: Path) -> bool:
+    return bool(SHARD_2019.match(path.name) or (PART_2011.match(path.name) and table_name_in(path)))
+
+
+def table_name_in(path: Path) -> str | None:
+    """Google's name for a table, if the file or its folder bears one. Spark's has an extension."""
+    match = TABLE_NAME.search(path.name.lower()) or TABLE_NAME.fullmatch(path.parent.stem.lower())
+    return match[0] if match else None
+
+
+def cell_folder(path: Path) -> Path:
+    """The nearest folder above a file that is not named for a table or a form."""
+    passed = {*TABLE_OF_NAME, "json", "parquet", "csv"}
+    return next(folder for folder in path.parents if folder.stem.lower() not in passed)
 
 
 def field_names(path: Path, form: str) -> list[str]:
@@ -51,51 +107,36 @@ def peek(path: Path, form: str) -> list[str] | None:
         return None
 
 
-def spelling(path: Path, accepted: Iterable[str], fields: list[str]) -> str | None:
-    """The file's own spelling of the first accepted name that it has."""
-    for name in accepted:
-        matches = [field for field in fields if simplified(field) == simplified(name)]
-        if len(matches) > 1:
-            raise InputError(f"{path}: {' and '.join(matches)} both name `{name}`.")
-        if matches:
-            return matches[0]
-    return None
+def spellings(path: Path, headings: Headings, header: list[str]) -> dict[str, str]:
+    """The file's own name for each of these columns that it has."""
+    found: dict[str, str] = {}
+    plain = list(map(simplified, header))
+    for column, names in headings.items():
+        for name in [name for name in names if simplified(name) in plain][:1]:
+            if plain.count(simplified(name)) > 1:
+                raise InputError(f"{path}: two columns both name `{name}`. Remove one.")
+            found[column] = header[plain.index(simplified(name))]
+    return found
 
 
-def note_missing(
-    reading: Reading, table: str, names: Mapping[str, str], found: Collection[str]
-) -> None:
-    """Record which of the store's columns a file lacks. `names` has Google's name for each."""
-    reading.facts.missing_columns = [column for column in names if column not in found]
-    for column in REQUIRED[table]:
-        if column not in found:
-            raise InputError(
-                f"{reading.path}: no column `{names[column]}`. Export the table with it."
-            )
-
-
-def read_columns(reading: Reading, form: str, fields: Mapping[str, str]) -> Iterator[Fields]:
-    """Batches of a CSV or Parquet file. `fields` gives the field to read for each column."""
+def read_by_heading(
+    reading: Reading, table: str, form: str, headings: Headings
+) -> Iterator[Fields]:
+    """Batches of a CSV or Parquet file, under the store's names. What it lacks is recorded."""
+    path, header = reading.path, field_names(reading.path, form)
+    found = spellings(path, headings, header)
+    missing = [name for name in headings if name not in found and name in COLUMNS[table].names]
+    reading.facts.missing_columns = missing
+    for column in (column for column in REQUIRED[table] if column in missing):
+        raise InputError(f"{path}: no column `{headings[column][0]}`. Export the table with it.")
     if form == "csv":
-        header = find_layout(reading.path).header or []
-        yield from read_positions(reading, {name: header.index(fields[name]) for name in fields})
+        places = {column: header.index(field) for column, field in found.items()}
+        yield from read_fields(reading, find_layout(path), places, refuse_cut=True)
         return
-    with _parquet_file(reading.path) as file:
-        wanted = sorted(set(fields.values()))
+    with _parquet_file(path) as file:
+        wanted = sorted(set(found.values()))
         batches = file.iter_batches(_PARQUET_ROWS, columns=wanted, use_threads=False)
-        tables = (pa.table({name: batch[fields[name]] for name in fields}) for batch in batches)
-        yield from numbered(reading, tables)
-
-
-def read_positions(reading: Reading, positions: Mapping[str, int]) -> Iterator[Fields]:
-    """Batches of a CSV file. `positions` gives the place of each column."""
-    layout = find_layout(reading.path)
-    for text in read_text(reading.path, layout, positions.values(), keep_misfits=True):
-        if text.is_cut:
-            raise InputError(f"{reading.path}: its last line is cut short. Download it again.")
-        reading.drop(f"do not have {layout.width} fields", [line for line, _ in text.misfits])
-        columns = {name: text.columns[str(place)] for name, place in positions.items()}
-        yield Fields(columns, text.lines, reading)
+        yield from numbered(reading, (pa.table({c: b[found[c]] for c in found}) for b in batches))
 
 
 def numbered(reading: Reading, batches: Iterable[pa.Table]) -> Iterator[Fields]:
@@ -122,16 +163,16 @@ def events(fields: Fields, names: Sequence[str], first: int = 0, absent: bool = 
     return pa.DictionaryArray.from_arrays(places, names)
 
 
-def column(fields: Fields, field: pa.Field) -> pa.Array:
+def column(fields: Fields, table: str, name: str) -> pa.Array:
     """One of the store's columns of text, amounts, ids or other whole numbers."""
-    name = field.name
+    field = COLUMNS[table].field(name)
     if pa.types.is_string(field.type):
         return fields.text(name)
     if pa.types.is_floating(field.type):
-        amounts = fields.amounts(name)
-        if (huge := pc.greater(amounts, _LARGEST_AMOUNT)).true_count:
-            fields.reject(holds(huge), f"have an unreadable {name}", name)
-        return amounts
+        values = fields.convert(name, field.type, amount, amounts)
+        if (huge := pc.greater(values, _LARGEST_AMOUNT)).true_count:
+            fields.reject(holds(huge), name=name)
+        return values
     if name in ("machine", "parent", "alloc_job"):  # an id of 0 is none
         ids = fields.integers(name, -AFTER_WINDOW)
         return without(ids, pc.equal(ids, 0))

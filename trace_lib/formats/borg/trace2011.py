@@ -7,12 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from trace_lib.errors import InputError
-from trace_lib.formats.borg import files, tables
-from trace_lib.formats.delimited import find_layout, simplified, top_rows
+from trace_lib.formats.borg import tables
+from trace_lib.formats.delimited import find_layout, read_fields, simplified, top_rows
 from trace_lib.formats.fields import Fields
 from trace_lib.formats.format import Options, Reading, Source
-from trace_lib.formats.profile import BORG_2011
-from trace_lib.formats.schema import COLUMNS, TERMINATIONS
+from trace_lib.formats.schema import BORG_2011, TERMINATIONS
 
 # These are in the order of their codes.
 _EVENTS = ("SUBMIT", "SCHEDULE", *TERMINATIONS, *tables.UPDATES)
@@ -50,29 +49,25 @@ _HEADINGS = {
 
 
 def find_2011(path: Path, options: Options) -> list[Source]:
-    name, form = files.name_and_form(path)
+    name, form = tables.name_and_form(path)
     if form not in ("csv", "parquet") or not (table := _table_of(path, name, form)):
         return []
-    part = files.PART_2011.fullmatch(name)
+    part = tables.PART_2011.fullmatch(name)
     number, expected = (int(part[1]), int(part[2])) if part else (None, None)
-    cell, origin = options.cell or "2011", files.listing_for(path).origin
+    cell, origin = options.cell or "2011", tables.listing_for(path).origin
     rows = partial(_rows, table, form)
     return [Source(path, rows, BORG_2011, table, cell, name, form, origin, number, expected)]
 
 
 def _rows(table: str, form: str, reading: Reading) -> Iterator[pa.Table]:
     path, reading.advice = reading.path, tables.ADVICE
-    names = {column: _HEADINGS[column][0] for column in _POSITIONS[table].split() if column != "-"}
-    header = tables.field_names(path, form)
-    spelt = {column: tables.spelling(path, _HEADINGS[column], header) for column in names}
-    found = {column: field for column, field in spelt.items() if field}
-    if form == "csv" and (positions := _in_googles_order(path, table, header, found)):
-        batches = tables.read_positions(reading, positions)
+    headings = {name: _HEADINGS[name] for name in _POSITIONS[table].split() if name != "-"}
+    if form == "csv" and (places := _in_googles_order(path, table, headings)):
+        batches = read_fields(reading, find_layout(path), places, refuse_cut=True)
     else:
-        tables.note_missing(reading, table, names, found)
-        batches = tables.read_columns(reading, form, found)
+        batches = tables.read_by_heading(reading, table, form, headings)
     for fields in batches:
-        columns = {name: _column(fields, table, name) for name in names if name in fields}
+        columns = {name: _column(fields, table, name) for name in headings if name in fields}
         yield tables.usable_rows(fields, table, columns)
 
 
@@ -81,18 +76,18 @@ def _column(fields: Fields, table: str, name: str) -> pa.Array:
         return tables.events(fields, tables.MACHINE_EVENTS if "machine" in table else _EVENTS)
     if name == "synthesised":  # any code, 0 too, marks a synthesised record
         return fields.integers(name).is_valid()
-    return tables.column(fields, COLUMNS[table].field(name))
+    return tables.column(fields, table, name)
 
 
 def _table_of(path: Path, name: str, form: str) -> str | None:
-    named, part = files.table_name_in(path), files.PART_2011.match(name)
+    named, part = tables.table_name_in(path), tables.PART_2011.match(name)
     table = named if named in BORG_2011.source_names else None
     if table and part:
         return table
     header = tables.peek(path, form)
     if header is None or table:
         return table
-    has = {column for column in _HEADINGS if tables.spelling(path, _HEADINGS[column], header)}
+    has = set(tables.spellings(path, _HEADINGS, header))
     for table in ("task_usage", "task_events", "job_events", "machine_events"):
         if has.issuperset(tables.REQUIRED[table]):
             return table
@@ -113,13 +108,13 @@ def _has_trailing_separator(path: Path) -> bool:
     return all(not row.cells[-1] for row in top_rows(path))
 
 
-def _in_googles_order(
-    path: Path, table: str, header: list[str], fields: dict[str, str]
-) -> dict[str, int]:
+def _in_googles_order(path: Path, table: str, headings: tables.Headings) -> dict[str, int]:
     """The position of each column, or nothing if the file must be read by its headings."""
-    columns = _POSITIONS[table].split()
+    columns, layout = _POSITIONS[table].split(), find_layout(path)
+    header = layout.header or []
+    fields = tables.spellings(path, headings, header)
     has_index = bool(header) and simplified(header[0]) in ("", "unnamed0", "index")
-    width = find_layout(path).width - has_index
+    width = layout.width - has_index
     if width == len(columns) + 1 and _has_trailing_separator(path):
         width -= 1
     positions = {name: place + has_index for place, name in enumerate(columns) if name != "-"}

@@ -10,74 +10,43 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.errors import InputError
-from trace_lib.formats.borg import files, tables
-from trace_lib.formats.borg.json_columns import first_keys, read_json_columns
+from trace_lib.formats.borg import tables
 from trace_lib.formats.delimited import simplified
 from trace_lib.formats.fields import Fields, holds
 from trace_lib.formats.format import Options, Reading, Source
-from trace_lib.formats.profile import BORG_2019, profile_of_2019
-from trace_lib.formats.schema import COLUMNS, TERMINATIONS
+from trace_lib.formats.json_text import read_json_columns
+from trace_lib.formats.schema import BORG_2019, TERMINATIONS, profile_of_2019
 
-CODE_OF_EVENT = {
-    name: code
-    for code, name in enumerate(
-        ("SUBMIT", "QUEUE", "ENABLE", "SCHEDULE", *TERMINATIONS, *tables.UPDATES)
-    )
-}
-_COLLECTION_FIELDS = {
-    "job": "collection_id",
-    "alloc_set": "collection_type",
-    "alloc_job": "alloc_collection_id",
-}
-_EVENT_FIELDS = {
-    "time": "time",
-    "event": "type",
-    "priority": "priority",
-    "scheduling_class": "scheduling_class",
-    "synthesised": "missing_type",
-}
+# These are in the order of their codes.
+_EVENTS = ("SUBMIT", "QUEUE", "ENABLE", "SCHEDULE", *TERMINATIONS, *tables.UPDATES)
+CODE_OF_EVENT = {name: code for code, name in enumerate(_EVENTS)}
+_EVENT = {"time": "time", "event": "type"}
+_RANK = {"priority": "priority", "scheduling_class": "scheduling_class"}
+_JOB = {"job": "collection_id", "alloc_set": "collection_type", "alloc_job": "alloc_collection_id"}
+_JOB_EVENT = _EVENT | _RANK | {"synthesised": "missing_type"} | _JOB
+_TASK = {"task": "instance_index", "machine": "machine_id"}
+
+
+def _amounts_in(record: str, prefix: str = "") -> dict[str, str]:
+    return {f"{prefix}cpu": f"{record}.cpus", f"{prefix}memory": f"{record}.memory"}
+
+
 # The field behind each column. A dot reaches into a record.
 FIELDS = {
-    "task_events": {
-        **_EVENT_FIELDS,
-        **_COLLECTION_FIELDS,
-        "task": "instance_index",
-        "machine": "machine_id",
-        "cpu": "resource_request.cpus",
-        "memory": "resource_request.memory",
-    },
-    "job_events": {
-        **_EVENT_FIELDS,
-        **_COLLECTION_FIELDS,
-        "parent": "parent_collection_id",
-        "user": "user",
-        "logical_name": "collection_logical_name",
-    },
-    "machine_events": {
-        "time": "time",
-        "event": "type",
-        "machine": "machine_id",
-        "cpu": "capacity.cpus",
-        "memory": "capacity.memory",
-        "platform": "platform_id",
-    },
-    "task_usage": {
-        "start_time": "start_time",
-        "end_time": "end_time",
-        **_COLLECTION_FIELDS,
-        "task": "instance_index",
-        "machine": "machine_id",
-        "cpu": "average_usage.cpus",
-        "memory": "average_usage.memory",
-        "max_cpu": "maximum_usage.cpus",
-        "max_memory": "maximum_usage.memory",
-    },
+    "task_events": _JOB_EVENT | _TASK | _amounts_in("resource_request"),
+    "job_events": _JOB_EVENT
+    | {"parent": "parent_collection_id", "user": "user", "logical_name": "collection_logical_name"},
+    "machine_events": _EVENT
+    | {"machine": "machine_id", **_amounts_in("capacity"), "platform": "platform_id"},
+    "task_usage": {"start_time": "start_time", "end_time": "end_time", **_JOB, **_TASK}
+    | _amounts_in("average_usage")
+    | _amounts_in("maximum_usage", "max_"),
 }
 # The key that marks each record of the synthetic sample.
 SYNTHETIC = "synthetic"
 _MAX_CLUSTERS = 64
 _CELL_FOLDER = re.compile(r"(?:clusterdata[-_]2019[-_]|cell[-_ ]?)?([a-h])")
-_CELL_PREFIX = re.compile(rf"([a-h])[-_](?:{files.TABLE_NAME.pattern})")
+_CELL_PREFIX = re.compile(rf"([a-h])[-_](?:{tables.TABLE_NAME.pattern})")
 # From the bucket's listing. The other cells' counts are known only from a `shards.json`.
 _SHARDS_OF_CELL_A = {
     "instance_events": {"json": 57, "parquet": 1718},
@@ -94,16 +63,16 @@ _ENUMS = {
 
 
 def find_2019(path: Path, options: Options) -> list[Source]:
-    name, form = files.name_and_form(path)
+    name, form = tables.name_and_form(path)
     if not form or not (table := _table_of(path, name, form)):
         return []
-    folder, listing = files.cell_folder(path), files.listing_for(path)
+    folder, listing = tables.cell_folder(path), tables.listing_for(path)
     letter = _CELL_PREFIX.match(name) or _CELL_FOLDER.fullmatch(folder.name.lower())
     cell = options.cell or (letter[1] if letter else folder.name or "2019")
     profile = profile_of_2019(letter[1] if letter else cell)
     rows = partial(_rows, table, form, None)
     source = Source(path, rows, profile, table, cell, name, form, listing.origin)
-    if shard := files.SHARD_2019.fullmatch(name):
+    if shard := tables.SHARD_2019.fullmatch(name):
         counts = listing.shards or (_SHARDS_OF_CELL_A if cell == "a" else {})
         expected = counts.get(BORG_2019.source_names[table], {}).get(form)
         source = replace(source, number=int(shard[1]), expected=expected)
@@ -123,25 +92,22 @@ def _rows(table: str, form: str, cluster: str | None, reading: Reading) -> Itera
         stated.update(name for name in columns if fields[name].null_count < len(fields.lines))
         yield tables.usable_rows(fields, table, columns)
     # JSON has no header. Google's own shards have every field, and a selection may lack some.
-    is_selection = not files.has_googles_name(reading.path)
-    if (
-        form == "json"
-        and stated
-        and (is_selection or ("event" not in stated and reading.kept > 99))
-    ):
+    is_selection = not tables.has_googles_name(reading.path)
+    lacks_events = "event" not in stated and reading.kept > 99
+    if form == "json" and stated and (is_selection or lacks_events):
         optional = {"task", "parent", "synthesised"}
         reading.facts.missing_columns = [name for name in names if name not in stated | optional]
 
 
 def _table_of(path: Path, name: str, form: str) -> str | None:
     """The file's name tells the table, but only its fields tell the trace if 2011 has that name."""
-    named = files.table_name_in(path)
-    table = files.TABLE_OF_NAME.get(named or "")
-    only_in_2019 = named not in files.TABLE_OF_NAME.values()
-    is_named_shard = form == "parquet" and (only_in_2019 or files.SHARD_2019.fullmatch(name))
+    named = tables.table_name_in(path)
+    table = tables.TABLE_OF_NAME.get(named or "")
+    only_in_2019 = named not in tables.TABLE_OF_NAME.values()
+    is_named_shard = form == "parquet" and (only_in_2019 or tables.SHARD_2019.fullmatch(name))
     if table and (form == "json" or is_named_shard):
         return table
-    if table and form == "csv" and files.PART_2011.match(name):
+    if table and form == "csv" and tables.PART_2011.match(name):
         return None
     fields = [simplified(field) for field in tables.peek(path, form) or []]
     by_fields = _table_with(fields)
@@ -184,32 +150,24 @@ def _by_cluster(source: Source, cell: str | None) -> list[Source]:
     ]
 
 
-def _accepted(field: str) -> list[str]:
+def _accepted(field: str, form: str) -> list[str]:
     """The names under which a field is found, the best first."""
     if field == "type":
         return [field, "instance_events_type", "event_type"]
-    # BigQuery names a selected `resource_request.cpus` just `cpus`.
     record, _, member = field.partition(".")
-    return [field, member] if member and record != "maximum_usage" else [field]
+    in_record = [record] if member and form != "json" else []
+    # BigQuery names a selected `resource_request.cpus` just `cpus`.
+    return [field, *in_record, *([member] if member and record != "maximum_usage" else [])]
 
 
 def _batches(table: str, form: str, reading: Reading) -> Iterator[Fields]:
     """The values as written, under the store's names. An amount may still lie in its record."""
-    path, names = reading.path, FIELDS[table]
-    keys = first_keys(path) if form == "json" else []
-    header = [key for key, *_ in keys] if form == "json" else tables.field_names(path, form)
-    if SYNTHETIC in header:
+    if SYNTHETIC in tables.field_names(reading.path, form):
         reading.origin = "synthetic"
+    headings = {column: _accepted(field, form) for column, field in FIELDS[table].items()}
     if form == "json":
-        accepted = {column: _accepted(field) for column, field in names.items()}
-        return tables.numbered(reading, read_json_columns(reading, accepted, keys))
-    found = {}
-    for column, field in {**names, "cluster": "cluster"}.items():
-        best, *others = _accepted(field)
-        if spelt := tables.spelling(path, [best, field.partition(".")[0], *others], header):
-            found[column] = spelt
-    tables.note_missing(reading, table, names, found)
-    return tables.read_columns(reading, form, found)
+        return tables.numbered(reading, read_json_columns(reading, headings))
+    return tables.read_by_heading(reading, table, form, headings | {"cluster": ["cluster"]})
 
 
 def _column(fields: Fields, table: str, name: str) -> pa.Array:
@@ -217,14 +175,14 @@ def _column(fields: Fields, table: str, name: str) -> pa.Array:
     if name == "event" and table == "machine_events":
         return tables.events(fields, tables.MACHINE_EVENTS, first=1)
     if name == "event":
-        return tables.events(fields, list(CODE_OF_EVENT), absent=True)
+        return tables.events(fields, _EVENTS, absent=True)
     if name in _ENUMS:
         codes = fields.integers(name, 0, 1 if name == "alloc_set" else 127, _ENUMS[name].split())
         is_flag = name != "scheduling_class"
         return pc.not_equal(codes, 0).fill_null(False) if is_flag else codes.cast(pa.int32())
     if member := FIELDS[table][name].partition(".")[2]:
         fields[name] = _member(fields, name, member)
-    column = tables.column(fields, COLUMNS[table].field(name))
+    column = tables.column(fields, table, name)
     return column.fill_null(0) if name == "task" else column
 
 
@@ -240,6 +198,6 @@ def _member(fields: Fields, name: str, key: str) -> pa.Array:
         return values
     # A record printed by Python or as JSON: {'cpus': 0.5, 'memory': None}
     is_other = pc.invert(pc.match_substring_regex(values, r"^\{.*\}$"))
-    fields.reject(holds(is_other), f"have an unreadable {name}", name)
+    fields.reject(holds(is_other), name=name)
     pattern = rf"""(?i)['"]{key}['"]\s*:\s*"?(?P<value>[^,}}"]*)"""
     return pc.struct_field(pc.extract_regex(values, pattern), "value")

@@ -5,7 +5,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from trace_lib.formats.delimited import TOP_LINES, first_lines
 from trace_lib.formats.fields import amount
 from trace_lib.formats.format import Options, Source
 from trace_lib.formats.logs.spellings import gibibytes, gres_gpus, node_names
-from trace_lib.formats.profile import Node, Profile, Shape
+from trace_lib.formats.schema import Node, Profile, Shape
 
 RECORD_NAME = "export.json"
 SINFO = 'sinfo -a -N -o "%N|%P|%c|%m|%G|%f"'
@@ -31,6 +33,7 @@ _CONFIGURATION_BEGINS = {
     "qos": r"Name\|(.*\|)?Priority\b",
     "assoc": r"Cluster\|Account\|User\|(.*\|)?Share\b",
 }
+_CUT_GRES = r"gpu:[^:,]*[^\d,)]$|:$"
 # The other settings name hosts, people and paths.
 _ON_SCHEDULING = re.compile(
     r"(Priority|FairShare|Sched|Select|Preempt|Max|Def|Enforce|OverTimeLimit|KillWait|"
@@ -121,35 +124,54 @@ def _listed(path: Path) -> tuple[Node, ...]:
     """`sinfo` lists a node once for each of its partitions, and it counts once."""
     with open_text(path) as stream:
         lines = [(n, line.rstrip("\n")) for n, line in enumerate(stream, 1) if line.strip(" ,;|\n")]
-    first = next((place for place, (_, line) in enumerate(lines) if _is_header(line)), len(lines))
+    lines = list(dropwhile(lambda numbered: not _is_header(numbered[1]), lines))
     nodes: dict[str, Node] = {}
-    for number, line in lines[first + 1 :]:
-        header = lines[first][1].upper()
+    for number, line in (numbered for numbered in lines if numbered[1] != lines[0][1]):
+        header, cause = lines[0][1].upper(), "does not give one size of node"
         row = dict(zip(_cells(header, header), _cells(line, header), strict=False))
-        if _is_cut(row.get("GRES", ""), header):
-            raise InputError(
-                f"{path}, line {number}: the column GRES is cut at {row['GRES']!r}. List the "
-                f"nodes with: {SINFO}"
-            )
-        try:
-            for node in _nodes_in(row) if line != lines[first][1] else []:
-                partitions = nodes.get(node.name, node).partitions + node.partitions
-                nodes[node.name] = structs.replace(node, partitions=(*dict.fromkeys(partitions),))
-        except (KeyError, ValueError):
-            raise InputError(
-                f"{path}, line {number}: {line.strip()[:80]!r} does not give one size of node. "
-                f"List the nodes with: {SINFO}"
-            ) from None
+        with suppress(KeyError, ValueError):
+            listed = _nodes_in(row)
+            if not (cause := _cut_in(row, header, listed, nodes)):
+                for node in listed:
+                    known = nodes.get(node.name, node).partitions + node.partitions
+                    nodes[node.name] = structs.replace(node, partitions=(*dict.fromkeys(known),))
+                continue
+        raise InputError(
+            f"{path}, line {number}: {line.strip()[:80]!r} {cause}. List the nodes with: {SINFO}"
+        )
     if not nodes:
         raise InputError(f"{path}: not a listing of nodes. Make one with: {SINFO}")
     return tuple(nodes.values())
 
 
-def _is_cut(gres: str, header: str) -> bool:
-    """A column of a fixed width leaves no mark where it cuts, so a value that fills it is cut."""
-    padded = re.search(r"GRES {2,}?(?= \w|[|;,]|$)", header)
-    is_whole = gres.count("(") == gres.count(")") and not re.search(r"gpu:[^:,]*[^\d,)]$|:$", gres)
-    return not is_whole or bool(padded and len(gres) >= len(padded[0]))
+def _cut_in(row: dict[str, str], header: str, listed: list[Node], known: dict[str, Node]) -> str:
+    """How a row shows that a fixed width has cut it, which leaves no mark, or nothing."""
+
+    def fills(heading: str) -> bool:
+        padded = re.search(rf"{heading} {{2,}}?(?= \w|[|;,]|$)", header)
+        return bool(padded and len(row.get(heading, "")) >= len(padded[0]))
+
+    gres = row.get("GRES", "")
+    if fills("GRES") or gres.count("(") != gres.count(")") or re.search(_CUT_GRES, gres):
+        return "shows that the column GRES is cut"
+    heading = "NODELIST" if "NODELIST" in row else "HOSTNAMES"
+    names = row.get(heading, "")
+    has_run_together = not re.search(r"[|;\t,]", header) and len(row) < len(header.split())
+    count = row.get("NODES", "")
+    is_miscounted = count.isdecimal() and int(count) != len(listed)
+    is_open = names.count("[") != names.count("]")
+    # Only the long form, `sinfo -l`, widens the column to its longest name.
+    may_be_cut = len(names) >= len(heading) and "TMP_DISK" not in header
+    is_cut_list = fills(heading) and len(listed) > 1 and not count
+    # Nodes whose names are cut to the same look like one, in several partitions or twice in one.
+    are_merged = any(
+        fills(heading) or node.cpu != old.cpu or set(node.partitions) & set(old.partitions)
+        for node in listed
+        if (old := known.get(node.name))
+    )
+    if has_run_together or is_miscounted or is_open or (may_be_cut and (is_cut_list or are_merged)):
+        return "shows that the names of nodes are cut"
+    return ""
 
 
 def _nodes_in(row: dict[str, str]) -> list[Node]:

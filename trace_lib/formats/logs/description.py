@@ -18,19 +18,12 @@ import yaml
 
 from trace_lib.errors import InputError, check_choice, errors_at, listed
 from trace_lib.files import PathLike, open_text
-from trace_lib.formats.delimited import Layout, read_text, top_rows
+from trace_lib.formats.delimited import Layout, Row, read_fields, top_rows
 from trace_lib.formats.fields import Fields, Numbers, amount, holds, signed
 from trace_lib.formats.format import Options, Reading, Source
-from trace_lib.formats.logs import times
-from trace_lib.formats.logs.records import (
-    ANY_OTHER,
-    EARLIEST_DATE,
-    NOT_ENDED,
-    SLURM_STATES,
-    UNDATED_START,
-)
-from trace_lib.formats.logs.source import column_names, log_source
-from trace_lib.formats.logs.spellings import GIB_PER_UNIT, gibibytes
+from trace_lib.formats.logs import records
+from trace_lib.formats.logs.records import ANY_OTHER, NOT_ENDED, SLURM_STATES, UNDATED_START
+from trace_lib.formats.logs.spellings import GIB_PER_UNIT, attempt_times, gibibytes, seconds
 from trace_lib.formats.schema import COLUMNS, TERMINATIONS
 
 _SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600}
@@ -88,20 +81,13 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     Examples
     --------
-    >>> import tempfile
-    >>> import pandas as pd
-    >>> import trace_lib as tl
-    >>> jobs = pd.DataFrame(
-    ...     {"id": ["a", "b"], "sent": [0, 5], "began": [10, 60], "took": 90, "end": ["ok", "oom"]}
-    ... )
-    >>> layout = tl.JobLog(
-    ...     job="id", submit="sent", start="began", run_time="took", state="end",
-    ...     states={"ok": "FINISH", "oom": "FAIL"},
-    ... )
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     store = tl.ingest(jobs, folder, format=layout, cell="mine")
-    ...     store.sql("SELECT job, outcome, wait_s FROM attempts ORDER BY job").values.tolist()
-    [['a', 'FINISH', 10.0], ['b', 'FAIL', 55.0]]
+    >>> import pandas as pd, trace_lib as tl
+    >>> jobs = pd.DataFrame({"id": ["a", "b"], "sent": [0, 5], "took": 90, "end": ["ok", "oom"]})
+    >>> states = {"ok": "FINISH", "oom": "FAIL"}
+    >>> layout = tl.JobLog(job="id", submit="sent", run_time="took", state="end", states=states)
+    >>> store = tl.ingest(jobs, "store", format=layout, cell="mine")
+    >>> store.sql("SELECT job, outcome, running_s FROM attempts ORDER BY job").values.tolist()
+    [['a', 'FINISH', 90.0], ['b', 'FAIL', 90.0]]
     """
 
     job: str
@@ -153,7 +139,7 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def find(self, path: Path, options: Options) -> list[Source]:
         """Internal. The format that this describes."""
-        layout = _layout(path, self._columns, column_names(options))
+        layout = self._layout(path, options)
         header = [name.lower() for name in layout.header or []]
         if missing := self.columns_missing(path, options):
             raise InputError(
@@ -168,14 +154,24 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         states |= {str(state): meaning for state, meaning in self.states.items()}
         attempts = partial(self._attempts, layout, places)
         options = replace(options, timezone=options.timezone or self.timezone)
-        return [
-            log_source(path, options, self.name, attempts, states, advice=_ADVICE, settings=self)
-        ]
+        source = records.log_source(path, options, self.name, attempts, states, settings=self)
+        return [replace(source, advice=_ADVICE)]
 
     def columns_missing(self, path: Path, options: Options) -> list[str]:
         """Internal. The columns that this names, and the file lacks."""
-        header = _layout(path, self._columns, column_names(options)).header or []
+        header = self._layout(path, options).header or []
         return [name for name in self._columns if name.lower() not in map(str.lower, header)]
+
+    def _layout(self, path: Path, options: Options) -> Layout:
+        """The header is the line near the top that has most of the names."""
+        names = {name.lower() for name in self._columns}
+
+        def matches(row: Row) -> int:
+            return len(names & {cell.lower() for cell in row.cells})
+
+        row = max(top_rows(path), key=matches, default=Row(0, ",", []))
+        header = options.column_names or row.cells
+        return Layout(row.delimiter, len(header), row.line if matches(row) else 0, header)
 
     @property
     def _columns(self) -> list[str]:
@@ -187,16 +183,10 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         self, layout: Layout, places: dict[str, int], reading: Reading
     ) -> Iterator[pd.DataFrame]:
         undated = None
-        for text in read_text(reading.path, layout, places.values(), keep_misfits=True):
-            reading.drop("have another number of fields", [line for line, _ in text.misfits])
-            columns = {name: text.columns[str(place)] for name, place in places.items()}
-            fields = Fields(columns, text.lines, reading)
+        for fields in read_fields(reading, layout, places):
             is_header = [holds(pc.equal(fields[name], name)) for name in (self.job, self.submit)]
-            fields = fields.only(~np.all(is_header, axis=0))
-            if layout.delimiter == ";":
-                fields.refuse_thousands(*self._numeric_columns)
-            rows = self._parsed(fields)
-            if undated is None and (undated := bool(rows["submit"].max() < EARLIEST_DATE)):
+            rows = self._parsed(fields.only(~np.all(is_header, axis=0)))
+            if undated is None and (undated := bool(rows["submit"].max() < records.EARLIEST_DATE)):
                 if rows["submit"].between(*_SPREADSHEET_DAYS).all() and (rows["submit"] % 1).any():
                     raise InputError(
                         f"{reading.path}: {self.submit} holds a spreadsheet's day numbers. Save "
@@ -208,37 +198,19 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             rows[moments.columns] = moments + UNDATED_START if undated else moments[moments != 0]
             yield rows
 
-    @property
-    def _numeric_columns(self) -> list[str]:
-        amounts = (self.cpu, self.gpu, self.memory, self.nodes, self.priority, self.cpu_time)
-        named = (
-            *amounts,
-            self.submit,
-            self.start,
-            self.end,
-            self.wait,
-            self.run_time,
-            self.time_limit,
-        )
-        return [name for names in named for name in listed(names or [])]
-
     def _parsed(self, fields: Fields) -> pd.DataFrame:
         unit_s, in_minutes = _SECONDS[self.time_unit or "s"], self.time_unit == "min"
         lengths = (self.run_time, self.wait, self.time_limit, self.cpu_time)
-        run, wait, limit, cpu_time = (times.seconds(fields, n, unit_s, in_minutes) for n in lengths)
+        run, wait, limit, cpu_time = (seconds(fields, n, unit_s, in_minutes) for n in lengths)
         names = (self.submit, self.start, self.end)
-        moments = times.attempt_times(
-            fields, *names, span=run, unit_s=unit_s, pattern=self.time_format
-        )
+        moments = attempt_times(fields, *names, span=run, unit_s=unit_s, pattern=self.time_format)
         start = np.where(np.isnan(moments["start"]), moments["submit"] + wait, moments["start"])
         span = np.where(start > 0, moments["end"] - start, np.nan)
         self._check_lengths(fields, run, span)
         task = fields.numbers(self.task, _index)
-        texts = self.attributes | {
-            name: getattr(self, name) for name in ("user", "program", "node_list")
-        }
+        texts = {"user": self.user, "program": self.program, "node_list": self.node_list}
         columns: dict[str, Any] = {
-            **{name: fields.text(column) for name, column in texts.items()},
+            **{name: fields.text(column) for name, column in (self.attributes | texts).items()},
             "job_id": _without_point_zero(fields.text(self.job)),
             "state": _without_point_zero(fields.text(self.state)),
             **moments,
@@ -271,8 +243,8 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             )
         unchecked = [self.wait, self.time_limit, None if compared.any() else self.run_time]
         for name in [] if self.time_unit in ("s", "min") else filter(None, unchecked):
-            two_parts = holds(pc.match_substring_regex(text := fields.text(name), r"^\d+:\d\d$"))
-            if two_parts.any() and not pc.match_substring_regex(text, ":.*:").true_count:
+            two_parts = fields.matches(name, r"^\d+:\d\d$")
+            if two_parts.any() and not fields.matches(name, ":.*:").any():
                 raise InputError(
                     f"{fields.place(two_parts)}: {name} may be MM:SS or HH:MM. Say which, with "
                     "`time_unit: s` or `time_unit: min`."
@@ -311,17 +283,6 @@ def as_file(jobs: pd.DataFrame) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         jobs.to_csv(path := Path(folder, "jobs.csv"), index=False)
         yield path
-
-
-def _layout(path: Path, needed: list[str], given: list[str] | None) -> Layout:
-    """The header is the line near the top that has most of the names."""
-    rows = top_rows(path)
-    names = {name.lower() for name in needed}
-    if not rows:
-        return Layout(",", 0, 0)
-    line, delimiter, cells = max(rows, key=lambda row: len(names & {c.lower() for c in row.cells}))
-    has_header = bool(names & {cell.lower() for cell in cells})
-    return Layout(delimiter, len(given or cells), line if has_header else 0, given or cells)
 
 
 def _product(fields: Fields, names: str | list[str] | None) -> Numbers:

@@ -13,11 +13,10 @@ from msgspec import Struct, structs
 from trace_lib.formats.delimited import first_lines
 from trace_lib.formats.fields import Fields
 from trace_lib.formats.format import Options, Reading, Source
-from trace_lib.formats.gzip_json import read_json
+from trace_lib.formats.json_text import read_json
 from trace_lib.formats.logs.description import JobLog
-from trace_lib.formats.logs.records import NOT_ENDED
-from trace_lib.formats.logs.source import log_source
-from trace_lib.formats.logs.times import attempt_times
+from trace_lib.formats.logs.records import NOT_ENDED, log_source
+from trace_lib.formats.logs.spellings import attempt_times
 
 # Running times come from the start and the end: in Kalos, `duration` includes the wait.
 _ACME = JobLog(

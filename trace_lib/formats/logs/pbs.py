@@ -12,9 +12,8 @@ from trace_lib.files import open_text
 from trace_lib.formats.delimited import first_lines
 from trace_lib.formats.fields import Fields
 from trace_lib.formats.format import Options, Reading, Source
-from trace_lib.formats.logs.source import log_source
-from trace_lib.formats.logs.spellings import gibibytes
-from trace_lib.formats.logs.times import seconds
+from trace_lib.formats.logs.records import log_source
+from trace_lib.formats.logs.spellings import gibibytes, seconds
 
 _LINE = re.compile(r"([\d/]{10} [\d:]{8});(\w);([^.;\[]+)(?:\[(\d*)\])?[^;]*;(.*)")
 _STATE_OF_EXIT = {"0": "COMPLETED", "-10": "OUT_OF_MEMORY", "-11": "TIMEOUT", "-29": "TIMEOUT"}

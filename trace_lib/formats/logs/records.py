@@ -1,4 +1,4 @@
-"""The rules that turn any log's rows into the store's records.
+"""What all job logs share: their `Source`, and the rules that turn rows into the store's records.
 
 A format gives a DataFrame indexed by line, with `job_id`, `state` and `submit`, and whichever of
 these it knows: `ready`, `start` and `end` in Unix seconds, `run` in seconds, `placed` where the
@@ -7,7 +7,9 @@ attempt is sure to have run, and other columns of `job_records`. Any further col
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_lib.errors import check_choice
-from trace_lib.formats.fields import holds, without
-from trace_lib.formats.format import UNKNOWN_STATE, Reading
+from trace_lib.errors import InputError, check_choice
+from trace_lib.formats.fields import Fields, holds, without
+from trace_lib.formats.format import UNKNOWN_STATE, Options, Reading, Source
+from trace_lib.formats.logs.cluster import cluster_profile, read_pairs
+from trace_lib.formats.logs.spellings import is_zone
 from trace_lib.formats.schema import COLUMNS, CONTINUED, MOVED, SECOND
 
 NOT_ENDED = "NOT_ENDED"
@@ -42,13 +46,100 @@ _YEAR_2200 = 7.26e9
 # A site may let a job overrun by as much as its limit, within these bounds.
 _OVERRUN_S = (3600, 86400)
 _TIMES = ("submit", "ready", "start", "end", "run")
+_UNITS = {"cpu": "CPUs", "memory": "GiB", "gpu": "GPUs"}
+_EXTENSIONS = re.compile(r"(\.(txt|log|[ct]sv|swf|json|out|dat|gz|bz2|xz))+$")
+_SPARK_PART = re.compile(r"part-\d{5}-")
+_BYTES_NAMED = 2**16
+
+Attempts = Callable[[Reading], Iterable[pd.DataFrame]]
 
 
-def records(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> pa.Table:
+def log_source(
+    path: Path,
+    options: Options,
+    format_name: str,
+    attempts: Attempts,
+    states: Mapping[str, str] = SLURM_STATES,
+    *,
+    cell: str | None = None,
+    timezone: str | None = None,
+    settings: object = None,
+    whole: bool = False,
+) -> Source:
+    """The source for a log that a format has recognised.
+
+    `attempts` gives its rows, as described above. `cell` and `timezone` are the cluster's,
+    unless the user gives others. `settings` is whatever else decides the rows. A cell has
+    one `whole` log of each file name, where exports add up.
+    """
+    for zone in filter(None, (options.timezone, timezone)):
+        if not is_zone(zone):
+            raise InputError(f"Unknown time zone {zone!r}. Give a name such as Europe/Zurich.")
+    lowest = read_pairs(options.tiers or {}, "tiers", "low=0,high=1000")
+    profile = cluster_profile(
+        options.capacity,
+        name=format_name,
+        timezone=timezone or "UTC",
+        timezone_known=bool(timezone),
+        tiers={name: int(lowest[name]) for name in sorted(lowest, key=lowest.__getitem__)},
+    )
+    # Helios has a file of one name in each cluster's folder, and Spark writes a folder of parts.
+    is_in_folder = path.name.startswith("cluster_log.") or _SPARK_PART.match(path.name)
+    cell = options.cell or cell or _EXTENSIONS.sub("", (path.parent if is_in_folder else path).name)
+    name = re.sub(r"\.(gz|bz2|xz)$", "", path.name)
+    return Source(
+        path,
+        partial(_rows, attempts, states),
+        profile,
+        "job_records",
+        cell,
+        name if whole else f"{name} {_fingerprint(path)}",
+        "log",
+        timezone=options.timezone,
+        settings=hashlib.sha256(repr([options.columns, settings]).encode()).hexdigest()[:16],
+    )
+
+
+def _rows(attempts: Attempts, states: Mapping[str, str], reading: Reading) -> Iterator[pa.Table]:
+    stated: dict[str, None] = {}
+    for frame in attempts(reading):
+        rows = _records(frame, states, reading)
+        stated |= dict.fromkeys(_stated(rows))
+        yield rows
+    if not stated and not reading.dropped and not _SPARK_PART.match(reading.path.name):
+        raise reading.refusal("it holds no job")
+    reading.learn(
+        units={name: unit for name, unit in _UNITS.items() if name in stated},
+        attributes=tuple(name for name in stated if name not in COLUMNS["job_records"].names),
+        stated=tuple(stated),
+    )
+
+
+def _stated(rows: pa.Table) -> list[str]:
+    """The columns that hold a value. A resource that is zero throughout is not stated."""
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    columns["wait_known"] = pc.if_else(rows["wait_known"], rows["start_time"], None)
+    return [
+        name
+        for name, column in columns.items()
+        if column.null_count < len(rows)
+        and (name not in _UNITS or column.fill_null(0).to_numpy().any())
+    ]
+
+
+def _fingerprint(path: Path) -> str:
+    """Tells next month's export from this one, even if it is saved under the same name."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(_BYTES_NAMED)
+        file.seek(max(0, size - _BYTES_NAMED))
+        return hashlib.sha256(b"%d%b%b" % (size, head, file.read())).hexdigest()[:12]
+
+
+def _records(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> pa.Table:
     """The sound rows as `job_records`, with their attributes. The others are counted."""
     rows = rows.assign(**{name: np.nan for name in _TIMES if name not in rows})
-    rows = _with_outcomes(rows, states, reading)
-    rows = _with_times(_with_lost_ends(_possible(rows, reading), reading))
+    rows = _with_times(_with_lost_ends(_usable(rows, states, reading), reading))
     columns = {"job": job_numbers(_arrow(rows["job_id"], pa.string()))}
     schema = COLUMNS["job_records"]
     for name in rows.columns.difference([*_TIMES, "placed"], sort=False):
@@ -62,52 +153,34 @@ def records(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> 
     return pa.table(columns)
 
 
-def _with_outcomes(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> pd.DataFrame:
-    codes, written = pd.factorize(rows["state"].fillna(""))
+def _usable(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> pd.DataFrame:
+    """The rows that are possible, with their outcome, and their state as `states` spells it."""
+    written = _arrow(rows["state"], pa.string()).dictionary_encode()
     spellings = {word.upper(): word for word in states}
-    words = [re.sub(r" by \S+$", "", word) for word in written]
+    words = [re.sub(r" by \S+$", "", word) for word in written.dictionary.to_pylist()]
     words = [spellings.get(word.upper(), word) for word in words]
-    outcomes = np.array(
-        [states.get(word, states.get(ANY_OTHER, "") if word else "") for word in words], object
-    )
-    unknown = outcomes == ""
-    for code in np.flatnonzero(unknown):
-        lines = rows.index[codes == code].to_numpy()
-        if words[code]:
-            reading.drop(UNKNOWN_STATE, lines, words[code])
-        else:
-            reading.drop("have no state", lines)
-    texts = {"state": words, "outcome": outcomes}
-    rows = rows.assign(
-        **{
-            name: pd.arrays.ArrowExtensionArray(pa.array(values, pa.string()).take(codes))
-            for name, values in texts.items()
-        }
-    )
-    return rows[~unknown[codes]] if unknown.any() else rows
-
-
-def _possible(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+    outcomes = [states.get(word) or states.get(ANY_OTHER) or None for word in words]
+    state, outcome = (pa.array(t, pa.string()).take(written.indices) for t in (words, outcomes))
     ids = _arrow(rows["job_id"], pa.string())
-    last = np.fmax(rows["submit"], np.fmax(rows["start"], rows["end"]))
+    fields = Fields({"state": state, "id": ids}, rows.index.to_numpy(), reading)
+    fields.reject(holds(state.is_null()), "have no state")
+    fields.reject(holds(outcome.is_null()), UNKNOWN_STATE, "state")
+    submit, start, end = (rows[name].to_numpy(float) for name in ("submit", "start", "end"))
+    last = np.fmax(submit, np.fmax(start, end))
     # After a resize Slurm restates the first start beside a later submission, and `serial` is 0.
-    restated = rows["serial"] == 0 if "serial" in rows else False
-    faults = {
+    restated = np.asarray(rows.get("serial", 1) == 0)
+    for reason, fault in {
         "have no job id": holds(ids.is_null()),
-        "have an id that a spreadsheet has rounded": holds(
-            pc.match_substring_regex(ids, r"^\d[.,]\d+E\+\d+$")
-        ),
-        "have no submit time": rows["submit"].isna(),
-        "have a time before 1970 or after 2200": (rows["submit"] < 86400) | (last > _YEAR_2200),
-        "end before they start": rows["end"] < rows["start"],
-        "end before they are submitted": rows["end"] < rows["submit"],
-        "start before they are submitted": (rows["start"] < rows["submit"]) & ~np.asarray(restated),
-    }
-    dropped = np.zeros(len(rows), bool)
-    for reason, fault in faults.items():
-        reading.drop(reason, rows.index[np.asarray(fault) & ~dropped].to_numpy())
-        dropped |= np.asarray(fault)
-    return rows[~dropped] if dropped.any() else rows
+        "have an id that a spreadsheet has rounded": fields.matches("id", r"^\d[.,]\d+E\+\d+$"),
+        "have no submit time": np.isnan(submit),
+        "have a time before 1970 or after 2200": (submit < 86400) | (last > _YEAR_2200),
+        "end before they start": end < start,
+        "end before they are submitted": end < submit,
+        "start before they are submitted": (start < submit) & ~restated,
+    }.items():
+        fields.reject(fault, reason)
+    columns = {name: rows[name].array for name in rows}
+    return fields.frame(columns | {"state": state, "outcome": outcome})
 
 
 def _with_lost_ends(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 from typing import Literal
 
@@ -12,26 +13,27 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trace_lib.display import counted
 from trace_lib.errors import InputError
-from trace_lib.formats.delimited import TOP_LINES, Layout, first_lines, read_text, top_rows
-from trace_lib.formats.fields import Fields, Mask, holds, without
+from trace_lib.formats.delimited import TOP_LINES, Layout, first_lines, read_fields, top_rows
+from trace_lib.formats.fields import Fields, Mask, Numbers, amount, holds
 from trace_lib.formats.format import Options, Reading, Source
-from trace_lib.formats.gzip_json import read_json
-from trace_lib.formats.logs import sacct_amounts, times
+from trace_lib.formats.json_text import read_json
+from trace_lib.formats.logs import spellings
 from trace_lib.formats.logs.cluster import RECORD_NAME
-from trace_lib.formats.logs.records import SLURM_STATES
+from trace_lib.formats.logs.records import SLURM_STATES, log_source
 from trace_lib.formats.logs.sacct_text import delimited_rows, fixed_width_rows
-from trace_lib.formats.logs.source import column_names, log_source
-from trace_lib.formats.logs.spellings import is_zone, ranges_in
-from trace_lib.formats.schema import SECOND
+from trace_lib.formats.logs.spellings import DAY_S, HOUR_S, gibibytes, ranges_in, seconds
+from trace_lib.formats.schema import SECOND, Profile
 
 ADVICE = "For a good export, run `trace-lib slurm --since 2025-01-01 --out DIR` on a login node."
-_FIELDS = (
-    "JobID,Cluster,User,Account,Partition,QOS,Priority,State,Submit,Eligible,Start,End,Elapsed,"
-    "Suspended,Timelimit,NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,Constraints,TotalCPU,JobName"
-)
-_ALTERNATIVES = "JobIDRaw,ElapsedRaw,TimelimitRaw,AllocCPUS,ReqCPUS,AllocNodes,ReqMem,ReqGRES,Group"
-_SPELLINGS = {name.lower(): name for name in f"{_FIELDS},{_ALTERNATIVES}".split(",")}
+_FIELDS = {
+    *("jobid", "jobidraw", "cluster", "user", "group", "account", "partition", "qos", "priority"),
+    *("state", "submit", "eligible", "start", "end", "elapsed", "elapsedraw", "suspended"),
+    *("timelimit", "timelimitraw", "nnodes", "allocnodes", "ncpus", "alloccpus", "reqcpus"),
+    *("reqmem", "reqgres", "reqtres", "alloctres", "totalcpu"),
+    *("nodelist", "constraints", "jobname"),
+}
 _NEEDED = [("JobID", "JobIDRaw"), ("State",), ("Submit",), ("End", "Elapsed", "ElapsedRaw")]
 _ATTRIBUTES = ("partition", "qos", "account", "group", "cluster", "constraints")
 _OF_JOBS_ALONE = ("user", "partition", "qos", "timelimit", "priority")
@@ -40,6 +42,9 @@ _ID = r"^(?P<job>\d{1,12})(?:[_+](?P<task>\d{1,9})|_\[(?P<tasks>[^%]+)(?:%\d+)?\
 _STEP_OR_HEADER = r"^\d[\d_+]*\.(\D|[\d+]*$)|^JobID"
 _MOST_UNSTARTED_TASKS = 2_000_000
 _MOST_CLUSTERS = 64
+_PER_CPU_FLAG_GIB = 2**31 / 1024
+_GRES = ("gres/gpu", "gres/shard", "gres/mps")
+_TRES = ("cpu", "node", "mem", *_GRES)
 
 
 class _Record(msgspec.Struct):
@@ -58,47 +63,40 @@ def find_sacct(path: Path, options: Options) -> list[Source]:
         return []
     if re.match(r'(?is)\s*\{(?=.*"(meta|plugin)")(?=.*slurm)|\s*\{\s*"jobs"\s*:', "".join(head)):
         raise InputError(f"{path}: sacct's JSON changes with every version of Slurm. {ADVICE}")
-    layout, ruler = _layout(path, head, column_names(options))
+    layout, ruler = _layout(path, head, options.column_names)
     header = layout.header or []
     # Many a CSV file has a user and a state, so other delimiters need sacct's own name for the id.
     own = ruler or layout.delimiter == "|" or {"jobid", "jobidraw"} & set(header)
-    if not options.format_is_named and not (
-        own and sum(name in _SPELLINGS for name in header) >= 3
-    ):
+    known = [name for name in header if name in _FIELDS]
+    if not options.format_is_named and not (own and len(known) >= 3):
         if not any(map(_HEADERLESS.match, head)):
             return []
-        layout = Layout("|", 0, 0)
-    if not any(name in _SPELLINGS for name in layout.header or []):
+        known = []
+    if not known:
         raise InputError(
             f"{path} has no header of sacct's. Name its fields with --columns JobID,... {ADVICE}"
         )
     if missing := [names[0] for names in _NEEDED if not {n.lower() for n in names} & set(header)]:
         raise InputError(f"{path} lacks the fields {', '.join(missing)}. {ADVICE}")
-    places = {name: header.index(name) for name in header if name in _SPELLINGS}
-    blocks = (
-        partial(fixed_width_rows, ruler, layout.skip, places)
-        if ruler
-        else partial(delimited_rows, layout, places)
-    )
+    places = {name: header.index(name) for name in known}
+    blocks = partial(delimited_rows, layout, places)
+    if ruler:
+        blocks = partial(fixed_width_rows, ruler, layout.skip, places)
     has_record = path.name.startswith("jobs.txt") and path.with_name(RECORD_NAME).exists()
     record = read_json(path.with_name(RECORD_NAME), type=_Record) if has_record else None
-    clusters = _clusters(path, layout) if not (ruler or options.cell) else []
-    return [
-        log_source(
-            path,
-            options,
-            "sacct",
-            partial(_rows, blocks, bool(ruler), record, set(clusters) - {cluster}, layout),
-            cell=cluster,
-            timezone=record.timezone if record and is_zone(record.timezone) else None,
-            advice=ADVICE,
-            settings=record,
-        )
-        for cluster in clusters or [""]
-    ]
+    zone = record.timezone if record and spellings.is_zone(record.timezone) else None
+    is_split = "cluster" in places and not (ruler or options.cell)
+    clusters = _clusters(path, layout, places["cluster"]) if is_split else set()
+
+    def source(cell: str) -> Source:
+        rows = partial(_rows, blocks, layout, record, clusters - {cell})
+        log = log_source(path, options, "sacct", rows, cell=cell, timezone=zone, settings=record)
+        return replace(log, advice=ADVICE)
+
+    return list(map(source, sorted(clusters) or [""]))
 
 
-def _layout(path: Path, head: list[str], given: list[str] | None) -> tuple[Layout, str]:
+def _layout(path: Path, head: list[str], given: list[str]) -> tuple[Layout, str]:
     """The layout, with names in lower case; and the line of dashes, if the widths are fixed."""
     for number, line in enumerate(head[1:], 2):
         if re.fullmatch(r"-+( -+)+\s*", line):
@@ -117,31 +115,28 @@ def _layout(path: Path, head: list[str], given: list[str] | None) -> tuple[Layou
         return Layout("|", len(names), 0, names, quoted=False), ""
     for number, delimiter, cells in rows:
         names = [cell.lower() or "-" for cell in cells]
-        if sum(name in _SPELLINGS for name in names) >= 2:
+        if sum(name in _FIELDS for name in names) >= 2:
             # sacct quotes nothing, but a spreadsheet that saved its output does.
             quoted = delimiter != "|" or head[number - 1].startswith('"')
             return Layout(delimiter, len(names), number, names, quoted=quoted), ""
     return Layout("|", 0, 0), ""
 
 
-def _clusters(path: Path, layout: Layout) -> list[str]:
+def _clusters(path: Path, layout: Layout, place: int) -> set[str]:
     """The values of the field Cluster, each of which is a cell."""
-    if "cluster" not in (header := layout.header or []):
-        return []
     names: set[str] = set()
-    for text in read_text(path, layout, [header.index("cluster")], keep_misfits=True):
-        names.update(map(str.strip, pc.unique(text.columns[0]).drop_null().to_pylist()))
+    for fields in read_fields(Reading(path, Profile(name="")), layout, {"cluster": place}, []):
+        names.update(pc.unique(fields.text("cluster")).drop_null().to_pylist())
         if len(names) > _MOST_CLUSTERS:
             raise InputError(f"{path}: over {_MOST_CLUSTERS} values in Cluster. Give --cell.")
-    return sorted(names - {"", "Cluster"})
+    return names - {"Cluster"}
 
 
 def _rows(
     blocks: Callable[[Reading], Iterator[Fields]],
-    is_fixed: bool,
+    layout: Layout,
     record: _Record | None,
     other_clusters: set[str],
-    layout: Layout,
     reading: Reading,
 ) -> Iterator[pd.DataFrame]:
     summaries, steps = [], 0
@@ -149,10 +144,7 @@ def _rows(
         name = "jobid" if "jobid" in fields else "jobidraw"
         steps += (is_step := _steps(fields, name, layout)).sum()
         is_foreign = holds(pc.is_in(fields.text("cluster"), pa.array(other_clusters, "string")))
-        fields = fields.only(~is_step & ~is_foreign)
-        if layout.delimiter == ";":
-            fields.refuse_thousands("ncpus", "alloccpus", "nnodes", "elapsedraw")
-        rows = _attempts(_without_cut_values(fields) if is_fixed else fields, name)
+        rows = _attempts(fields.only(~is_step & ~is_foreign), name)
         reading.facts.raw_ids = name == "jobidraw"
         summaries.append(_summary(rows))
         yield rows
@@ -165,16 +157,17 @@ def _rows(
         reading.facts.window = record.since * SECOND, record.until * SECOND
         reading.facts.last_attempts_only = "-D" not in record.flags.split()
     elif summaries:
-        _judge_flags(pd.concat(summaries), reading)
+        whole = pd.concat(summaries)
+        _refuse_truncation(whole, reading)
+        reading.facts.last_attempts_only = not _has_retries(whole)
 
 
 def _steps(fields: Fields, name: str, layout: Layout) -> Mask:
     """The rows that are steps or repeated headers. A spreadsheet saves the step `7.0` as `7`."""
-    ids = fields.text(name)
-    is_step = holds(pc.match_substring_regex(ids, _STEP_OR_HEADER))
+    is_step = fields.matches(name, _STEP_OR_HEADER)
     if not layout.quoted:
         return is_step
-    repeats = ids.to_pandas().duplicated().to_numpy()
+    repeats = fields.text(name).to_pandas().duplicated().to_numpy()
     if blank := [holds(fields.text(own).is_null()) for own in _OF_JOBS_ALONE if own in fields]:
         return np.asarray(is_step | (np.all(blank, axis=0) & (repeats | (len(blank) > 1))))
     never_waited = holds(pc.equal(fields.text("submit"), fields.text("start")))
@@ -187,50 +180,64 @@ def _steps(fields: Fields, name: str, layout: Layout) -> Mask:
 
 
 def _summary(rows: pd.DataFrame) -> pd.DataFrame:
-    job = rows["job_id"].astype("int64[pyarrow]").to_numpy("int64")
-    is_last = ~rows["state"].isin(["RESIZING", "REVOKED"]).to_numpy(bool)
-    task = job << 22 ^ rows["task"].to_numpy("int64")
-    return rows[["submit", "start", "end"]].assign(task=task, is_last=is_last)
-
-
-def _judge_flags(rows: pd.DataFrame, reading: Reading) -> None:
     """Without a record of the export, only its rows can show `-D` or `-T`."""
+    job = rows["job_id"].astype("int64[pyarrow]").to_numpy("int64")
+    # -T gives an end to a job that is running, and leaves the CPU time of one that it cuts.
+    has_false_end = rows["state"].isin(["RUNNING"]) & rows["end"].notna()
+    return rows[["submit", "ready", "start", "end"]].assign(
+        task=job << 22 ^ rows["task"].to_numpy("int64"),
+        is_last=~rows["state"].isin(["RESIZING", "REVOKED"]),
+        has_false_end=has_false_end,
+        has_spare_cpu_time=rows["cpu_time_s"] > 1.05 * rows["cpu"] * rows["run"] + 60,
+    )
+
+
+def _refuse_truncation(rows: pd.DataFrame, reading: Reading) -> None:
+    """With `-T`, the jobs that were running as the export's window opened seem to start then."""
     first = rows["start"].min()
-    earlier = rows["submit"][(rows["start"] == first) & (rows["submit"] < first)]
-    if (jobs := earlier.nunique()) > 1:
-        local = pd.Timestamp(first, unit="s", tz=reading.profile.timezone)
-        # Unix times do not show which hour is the site's midnight.
-        is_telling = jobs > 2 or not (reading.facts.local_times or first % times.HOUR_S)
-        if local == local.normalize() or (is_telling and np.ptp(earlier) >= times.HOUR_S):
-            raise reading.refusal(
-                f"{len(earlier):,} jobs that were submitted earlier all start at its first "
-                f"instant, {local:%Y-%m-%d %H:%M:%S}. sacct -T cuts times so: leave it out"
-            )
+    earlier = rows[(rows["start"] == first) & (rows["submit"] < first)]
+    if earlier.empty:
+        return
+    local = pd.Timestamp(first, unit="s", tz=reading.profile.timezone)
+    jobs, spread = earlier["submit"].nunique(), np.ptp(earlier["submit"])
+    # A job that was told to begin at midnight became eligible only then.
+    at_midnight = local == local.normalize() and (jobs > 1 or not (earlier["ready"] >= first).all())
+    # Unix times do not show which hour is the site's midnight.
+    are_many = spread >= HOUR_S and (jobs > 2 or not (reading.facts.local_times or first % HOUR_S))
+    is_marked = rows["has_false_end"].any() or earlier["has_spare_cpu_time"].any()
+    if at_midnight or are_many or (is_marked and first % 60 == 0):
+        raise reading.refusal(
+            f"{counted(len(earlier), 'job')} submitted earlier would start at its first instant, "
+            f"{local:%Y-%m-%d %H:%M:%S}. sacct -T cuts times so: leave it out"
+        )
+
+
+def _has_retries(rows: pd.DataFrame) -> bool:
     attempts = rows[rows["is_last"] & rows["task"].duplicated(keep=False)]
     attempts = attempts.sort_values(["task", "submit"])
-    before = attempts.groupby("task").shift()
+    before = attempts.groupby("task")[["submit", "end"]].shift()
     # A requeued job is submitted again at once. A later one only has the same id.
     pause = (attempts["submit"] - before["end"])[attempts["submit"] > before["submit"]]
-    reading.facts.last_attempts_only = not (pause < times.DAY_S).any()
+    return bool((pause < DAY_S).any())
 
 
 def _attempts(fields: Fields, id_field: str) -> pd.DataFrame:
     job, task, ranges = _ids(fields, id_field)
-    run = times.seconds(fields, "elapsed" if "elapsed" in fields else "elapsedraw")
-    span = run + np.nan_to_num(times.seconds(fields, "suspended"))
+    run = seconds(fields, "elapsed" if "elapsed" in fields else "elapsedraw")
+    span = run + np.nan_to_num(seconds(fields, "suspended"))
     nodes = fields.text("nodelist")
     unplaced = holds(pc.starts_with(nodes, "None"))
     run[unplaced] = span[unplaced] = np.nan
-    moments = times.attempt_times(fields, "submit", "start", "end", span=span)
+    moments = spellings.attempt_times(fields, "submit", "start", "end", span=span)
     moments["start"][unplaced] = np.nan
     # A task's records differ in the second of their submission.
-    is_cut = pc.match_substring_regex(fields.text("submit"), r"^[\d-]{10}[ T]\d\d:\d\d$").true_count
+    is_cut = fields.matches("submit", r"^[\d-]{10}[ T]\d\d:\d\d$").any()
     are_round = not any((column % 60 > 0).any() for column in moments.values())
     drift = np.abs(moments["end"] - moments["start"] - span)
     if is_cut or (are_round and ((drift > 0) & (drift < 60)).any()):
         raise fields.reading.refusal("its times have lost their seconds, as in a spreadsheet")
-    earliest, latest = times.moments(fields, "eligible")
-    cpu_time = times.seconds(fields, "totalcpu")
+    earliest, latest = spellings.moments(fields, "eligible")
+    cpu_time = seconds(fields, "totalcpu")
     limit = "timelimit" if "timelimit" in fields else "timelimitraw"
     rows = fields.frame(
         {
@@ -245,10 +252,10 @@ def _attempts(fields: Fields, id_field: str) -> pd.DataFrame:
             "ready": np.where(earliest < moments["submit"], latest, earliest),
             "placed": holds(nodes.is_valid()) & ~unplaced,
             "node_list": pc.if_else(unplaced, None, nodes),
-            **sacct_amounts.amounts(fields),
+            **_amounts(fields),
             # TotalCPU is summed from steps. It is zero where they were not exported or recorded.
             "cpu_time_s": np.where(cpu_time > 0, cpu_time, np.nan),
-            "time_limit_s": times.seconds(fields, limit, unit_s=60),
+            "time_limit_s": seconds(fields, limit, unit_s=60),
             "priority": fields.numbers("priority"),
             "user": fields.text("user"),
             "program": fields.text("jobname"),
@@ -261,9 +268,7 @@ def _attempts(fields: Fields, id_field: str) -> pd.DataFrame:
 def _ids(fields: Fields, name: str) -> tuple[pa.Array, pa.Array, pa.Array]:
     """The job, the task and the ranges of tasks in each JobID."""
     ids = fields.text(name)
-    fields.reject(
-        ~holds(pc.match_substring_regex(ids, _ID)), "have an unreadable or cut JobID", name
-    )
+    fields.reject(~fields.matches(name, _ID), "have an unreadable or cut JobID", name)
     # Taking a text apart is slow, and most ids are plain numbers.
     composite = pc.invert(pc.ascii_is_decimal(ids)).fill_null(False)
     parts = pc.extract_regex(ids.filter(composite), _ID)
@@ -293,21 +298,54 @@ def _one_per_task(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([rows[~several], spread.assign(task=np.concatenate(tasks).astype(np.int32))])
 
 
-def _without_cut_values(fields: Fields) -> Fields:
-    """A cut value ends in a plus. A state is completed, and any other value is unknown."""
-    for field, name in _SPELLINGS.items():
-        text = fields.text(field)
-        cut = pc.ends_with(text, "+")
-        if not cut.true_count or name.startswith("JobID"):
-            continue
-        if name == "State":
-            for state in SLURM_STATES:
-                stems = [f"{state[:length]}+" for length in range(5, len(state) + 1)]
-                starts = pc.or_(pc.is_in(text, pa.array(stems)), pc.starts_with(text, f"{state} "))
-                text = pc.if_else(starts, state, text)
-            fields[field] = text
-        elif name in ("Submit", "Start", "End"):
-            fields.reject(holds(cut), f"have a cut {name}", field)
-        else:
-            fields[field] = without(text, cut)
-    return fields
+def _amounts(fields: Fields) -> dict[str, Numbers]:
+    """Totals of CPUs, nodes, GiB and GPUs: what was allocated, or else what was requested."""
+
+    def tres(name: str) -> dict[str, Numbers]:
+        totals = fields.convert(name, pa.struct(dict.fromkeys(_TRES, pa.float64())), _in_tres)
+        return {n: pc.struct_field(totals, n).to_numpy(zero_copy_only=False) for n in _TRES}
+
+    def counts(*names: str) -> list[Numbers]:
+        stated = [fields.numbers(name, _count) for name in names if name in fields]
+        return [np.where(count > 0, count, np.nan) for count in stated]
+
+    held, asked = tres("alloctres"), tres("reqtres")
+    either = {name: _first(held[name], asked[name]) for name in _TRES}
+    cpu = _first(held["cpu"], *counts("alloccpus", "ncpus"), asked["cpu"], *counts("reqcpus"))
+    nodes = _first(held["node"], *counts("allocnodes", "nnodes"), asked["node"])
+
+    # Old versions give ReqMem per CPU or per node, and some mark the former by adding 2**31 MiB.
+    size = fields.numbers("reqmem", lambda text: gibibytes(text.rstrip("cn?")))
+    per_cpu = fields.matches("reqmem", "c$") | (size >= _PER_CPU_FLAG_GIB)
+    units = np.select([per_cpu, fields.matches("reqmem", "n$")], [cpu, nodes], 1)
+    memory = np.fmod(size, _PER_CPU_FLAG_GIB) * units
+    memory = _first(either["mem"], np.where(memory > 0, memory, np.nan))
+
+    # Where GPUs are not among the TRES, old versions still give them per node in ReqGRES.
+    gpu = np.fmax(either["gres/gpu"], fields.numbers("reqgres", spellings.gres_gpus) * nodes)
+    gpu = np.nan_to_num(gpu) if "reqgres" in fields else gpu
+    # A shard is a part of a GPU whose size the log does not give.
+    gpu[either["gres/shard"] + either["gres/mps"] > 0] = np.nan
+    return {"cpu": cpu, "nodes": nodes, "memory": memory, "gpu": gpu}
+
+
+def _first(*choices: Numbers) -> Numbers:
+    return reduce(lambda first, other: np.where(np.isnan(first), other, first), choices)
+
+
+def _count(text: str) -> float:
+    """Without --noconvert, 2048 nodes are written as `2K`. A pending job may give a range."""
+    text = re.sub(r"-\d+K?$", "", text)
+    return round(amount(text.removesuffix("K")) * (1024 if text.endswith("K") else 1))
+
+
+@lru_cache(maxsize=2**16)
+def _in_tres(text: str) -> dict[str, float]:
+    """The two entries `gres/gpu=4,gres/gpu:a100=4` count the same GPUs."""
+    entries = dict(entry.rsplit("=", 1) for entry in text.split(",") if entry)
+    of_types = {
+        name: sum(_count(entries[typed]) for typed in entries if typed.startswith(f"{name}:"))
+        for name in _GRES
+    }
+    totals = (name for name in _TRES if name in entries)
+    return of_types | {n: (gibibytes if n == "mem" else _count)(entries[n]) for n in totals}

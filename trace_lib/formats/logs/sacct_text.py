@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from trace_lib.files import open_text
-from trace_lib.formats.delimited import Layout, read_text
-from trace_lib.formats.fields import Fields
+from trace_lib.formats.delimited import Layout, Misfits, read_fields
+from trace_lib.formats.fields import Fields, holds, without
 from trace_lib.formats.format import Reading
-
-Row = tuple[int, dict[str, str]]
+from trace_lib.formats.logs.records import SLURM_STATES
 
 _UNSPLIT = "cannot be split with certainty"
-_ROWS_PER_BLOCK = 50_000
 _MOST_LINES_PER_ROW = 1000
 _MOST_SPARE_PIPES = 200
 # Users write these fields, so they can hold pipes and line breaks.
@@ -43,35 +40,30 @@ _ONE_LINE = re.compile(".*")
 
 def delimited_rows(layout: Layout, places: dict[str, int], reading: Reading) -> Iterator[Fields]:
     """The fields at `places`. Rows that free text has broken are mended where that is sure."""
-    waiting: list[tuple[int, str]] = []
-    for text in read_text(reading.path, layout, places.values(), keep_misfits=True):
-        columns = {name: text.columns[str(place)] for name, place in places.items()}
-        yield Fields(columns, text.lines, reading)
-        mended, waiting = _mended([*waiting, *text.misfits], layout, places, reading)
-        if mended:
-            yield _as_fields(mended, reading)
+    waiting: Misfits = []
+    for fields in read_fields(reading, layout, places, waiting):
+        yield fields
+        if mended := dict(_mended(waiting, layout, places, reading)):
+            columns = {name: pa.array([row[name] for row in mended.values()]) for name in places}
+            yield Fields(columns, np.array(list(mended)), reading)
     reading.drop(_UNSPLIT, [line for line, _ in waiting])
 
 
 def _mended(
-    lines: list[tuple[int, str]], layout: Layout, places: dict[str, int], reading: Reading
-) -> tuple[list[Row], list[tuple[int, str]]]:
-    """The rows in these misfit lines, and the last lines if they may go on in the next block."""
-    rows: list[Row] = []
-    first = 0
-    while first < len(lines):
-        last, text = first, lines[first][1]
-        while text.count("|") + 1 < layout.width and last - first < _MOST_LINES_PER_ROW:
-            if (last := last + 1) == len(lines):
-                return rows, lines[first:]
-            text += "\n" + lines[last][1]
+    lines: Misfits, layout: Layout, places: dict[str, int], reading: Reading
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """Take the rows out of these lines. The last lines stay if they may go on in the next block."""
+    while lines:
+        count, (line, text) = 1, lines[0]
+        while text.count("|") + 1 < layout.width and count <= _MOST_LINES_PER_ROW:
+            if count == len(lines):
+                return
+            text, count = f"{text}\n{lines[count][1]}", count + 1
         if row := _split(text.split("|"), layout.header or [], places):
-            rows.append((lines[first][0], row))
-            first = last + 1
+            yield line, row
         else:
-            reading.drop(_UNSPLIT, [lines[first][0]])
-            first += 1
-    return rows, []
+            reading.drop(_UNSPLIT, [line])
+        del lines[: count if row else 1]
 
 
 def _split(pieces: list[str], header: list[str], places: dict[str, int]) -> dict[str, str] | None:
@@ -109,25 +101,29 @@ def fixed_width_rows(
 ) -> Iterator[Fields]:
     """The fields under the dashes of `ruler`. `sacct` counts widths in bytes."""
     spans = [dashes.span() for dashes in re.finditer("-+", ruler)]
-    with open_text(reading.path) as stream:
-        lines = islice(enumerate(stream, 1), skip, None)
-        while block := list(islice(lines, _ROWS_PER_BLOCK)):
-            rows = []
-            for number, line in block:
-                text = line.rstrip().encode()
-                if not text.strip(b" -\x1a"):
-                    continue
-                if any(text[end : end + 1].strip() for _, end in spans):
-                    reading.drop(_UNSPLIT, [number])
-                    continue
-                cells = {name: text[slice(*spans[place])] for name, place in places.items()}
-                rows.append(
-                    (number, {k: cell.decode(errors="ignore") for k, cell in cells.items()})
-                )
-            if rows:
-                yield _as_fields(rows, reading)
+    for lines in read_fields(reading, Layout("\x1f", 1, skip, quoted=False), {"line": 0}):
+        lines = lines.only(lines.matches("line", "[^- ]"))
+        text = pc.ascii_rtrim_whitespace(lines["line"]).cast(pa.binary())
+        gaps = (pc.binary_slice(text, end, end + 1) for _, end in spans)
+        fits = np.all([holds(pc.is_in(gap, pa.array([b"", b" "]))) for gap in gaps], axis=0)
+        reading.drop(_UNSPLIT, lines.lines[~fits])
+        cells = {name: pc.binary_slice(text, *spans[place]) for name, place in places.items()}
+        fields = Fields(cells, lines.lines, reading).only(fits)
+        for name in places:
+            _settle_cut_values(fields, name)
+        yield fields
 
 
-def _as_fields(rows: list[Row], reading: Reading) -> Fields:
-    columns = {name: pa.array([row[name] for _, row in rows], pa.string()) for name in rows[0][1]}
-    return Fields(columns, np.array([line for line, _ in rows]), reading)
+def _settle_cut_values(fields: Fields, name: str) -> None:
+    """A cut value ends in a plus. A state is completed, and any other value is unknown."""
+    fields[name] = text = fields.text(name)
+    cut = pc.ends_with(text, "+")
+    if name == "state":
+        for state in SLURM_STATES:
+            stems = "|".join(state[:length] for length in range(5, len(state) + 1))
+            text = pc.replace_substring_regex(text, rf"^({stems}|{state} .*)\+$", state)
+        fields[name] = text
+    elif name in ("submit", "start", "end"):
+        fields.reject(holds(cut), f"have a cut {name.title()}", name)
+    elif not name.startswith("jobid"):
+        fields[name] = without(text, cut)

@@ -1,25 +1,159 @@
-"""The Standard Workload Format as a job log."""
+"""The Standard Workload Format of the Parallel Workloads Archive, as a table and as a job log."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from trace_lib.formats.delimited import first_lines
+from trace_lib.errors import InputError
+from trace_lib.files import PathLike
+from trace_lib.formats.delimited import first_lines, line_blocks
+from trace_lib.formats.fields import LARGEST_AMOUNT, Fields, amounts, signed, without
 from trace_lib.formats.format import Options, Reading, Source
-from trace_lib.formats.logs.records import EARLIEST_DATE, UNDATED_START, WHOLE_JOB
-from trace_lib.formats.logs.source import log_source
+from trace_lib.formats.logs.records import EARLIEST_DATE, UNDATED_START, WHOLE_JOB, log_source
 from trace_lib.formats.logs.spellings import GIB_PER_UNIT, is_zone
-from trace_lib.formats.profile import Shape
-from trace_lib.formats.swf_file import SwfLog, looks_like_swf, read_swf
+from trace_lib.formats.schema import Profile, Shape
 
+FIELDS = (
+    *("job", "submit_time", "wait_time", "run_time", "processors", "cpu_time", "used_memory"),
+    *("requested_processors", "requested_time", "requested_memory", "status", "user", "group"),
+    *("executable", "queue", "partition", "preceding_job", "think_time"),
+)
+# The standard asks for numbers here too, but sites that convert their own logs leave names.
+_LABELS = ("job", "user", "group", "executable", "queue", "partition", "preceding_job")
+# The statuses of the parts of a preempted job, and what each says of the whole if it is the last.
+_PARTS = {2: np.nan, 3: 1.0, 4: 0.0}
+_LONGEST_LINE = 2**12
 _WORDS = {1: "COMPLETED", 0: "FAILED", 5: "CANCELLED", -1: "UNKNOWN"}
 _STATES = {"COMPLETED": "FINISH", "FAILED": "FAIL", "CANCELLED": "KILL", "UNKNOWN": "LOST"}
-_LABELS = {"job_id": "job", "user": "user", "program": "executable"}
-_LABELS |= {name: name for name in ("queue", "partition", "group")}
+_TEXTS = {"job_id": "job", "user": "user", "program": "executable"}
+_TEXTS |= {name: name for name in ("queue", "partition", "group")}
 _MOST_GIB_PER_PROCESSOR = 256
 _FEWEST_JOBS_JUDGED = 100
+
+
+@dataclass(frozen=True)
+class SwfLog:
+    """An SWF file.
+
+    `header` holds the first value of each `; Key: value` comment, under its key in lower case.
+    `records` has the columns `FIELDS` and is indexed by line number. What the file gives as -1 is
+    missing. Measures and `status` are floats; the job, user and other labels are nullable
+    integers, or text where the file has names. `notes` are sentences for the user's attention.
+    """
+
+    header: dict[str, str]
+    records: pd.DataFrame
+    notes: list[str]
+
+    @property
+    def processors(self) -> int | None:
+        """The size of the machine: `MaxProcs`, or else `MaxNodes`."""
+        for key in ("maxprocs", "maxnodes"):
+            if size := re.match(r"0*([1-9][0-9]{0,14})\b", self.header.get(key, "")):
+                return int(size[1])
+        return None
+
+    def jobs(self) -> pd.DataFrame:
+        """The records, with one row for a job that was preempted.
+
+        That is its summary line. Without one it is its first part, with the run time of all its
+        parts and the status of the last.
+        """
+        records = self.records
+        is_part = records["status"].isin(_PARTS)
+        whole = records[~is_part]
+        parts = records[is_part & ~records["job"].isin(whole["job"])]
+        of_job = parts.groupby("job", dropna=False)
+        joined = parts.assign(
+            run_time=of_job["run_time"].transform("sum"),
+            status=of_job["status"].transform("last").map(_PARTS),
+        ).drop_duplicates("job")
+        return pd.concat([whole, joined]).sort_index() if len(joined) else whole
+
+
+def looks_like_swf(lines: Iterable[str]) -> bool:
+    """Whether a line is an SWF comment or begins as an SWF record does."""
+    return any(re.match(r"\s*(;.*\w|\d+(\s+-?[\d.]+){8})", line[:_LONGEST_LINE]) for line in lines)
+
+
+def read_swf(path: PathLike, reading: Reading | None = None) -> SwfLog:
+    """Read a plain or compressed SWF file.
+
+    A line that is no record is counted by `reading`. Without one, it refuses the file.
+    """
+    text = "".join(block.text.decode(errors="replace") for block in line_blocks(path, size=2**20))
+    own = reading or Reading(Path(path), Profile(name="swf"))
+    own.advice = "Mend each such line, or begin it with ';' if it is a comment."
+    log = _parse(text if "\n" in text else text.replace("\r", "\n"), own)
+    if reading is None and own.dropped:
+        own.kept = len(log.records)
+        raise own.refusal(own.faults())
+    return log
+
+
+def swf_text(header: Mapping[str, object], records: pd.DataFrame) -> str:
+    """An SWF file's text. Fields that `records` lacks, and missing values, are written as -1."""
+    comments = "".join(f"; {key}: {value}\n" for key, value in {"Version": 2.2, **header}.items())
+    numbers = records.reindex(columns=list(FIELDS)).astype(float).fillna(-1)
+    lines = numbers.to_csv(sep=" ", header=False, index=False, lineterminator="\n")
+    return comments + re.sub(r"\.0(?=\s)", "", lines)
+
+
+def _parse(text: str, reading: Reading) -> SwfLog:
+    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
+    header: dict[str, str] = {}
+    for line in lines.filter(pc.match_substring(lines, ";")).to_pylist():
+        if entry := re.match(r"[;\s]+(\w+)\s*:(.*)", line[line.index(";") :][:_LONGEST_LINE]):
+            header.setdefault(entry[1].lower(), entry[2].strip())
+    uncommented = pc.list_element(pc.split_pattern(lines, ";", max_splits=1), 0)
+    lines = pc.utf8_trim(uncommented, " \t\r\x1a\xa0")
+    places = np.flatnonzero(lengths := pc.binary_length(lines).to_numpy())
+    for place in np.flatnonzero(lengths > _LONGEST_LINE):
+        raise InputError(
+            f"{reading.path}, line {place + 1}: longer than the limit of {_LONGEST_LINE:,} bytes. "
+            "Each job needs a line of its own."
+        )
+    if len(places) and _is_column_names(lines[places[0]].as_py()):
+        places = places[1:]
+    rows, numbers = pc.utf8_split_whitespace(lines.take(places), max_splits=len(FIELDS)), places + 1
+    widths = pc.list_value_length(rows).to_numpy()
+    whole = widths >= len(FIELDS)
+    reading.drop("have fewer than 18 fields", numbers[~whole])
+    notes = []
+    if len(longer := numbers[widths > len(FIELDS)]):
+        notes.append(
+            f"Fields after the 18th are ignored, on {len(longer):,} lines from line {longer[0]}."
+        )
+    rows = rows.filter(whole)
+    texts = {name: pc.list_element(rows, place) for place, name in enumerate(FIELDS)}
+    fields = Fields(texts, numbers[whole], reading)
+    records = fields.frame({name: _column(fields, name) for name in FIELDS})
+    return SwfLog(header, records.rename_axis("line"), notes)
+
+
+def _is_column_names(line: str) -> bool:
+    words = line.split()
+    return len(words) >= len(FIELDS) and not any(re.match(r"-?\d", word) for word in words)
+
+
+def _column(fields: Fields, name: str) -> Any:
+    plain = partial(amounts, lowest=-LARGEST_AMOUNT)
+    if name not in _LABELS:
+        values = fields.numbers(name, signed, plain)
+        return np.where(values == -1, np.nan, values)
+    with suppress(pa.ArrowInvalid):
+        ids = plain(fields[name]).fill_null(-1).cast(pa.int64()).to_numpy()
+        return pd.arrays.IntegerArray(ids, ids == -1)
+    return without(fields[name], pc.equal(fields[name], "-1"))
 
 
 def find_swf(path: Path, options: Options) -> list[Source]:
@@ -43,7 +177,7 @@ def _attempts(reading: Reading) -> Iterator[pd.DataFrame]:
     sound = _sound_amounts(jobs).mul(processors, axis="index")
     yield pd.DataFrame(
         {
-            **{name: jobs[field].astype("string") for name, field in _LABELS.items()},
+            **{name: jobs[field].astype("string") for name, field in _TEXTS.items()},
             "state": status.map(lambda code: _WORDS.get(code, f"{code:g}")),
             "serial": WHOLE_JOB,
             "submit": submit,
@@ -76,13 +210,11 @@ def _read_header(log: SwfLog, reading: Reading) -> int:
 
 def _sound_amounts(jobs: pd.DataFrame) -> pd.DataFrame:
     """Amounts per processor. Sites that convert their own logs leave stand-ins and other units."""
-    amounts = jobs[["cpu_time", "used_memory", "requested_memory"]]
-    amounts = amounts.where(amounts > 0)
-    for field, values in amounts.items():
-        measured = field != "requested_memory" and values.count() >= _FEWEST_JOBS_JUDGED
-        typical = values.median() if values.count() else 0
-        is_stand_in = measured and values.nunique() == 1
-        is_not_kib = field != "cpu_time" and typical * GIB_PER_UNIT["KiB"] > _MOST_GIB_PER_PROCESSOR
-        if is_stand_in or is_not_kib:
-            amounts = amounts.assign(**{str(field): float("nan")})
-    return amounts
+    sound = jobs[["cpu_time", "used_memory", "requested_memory"]].where(lambda stated: stated > 0)
+    for field, values in list(sound.items()):
+        is_measured = field != "requested_memory" and values.count() >= _FEWEST_JOBS_JUDGED
+        typical = values.median() * GIB_PER_UNIT["KiB"] if values.count() else 0
+        is_not_kib = field != "cpu_time" and typical > _MOST_GIB_PER_PROCESSOR
+        if is_not_kib or (is_measured and values.nunique() == 1):
+            sound[field] = np.nan
+    return sound

@@ -13,7 +13,7 @@ from typing import Any
 from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.files import PathLike, open_bytes
 from trace_lib.formats.delimited import Layout, read_frame, top_rows
-from trace_lib.formats.swf_file import looks_like_swf, read_swf
+from trace_lib.formats.logs.swf import looks_like_swf, read_swf
 from trace_lib.sim.task_table import REQUIRED
 from trace_lib.sim.workload import Workload
 from trace_lib.sim.workloads import alibaba, alibaba_gpu, cloudsimpy, own_csv, swf

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError
-from trace_lib.formats.swf_file import SwfLog, swf_text
+from trace_lib.formats.logs.swf import SwfLog, swf_text
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.workload import Workload
 from trace_lib.sim.workloads.columns import require

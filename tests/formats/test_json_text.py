@@ -4,7 +4,7 @@ import random
 import pytest
 
 import trace_lib as tl
-from trace_lib.formats.blocks import line_blocks
+from trace_lib.formats.delimited import line_blocks
 
 LINES = b"".join(b'{"n": %d}\n' % n for n in range(500))
 
