@@ -14,15 +14,15 @@ from .formats.json_text import read_json_lines as read_json_lines
 from .history.ingesting import ingest as ingest
 from .history.opening import open_store as open_store
 from .history.store import Store as Store
-from .paper.latex import Latex as Latex
 from .paper.saving import save_figure as save_figure
 from .paper.saving import save_number as save_number
 from .paper.saving import save_table as save_table
-from .paper.saving import skip_if_missing as skip_if_missing
+from .paper.text import Latex as Latex
 from .parallel import Engine as Engine
 from .parallel import map_reduce as map_reduce
 from .sample.sample import write_sample as write_sample
 from .workbench.by_hand import check_parameters as check_parameters
+from .workbench.journal import skip_if_missing as skip_if_missing
 from .workbench.rebuild import figures as figures
 from .workbench.results import read_sweep as read_sweep
 from .workbench.starting import init_notebooks as init_notebooks

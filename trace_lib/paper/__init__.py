@@ -1,1 +1,1 @@
-"""What goes into a paper: the style, and saving figures, tables and numbers."""
+"""What goes into a paper: figures, tables and numbers, with their captions."""

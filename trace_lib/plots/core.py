@@ -1,6 +1,7 @@
 """A plot decides its panels, places and looks once, from the whole table, and then draws."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,89 +13,99 @@ from matplotlib.patches import Patch
 from trace_lib.errors import InputError, MissingDataError, check_choice
 from trace_lib.plots import layout, scales, words
 from trace_lib.plots.drawing import drawing_of, origin_of, root_of
-from trace_lib.plots.style import Look, current
+from trace_lib.plots.style import GUIDE, Look, current
 from trace_lib.plots.words import COMPARED, keys_of, plain, varying
 
 FEW = 10
-PALE, PALE_NOTE = 0.35, "Pale marks have little data."
+_PALE, _PALE_NOTE = 0.35, "Pale marks have little data."
 _SIZES = ("attempts", "measured", "tasks", "evictions", "removals", "submissions", "jobs")
 
 
+@dataclass
 class Plot:
     """A table's rows, each with a place `_x`, a series `_hue` and a panel `_panel`.
 
-    `rows` stand in for the table's own. `x` is a list of grouping columns, or the name of a numeric
-    one. `hue` lists the columns that tell series apart. Any other selection, cell or grouping that
-    varies, and is not in `merged`, gets panels. Of groups by name, the `top` largest by `size` are
-    drawn. A row is pale if its `_support` (for groups, by default its `jobs`) is under ten, and
-    starred if its `_one_job` (for groups, by default its `largest_job_share`) is over one half.
+    A selection, cell or grouping that varies and has no other role gets panels. A row is pale if
+    its `_support` (for groups, by default its `jobs`) is under ten, and starred if its `_one_job`
+    (for groups, by default its `largest_job_share`) is over one half.
     """
 
-    def __init__(
-        self,
-        table: pd.DataFrame,
-        ax: Axes | None,
-        rows: pd.DataFrame | None = None,
-        *,
-        x: str | Sequence[str],
-        hue: Sequence[str] = (),
-        merged: Sequence[str] = (),
-        size: str = "",
-        top: int = 12,
-        horizontal: bool = False,
-        width: str = "column",
-        share: str = "",
-    ) -> None:
-        rows = table if rows is None else rows
-        for key in varying(rows, COMPARED[::-1]):  # in the table's order, however rows are sorted
-            rows = rows.iloc[
-                pd.Index(table[key].unique()).get_indexer(rows[key]).argsort(kind="stable")
-            ]
-        rows = rows.reset_index(drop=True)
-        size = size or next((name for name in _SIZES if name in rows), "")
-        self.table, self.horizontal, self.size = table, horizontal, size
-        rows.attrs, places = {}, [] if isinstance(x, str) else [key for key in x if key in rows]
+    table: pd.DataFrame
+    ax: Axes | None
+    rows: Any = None  # in place of the table's own
+    _: KW_ONLY
+    x: str | Sequence[str]  # a numeric column, or a list of grouping columns
+    hue: Sequence[str] = ()  # the columns that tell series apart
+    merged: Sequence[str] = ()  # groupings that get no panels
+    size: str = ""  # of groups by name, the `top` largest by this column are drawn
+    top: int = 12
+    horizontal: bool = False
+    width: str = "column"
+    share: str | None = None  # the axes that panels share, of "xy"
+    interval: str = ""  # what `_low` and `_high` are, if not a confidence interval
+
+    def __post_init__(self) -> None:
+        rows, x = self.table if self.rows is None else self.rows, self.x
         if rows.empty:
             raise MissingDataError("The table has no rows to draw.")
-        hue = [key for key in hue if key in rows and (key not in COMPARED or varying(rows, [key]))]
-        taken = [*hue, *merged, *([x, *rows.filter(regex="_from$")] if isinstance(x, str) else x)]
-        panels = varying(rows, [key for key in (*COMPARED, *keys_of(table)) if key not in taken])
-        weights = rows[size].fillna(0) if size in rows else pd.Series(0, rows.index)
+        for key in varying(rows, COMPARED[::-1]):  # in the table's order, however rows are sorted
+            order = pd.Index(self.table[key].unique()).get_indexer(rows[key])
+            rows = rows.iloc[order.argsort(kind="stable")]
+        rows = self.rows = rows.reset_index(drop=True)
+        rows.attrs, self.size = {}, self.size or next((n for n in _SIZES if n in rows), "")
+        places = [] if isinstance(x, str) else [key for key in x if key in rows]
+        if places and rows[places].isna().all(axis=None) and places[0] not in self.hue:
+            raise MissingDataError(f"{words.heading(places[0])} is unknown in every row.")
+        hue = [k for k in self.hue if k in rows and (k not in COMPARED or varying(rows, [k]))]
+        taken = [x, *rows.filter(regex="_from$")] if isinstance(x, str) else x
+        panels = varying(rows, [*COMPARED, *keys_of(self.table)])
+        panels = [key for key in panels if key not in (*taken, *hue, *self.merged)]
+        weights = rows[self.size].fillna(0) if self.size in rows else pd.Series(0, rows.index)
         rows["_panel"], titles = layout.grouped(rows, panels, weights, 6, spoken=True)
-        rows["_hue"], self.labels = layout.grouped(rows, hue, weights, top, spoken=True)
-        rows["_x"], names = (
-            (rows[x].astype(float), [])
-            if isinstance(x, str)
-            else layout.grouped(rows, places, weights, top)
-        )
-        support = rows.get("_support", rows.get("jobs", FEW) if names else FEW)
-        one_job = rows.get("_one_job", rows.get("largest_job_share", 0) if names else 0)
+        rows["_hue"], self.labels = layout.grouped(rows, hue, weights, self.top, spoken=True)
+        if isinstance(x, str):
+            rows["_x"], names = rows[x].astype(float), list[str]()
+        else:
+            rows["_x"], names = layout.grouped(rows, places, weights, self.top)
+        self._make_panels(titles, len(names))
+        self._choose_marks(hue, of_groups=bool(names))
+        self.rows = rows.dropna(subset=["_panel", "_hue", "_x"])
+        self.rows = self.rows.astype({"_panel": int, "_hue": int})
+        if len(self.rows) < len(rows):
+            self.note(layout.ONLY_LARGEST)
+        if names:
+            self._place(places, names, apart="cell" in panels and not self.horizontal)
+
+    def _make_panels(self, titles: list[str], places: int) -> None:
+        width = "page" if places > 11 and not self.horizontal and len(titles) == 1 else self.width
+        height = 0.75 + 0.17 * places if self.horizontal else 1.9 if width == "column" else 1.7
+        share = ("y" if places else "xy") if self.share is None else self.share
+        self.axes = layout.panels(self.ax, titles, width, height, share)
+        self.drawing = drawing_of(root_of(self.axes[0]))
+
+    def _choose_marks(self, hue: list[str], *, of_groups: bool) -> None:
+        rows = self.rows
+        support = rows.get("_support", rows.get("jobs", FEW) if of_groups else FEW)
+        one_job = rows.get("_one_job", rows.get("largest_job_share", 0) if of_groups else 0)
         marks = pd.DataFrame({"support": support, "one": one_job}, rows.index, dtype=float)
         rows["_few"] = (marks["support"] < FEW) & current().little_data
         rows["_star"] = (marks["one"] > 0.5) & ~rows["_few"] & current().stars
-        self.rows = rows.dropna(subset=["_panel", "_hue", "_x"]).astype(
-            {"_panel": int, "_hue": int}
-        )
-        self.has_legend = len(self.labels) > 1 or bool(hue and hue[0] in ("outcome", "termination"))
-        self.axes = layout.panels(
-            ax, titles, width, len(names), horizontal, share or ("y" if names else "xy")
-        )
-        self.drawing = drawing_of(root_of(self.axes[0]))
+        self.has_legend = len(self.labels) > 1 or hue[:1] in (["outcome"], ["termination"])
         key, *more = varying(rows, hue) or hue[-1:] or ["_hue"]
-        firsts = rows.dropna(subset="_hue").drop_duplicates("_hue").sort_values("_hue")
-        values = firsts[key] if self.has_legend else firsts[key].astype(object).fillna("")
-        self.looks = [
-            self.drawing.look("" if more else key, value, label)
-            for value, label in zip(values, self.labels, strict=True)
-        ]
-        if len(self.rows) < len(rows):
-            self.note("Only the largest groups are drawn.")
-        if names and any(key.endswith("_from") for key in places):
-            self.note("Bins include their lower edge.")
-        if names:
-            self.rows["_x"] = layout.place(
-                self.axes, self.rows, places, names, horizontal, apart="cell" in panels
-            )
+        values = rows.dropna(subset="_hue").drop_duplicates("_hue").sort_values("_hue")[key]
+        pairs = zip(values if self.has_legend else values.fillna(0), self.labels, strict=True)
+        self.looks = [self.drawing.look("" if more else key, *pair) for pair in pairs]
+
+    def _place(self, keys: list[str], names: list[str], *, apart: bool) -> None:
+        """With `apart`, a panel has places only for its own groups."""
+        numbers, label = self.rows["_x"].copy(), ""
+        if not self.horizontal or any(self.rows[key].dtype.kind in "iuf" for key in keys):
+            label = ", ".join(words.heading(key) for key in keys if key not in COMPARED)
+        for panel, ax in enumerate(self.axes):
+            own = self.rows["_panel"] == panel
+            shown = np.unique(numbers[own] if apart else numbers).astype(int)
+            self.rows.loc[own, "_x"] = np.searchsorted(shown, numbers[own])
+            layout.label_places(ax, [names[n] for n in shown], label, self.horizontal)
 
     def series(self, dodge: float = 0) -> Iterator[tuple[Axes, pd.DataFrame, Look]]:
         """Each series of each panel, in the order of its places. `dodge` sets them side by side."""
@@ -106,13 +117,13 @@ class Plot:
     def points(self, y: str, *, dodge: float = 0.7, joined: bool = False) -> Self:
         """A marker for each row, with a whisker for its interval."""
         for ax, rows, look in self._each(y, dodge):
-            style: dict[str, Any] = look.point() | ({} if joined else {"linestyle": ""})
+            style = look.point() | ({} if joined else {"linestyle": ""})
             free: Any = style | {"clip_on": False, "in_layout": False}
             few = rows[rows["_few"]]
             ax.plot(*self._xy(rows["_x"], rows[y].mask(rows["_few"])), **free)
-            ax.plot(*self._xy(few["_x"], few[y]), alpha=PALE, **free | {"linestyle": ""})
+            ax.plot(*self._xy(few["_x"], few[y]), alpha=_PALE, **free | {"linestyle": ""})
             self._whiskers(ax, rows, y, style["color"])
-            self._explain(ax, rows, rows[y], Line2D([], [], **style))
+            self._explain(ax, rows, y, Line2D([], [], **style), (4, -1))
         return self
 
     def bars(self, y: str, *, stacked: bool = True) -> Self:
@@ -120,16 +131,18 @@ class Plot:
         places = [self.rows["_panel"], self.rows["_x"], self.rows["_hue"] * (not stacked)]
         ends = self.rows.sort_values("_hue")[y].astype(float).fillna(0).groupby(places).cumsum()
         self.rows = self.rows.assign(_end=ends, _top=ends.groupby(places).transform("max"))
-        width = 0.8 if stacked else 0.8 / len(self.labels)
-        for ax, rows, look in self._each(y, 0 if stacked else 0.8):
+        is_roomy = stacked and not self.horizontal and self.rows["_x"].max() < 3
+        room = 0.5 if is_roomy else 0.75
+        width = room if stacked else room / len(self.labels)
+        for ax, rows, look in self._each(y, 0 if stacked else room):
             if rows[y].any() or not stacked:
                 draw = ax.barh if self.horizontal else ax.bar
                 bars = draw(rows["_x"], rows[y], width, rows["_end"] - rows[y], **look.fill())
                 for bar in np.array(bars, object)[rows["_few"]]:
-                    bar.set_alpha(PALE)
+                    bar.set_alpha(_PALE)
                 if not stacked:
                     self._whiskers(ax, rows, y, "black")
-                self._explain(ax, rows, rows["_top"], Patch(**look.fill()))
+                self._explain(ax, rows, "_top", Patch(**look.fill()), self._xy(0, -1))
         return self
 
     def curves(self, y: str, **own: Any) -> Self:
@@ -139,19 +152,42 @@ class Plot:
             ax.plot(rows["_x"], rows[y].mask(few), **style)
             if few.any():
                 touches = few | few.shift(-1, fill_value=False) | few.shift(1, fill_value=False)
-                ax.plot(rows["_x"], rows[y].where(touches), alpha=PALE, **style)
-            if self._has_interval(rows, y, "Bands"):
-                ends = rows[f"{y}_low"].astype(float), rows[f"{y}_high"].astype(float)
+                ax.plot(rows["_x"], rows[y].where(touches), alpha=_PALE, **style)
+            if ends := self._interval(rows, y, "Bands"):
                 step: Any = own.get("drawstyle", "").removeprefix("steps-") or None
-                ax.fill_between(
-                    rows["_x"], *ends, color=style["color"], alpha=0.15, lw=0, step=step
-                )
-            middle = np.arange(len(rows)) == np.searchsorted(
-                moves := rows[y].diff().ne(0).cumsum(), moves.max() // 2 + 1
-            )
-            self._explain(
-                ax, rows.assign(_star=rows["_star"] & middle), rows[y], Line2D([], [], **style)
-            )
+                ax.fill_between(rows["_x"], *ends, fc=style["color"], alpha=0.15, lw=0, step=step)
+            moves = rows[y].diff().ne(0).cumsum()
+            rows["_star"] &= (moves == moves.max() // 2 + 1) & ~moves.duplicated()  # one, halfway
+            self._explain(ax, rows, y, Line2D([], [], **style), (4, -1))
+        return self
+
+    def ecdfs(self) -> Self:
+        """The cumulative distribution of each series' places."""
+        import seaborn as sns
+
+        for ax, rows, look in self.series():
+            rows["_few"] = is_few = len(rows) < FEW and current().little_data
+            sns.ecdfplot(x=rows["_x"].to_numpy(), ax=ax, alpha=_PALE**is_few, **look.line())
+            self._explain(ax, rows, "_x", Line2D([], [], **look.line()), (0, 0))
+        return self
+
+    def guide(self, *levels: float, across: Sequence[float] = ()) -> Self:
+        """A thin line at one level, or from one to another `across` two places."""
+        for ax in self.axes:
+            if across:
+                ax.plot(across, levels, **GUIDE)
+            else:
+                (ax.axvline if self.horizontal else ax.axhline)(*levels, **GUIDE)
+        return self
+
+    def sizes(self, shown: bool) -> Self:
+        """Write each row's `size` at the end of its place."""
+        if shown and self.size in self.rows:
+            for (panel, x), sizes in self.rows.groupby(["_panel", "_x"])[self.size]:
+                ax, text = self.axes[panel], "/".join(map(words.short_count, sizes.unique()))
+                ax.text(x, 1.03, text, transform=ax.get_xaxis_transform(), ha="center", size=6.5)
+                ax.set_title(ax.get_title(), pad=11)
+            self.note(f"The numbers count {words.heading(self.size).lower()}.")
         return self
 
     def note(self, text: str) -> Self:
@@ -159,37 +195,19 @@ class Plot:
         self.drawing.notes[text] = None
         return self
 
-    def entry(self, label: str, handle: Any) -> None:
-        """Add a mark to the legend."""
-        self.drawing.entries[plain(label)], self.has_legend = handle, True
-
-    def sizes(self, shown: bool) -> Self:
-        """Write each row's `size` at the end of its place."""
-        places = (
-            self.rows.groupby(["_panel", "_x"])[self.size]
-            if shown and self.size in self.rows
-            else ()
-        )
-        for (panel, x), sizes in places:
-            text = "/".join(map(words.short_count, sizes.dropna().unique()))
-            where = (
-                self._xy(x, 1),
-                self._xy(0, 7 if self.horizontal else 2),
-                self._xy("data", "axes fraction"),
-            )
-            align: dict[str, Any] = {"va": "center"} if self.horizontal else {"ha": "center"}
-            self.axes[panel].annotate(text, *where, "offset points", size=6.5, **align)
-            self.axes[panel].set_title(self.axes[panel].get_title(), pad=11)
-            self.note(f"The numbers count {words.heading(self.size).lower()}.")
-        return self
+    def entry(self, label: str | pd.DataFrame, handle: Any) -> None:
+        """Add a mark to the legend, under a label of its own or that of a series' rows."""
+        self.has_legend |= isinstance(label, str)
+        if text := label if isinstance(label, str) else self.labels[label["_hue"].iloc[0]]:
+            self.drawing.entries[plain(text)] = handle
 
     def finish(
         self, xlabel: str = "", ylabel: str = "", x: str = "", y: str = "", **limits: Any
     ) -> Axes:
         """Label and scale the axes (see `scales.apply`), and return the first."""
         for ax in self.axes:
-            for side, label, scale in (("x", xlabel, x), ("y", ylabel, y)):
-                if (label := plain(label)).endswith(" (s)") and scale == "zero":
+            for side, label, scale in (("x", plain(xlabel), x), ("y", plain(ylabel), y)):
+                if label.endswith(" (s)") and scale == "zero":
                     label, scale = label.removesuffix(" (s)"), "zero elapsed"
                 if label:
                     ax.set(**{f"{side}label": label})
@@ -198,11 +216,8 @@ class Plot:
                 if ends := limits.get(f"{side}lim"):  # an open end follows later panels too
                     getattr(ax, f"set_{side}lim")(*ends, auto=None in ends)
                 scales.apply(ax, side, scale)
-            ax.grid(
-                True,
-                axis="x" if self.horizontal else "both" if "log" in x or "duration" in x else "y",
-            )
-        layout.label_outer(self.axes)
+            is_log = ax.get_xscale() == "log"
+            ax.grid(True, axis="x" if self.horizontal else "both" if is_log else "y")
         self.drawing.tables.append((self.axes[0], self.table))
         self.drawing.label_origin(root_of(self.axes[0]), origin_of(self.table))
         if self.has_legend and (entries := self.drawing.entries):
@@ -211,9 +226,7 @@ class Plot:
             self.drawing.show_legend(self.axes[0])
         return self.axes[0]
 
-    def _each(
-        self, y: str, dodge: float = 0, unique: bool = True
-    ) -> Iterator[tuple[Axes, pd.DataFrame, Look]]:
+    def _each(self, y: str, dodge: float = 0, unique: bool = True) -> Iterator[Any]:
         if unique and self.rows.duplicated(["_panel", "_hue", "_x"]).any():
             raise InputError(
                 "Two rows would be drawn in one place. Select rows, or name the columns that tell "
@@ -226,44 +239,29 @@ class Plot:
     def _xy(self, place: Any, value: Any) -> tuple[Any, Any]:
         return (value, place) if self.horizontal else (place, value)
 
-    def _has_interval(self, rows: pd.DataFrame, y: str, marks: str) -> bool:
-        if has := f"{y}_low" in rows and rows[f"{y}_low"].notna().any():
-            level = self.table.attrs.get("ci")
-            self.note(f"{marks} are {f'{100 * level:g}%' if level else 'confidence'} intervals.")
-        return bool(has)
+    def _interval(self, rows: pd.DataFrame, y: str, marks: str) -> Any:
+        if f"{y}_low" not in rows or rows[f"{y}_low"].isna().all():
+            return None
+        level = f"{100 * ci:g}%" if (ci := self.table.attrs.get("ci")) else "confidence"
+        self.note(f"{marks} {self.interval or f'are {level} intervals'}.")
+        return rows[f"{y}_low"].astype(float), rows[f"{y}_high"].astype(float)
 
     def _whiskers(self, ax: Axes, rows: pd.DataFrame, y: str, color: str) -> None:
-        if self._has_interval(rows, y, "Whiskers"):
-            ends = rows[f"{y}_low"].astype(float), rows[f"{y}_high"].astype(float)
+        if ends := self._interval(rows, y, "Whiskers"):
             (ax.hlines if self.horizontal else ax.vlines)(rows["_x"], *ends, color=color, lw=0.8)
 
-    def _explain(self, ax: Axes, rows: pd.DataFrame, heights: pd.Series, handle: Any) -> None:
+    def _explain(self, ax: Axes, rows: pd.DataFrame, y: str, handle: Any, shift: Any) -> None:
         """Star a series' rows, and tell the legend and the caption of its marks."""
-        if label := self.labels[rows["_hue"].iloc[0]]:
-            self.drawing.entries[plain(label)] = handle
-        drawn = heights.notna()
-        if (rows["_few"] & drawn).any():
-            self.note(PALE_NOTE)
-        for x, height in zip(
-            rows["_x"][rows["_star"] & drawn], heights[rows["_star"] & drawn], strict=True
-        ):
-            if (place := self._xy(x, height)) not in [
-                getattr(text, "xy", None) for text in ax.texts
-            ]:
-                shift = (
-                    (4, -4.5)
-                    if self.horizontal
-                    else (0, -1)
-                    if isinstance(handle, Patch)
-                    else (4, -1)
-                )
+        self.entry(rows, handle)
+        rows = rows.dropna(subset=y)
+        if rows["_few"].any():
+            self.note(_PALE_NOTE)
+        starred = {getattr(text, "xy", None) for text in ax.texts}
+        for place in zip(*self._xy(*rows[rows["_star"]][["_x", y]].to_numpy(float).T), strict=True):
+            if place not in starred:
+                free: Any = {"textcoords": "offset points", "annotation_clip": False}
                 ax.annotate(
-                    "*",
-                    place,
-                    shift,
-                    textcoords="offset points",
-                    ha="center",
-                    annotation_clip=False,
+                    "*", place, (4, -4.5) if self.horizontal else shift, ha="center", **free
                 )
             self.note("A star marks what is mostly one job.")
 
@@ -282,19 +280,18 @@ def known(table: pd.DataFrame, *columns: str, need: str = "") -> pd.DataFrame:
 def melted(rows: pd.DataFrame, key: str, columns: dict[Any, str]) -> pd.DataFrame:
     """A row for each of these columns, with its name under `key` and its number under `value`."""
     parts = []
-    for name, column in ((name, column) for name, column in columns.items() if column in rows):
-        values = {f"value{end}": rows.get(f"{column}{end}") for end in ("", "_low", "_high")}
-        parts.append(
-            rows.assign(**{key: name}, **{n: v for n, v in values.items() if v is not None})
-        )
+    for name, column in columns.items():
+        own = {f"value{e}": rows[column + e] for e in ("", "_low", "_high") if column + e in rows}
+        parts += [rows.assign(**own, **{key: name})] if own else []
     return pd.concat(parts, ignore_index=True)
 
 
-def within(rows: pd.DataFrame, column: str, keys: list[str]) -> "pd.api.typing.SeriesGroupBy":
-    groups = [rows[key] for key in keys if key in rows] or [np.zeros(len(rows))]
+def within(rows: pd.DataFrame, column: str, keys: Sequence[str]) -> Any:
+    """A column, grouped by these keys within each selection and cell."""
+    groups = [rows[key] for key in (*COMPARED, *keys) if key in rows] or [np.zeros(len(rows))]
     return rows[column].groupby(groups, dropna=False, sort=False)
 
 
-def canvas(table: pd.DataFrame, ax: Axes | None, width: str = "page") -> Plot:
-    """A plot of one panel, for marks that are not a row each."""
-    return Plot(table, ax, pd.DataFrame({"_at": [0]}), x="_at", width=width)
+def canvas(table: pd.DataFrame, ax: Axes | None) -> Plot:
+    """A plot of one wide panel, for marks that are not a row each."""
+    return Plot(table, ax, pd.DataFrame({"_at": [0]}), x="_at", width="page")

@@ -1,16 +1,30 @@
-"""What the plots of one figure share: their looks, their legend, and what the caption must say."""
+"""A whole figure: the looks, legend and notes that its plots share, and its files."""
 
 import functools
+import io
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
+import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.transforms import Bbox
 
 from trace_lib.plots.style import COLORS_OF, NOT_ENDED, Look
 from trace_lib.plots.words import capital
+
+_METADATA: dict[str, dict[str, Any]] = {
+    "png": {"Software": None},
+    "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
+    "svg": {"Date": None, "Creator": None},
+}
+# A tight bounding box would change the width, and LaTeX would then rescale the text.
+_SAVING: dict[Any, Any] = {"svg.hashsalt": "trace-lib", "pdf.fonttype": 42, "savefig.bbox": None}
+_SAVING |= {"figure.constrained_layout.use": False, "figure.autolayout": False}
+_SLACK_IN = 0.03
 
 
 @dataclass
@@ -38,9 +52,7 @@ class Drawing:
         if self.legend and self.legend in [*figure.legends, *(a.get_legend() for a in figure.axes)]:
             self.legend.remove()
         handle = 0.9 if all(isinstance(each, Patch) for each in self.entries.values()) else 1.8
-        widths = [
-            0.105 * (handle + 1) + 0.046 * len(t) + 0.024 * sum(map(str.isupper, t)) for t in labels
-        ]
+        widths = [0.1 * handle + 0.11 + 0.046 * len(t) * (1 + t.isupper() / 2) for t in labels]
         room = figure.get_figwidth() - 0.2 * bool(self.origin)
         counts = (-(-len(labels) // rows) for rows in range(1, len(labels) + 1))
         columns = next((n for n in counts if sum(max(widths[i::n]) for i in range(n)) < room), 1)
@@ -82,3 +94,23 @@ def _above(ax: Axes) -> Any:
     """Where a lone legend stands: on the Axes, or on the title that the author has given it."""
     points = 16 if ax.get_title() or ax.get_title("left") else 6
     return ax.bbox.translated(0, ax.bbox.height + points * root_of(ax).dpi / 72)
+
+
+def render(figure: Figure) -> dict[str, bytes]:
+    """Its files by extension. It keeps its size, unless a legend or label lies beyond its edge."""
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    content, files = figure.get_tightbbox(), {}
+    fits = all(figure.bbox_inches.padded(_SLACK_IN).contains(*xy) for xy in content.corners())
+    page = None if fits else Bbox.union([figure.bbox_inches, content.padded(_SLACK_IN)])
+    with mpl.rc_context(_SAVING):
+        figure.set_layout_engine(None)  # so that all are laid out alike
+        for extension, metadata in _METADATA.items():
+            drawn = io.BytesIO()
+            figure.savefig(drawn, format=extension, metadata=metadata, dpi=250, bbox_inches=page)
+            files[f".{extension}"] = drawn.getvalue()
+        figure.set_layout_engine(engine)
+    # matplotlib names a clip path by a hash of its corners, whose last bits vary between runs.
+    for number, name in enumerate(re.findall(rb'<clipPath id="(p\w{10})"', files[".svg"])):
+        files[".svg"] = files[".svg"].replace(name, b"clip%d" % number)
+    return files

@@ -1,24 +1,23 @@
 """Gantt charts of cluster schedules and of moldable schedules."""
 
+import heapq
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
-from numpy.typing import NDArray
 
-from trace_lib.plots import words
-from trace_lib.plots.boxes import Floats, boxes, first_free
+from trace_lib.plots import layout, words
 from trace_lib.plots.core import Plot, canvas, known
 from trace_lib.plots.style import Look, current
-from trace_lib.plots.words import plain
 
-_MOST_BOXES = 3000  # more are thinner than their outlines, and make a PDF slow to open
-_MOST_LABELS = 40
-_IMAGE_ROWS, _IMAGE_COLUMNS = 900, 1400
-_BAND = 0.92  # of a machine's lane; the rest parts it from the next
+_MOST_BOXES = 1000  # more are thinner than their outlines
+_MOST_LABELS, _MOST_LANES, _STEPS = 40, 16, 500
+_BAND = 0.88  # of a machine's lane; the rest parts it from the next
 _ENDINGS = {"EVICT": ("v", "Evicted"), "FAIL": ("X", "Failed"), "KILL": ("s", "Killed")}
 
 
@@ -35,160 +34,145 @@ def gantt(
     """A simulated or moldable schedule: what ran where and when, by the column `color_by`.
 
     Each machine gets a lane, in which an attempt is as tall as its `resource`, and `outages` are
-    hatched. Past 3,000 attempts the chart is an image, sampled at 1,400 instants. A moldable
-    schedule gets a lane for each of `cores` and `gpus`.
+    hatched. Past 1,000 attempts, the six largest groups and the others are stacked at 500 instants,
+    in at most 16 lanes. A moldable schedule gets a lane for each of `cores` and `gpus`.
     """
-    resource = resource or ("gpu" if "gpu" in schedule and schedule["gpu"].any() else "cpu")
-    is_moldable = "first_unit" in schedule
-    color_by = color_by or ("task" if is_moldable else "job")
-    rows = known(schedule, "start", "end", color_by, "units" if is_moldable else resource)
-    plot = canvas(schedule, ax)
-    if not is_moldable and (unseen := (rows[resource] == 0).sum()):
-        plot.note(f"Not drawn are {unseen:,} attempts that hold no {words.heading(resource)}.")
-    codes, names = pd.factorize(rows[color_by], sort=True)
-    is_named = color_by not in ("job", "task") and len(names) <= 12
-    looks = [
-        plot.drawing.look(color_by, name, str(name)) if is_named else Look(n % 10)
-        for n, name in enumerate(names)
-    ]
-    greys = [str(0.2 + 0.65 * (look.number * 0.382 % 1)) for look in looks]
-    palette = to_rgba_array(
-        greys if current().monochrome else [look.line()["color"] for look in looks]
-    )
-    for name, color in zip(names, palette, strict=True) if is_named else ():
-        plot.entry(words.name_of(color_by, name), Patch(color=color))
-    if is_moldable:
-        _draw_units(plot.axes[0], rows, palette[codes], cores or 0, gpus or 0)
+    if "first_unit" in schedule:
+        plot, rows = canvas(schedule, ax), known(schedule, "start", "end", color_by or "task")
+        _draw_units(plot, rows, color_by or "task", cores or 0, gpus or 0)
     else:
-        _draw_machines(plot, rows, codes, palette, resource, outages)
-    plot.axes[0].margins(x=0)
-    plot.axes[0].autoscale(axis="x")
-    ax = plot.finish("Time", x="" if is_moldable else "elapsed")
+        resource = resource or ("gpu" if "gpu" in schedule and schedule["gpu"].any() else "cpu")
+        plot = _draw_machines(schedule, ax, color_by or "job", resource, outages)
+    plot.axes[0].autoscale(axis="x", tight=True)
+    ax = plot.finish("Time", x="" if "first_unit" in schedule else "elapsed")
     ax.grid(False)
     return ax
 
 
-def _draw_boxes(
-    ax: Axes, edges: tuple[Floats, ...], colors: Floats, names: pd.Series | None, top: float
-) -> None:
-    """Boxes from `start` to `end` and from `low` to `high`, with any `names` where they fit."""
-    start, end, low, high = edges
-    look: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.4 if len(start) <= 300 else 0.05}
-    boxes(ax, *edges, facecolors=colors, rasterized=len(start) > 10 * _MOST_BOXES, **look)
-    for i, name in enumerate(() if names is None else names):
-        wide = end[i] - start[i] > 0.012 * len(str(name)) * (end.max() - start.min())
-        if wide and high[i] - low[i] > top / 24:
-            x, y = (start[i] + end[i]) / 2, (low[i] + high[i]) / 2
-            ink = "white" if colors[i, :3] @ (0.3, 0.59, 0.11) < 0.55 else "black"
-            ax.text(x, y, plain(name), color=ink, ha="center", va="center_baseline", size=6)
-
-
-def _draw_units(ax: Axes, blocks: pd.DataFrame, colors: Floats, cores: int, gpus: int) -> None:
-    on_gpu = (blocks["device"] == "gpu").to_numpy()
-    first, units, start, end = blocks[["first_unit", "units", "start", "end"]].to_numpy(float).T
+def _draw_units(plot: Plot, blocks: pd.DataFrame, color_by: str, cores: int, gpus: int) -> None:
+    ax, on_gpu = plot.axes[0], (blocks["device"] == "gpu").to_numpy()
+    first, units = blocks[["first_unit", "units"]].to_numpy(float).T
     cores = int((first + units)[~on_gpu].max(initial=cores))
     gpus = int((first + units)[on_gpu].max(initial=gpus))
-    gpu_height = max(1.0, min(cores / 16, cores / 2 / max(gpus, 1)))  # visible beside many cores
-    gap = max(0.4, cores / 30) if cores and gpus else 0
-    low = np.where(on_gpu, cores + gap + first * gpu_height, first)
-    high = low + units * np.where(on_gpu, gpu_height, 1)
-    top = cores + gap + gpus * gpu_height
-    if gpus:
-        ax.axhspan(cores + gap, top, color="#F0F0F0", linewidth=0, zorder=0)
-    names = blocks["task"] if len(blocks) <= _MOST_LABELS else None
-    _draw_boxes(ax, (start, end, low, high), colors, names, top)
+    tall = max(1.0, min(cores / 16, cores / 2 / max(gpus, 1)))  # a GPU shows beside many cores
+    floor = cores + (max(0.4, cores / 30) if cores and gpus else 0)
+    low = np.where(on_gpu, floor + first * tall, first)
+    ax.axhspan(floor, floor + gpus * tall, color="#F0F0F0", linewidth=0, zorder=0)
     ticks = {core + 0.5: f"Core {core}" for core in range(0, cores, -(-cores // 8) or 1)}
-    for gpu in range(0, gpus, -(-gpus // 4) or 1):
-        ticks[cores + gap + (gpu + 0.5) * gpu_height] = f"GPU {gpu}"
-    ax.set_yticks(list(ticks), list(ticks.values()))
-    ax.set_ylim(0, top)
+    ticks |= {floor + (n + 0.5) * tall: f"GPU {n}" for n in range(0, gpus, -(-gpus // 4) or 1)}
+    ax.set(yticks=list(ticks), yticklabels=list(ticks.values()), ylim=(0, floor + gpus * tall))
+    blocks = blocks.assign(low=low, high=low + units * np.where(on_gpu, tall, 1))
+    _draw_boxes(plot, blocks, color_by, "task")
 
 
 def _draw_machines(
-    plot: Plot,
-    schedule: pd.DataFrame,
-    codes: NDArray[np.intp],
-    palette: Floats,
-    resource: str,
-    outages: pd.DataFrame | None,
-) -> None:
-    ax = plot.axes[0]
-    start, end, cpu = schedule[["start", "end", resource]].to_numpy(float).T
-    down = pd.DataFrame({"machine": schedule["machine"][:0]})
+    schedule: pd.DataFrame, ax: Axes | None, key: str, resource: str, outages: pd.DataFrame | None
+) -> Plot:
+    rows = known(schedule, "start", "end", key, resource).reset_index(drop=True)
+    first, last, is_dense = rows["start"].min(), rows["end"].max(), len(rows) > _MOST_BOXES
+    down = pd.DataFrame({"machine": rows["machine"][:0], "down": 0.0, "up": 0.0})
     if outages is not None:
         down = outages.astype({"up": float}).fillna({"up": np.inf})
-        down = down[(down["down"] <= end.max()) & (down["up"] >= start.min())]
-    lane, machines = pd.factorize(pd.concat([schedule["machine"], down["machine"]]), sort=True)
-    lane = lane[: len(schedule)]
-    peak = _peak_cpu(lane, start, end, cpu) or 1.0
-    # One machine is a pool, whose axis counts CPUs.
-    scale, top = (1.0, peak) if len(machines) == 1 else (_BAND / peak, float(len(machines)))
-    bottom = 0.0 if len(machines) == 1 else -_BAND / 2
-    if len(schedule) <= _MOST_BOXES:
-        pieces = first_free(lane, start, end, cpu)
-        rows = pieces[:, 0].astype(int)
-        low, high = bottom + lane[rows] + pieces[:, 1:].T * scale
-        attempts = schedule.take(rows)
-        names = attempts.get("job") if len(schedule) <= _MOST_LABELS / 2 else None
-        _draw_boxes(ax, (start[rows], end[rows], low, high), palette[codes[rows]], names, top)
-        _mark_endings(plot, attempts, (low + high) / 2)
-    else:
-        pixels = _sample(lane, start, end, cpu * scale, codes, top)
-        ax.imshow(
-            (np.vstack([palette, (1, 1, 1, 0)]) * 255).astype(np.uint8)[pixels],
-            extent=(start.min(), end.max(), bottom, bottom + top),
-            origin="lower",
-            aspect="auto",
-        )
-    ax.set_ylim(bottom, bottom + top)
-    ax.set_ylabel(words.heading(f"{resource}s") if len(machines) == 1 else "Machine")
+        down = down.query("down <= @last and up >= @first")
+    machines = pd.Index(np.union1d(rows["machine"], down["machine"]))
+    pooled = -(-len(machines) // _MOST_LANES) if is_dense else 1
+    rows["lane"], lanes = machines.get_indexer(rows["machine"]) // pooled, machines[::pooled]
+    changes = pd.concat(
+        [rows.assign(at=rows["end"], sign=-1), rows.assign(at=rows["start"], sign=1)]
+    )
+    changes = changes.sort_values(["lane", "at"], kind="stable")
+    peak = (changes["sign"] * changes[resource]).cumsum().max() or 1.0
+    band = peak if len(machines) == 1 else _BAND  # one machine is a pool, whose axis counts CPUs
+    bottom = 0 if len(machines) == 1 else -_BAND / 2
+    rows = rows.assign(height=rows[resource] * band / peak, floor=bottom + rows["lane"])
+    plot = _stacked(schedule, ax, rows, key) if is_dense else canvas(schedule, ax)
+    ax = plot.axes[0]
+    ax.set(ylim=(bottom, bottom + len(lanes) - 1 + band), ylabel=words.heading(f"{resource}s"))
     if len(machines) > 1:
-        ticks = range(0, len(machines), -(-len(machines) // 8))
-        ax.set_yticks(ticks, [plain(machines[tick]) for tick in ticks])
+        ticks = range(0, len(lanes), -(-len(lanes) // 8))
+        ax.set(yticks=ticks, yticklabels=[words.plain(lanes[n]) for n in ticks], ylabel="Machine")
+        plot.note(f"Height is {words.RESOURCES.get(resource, resource)} held.")
+    if pooled > 1:
+        plot.note(f"A lane holds {pooled} machines.")
+    if unseen := (rows[resource] == 0).sum():
+        plot.note(f"Not drawn are {unseen:,} attempts that hold no {words.heading(resource)}.")
+    if not is_dense:
+        _draw_boxes(plot, first_free(rows), key, "job")
     if len(down):
-        floor = bottom + machines.get_indexer(down["machine"])
-        ceiling = floor + (top if len(machines) == 1 else _BAND)
-        begin, until = down[["down", "up"]].to_numpy(float).clip(start.min(), end.max()).T
+        floor = bottom + machines.get_indexer(down["machine"]) / pooled
+        begin, until = down[["down", "up"]].to_numpy(float).clip(first, last).T
         look: dict[str, Any] = {"facecolor": "white", "edgecolor": "#444444", "hatch": "//////"}
-        boxes(ax, begin, until, floor, ceiling, linewidth=0.6, **look)
+        boxes(ax, begin, until, floor, floor + band / pooled, linewidth=0.6, **look)
         plot.entry("Machine down", Patch(**look))
+    return plot
 
 
-def _mark_endings(plot: Plot, pieces: pd.DataFrame, middle: Floats) -> None:
-    for outcome, (marker, label) in _ENDINGS.items() if "outcome" in pieces else ():
-        if (which := (pieces["outcome"] == outcome).to_numpy(bool, na_value=False)).any():
-            look: dict[str, Any] = {"color": "white", "mec": "black", "mew": 0.6, "ms": 5}
-            plot.entry(
-                label, *plot.axes[0].plot(pieces["end"][which], middle[which], marker, **look)
+def _stacked(schedule: pd.DataFrame, ax: Axes | None, rows: pd.DataFrame, key: str) -> Plot:
+    rows = layout.lumped(rows.eval("work = height * (end - start)"), [key], "work", 6)
+    plot = Plot(schedule, ax, rows, x="start", hue=[key], merged=list(rows), width="page")
+    edges, floors = np.linspace(rows["start"].min(), rows["end"].max(), _STEPS), dict[float, Any]()
+    for panel, series, look in plot.series():
+        for lane, own in series.groupby("floor"):
+            starts, ends = (
+                np.histogram(own[t], edges, weights=own["height"])[0] for t in ("start", "end")
             )
+            floor = floors.get(lane, lane)
+            floors[lane] = floor + np.cumsum(starts - ends)
+            panel.stairs(floors[lane], edges, baseline=floor, fill=True, **look.fill())
+        plot.entry(series, Patch(**look.fill()))
+    return plot
 
 
-def _peak_cpu(lane: NDArray[np.intp], start: Floats, end: Floats, cpu: Floats) -> float:
-    order = np.lexsort((np.concatenate([end, start]), np.tile(lane, 2)))  # stable: ends first
-    return float(np.concatenate([-cpu, cpu])[order].cumsum().max())
+def _draw_boxes(plot: Plot, rows: pd.DataFrame, key: str, name: str) -> None:
+    """Boxes from `start` to `end` and from `low` to `high`, with their `name` where it fits."""
+    ax, (codes, groups) = plot.axes[0], pd.factorize(rows[key], sort=True)
+    is_named = key not in ("job", "task") and len(groups) <= 12
+    looks = [
+        plot.drawing.look(key, g, str(g)) if is_named else Look(n) for n, g in enumerate(groups)
+    ]
+    greys = [str(0.2 + 0.65 * (look.number * 0.382 % 1)) for look in looks]
+    colors = to_rgba_array(greys if current().monochrome else [k.line()["color"] for k in looks])
+    for group, color in zip(groups, colors, strict=True) if is_named else ():
+        plot.entry(words.name_of(key, group), Patch(color=color))
+    start, end, low, high = rows[["start", "end", "low", "high"]].to_numpy(float).T
+    edge = 0.4 if len(rows) <= 300 else 0.1
+    boxes(ax, start, end, low, high, facecolors=colors[codes], edgecolors="white", linewidths=edge)
+    x, y = (start + end) / 2, (low + high) / 2
+    room, is_tall = 83 * (end - start) / np.ptp([start, end]), high - low > ax.get_ylim()[1] / 24
+    for i, text in enumerate(rows[name].map(words.plain) if len(rows) <= _MOST_LABELS else ()):
+        if room[i] > len(text) and is_tall[i]:
+            ink = "white" if colors[codes[i], :3] @ (0.3, 0.59, 0.11) < 0.55 else "black"
+            ax.text(x[i], y[i], text, color=ink, ha="center", va="center_baseline", size=6)
+    for outcome, (marker, label) in _ENDINGS.items() if "outcome" in rows else ():
+        if (own := rows["outcome"].isin([outcome]).to_numpy()).any():
+            plot.entry(label, *ax.plot(end[own], y[own], f"w{marker}", mec="k", mew=0.6, ms=5))
 
 
-def _sample(
-    lane: NDArray[np.intp],
-    start: Floats,
-    end: Floats,
-    height: Floats,
-    codes: NDArray[np.intp],
-    top: float,
-) -> NDArray[np.intp]:
-    """The colour code at each pixel's centre, and -1 where nothing runs."""
-    instants = np.linspace(start.min(), end.max(), 2 * _IMAGE_COLUMNS + 1)[1::2]
-    levels = np.linspace(0, top, 2 * _IMAGE_ROWS + 1)[1::2]
-    order = np.lexsort((codes, lane))
-    lane, height, codes = lane[order], height[order], codes[order]
-    first, last = (np.searchsorted(instants, x[order]).astype(np.int16) for x in (start, end))
-    pixels = np.full((_IMAGE_ROWS, _IMAGE_COLUMNS), -1)
-    for column in range(_IMAGE_COLUMNS):
-        rows = np.flatnonzero((first <= column) & (column < last))
-        if len(rows):
-            below = height[rows].cumsum() - height[rows]
-            low = lane[rows] + below - below[np.searchsorted(lane[rows], lane[rows])]
-            hit = np.searchsorted(low, levels, side="right") - 1
-            inside = (hit >= 0) & (levels < low[hit] + height[rows[hit]])
-            pixels[inside, column] = codes[rows[hit[inside]]]
-    return pixels
+def boxes(ax: Axes, left: Any, right: Any, low: Any, high: Any, **look: Any) -> None:
+    """Many boxes as one artist, which is far quicker to draw than a bar for each."""
+    corners: Any = np.array([[left, low], [right, low], [right, high], [left, high]], float)
+    ax.add_collection(PolyCollection(corners.transpose(2, 0, 1), **look))
+
+
+def first_free(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each row's pieces from `low` to `high`: the lowest free `height` above its lane's `floor`."""
+    gaps: dict[float, list[tuple[float, float]]] = defaultdict(lambda: [(0.0, np.inf)])
+    held: list[tuple[float, float, float, float]] = []
+    pieces = []
+    for row in rows.sort_values("start", kind="stable").itertuples():
+        while held and held[0][0] <= row.start:
+            _, floor, low, high = heapq.heappop(held)
+            heapq.heappush(gaps[floor], (low, high))
+        free, need = gaps[row.floor], row.height
+        while need > 1e-9 * row.height:
+            low, limit = heapq.heappop(free)
+            while free and free[0][0] == limit:
+                limit = heapq.heappop(free)[1]
+            if (high := min(limit, low + need)) < limit:
+                heapq.heappush(free, (high, limit))
+            heapq.heappush(held, (row.end, row.floor, low, high))
+            pieces.append((row.Index, row.floor + low, row.floor + high))
+            need -= limit - low
+    return rows.join(
+        pd.DataFrame(pieces, columns=["row", "low", "high"]).set_index("row"), how="inner"
+    )

@@ -1,4 +1,4 @@
-"""A cluster along time: its load, its arrivals, their cycles and its removals."""
+"""A cluster along time: its load, its waits, its arrivals, their cycles and its removals."""
 
 import calendar
 import math
@@ -29,57 +29,44 @@ def load(
     """`borg.load`: the "requested" or "used" `resource`, or the "waiting" tasks, stacked."""
     check_choice("resource", resource, words.RESOURCES)
     check_choice("measure", measure, ("requested", "used", "waiting"))
-    column, name = f"{measure}_{resource}", f"{measure.capitalize()} {words.RESOURCES[resource]}"
-    label = f"{name} ({words.unit_of(table, resource)})".replace("CPU (CPUs)", "CPUs").replace(
-        "GPU (GPUs)", "GPUs"
-    )
+    column, name = f"{measure}_{resource}", f"{measure} {words.RESOURCES[resource]}"
+    label, scale = words.with_unit(name, table, resource), "zero"
     if measure == "waiting":
-        column, label = "waiting", "Waiting tasks"
+        column, label = "waiting", "waiting tasks"
     elif f"{column}_share" in table and table[f"{column}_share"].count() == table[column].count():
-        column, label = f"{column}_share", f"{name} / capacity"
-    rows = known(
-        table,
-        "hour",
-        column,
-        need=f"The store states no {measure} {words.RESOURCES[resource]} over time.",
-    )
+        column, label, scale = f"{column}_share", f"{name} / capacity", "zero percent"
+    rows = known(table, "hour", column, need=f"The store states no {name} over time.")
     if not rows[column].any():
-        raise MissingDataError(f"{label} is zero throughout.")
-    keys = [key for key in keys_of(table) if key != "hour"]
-    rows = rows.reset_index(drop=True)
-    is_small = layout.grouped(rows, keys[-1:], rows[column], top, spoken=True)[0].isna()
-    if is_small.any():
-        rows[keys[-1]] = rows[keys[-1]].astype(object).mask(is_small, "others")
-    plot = Plot(
-        table,
-        ax,
-        rows,
-        x="hour",
-        hue=keys[-1:],
-        size=column,
-        top=top + 1,
-        share="y" if column.endswith("_share") else "none",
-    )
-    step, floors = table.attrs.get("step_h", 1), dict[Axes, Any]()
+        raise MissingDataError(f"{words.capital(label)}: zero throughout.")
+    hue, share = keys_of(table, "hour")[-1:], "y" if "percent" in scale else ""
+    rows = layout.lumped(rows, hue, column, top)
+    plot = Plot(table, ax, rows, x="hour", hue=hue, size=column, top=top + 1, share=share)
+    if _stack(plot, column, table.attrs.get("step_h", 1), 0) > 0.8 and share:
+        plot.guide(1)
+    return _by_clock(plot).finish(ylabel=words.capital(label), y=scale)
+
+
+def waits(table: pd.DataFrame, ax: Axes | None = None, *, column: str = "mean_wait_s") -> Axes:
+    """Any table by `hour` of submission: one `column` of waits, along the calendar."""
+    plot = Plot(table, ax, known(table, "hour", column), x="hour", share="y")
+    _stack(plot, column, min(np.diff(np.unique(table["hour"].dropna())), default=1), np.nan)
+    return _by_clock(plot).finish(ylabel=words.heading(column), y="zero")
+
+
+def _stack(plot: Plot, column: str, step: float, absent: float) -> float:
+    """Areas on one another, with a gap for each step that has no row. Returns their peak."""
+    floors: dict[Axes, Any] = {}
     for panel, own, look in plot.series():
-        hours = plot.rows.loc[plot.rows["_panel"] == own["_panel"].iloc[0], "hour"]
-        edges = _edges(hours, step)
-        heights = (
-            own.groupby("hour")[column]
-            .sum()
-            .reindex(hours.unique(), fill_value=0)
-            .reindex(edges[:-1])
-        )
+        hours = np.unique(plot.rows["hour"][plot.rows["_panel"] == own["_panel"].iloc[0]])
+        edges = np.union1d(hours, (hours + step)[np.diff(hours, append=math.inf) > 1.5 * step])
+        heights = own.groupby("hour")[column].sum().reindex(hours, fill_value=absent)
         floor = floors.get(panel, 0)
-        floors[panel] = floor + heights.to_numpy(float)
+        floors[panel] = floor + heights.reindex(edges[:-1]).to_numpy(float)
         if heights.any():
             panel.stairs(floors[panel], edges, baseline=floor, fill=True, **look.fill())
-            plot.entry(plot.labels[own["_hue"].iloc[0]], Patch(**look.fill()))
-    plot.has_legend, plot.drawing.value = len(plot.labels) > 1, column
-    is_share = column.endswith("_share")
-    for panel in plot.axes if is_share and max(map(np.nanmax, floors.values())) > 0.8 else ():
-        panel.axhline(1, color="black", linestyle="--", linewidth=0.6)
-    return _by_clock(plot, step).finish(ylabel=label, y="zero percent" if is_share else "zero")
+            plot.entry(own, Patch(**look.fill()))
+    plot.note(f"A step is {words.name_of('_s_from', round(3600 * step))}.").drawing.value = column
+    return float(max(map(np.nanmax, floors.values())))
 
 
 def arrivals(
@@ -87,8 +74,7 @@ def arrivals(
 ) -> Axes:
     """`borg.arrivals`: jobs, new tasks and resubmissions per hour. With groups, only one `kind`."""
     check_choice("kind", kind, _ARRIVALS)
-    keys, step = [key for key in keys_of(table) if key != "hour"], table.attrs.get("step_h", 1)
-    rows = known(table, "hour")
+    rows, keys, step = known(table, "hour"), keys_of(table, "hour"), table.attrs.get("step_h", 1)
     if "observed_s" in rows:  # the rate of a step that was hardly seen is a guess
         rows = rows[rows["observed_s"] >= rows["observed_s"].max() / 4]
     rates = {name: f"{own}_per_h" for own, name in _ARRIVALS.items() if not keys or own == kind}
@@ -103,43 +89,38 @@ def arrivals(
     rows = rows.assign(hour=rows["hour"] + step / 2, value=rows["value"].where(rows["value"] > 0))
     plot = Plot(table, ax, rows, x="hour", hue=keys or ["series"], size="value", top=top, share="y")
     plot.curves("value", linewidth=0.8, **{} if current().monochrome else {"linestyle": "-"})
+    plot.note(f"A step is {words.name_of('_s_from', round(3600 * step))}.")
     label = f"{next(iter(rates)) if len(rates) == 1 else 'Arrivals'} per hour"
-    return _by_clock(plot, step).finish(ylabel=label, y="log")
+    return _by_clock(plot).finish(ylabel=label, y="log")
+
+
+def _by_clock(plot: Plot) -> Plot:
+    for panel, rows in plot.rows.groupby("_panel"):
+        plot.axes[panel].margins(x=0)
+        cell = rows["cell"].iloc[0] if "cell" in rows else None
+        scales.clock_axis(plot.axes[panel], plot.table.attrs.get("clocks", {}).get(cell))
+    return plot
 
 
 def job_cycle(
     table: pd.DataFrame, ax: Axes | None = None, *, column: str = "jobs_per_h", top: int = 6
 ) -> Axes:
     """`borg.job_cycle`: a rate or a share over the hours of the day, or over the week."""
-    cycles = {
-        name: length for name, length in (("weekday", 7), ("hour_of_day", 24)) if name in table
-    }
+    cycles = {name: size for name, size in (("weekday", 7), ("hour_of_day", 24)) if name in table}
     if not cycles:
         raise InputError("This plot needs a table by hour_of_day, weekday or both.")
     rows, is_week = known(table, column, "observed_h"), "weekday" in cycles
     if len(rows.drop_duplicates(list(cycles))) < 0.9 * math.prod(cycles.values()):
         raise MissingDataError(f"A cycle needs a whole {'week' if is_week else 'day'} of jobs.")
-    middle = 24 * rows.get("weekday", 0) + rows.get("hour_of_day", 11.5) + 0.5
-    keys = [*COMPARED, *(key for key in keys_of(table) if key not in cycles)]
-    plot = Plot(
-        table,
-        ax,
-        rows.assign(_at=middle),
-        x="_at",
-        hue=keys,
-        merged=list(cycles),
-        top=top,
-        width="page" if len(cycles) > 1 else "column",
-    )
-    plot.curves(column)
-    for panel in plot.axes:
-        panel.set_xticks(
-            range(0, 169, 24) if is_week else range(0, 25, 6), [""] * 8 if is_week else None
-        )
-        panel.set_xticks(
-            range(12, 168 * is_week, 24), list(calendar.day_abbr) * is_week, minor=True
-        )
-        panel.tick_params(which="minor", length=0, pad=5)
+    rows = rows.assign(_at=24 * rows.get("weekday", 0) + rows.get("hour_of_day", 11.5) + 0.5)
+    hue, width = [*COMPARED, *keys_of(table, *cycles)], "page" if len(cycles) > 1 else "column"
+    plot = Plot(table, ax, rows, x="_at", hue=hue, merged=list(cycles), top=top, width=width)
+    for panel in plot.curves(column).axes:
+        panel.set_xticks(range(0, 169, 24) if is_week else range(0, 25, 6))
+        if is_week:
+            panel.set_xticks(range(12, 168, 24), list(calendar.day_abbr), minor=True)
+            panel.tick_params(axis="x", labelbottom=False, grid_linewidth=0.4, gridOn=True)
+            panel.tick_params(which="minor", length=0, pad=5)
     zones = {clock["zone"].replace("_", " ") for clock in table.attrs.get("clocks", {}).values()}
     zone = zones.pop() if len(zones) == 1 else "local time"
     xlabel = f"{'Day' if is_week else 'Hour'} of submission ({zone})"
@@ -154,20 +135,6 @@ def removals(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 6) -> Ax
     rows = known(table, "day", rate).query("machine_h >= machines")
     if rows["day"].nunique() < 3 or not rows["removals"].any():
         raise MissingDataError("Removals by day need three days, and a removal.")
-    keys = [*COMPARED, *(key for key in keys_of(table) if key != "day")]
-    plot = Plot(table, ax, rows, x="day", hue=keys, top=top).points(rate, dodge=0, joined=True)
+    plot = Plot(table, ax, rows, x="day", hue=[*COMPARED, *keys_of(table, "day")], top=top)
+    plot.points(rate, dodge=0, joined=True)
     return plot.finish("Days since the trace began", "Removals / machines", "count", "zero percent")
-
-
-def _edges(hours: pd.Series, step: float) -> Any:
-    """The start of every step, and the end of each that has no step after it."""
-    starts = np.unique(hours)
-    return np.union1d(starts, (starts + step)[np.diff(starts, append=math.inf) > 1.5 * step])
-
-
-def _by_clock(plot: Plot, step: float) -> Plot:
-    for panel, rows in plot.rows.groupby("_panel"):
-        plot.axes[panel].margins(x=0)
-        cell = rows["cell"].iloc[0] if "cell" in rows else None
-        scales.clock_axis(plot.axes[panel], plot.table.attrs.get("clocks", {}).get(cell))
-    return plot.note(f"Means over steps of {words.name_of('_s_from', round(3600 * step))}.")

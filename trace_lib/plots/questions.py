@@ -1,6 +1,6 @@
 """Plots of any table with a row per group, such as the answer to a user's own question."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,14 +26,49 @@ def measure(
 
     Of groups by name, the `top` largest by `size` are drawn.
     """
-    rows, keys = known(table, column), [key for key in keys_of(table) if key != column]
+    rows, keys = known(table, column), keys_of(table, column)
     x, hue = (keys[-1:], [*COMPARED, *keys[:-1]]) if keys else (COMPARED, [])
     rows = rows.dropna(subset=[key for key in x if key.endswith("_from")])
-    plot = Plot(table, ax, rows, x=x, hue=hue, size=size, top=top)
-    scale = (
-        "log" if log else "zero" * int(rows[column].min() >= 0)
-    ) + " percent" * column.endswith("_share")
-    return plot.points(column).sizes(sizes).finish(ylabel=words.heading(column), y=scale)
+    plot = Plot(table, ax, rows, x=x, hue=hue, size=size, top=top).points(column, dodge=0.5)
+    scale = "log" if log else "zero" if rows[column].min() >= 0 else ""
+    return plot.sizes(sizes).finish(ylabel=words.heading(column), y=scale + _percent(column))
+
+
+def ranking(
+    table: pd.DataFrame, ax: Axes | None = None, *, column: str, size: str = "", top: int = 10
+) -> Axes:
+    """One `column` of any table, as a labelled bar for each of the `top` groups by `size`.
+
+    By default `size` is the column itself.
+    """
+    rows = known(table, column, size or column).assign(_support=None, _one_job=0)
+    lanes = [*varying(rows, COMPARED), *keys_of(table)]
+    plot = Plot(table, ax, rows, x=lanes, size=size or column, top=top, horizontal=True)
+    for panel, own, _ in plot.bars(column, stacked=False).series():
+        ends = own.filter([column, f"{column}_high"]).max(axis="columns")
+        for place, end, value in zip(own["_x"], ends, own[column], strict=True):
+            text = f"{value:.1%}" if _percent(column) else words.short_count(value)
+            panel.text(
+                end, place, f" {'<0.1%' if value and text == '0.0%' else text}", size=7, va="center"
+            )
+        panel.update_datalim([(1.1 * ends.max(), 0)])
+    return plot.finish(words.heading(column), x="zero" + _percent(column))
+
+
+def machines(
+    table: pd.DataFrame, ax: Axes | None = None, *, count: str = "machines", top: int = 10
+) -> Axes:
+    """`borg.machines`: the share of the "machines" or "events" of the `top` configurations."""
+    check_choice("count", count, ("machines", "events"))
+    share = f"{count[:-1]}_share"
+    rows = known(table, share).query(f"{share} > 0")
+    names = [f"{cpu:.4g}, {memory:.4g}" for cpu, memory in rows[["cpu", "memory"]].to_numpy(float)]
+    rows = rows.assign(shape=[name.replace("nan, nan", "unknown") for name in names])
+    rows.attrs["by"] = ["shape"]
+    units = ", ".join(dict.fromkeys(words.unit_of(table, name) for name in ("cpu", "memory")))
+    ax = ranking(rows, ax, column=share, top=top)
+    ax.set_ylabel(words.plain(f"CPU, memory ({units})"))
+    return ax
 
 
 def composition(
@@ -52,9 +87,16 @@ def composition(
     check_choice("column", part, table.columns)
     rows, stem = known(table, column), column.removesuffix("_h")
     fraction = rows.get(f"largest_job_{stem}_fraction", rows.get("largest_job_share", 0))
-    rows = rows.assign(value=rows[column], _one_job=fraction, _size=rows[size or column])
+    rows = rows.assign(value=rows[column], _one_job=fraction)
     name = f"{words.RESOURCES[stem]}-hours" if stem in words.RESOURCES else column.replace("_", " ")
-    return split_bars(table, ax, rows, part, f"Share of {name}", top, [])
+    return split_bars(table, ax, rows, part, f"Share of {name}", top, size or column)
+
+
+def wait_causes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
+    """`borg.wait_causes`: each group's waiting time as a bar, split by its cause."""
+    rows = known(table, "share", need="No job waited.")
+    rows = rows.assign(value=rows["seconds"], _one_job=0, cause=rows["cause"].str.replace("_", " "))
+    return split_bars(table, ax, rows, "cause", "Share of the waiting time", top)
 
 
 def split_bars(
@@ -64,17 +106,15 @@ def split_bars(
     part: str,
     label: str,
     top: int,
-    more: list[str],
+    size: str = "value",
 ) -> Axes:
-    keys = [*(key for key in keys_of(table) if key != part), *more]
-    last = [key for key in ("cell", *keys) if key in rows][-1:]
-    lanes = varying(rows, [*keys, *COMPARED]) or more or last
+    keys = [key for key in ("cell", *keys_of(table, part), "resource") if key in rows]
+    lanes = varying(rows, [*dict.fromkeys([*keys[1:], *keys, "selection"])]) or keys[-1:]
+    rows = rows.reset_index(drop=True)
     totals = within(rows, "value", lanes).transform("sum")
-    rows = rows.assign(share=rows["value"] / totals, _size=rows.get("_size", rows["value"]))
-    rows = rows[totals > 0]
-    rows["_one_job"] = rows["_one_job"] * (rows["share"] > 0.2)
-    rows["_support"] = None  # a part's few jobs say nothing of its bar
-    plot = Plot(table, ax, rows, x=lanes, hue=[part], size="_size", top=top, horizontal=True)
+    rows = rows.assign(share=rows["value"] / totals, _support=None)[totals > 0]
+    rows["_one_job"] *= rows["share"] > 0.2
+    plot = Plot(table, ax, rows, x=lanes, hue=[part], size=size, top=top, horizontal=True)
     return plot.bars("share").finish(label, x="whole")
 
 
@@ -86,19 +126,16 @@ def spread(
     `label` names the quantity, which is a time if `seconds`. Shorter ones are drawn at 1 s.
     """
     levels = ["p5", "p25", "median", "p75", "p95"]
-    rows = known(table, *levels)
+    rows = known(table, *levels).assign(_support=table.get("count"))
     least = 1 if seconds else rows["p5"][rows["p5"] > 0].min()
-    rows = rows.assign(_support=rows.get("count"))
     rows[levels] = rows[levels].clip(lower=least)
     plot = Plot(table, ax, rows, x=[*COMPARED, *keys_of(table)], horizontal=True)
     if (table["p5"] < least).any():
         plot.note(f"Smaller values are drawn at {least:g}{' s' * seconds}.")
     for panel, own, look in plot.series():
-        color = look.line()["color"]
+        color, widths = look.line()["color"], own["p75"] - own["p25"]
         panel.hlines(own["_x"], own["p5"], own["p95"], color=color, linewidth=0.6, zorder=0.9)
-        panel.barh(
-            own["_x"], own["p75"] - own["p25"], 0.5, own["p25"], fc="white", ec=color, lw=0.6
-        )
+        panel.barh(own["_x"], widths, 0.5, own["p25"], fc="white", ec=color, lw=0.6)
     plot.note("Boxes are quartiles, and lines the 5th to 95th percentile.").points("median")
     return plot.finish(label, x="duration" if seconds else "log")
 
@@ -119,39 +156,41 @@ def sweep_response(
     """
     varied = table.attrs.get("varied", [])
     swept = sorted(varied, key=lambda name: ("seed" in name, table[name].dtype.kind not in "iuf"))
-    results = [
-        n
-        for n in table.select_dtypes("number")
-        if n not in (x, *varied, *table.attrs.get("fixed", ()))
-    ]
-    x, y = x or next(iter(swept), ""), y or table.attrs.get("value") or next(iter(results), "")
-    if not x:
+    given = [x, *varied, *table.attrs.get("fixed", ())]
+    results = (name for name in table.select_dtypes("number") if name not in given)
+    if not (x := x or next(iter(swept), "")):
         raise InputError("Name the column for the horizontal axis with `x`.")
-    if not y:
+    if not (y := y or table.attrs.get("value") or next(results, "")):
         raise MissingDataError("The sweep's table has no numbers to plot.")
     check_choice("column", x, table.columns)
-    names = dict.fromkeys([*filter(None, [hue]), *keys_of(table), *COMPARED, *swept])
-    keys = [
-        n for n in varying(table, list(names)) if n not in (x, y) and (n == hue or "seed" not in n)
-    ]
-    rows = known(table, y, *filter(None, [hue]))
-    if repeats := rows.duplicated([x, *keys]).any():
-        ends = {y: "mean", f"{y}_low": "min", f"{y}_high": "max"}
+    rows, label = known(table, y, *filter(None, [hue])), words.heading(y)
+    keys = [hue, *(key for key in (*keys_of(table), *COMPARED, *swept) if "seed" not in key)]
+    keys = [key for key in varying(table, [*dict.fromkeys(keys)]) if key not in (x, y)]
+    keys.sort(key=lambda key: key == "metric" != hue)  # metrics have units of their own
+    if y == "difference" and "baseline" in rows:
+        label = f"Change against {words.name_of('policy', rows['baseline'].iloc[0])}"
+        rows = rows.query("policy != baseline")
+    table = table.copy(deep=False)
+    table.attrs["by"], interval = keys, ""
+    if rows.duplicated([x, *keys]).any():
+        ends, interval = {y: "mean", f"{y}_low": "min", f"{y}_high": "max"}, "span the runs' range"
         rows = rows.groupby([x, *keys], sort=False, dropna=False)[y].agg(**ends).reset_index()
-    described = table.copy(deep=False)
-    described.attrs["by"] = keys
     is_number = table[x].dtype.kind in "iuf" and bool(table[x].notna().all())
-    plot = Plot(described, ax, rows.assign(_support=None), x=x if is_number else [x], hue=keys[:1])
+    roles: Any = {"x": x if is_number else [x], "share": "" if "metric" in keys else None}
+    plot = Plot(table, ax, rows.assign(_support=None), hue=keys[:1], interval=interval, **roles)
     gaps = np.diff(np.unique(plot.rows["_x"])) if f"{y}_low" in rows else ()  # parts the whiskers
-    plot.points(y, dodge=0.1 * min(gaps, default=0) if is_number else 0.6, joined=is_number)
-    if repeats:
-        plot.drawing.notes = {"Markers are means over runs, and whiskers their range.": None}
-    if title:
-        plot.axes[0].set_title(words.plain(title))
-    scale = _scale(rows[y]) + " percent" * y.endswith("_share")
-    x_scale = _scale(rows[x]) or "count" * (table[x].dtype.kind != "f") if is_number else ""
-    return plot.finish(words.heading(x), words.heading(y), x_scale, scale)
+    plot.points(y, dodge=0.15 * min(gaps, default=0) if is_number else 0.6, joined=is_number)
+    if y == "difference":
+        plot.guide(0)
+    if title or (len(plot.axes) == 1 and "metric" in rows):
+        plot.axes[0].set_title(words.plain(title or words.names_of(rows, "metric")[0]))
+    x_scale = _log(rows[x]) or "count" * (table[x].dtype.kind != "f") if is_number else ""
+    return plot.finish(words.heading(x), label, x_scale, _log(rows[y]) + _percent(y))
 
 
-def _scale(values: Sequence[float]) -> str:
-    return "log" if 0 < 50 * min(values) <= max(values) else ""
+def _log(values: pd.Series) -> str:
+    return "log" if 0 < 50 * values.min() <= values.max() else ""
+
+
+def _percent(column: str) -> str:
+    return " percent" if column.endswith("_share") else ""

@@ -1,19 +1,19 @@
-"""Simulated runs, moldable algorithms and engines. Concatenate runs to draw a line for each."""
+"""Simulated runs, replays, moldable algorithms and engines. Concatenate runs to compare them."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.plots import words
-from trace_lib.plots.core import Plot, known
-from trace_lib.plots.distributions import raw_ecdf
-from trace_lib.plots.style import GUIDE, Look
+from trace_lib.plots.core import Plot, known, melted
+from trace_lib.plots.words import heading
+from trace_lib.query.grouping import LIKE_TIERS
 
 _SIZES = {"tasks": "Tasks (n)", "cores": "Cores (m)", "gpus": "GPUs (k)"}
+_WAIT = "mean_wait_s"
 
 
 def utilisation(
@@ -23,9 +23,7 @@ def utilisation(
     have = [name.removesuffix("_utilisation") for name in timeline.filter(like="_utilisation")]
     resource = resource or next((r for r in have if timeline[f"{r}_utilisation"].any()), "cpu")
     check_choice("resource", resource, have)
-    return _steps(
-        timeline, ax, f"{resource}_utilisation", f"{words.heading(resource)} in use", "whole"
-    )
+    return _steps(timeline, ax, f"{resource}_utilisation", f"{heading(resource)} in use", "whole")
 
 
 def queue_length(timeline: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -38,15 +36,24 @@ def queue_length(timeline: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _steps(timeline: pd.DataFrame, ax: Axes | None, column: str, label: str, scale: str) -> Axes:
+    rows = known(timeline, "policy", "start", "end", column)
+    rows = pd.concat([rows, rows.groupby("policy").tail(1).eval("start = end")])
+    plot = _by_policy(timeline, ax, rows, "start").curves(column, drawstyle="steps-post", lw=0.8)
+    return plot.finish("Time", label, "elapsed", scale, xlim=(min(rows["start"]), max(rows["end"])))
+
+
+def _by_policy(table: pd.DataFrame, ax: Axes | None, rows: pd.DataFrame, x: str) -> Plot:
+    return Plot(table, ax, rows, x=x, hue=["policy"], share="y", merged=words.keys_of(table))
+
+
 def slowdown_distribution(
     jobs: pd.DataFrame, ax: Axes | None = None, *, bounded: bool = True
 ) -> Axes:
     """`Run.jobs`: the share of jobs at or below each slowdown, `bounded` or not."""
     column = "bounded_slowdown" if bounded else "slowdown"
-    plot = _by_policy(jobs, ax, known(jobs, "policy", column)[["policy", column]], column)
-    return raw_ecdf(plot).finish(
-        words.heading(column), "Jobs at or below", "log", "whole", xlim=(0.9, None)
-    )
+    plot = _by_policy(jobs, ax, known(jobs, "policy", column)[["policy", column]], column).ecdfs()
+    return plot.finish(heading(column), "Jobs at or below", "log", "whole", xlim=(0.9, None))
 
 
 def policy_differences(
@@ -54,21 +61,14 @@ def policy_differences(
 ) -> Axes:
     """`sim.paired_differences`: each policy's mean difference, best first or in this `order`."""
     rows = known(summary, "policy", "difference")
-    order = list(
-        rows.drop_duplicates("policy").sort_values("difference")["policy"]
-        if order is None
-        else order
-    )
-    for policy in order:
+    best_first = rows.drop_duplicates("policy").sort_values("difference")["policy"]
+    for policy in (order := list(best_first if order is None else order)):
         check_choice("policy", policy, rows["policy"])
     rows = rows.set_index("policy").loc[order].reset_index()
-    plot = Plot(summary, ax, rows, x=["policy"], horizontal=True).points("difference")
+    plot = Plot(summary, ax, rows, x=["policy"], horizontal=True).points("difference").guide(0)
     for panel, own, _ in plot.series():
-        metric, baseline = own.iloc[0][["metric", "baseline"]]
-        label = words.heading(f"change_in_{metric}{'_s' * metric.endswith(words.IN_SECONDS)}")
-        label = f"{label}\nagainst {words.name_of('policy', baseline)}"
-        panel.set(title="", xlabel=words.plain(label))
-        panel.axvline(0, **GUIDE)
+        metric, baseline = (words.names_of(own, name)[0] for name in ("metric", "baseline"))
+        panel.set(title="", xlabel=words.plain(f"{metric}, against {baseline}"))
     return plot.finish()
 
 
@@ -76,14 +76,69 @@ def learning_curve(history: pd.DataFrame, ax: Axes | None = None, *, smooth: int
     """`LearnedPolicy.history`: the cost against first-fit's, over the last `smooth` iterations."""
     check_count("smooth", smooth, 1)
     rows = known(history, "policy", "iteration", "cost", "first_fit_cost")
-    sums = rows.groupby("policy")[["cost", "first_fit_cost"]].transform(
-        lambda costs: costs.rolling(smooth, 1).sum()
-    )
-    plot = _by_policy(
-        history, ax, rows.assign(change=sums["cost"] / sums["first_fit_cost"] - 1), "iteration"
-    )
-    plot.curves("change").axes[0].axhline(0, **GUIDE)
+    costs = rows.groupby("policy")[["cost", "first_fit_cost"]]
+    sums = costs.transform(lambda cost: cost.rolling(smooth, 1).sum())
+    rows = rows.assign(change=sums["cost"] / sums["first_fit_cost"] - 1)
+    plot = _by_policy(history, ax, rows, "iteration").curves("change").guide(0)
     return plot.finish("Iteration", "Cost against first-fit", "count", "percent")
+
+
+def replay_summary(table: pd.DataFrame, ax: Axes | None = None, *, measure: str = _WAIT) -> Axes:
+    """`sim.replay_summary`: one `measure`, as a bar for each tier and scenario."""
+    plot = Plot(table, ax, known(table, measure), x=_tier(table), hue=["scenario"])
+    return plot.bars(measure, stacked=False).finish(ylabel=heading(measure), y="zero")
+
+
+def replay_timeline(
+    table: pd.DataFrame,
+    ax: Axes | None = None,
+    *,
+    scenario: str = "observed",
+    measure: str = "running_cpu",
+) -> Axes:
+    """`sim.replay_timeline`: one `measure` of one `scenario`, by tier."""
+    check_choice("scenario", scenario, table["scenario"].unique())
+    rows = known(table, measure).query("scenario == @scenario")
+    plot = Plot(table, ax, rows, x="start_s", hue=_tier(table), size="running_cpu", top=6)
+    plot.curves(measure, drawstyle="steps-post").axes[0].set_title(words.plain(scenario))
+    return plot.finish("Time", heading(measure), "elapsed", "zero")
+
+
+def model_error(
+    table: pd.DataFrame, ax: Axes | None = None, *, measure: str = _WAIT, part: str = "held out"
+) -> Axes:
+    """`Calibration.errors`: one `measure`, observed and simulated, in one `part`."""
+    check_choice("measure", measure, table["measure"].unique())
+    rows = table.query("measure == @measure and part == @part")
+    rows = melted(rows, "series", {"observed": "observed", "simulated": "simulated"})
+    plot = Plot(table, ax, rows, x=_tier(table), hue=["series"], top=6)
+    return plot.bars("value", stacked=False).finish(ylabel=heading(measure), y="zero")
+
+
+def what_if(table: pd.DataFrame, ax: Axes | None = None, *, measure: str = _WAIT) -> Axes:
+    """`sim.what_if_effects`: how each scenario changes one `measure`, where it was reproduced."""
+    check_choice("measure", measure, table["measure"].unique())
+    need = f"No group has a {measure} above 0 that the replay reproduces within a factor of two."
+    rows = known(table.query("measure == @measure"), "change", need=need)
+    roles: Any = {"x": _tier(table), "hue": ["scenario"], "merged": ["verdict"], "top": 6}
+    plot = Plot(table, ax, rows, interval="span all runs", **roles).points("change").guide(0)
+    if len(rows) < (table["measure"] == measure).sum():
+        plot.note("Groups without a reproduced value are not drawn.")
+    return plot.finish(ylabel=heading(f"change_in_{measure.removesuffix('_s')}"), y="percent")
+
+
+def compaction(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """`sim.compaction`: the share of the machines needed under each limit, over the seeds."""
+    shares = known(table, "limit", "machine_share").groupby("limit", sort=False)["machine_share"]
+    rows = shares.agg(share="mean", share_low="min", share_high="max").reset_index()
+    plot = Plot(table, ax, rows, x=["limit"], interval="span all seeds")
+    plot.bars("share", stacked=False).guide(1)
+    return plot.finish("Requests allowed over capacity", "Machines needed", y="zero percent")
+
+
+def _tier(table: pd.DataFrame) -> list[str]:
+    """A replay is split by tier, or by what a job log has in its place."""
+    return [name for name in LIKE_TIERS if name in table][:1] or ["tier"]
 
 
 def moldable_makespans(
@@ -100,6 +155,21 @@ def moldable_solve_times(
     return _by_algorithm(table, ax, "solve_seconds", "Solve time (s)", by)
 
 
+def _by_algorithm(table: pd.DataFrame, ax: Axes | None, y: str, label: str, by: str | None) -> Axes:
+    rows = known(table, "algorithm", y)
+    scale = "log" if rows[y].max() > 4 * rows[y].min() else ""
+    if by is not None:
+        check_choice("size", by, _SIZES)
+        means = rows.groupby(["algorithm", by], sort=False, as_index=False)[y].mean()
+        plot = Plot(table, ax, means, x=[by], hue=["algorithm"]).points(y, dodge=0, joined=True)
+        return plot.finish(_SIZES[by], label, y=scale)
+    means = rows.groupby("algorithm", sort=False, as_index=False)[y].mean()
+    plot = Plot(table, ax, means, x=["algorithm"], horizontal=True).points(y)
+    lanes = rows["algorithm"].map(plot.rows.set_index("algorithm")["_x"])
+    plot.axes[0].plot(rows[y], lanes, "|", color="0.5", markersize=6, mew=0.5, zorder=1)
+    return plot.note("Dots are means, and ticks are instances.").finish(label, x=scale)
+
+
 def speedup(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Timed runs: the `wall_s` of one worker over that of more `workers`, for each `engine`."""
     runs = known(table, "engine", "workers", "wall_s")
@@ -108,62 +178,16 @@ def speedup(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     if alone.isna().any():
         raise InputError("Speed-up needs a run of each engine on one worker.")
     plot = Plot(table, ax, rows.assign(speedup=alone / rows["wall_s"]), x="workers", hue=["engine"])
-    plot.points("speedup", dodge=0, joined=True).axes[0].plot(
-        *[[1, rows["workers"].max()]] * 2, **GUIDE
-    )
-    plot.entry("ideal", Line2D([], [], **GUIDE))
-    return plot.finish("Workers", "Speed-up", "count", "zero")
+    ends = 1, rows["workers"].max()
+    plot.points("speedup", dodge=0, joined=True).guide(*ends, across=ends)
+    return plot.note("The dashed line is ideal.").finish("Workers", "Speed-up", "count", "zero")
 
 
 def worker_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """`Report.timeline`: a bar for each unit on its worker's row. Gaps are idle time."""
     rows = known(table, "worker", "start_s", "end_s")[["worker", "start_s", "end_s"]]
     plot = Plot(table, ax, rows, x=["worker"], horizontal=True, width="page")
-    look: Any = Look(0).fill() | {"edgecolor": "white", "linewidth": 0.5}
-    plot.axes[0].barh(
-        plot.rows["_x"], rows["end_s"] - rows["start_s"], left=rows["start_s"], **look
-    )
+    for panel, own, look in plot.series():
+        color, lengths = look.line()["color"], own["end_s"] - own["start_s"]
+        panel.barh(own["_x"], lengths, left=own["start_s"], color=color, ec="white", lw=0.5)
     return plot.finish("Time (s)")
-
-
-def _by_policy(table: pd.DataFrame, ax: Axes | None, rows: pd.DataFrame, x: str) -> Plot:
-    return Plot(table, ax, rows, x=x, hue=["policy"], share="y", merged=words.keys_of(table))
-
-
-def _steps(timeline: pd.DataFrame, ax: Axes | None, column: str, label: str, scale: str) -> Axes:
-    rows = known(timeline, "policy", "start", "end", column)
-    ends = rows.groupby("policy").tail(1).assign(start=lambda last: last["end"])
-    plot = _by_policy(timeline, ax, pd.concat([rows, ends]), "start")
-    plot.curves(column, drawstyle="steps-post", linewidth=0.8)
-    return plot.finish(
-        "Time", label, "elapsed", scale, xlim=(rows["start"].min(), rows["end"].max())
-    )
-
-
-def _by_algorithm(
-    table: pd.DataFrame, ax: Axes | None, value: str, label: str, by: str | None
-) -> Axes:
-    import seaborn as sns
-
-    rows = known(table, "algorithm", value)
-    scale = "log" if rows[value].max() > 4 * rows[value].min() else ""
-    if by is not None:
-        check_choice("size", by, _SIZES)
-    means = rows.groupby(["algorithm", *filter(None, [by])], sort=False, as_index=False)[
-        value
-    ].mean()
-    if by:
-        plot = Plot(table, ax, means, x=[by], hue=["algorithm"]).points(value, dodge=0, joined=True)
-        return plot.finish(_SIZES[by], label, y=scale)
-    plot = Plot(table, ax, means, x=["algorithm"], horizontal=True).points(value)
-    lanes = rows["algorithm"].map(plot.rows.set_index("algorithm")["_x"])
-    sns.scatterplot(
-        x=rows[value].to_numpy(),
-        y=lanes.to_numpy(),
-        ax=plot.axes[0],
-        marker="|",
-        color="0.5",
-        linewidth=0.5,
-        zorder=1,
-    )
-    return plot.note("Dots are means, and ticks are instances.").finish(label, x=scale)

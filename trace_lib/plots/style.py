@@ -6,10 +6,12 @@ import matplotlib as mpl
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from msgspec.structs import asdict
 
 from trace_lib.errors import InputError
 from trace_lib.project import Style, checked, read_project
 
+Width = str | float
 _WIDTHS_IN = {"acm": (3.33, 7.0), "ieee": (3.48, 7.13), "usenix": (3.33, 7.0)}
 PALETTE = (
     *("#2B5593", "#D1603D", "#3E9C7F", "#8A4F9E", "#C28E1B", "#5AA9D6", "#7A2E2E", "#666666"),
@@ -45,14 +47,8 @@ GUIDE: dict[str, Any] = {"color": "#777777", "linewidth": 0.6, "linestyle": "--"
 
 _MARKERS = "osD^vP<X>hp8"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2)), (0, (8, 1.5)))
-_GREY_FILLS = (
-    ("0.75", ""),
-    ("1", "/////"),
-    ("0.1", ""),
-    ("0.45", ""),
-    ("1", "xxxxx"),
-    ("1", "...."),
-)
+_GREYS = ("0.75", "1", "0.1", "0.45", "1", "1", "0.9", "0.6", "0.9")
+_HATCHES = ("", "/////", "", "", "xxxxx", "....", "\\\\\\\\\\", "----", "||||")
 _SETTINGS: dict[Any, Any] = {
     **dict.fromkeys(("font.size", "axes.titlesize", "axes.labelsize"), 8.5),
     **dict.fromkeys(("legend.fontsize", "xtick.labelsize", "ytick.labelsize"), 7.5),
@@ -89,14 +85,12 @@ class Look(NamedTuple):
         return self.line() | face | {"marker": _MARKERS[self.number % len(_MARKERS)]}
 
     def fill(self) -> dict[str, Any]:
-        if current().monochrome:
-            grey, hatch = (
-                _GREY_FILLS[self.number % len(_GREY_FILLS)] if self.number >= 0 else ("1", "")
-            )
-            hatch = "\\\\\\\\\\" if self.number >= len(_GREY_FILLS) else hatch
-            return {"facecolor": grey, "hatch": hatch, "edgecolor": "0", "linewidth": 0.3}
-        color = self.line()["color"] if self.number >= 0 else "#E6E6E6"
-        return {"facecolor": color, "edgecolor": "white", "linewidth": 0}
+        if not current().monochrome:
+            color = self.line()["color"] if self.number >= 0 else "#DDDDDD"
+            return {"facecolor": color, "edgecolor": "white", "linewidth": 0}
+        number = self.number % len(_GREYS)
+        grey, hatch = (_GREYS[number], _HATCHES[number]) if self.number >= 0 else ("1", "")
+        return {"facecolor": grey, "hatch": hatch, "edgecolor": "0", "linewidth": 0.3}
 
 
 def use_style(**options: Any) -> None:
@@ -118,23 +112,15 @@ def use_style(**options: Any) -> None:
     >>> from trace_lib import plots
     >>> plots.use_style(venue="acm", labels={})
     """
-    given = read_project().style
-    style = checked(
-        {n: getattr(given, n) for n in given.__struct_fields__} | options, Style, "style"
-    )
+    style = checked(asdict(read_project().style) | options, Style, "style")
     _in_use[:] = [style]
     lines = [Look(number).line() for number in range(len(PALETTE))]
-    cycle = cycler(color=[line["color"] for line in lines])
-    if style.monochrome:
-        cycle += cycler(linestyle=[line["linestyle"] for line in lines])
+    varied = ["color", "linestyle"] if style.monochrome else ["color"]
+    mpl.rcParams.update(_SETTINGS)
+    mpl.rc("axes", prop_cycle=cycler(**{key: [line[key] for line in lines] for key in varied}))
     # STIX is a Times that comes with matplotlib, so every machine gives the same bytes.
-    fonts = [style.font or "STIXGeneral", "DejaVu Sans"]
-    own: Any = {
-        "axes.prop_cycle": cycle,
-        "font.family": fonts,
-        "figure.figsize": (inches("column"), 2),
-    }
-    mpl.rcParams.update(_SETTINGS | own)
+    mpl.rc("font", family=[style.font or "STIXGeneral", "DejaVu Sans"])
+    mpl.rc("figure", figsize=(inches("column"), 2))
 
 
 def current() -> Style:
@@ -143,23 +129,16 @@ def current() -> Style:
     return _in_use[0]
 
 
-def inches(width: str | float) -> float:
+def inches(width: Width) -> float:
     column, page = _WIDTHS_IN[current().venue]
     named = {"column": current().column_in or column, "page": current().page_in or page}
     if width not in named and (isinstance(width, str) or not 0 < width < 100):
-        raise InputError(
-            f'The width must be "column", "page" or a number of inches, not {width!r}.'
-        )
+        raise InputError(f'The width must be "column", "page" or inches, not {width!r}.')
     return named[width] if isinstance(width, str) else width
 
 
 def subplots(
-    nrows: int = 1,
-    ncols: int = 1,
-    *,
-    width: str | float = "column",
-    height: float = 2.0,
-    **options: Any,
+    nrows: int = 1, ncols: int = 1, *, width: Width = "column", height: float = 2, **options: Any
 ) -> tuple[Figure, Any]:
     """`pyplot.subplots` in the style: a "column", a "page" or inches wide, and `height` per row."""
     return plt.subplots(nrows, ncols, figsize=(inches(width), height * nrows), **options)

@@ -11,8 +11,8 @@ from matplotlib.patches import Patch
 
 from trace_lib.errors import InputError
 from trace_lib.plots import scales
-from trace_lib.plots.boxes import boxes, first_free
 from trace_lib.plots.core import Plot, canvas, known
+from trace_lib.plots.gantt_chart import boxes, first_free
 from trace_lib.plots.style import NOT_ENDED, OUTCOME_COLORS, subplots
 from trace_lib.plots.words import name_of, plain
 
@@ -28,9 +28,8 @@ def job_timeline(
     if task is not None and (attempts := attempts[attempts["task"] == task]).empty:
         raise InputError(f"The job has no task {task!r}.")
     lanes = np.sort(attempts[lane].unique())
-    plot = canvas(
-        history, ax or subplots(width="page", height=min(0.8 + 0.15 * len(lanes), 2.2))[1]
-    )
+    height = min(0.8 + 0.15 * len(lanes), 2.2)
+    plot = canvas(history, ax or subplots(width="page", height=height)[1])
     shown = lanes[np.unique(np.linspace(0, len(lanes) - 1, top).round().astype(int))]
     if len(shown) < len(lanes):
         plot.note(f"Of its {len(lanes):,} {lane}s, {len(shown)} are drawn.")
@@ -45,19 +44,19 @@ def job_timeline(
 def machine_timeline(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """`Store.machine`: the attempts that ran on it, and when it was removed."""
     runs = known(_attempts(history), "start", need="Nothing was seen to run on this machine.")
-    since, until = runs[["start", "end"]].to_numpy(float).T / 3600
-    rows, lanes, _ = first_free(np.zeros(len(runs), np.intp), since, until, np.ones(len(runs))).T
-    plot = canvas(history, ax)
-    _draw(plot, runs.assign(begin=since, start=since, end=until, y=lanes[rows.argsort()]))
+    hours = {
+        "begin": runs["start"] / 3600,
+        "start": runs["start"] / 3600,
+        "end": runs["end"] / 3600,
+    }
+    runs, plot = first_free(runs.assign(**hours, height=1, floor=0)), canvas(history, ax)
+    _draw(plot, runs.assign(y=runs["low"]))
     own = history[history["event"].isin(["ADD", "REMOVE"])]
     absent = own.assign(until=own["time_s"].shift(-1).fillna(np.inf)).query("event == 'REMOVE'")
-    for start, end in (absent[["time_s", "until"]].to_numpy(float) / 3600).clip(
-        since.min(), until.max()
-    ):
+    spans = absent[["time_s", "until"]].to_numpy(float) / 3600
+    for start, end in spans.clip(runs["start"].min(), runs["end"].max()):
         if end > start:
-            plot.entry(
-                "removed", plot.axes[0].axvspan(start, end, fc="none", ec="0.6", hatch="xx", lw=0)
-            )
+            plot.entry("removed", plot.axes[0].axvspan(start, end, fc="none", ec="0.6", hatch="xx"))
     scales.clock_axis(plot.axes[0], next(iter(history.attrs.get("clocks", {}).values()), None))
     return plot.finish(ylabel="Attempts on the machine", y="count")
 
@@ -79,29 +78,19 @@ def sketch(histories: Mapping[str, str], ax: Axes | None = None, *, unit: str = 
     attempts = _attempts(events[events["event"] != "END"]).rename(columns={"task": "y"})
     plot = canvas(events, ax or subplots(width=5, height=0.7 + 0.25 * len(histories))[1])
     _draw(plot, attempts)
-    box = {"facecolor": "white", "linewidth": 0, "boxstyle": "round,pad=0.1"}
-    started = attempts["start"].fillna(attempts["end"])
-    for since, until in ((attempts["begin"], started), (started, attempts["end"])):
-        for y, left, right in zip(attempts["y"], since, until, strict=True):
+    look: Any = {"ha": "center", "va": "center_baseline", "size": 7}
+    look["bbox"] = {"facecolor": "white", "linewidth": 0, "boxstyle": "round,pad=0.1"}
+    for row in attempts.fillna({"start": attempts["end"]}).itertuples():
+        for left, right in ((row.begin, row.start), (row.start, row.end)):
             if right > left:
-                plot.axes[0].text(
-                    (left + right) / 2,
-                    y,
-                    f"{right - left:g}",
-                    ha="center",
-                    va="center_baseline",
-                    size=7,
-                    bbox=box,
-                )
+                plot.axes[0].text((left + right) / 2, row.y, f"{right - left:g}", **look)
     plot.axes[0].set_yticks(range(len(histories)), list(map(plain, histories)))
     return plot.finish(unit, x="count")
 
 
 def _attempts(history: pd.DataFrame) -> pd.DataFrame:
     """A row for each attempt, with its `begin`, `start` and `end` cut to the time that was seen."""
-    events = known(
-        history, "job", "task", "event", "time_s", need="The history has no task events."
-    )
+    events = known(history, "job", "task", "event", "time_s", need="No task has an event here.")
     times = events["time_s"].astype(float)
     seen = times[np.isfinite(times)]
     last = history.attrs.get("end_s", seen.max() if len(seen) else 0)
@@ -126,20 +115,14 @@ def _draw(plot: Plot, attempts: pd.DataFrame) -> None:
     if (started > attempts["begin"]).any():
         boxes(ax, attempts["begin"], started, y - 0.06, y + 0.06, color="0.55", linewidth=0)
         plot.entry("waiting", *ax.plot([], [], color="0.55"))
+    is_long = attempts["end"] - started > (attempts["end"].max() - attempts["begin"].min()) / 100
     for outcome in (*OUTCOME_COLORS, NOT_ENDED):
-        if len(own := attempts[attempts["outcome"] == outcome]):
-            look: dict[str, Any] = plot.drawing.look("outcome", outcome, outcome).fill()
-            look |= {"edgecolor": "0.1", "linewidth": 0.3}  # so that an instant shows too
+        if (own := attempts["outcome"] == outcome).any():
+            look = plot.drawing.look("outcome", outcome, outcome).fill() | {"linewidth": 0.3}
             plot.entry(outcome, Patch(**look))
-            ink = look["facecolor"] if look["facecolor"] != "1" else "0.5"
-            is_long = (
-                own["end"] - started[own.index]
-                > np.ptp(attempts[["begin", "end"]].to_numpy()) / 100
-            )
-            look["edgecolor"] = np.where(
-                is_long, "1.0" if outcome == "FAIL" else "0.1", ink
-            ).tolist()
-            boxes(ax, started[own.index], own["end"], own["y"] - 0.35, own["y"] + 0.35, **look)
+            ink = look["facecolor"] if look["facecolor"] != "1" else "0.5"  # so an instant shows
+            look["edgecolor"] = np.where(is_long[own], look["edgecolor"], ink).tolist()
+            boxes(ax, started[own], attempts["end"][own], y[own] - 0.35, y[own] + 0.35, **look)
     ax.margins(x=0.005)
     ax.autoscale_view()
     ax.set_ylim(y.max() + 0.6, -0.6)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+from matplotlib.ticker import EngFormatter
 
 from trace_lib.plots.style import NOT_ENDED, current
 
@@ -14,15 +15,16 @@ RESOURCES = {"cpu": "CPU", "memory": "memory", "gpu": "GPU"}
 IN_SECONDS = ("makespan", "wait", "completion", "span")  # the simulator's metrics
 _UNITS = {"s": "s", "ms": "ms", "us": "\N{MICRO SIGN}s", "h": "h", "mb": "MB", "gb": "GB"}
 _SHORT_WORDS = re.compile(r"\b(cpu|gpu|id|ci|qos|vc|auc|fcfs|sjf|srtf|drf)(?=s?\b)")
+_COUNTS = {"tasks_from": 1, "concurrency_from": 0}  # bins of whole numbers, and their least
 _HASHED = re.compile(r"(?=.*\d)[A-Za-z0-9+/]{22,}=*")
 
 
-def keys_of(table: pd.DataFrame) -> list[str]:
+def keys_of(table: pd.DataFrame, *without: str) -> list[str]:
     """The columns that group a table's rows. Without `attrs["by"]`, those that hold text."""
     texts = table.select_dtypes(exclude=["number", "bool"]).columns
     by = table.attrs.get("by", [n for n in texts if n != "origin" and not str(n).endswith("_job")])
-    names = [f"{key}_from" if f"{key}_from" in table else key for key in by]
-    return [name for name in dict.fromkeys(names) if name in table and name not in COMPARED]
+    names = dict.fromkeys(f"{key}_from" if f"{key}_from" in table else key for key in by)
+    return [name for name in names if name in table and name not in (*COMPARED, *without)]
 
 
 def varying(table: pd.DataFrame, keys: Sequence[str]) -> list[str]:
@@ -43,6 +45,10 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def shortened(text: str) -> str:
+    return text if len(text) <= 40 else f"{text[:30]}…{text[-8:]}"
+
+
 def alias(value: Any) -> Any:
     """The start of a long hashed name, and any other value as it is."""
     return value[:6] if isinstance(value, str) and _HASHED.fullmatch(value) else value
@@ -54,12 +60,10 @@ def name_of(key: str, value: Any) -> str:
         text = NOT_ENDED if key in ("outcome", "termination", "state") else "unknown"
     elif key == "metric":
         text = heading(f"{value}{'_s' * str(value).endswith(IN_SECONDS)}")
-    elif key == "policy":
+    elif key in ("policy", "baseline"):
         text = str(value).upper() if value in ("easy", "las") else heading(str(value))
     elif key == "has_parent":
         text = "with a parent" if value else "without a parent"
-    elif isinstance(value, float) and math.isinf(value):
-        text = "∞"
     elif key.endswith("_s_from") and value:
         units = ((86400, "d"), (3600, "h"), (60, "min"))
         size, unit = next(((n, u) for n, u in units if value % n == 0), (1, "s"))
@@ -71,11 +75,20 @@ def name_of(key: str, value: Any) -> str:
 
 def names_of(rows: pd.DataFrame, key: str) -> list[str]:
     """Each row's value of `key`. A bin is named by both of its edges."""
-    names = [name_of(key, value) for value in rows[key]]
     if key.endswith("_from") and (upper := f"{key[:-5]}_to") in rows:
-        pairs = zip(names, rows[upper], strict=True)
-        return [name if pd.isna(end) else f"{name} to {name_of(key, end)}" for name, end in pairs]
-    return names
+        return [_bin_name(key, *edges) for edges in rows[[key, upper]].to_numpy(float)]
+    return [name_of(key, value) for value in rows[key]]
+
+
+def _bin_name(key: str, low: float, high: float) -> str:
+    """Such as "<2", "2", "3-4" or "≥5". A bin of counts is named by the last that it holds."""
+    if key in _COUNTS and low % 1 == high % 1 == 0:
+        low, high = max(low, _COUNTS[key]), high - 1
+    elif low <= 0 < high < math.inf:
+        return f"<{name_of(key, high)}"
+    if not low < high < math.inf:
+        return "≥" * bool(high == math.inf) + name_of(key, low)
+    return f"{name_of(key, low)}\N{EN DASH}{name_of(key, high)}"
 
 
 def plain(text: object) -> str:
@@ -85,10 +98,8 @@ def plain(text: object) -> str:
 
 def short_count(number: float) -> str:
     """About three digits at most: 950, 1.2k, 35k, 4.1M."""
-    size, suffix = next(
-        ((n, s) for n, s in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if abs(number) >= n), (1, "")
-    )
-    return f"{float(f'{number / size:.3g}'):g}{suffix}"
+    rounded = float(f"{number:.3g}")
+    return f"{rounded:g}" if abs(rounded) < 1000 else EngFormatter(sep="").format_eng(rounded)
 
 
 def unit_of(table: pd.DataFrame, resource: str) -> str:
@@ -96,3 +107,9 @@ def unit_of(table: pd.DataFrame, resource: str) -> str:
     stated, cells = table.attrs.get("units", {}), table.get("cell", pd.Series([""])).unique()
     units = {(stated.get(cell) or {}).get(resource) or "normalised" for cell in cells}
     return units.pop() if len(units) == 1 else "each cell's unit"
+
+
+def with_unit(label: str, table: pd.DataFrame, resource: str) -> str:
+    """CPUs and GPUs that are counted need no unit."""
+    unit = unit_of(table, resource)
+    return label if unit in ("CPUs", "GPUs") else f"{label} ({unit})"

@@ -25,7 +25,7 @@ from papermill.engines import NBClientEngine, papermill_engines
 
 from trace_lib.errors import HEADLINE
 from trace_lib.files import without_local_paths
-from trace_lib.paper import journal
+from trace_lib.workbench import journal
 from trace_lib.workbench.kernel import run_kernel
 from trace_lib.workbench.kinds import source_of
 from trace_lib.workbench.launcher import STEP_LIMIT_S, Job

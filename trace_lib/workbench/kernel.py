@@ -25,7 +25,7 @@ from IPython.utils.text import SList
 
 from trace_lib.display import adapt_notebook
 from trace_lib.errors import MissingDataError, TraceWarning
-from trace_lib.paper.journal import record
+from trace_lib.workbench.journal import record
 from trace_lib.workbench.launcher import STEP_LIMIT_S, Job
 from trace_lib.workbench.observer import Observer, calling_package, is_users_code
 

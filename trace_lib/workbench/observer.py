@@ -13,8 +13,8 @@ from traceback import walk_stack
 from typing import Any
 
 from trace_lib.files import cache_folder
-from trace_lib.paper.journal import record
 from trace_lib.workbench.fingerprints import mark_of
+from trace_lib.workbench.journal import record
 from trace_lib.workbench.notebook import PACKAGE
 
 _INSTALLED = tuple({f"{sysconfig.get_path(name)}/" for name in ("purelib", "platlib")})

@@ -11,8 +11,8 @@ import msgspec
 
 from trace_lib.errors import InputError
 from trace_lib.files import write_text
-from trace_lib.paper.journal import JOURNAL
 from trace_lib.workbench.fingerprints import digest, mark_of
+from trace_lib.workbench.journal import JOURNAL
 
 FORMAT = 1
 RECORD = "run.json"
@@ -38,7 +38,7 @@ class Record(msgspec.Struct):
     kept_from: str = ""  # if it failed, the start of the run whose results are still here
     seconds: float = 0.0
     versions: dict[str, str] = {}
-    entries: list[dict[str, Any]] = []  # see paper/journal.py
+    entries: list[dict[str, Any]] = []  # see journal.py
     files: dict[str, int] = {}  # path within the folder: bytes
     marks: dict[str, str] = {}  # the same for the results, with their content's mark
 

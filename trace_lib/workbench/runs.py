@@ -15,9 +15,8 @@ import msgspec
 
 from trace_lib import __version__
 from trace_lib.files import cache_folder, relative, without_local_paths
-from trace_lib.paper import journal
 from trace_lib.project import RUN_VARIABLE, Project
-from trace_lib.workbench import fingerprints, records
+from trace_lib.workbench import fingerprints, journal, records
 from trace_lib.workbench.fingerprints import UNKNOWN, digest, mark_of
 from trace_lib.workbench.kinds import source_of
 from trace_lib.workbench.launcher import Job
