@@ -97,7 +97,7 @@ def latex_of(table, **options):
         ("rate", [1.23456e-7], [r"$1.23 \times 10^{-7}$"]),
         ("rate", [np.inf], [r"$\infty$"]),
         ("done", [True], ["True"]),
-        ("name", ["50% of é_1"], [r"50\% of \'{e}\_1"]),
+        ("name", ["50% of é_1"], [r"50\% of é\_1"]),
     ],
 )
 def test_latex_cells(name, values, expected):

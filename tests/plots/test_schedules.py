@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from tests.plots.test_trace_figures import legend_of, notes, table_of, ticks
-from trace_lib import InputError, plots, sim
+from trace_lib import InputError, MissingDataError, plots, sim
 
 
 def boxes(ax):
@@ -24,14 +24,23 @@ def test_gantt_boxes_have_the_area_of_the_work_and_never_overlap():
     assert all(sum(box.fully_overlaps(other) for other in drawn) == 1 for box in drawn)
 
 
-def test_a_large_gantt_is_one_image_that_shows_the_load():
+def test_a_large_gantt_stacks_its_largest_jobs_and_the_others():
     # Machine 0 is full throughout, and machine 1 is half full for the first half.
-    rows = [(0, 0, 0, 10, 1)] * 4000 + [(1, 1, 0, 5, 1)] * 2000
+    rows = [(0, 0, 0, 10, 1)] * 4000 + [(1 + n % 20, 1, 0, 5, 1) for n in range(2000)]
     ax = plots.gantt(pd.DataFrame(rows, columns=["job", "machine", "start", "end", "cpu"]))
-    busy = ax.images[0].get_array()[..., 3] > 0
-    lower, upper = np.array_split(busy, 2)
-    assert not ax.collections
-    assert upper.sum() / lower.sum() == pytest.approx(1 / 4, abs=0.01)
+    stairs = [patch.get_data() for patch in ax.patches]
+    areas = [np.sum((top - floor) * np.diff(edges)) for top, edges, floor in stairs]
+    assert legend_of(ax) == [*(f"Job {n}" for n in range(6)), "others"]
+    assert np.divide(areas, areas[0]) == pytest.approx([1, *[1 / 80] * 5, 15 / 80], rel=0.01)
+
+
+def test_a_ranking_has_the_largest_first_with_their_values():
+    table = table_of(["user"], user=[*"abc"], cpu_h=[10, 3000, 200], jobs=1)
+    ax = plots.ranking(table, column="cpu_h", top=2)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["b", "c"]
+    assert [text.get_text().strip() for text in ax.texts] == ["3k", "200"]
+    with pytest.raises(MissingDataError, match="User is unknown"):
+        plots.ranking(table[:1].assign(user=None), column="cpu_h")
 
 
 def test_a_moldable_gantt_sets_gpus_apart_and_shows_idle_lanes():
@@ -93,13 +102,6 @@ def test_a_run_on_gpus_alone_draws_their_utilisation():
     assert plots.utilisation(run.timeline()).get_ylabel() == "GPU in use"
 
 
-def test_speedup_is_over_the_median_run_on_one_worker():
-    runs = pd.DataFrame({"engine": "local", "workers": [1, 1, 1, 2], "wall_s": [8, 9, 99, 6]})
-    assert plots.speedup(runs).lines[0].get_xydata().tolist() == [[1, 1], [2, 1.5]]
-    with pytest.raises(InputError, match="one worker"):
-        plots.speedup(runs[3:])
-
-
 def test_moldable_algorithms_are_drawn_at_their_means():
     runs = pd.DataFrame({"algorithm": [*"aab"], "makespan_over_bound": [1, 2, 1.25], "tasks": 9})
     assert list(plots.moldable_makespans(runs).lines[0].get_xdata()) == [1.5, 1.25]
@@ -152,4 +154,6 @@ def test_a_sweep_names_its_metrics_and_parts_its_whiskers():
     table = table_of(["metric", "policy"], metric=["makespan"] * 4 + ["utilisation"] * 4, **points)
     ax = plots.sweep_response(table, x="load", y="d", hue="policy")
     assert ax.get_title() == "Makespan (s)"
-    assert [own.get_segments()[0][0, 0] for own in ax.collections] == pytest.approx([0.975, 1.025])
+    assert [own.get_segments()[0][0, 0] for own in ax.collections] == pytest.approx(
+        [0.9625, 1.0375]
+    )

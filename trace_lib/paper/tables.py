@@ -129,6 +129,7 @@ def describe(table: pd.DataFrame, column: str, name: str = "") -> str:
     name, (_, _, values) = name or words.heading(column), format_column(rows[[column]], column, {})
     if rows[column].nunique() < 2:
         return f"{name} is {values[0] if values else 'not known for enough jobs'}."
-    parts = [[f"{words.heading(k).lower()} {n}" for n in words.names_of(rows, k)] for k in keys]
+    nouns = {k: re.sub("^[A-Z](?![A-Z])", lambda c: c[0].lower(), words.heading(k)) for k in keys}
+    parts = [[f"{nouns[key]} {own}" for own in words.names_of(rows, key)] for key in keys]
     ends = [f"{values[i]} ({', '.join(p[i] for p in parts)})".removesuffix(" ()") for i in (0, -1)]
     return f"{name} runs from {ends[0]} to {ends[1]}."

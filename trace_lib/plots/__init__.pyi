@@ -20,7 +20,6 @@ from .endings import resource_waste as resource_waste
 from .endings import success_probability as success_probability
 from .endings import task_terminations as task_terminations
 from .endings import time_waste as time_waste
-from .gantt_chart import gantt as gantt
 from .layout import per_cell as per_cell
 from .layout import per_group as per_group
 from .layout import per_option as per_option
@@ -35,7 +34,6 @@ from .questions import measure as measure
 from .questions import ranking as ranking
 from .questions import spread as spread
 from .questions import sweep_response as sweep_response
-from .questions import wait_causes as wait_causes
 from .schedules import compaction as compaction
 from .schedules import learning_curve as learning_curve
 from .schedules import model_error as model_error
@@ -46,7 +44,6 @@ from .schedules import queue_length as queue_length
 from .schedules import replay_summary as replay_summary
 from .schedules import replay_timeline as replay_timeline
 from .schedules import slowdown_distribution as slowdown_distribution
-from .schedules import speedup as speedup
 from .schedules import utilisation as utilisation
 from .schedules import what_if as what_if
 from .schedules import worker_timeline as worker_timeline
@@ -55,6 +52,7 @@ from .style import PALETTE as PALETTE
 from .style import TIER_COLORS as TIER_COLORS
 from .style import subplots as subplots
 from .style import use_style as use_style
+from .timelines import gantt as gantt
 from .timelines import job_timeline as job_timeline
 from .timelines import machine_timeline as machine_timeline
 from .timelines import sketch as sketch

@@ -16,8 +16,7 @@ from trace_lib.plots.drawing import drawing_of, origin_of, root_of
 from trace_lib.plots.style import GUIDE, Look, current
 from trace_lib.plots.words import COMPARED, keys_of, plain, varying
 
-FEW = 10
-_PALE, _PALE_NOTE = 0.35, "Pale marks have little data."
+FEW, _PALE = 10, 0.35
 _SIZES = ("attempts", "measured", "tasks", "evictions", "removals", "submissions", "jobs")
 
 
@@ -69,8 +68,7 @@ class Plot:
             rows["_x"], names = layout.grouped(rows, places, weights, self.top)
         self._make_panels(titles, len(names))
         self._choose_marks(hue, of_groups=bool(names))
-        self.rows = rows.dropna(subset=["_panel", "_hue", "_x"])
-        self.rows = self.rows.astype({"_panel": int, "_hue": int})
+        self.rows = rows.dropna(subset=["_panel", "_hue", "_x"]).astype({"_hue": int})
         if len(self.rows) < len(rows):
             self.note(layout.ONLY_LARGEST)
         if names:
@@ -78,7 +76,7 @@ class Plot:
 
     def _make_panels(self, titles: list[str], places: int) -> None:
         width = "page" if places > 11 and not self.horizontal and len(titles) == 1 else self.width
-        height = 0.75 + 0.17 * places if self.horizontal else 1.9 if width == "column" else 1.7
+        height = 0.75 + 0.17 * places if self.horizontal else 2.0 if width == "column" else 1.7
         share = ("y" if places else "xy") if self.share is None else self.share
         self.axes = layout.panels(self.ax, titles, width, height, share)
         self.drawing = drawing_of(root_of(self.axes[0]))
@@ -112,7 +110,7 @@ class Plot:
         for (panel, number), rows in self.rows.groupby(["_panel", "_hue"]):
             shift = dodge * ((number + 0.5) / len(self.labels) - 0.5)
             rows = rows.assign(_x=rows["_x"] + shift).sort_values("_x", kind="stable")
-            yield self.axes[panel], rows, self.looks[number]
+            yield self.axes[int(panel)], rows, self.looks[number]
 
     def points(self, y: str, *, dodge: float = 0.7, joined: bool = False) -> Self:
         """A marker for each row, with a whisker for its interval."""
@@ -123,7 +121,7 @@ class Plot:
             ax.plot(*self._xy(rows["_x"], rows[y].mask(rows["_few"])), **free)
             ax.plot(*self._xy(few["_x"], few[y]), alpha=_PALE, **free | {"linestyle": ""})
             self._whiskers(ax, rows, y, style["color"])
-            self._explain(ax, rows, y, Line2D([], [], **style), (4, -1))
+            self._explain(ax, rows, y, Line2D([], [], **style))
         return self
 
     def bars(self, y: str, *, stacked: bool = True) -> Self:
@@ -131,8 +129,7 @@ class Plot:
         places = [self.rows["_panel"], self.rows["_x"], self.rows["_hue"] * (not stacked)]
         ends = self.rows.sort_values("_hue")[y].astype(float).fillna(0).groupby(places).cumsum()
         self.rows = self.rows.assign(_end=ends, _top=ends.groupby(places).transform("max"))
-        is_roomy = stacked and not self.horizontal and self.rows["_x"].max() < 3
-        room = 0.5 if is_roomy else 0.75
+        room = 0.5 if stacked and not self.horizontal and self.rows["_x"].max() < 3 else 0.75
         width = room if stacked else room / len(self.labels)
         for ax, rows, look in self._each(y, 0 if stacked else room):
             if rows[y].any() or not stacked:
@@ -142,7 +139,7 @@ class Plot:
                     bar.set_alpha(_PALE)
                 if not stacked:
                     self._whiskers(ax, rows, y, "black")
-                self._explain(ax, rows, "_top", Patch(**look.fill()), self._xy(0, -1))
+                self._explain(ax, rows, "_top", Patch(**look.fill()))
         return self
 
     def curves(self, y: str, **own: Any) -> Self:
@@ -156,9 +153,9 @@ class Plot:
             if ends := self._interval(rows, y, "Bands"):
                 step: Any = own.get("drawstyle", "").removeprefix("steps-") or None
                 ax.fill_between(rows["_x"], *ends, fc=style["color"], alpha=0.15, lw=0, step=step)
-            moves = rows[y].diff().ne(0).cumsum()
-            rows["_star"] &= (moves == moves.max() // 2 + 1) & ~moves.duplicated()  # one, halfway
-            self._explain(ax, rows, y, Line2D([], [], **style), (4, -1))
+            moves = rows[y].diff().abs().iloc[2:].rank(method="first", ascending=False)
+            rows["_star"] &= rows.index.isin(moves.index[moves == 1])  # one, where it is steepest
+            self._explain(ax, rows, y, Line2D([], [], **style))
         return self
 
     def ecdfs(self) -> Self:
@@ -168,23 +165,23 @@ class Plot:
         for ax, rows, look in self.series():
             rows["_few"] = is_few = len(rows) < FEW and current().little_data
             sns.ecdfplot(x=rows["_x"].to_numpy(), ax=ax, alpha=_PALE**is_few, **look.line())
-            self._explain(ax, rows, "_x", Line2D([], [], **look.line()), (0, 0))
+            self._explain(ax, rows, "_x", Line2D([], [], **look.line()))
         return self
 
-    def guide(self, *levels: float, across: Sequence[float] = ()) -> Self:
-        """A thin line at one level, or from one to another `across` two places."""
+    def guide(self, level: float, *, diagonal: bool = False) -> Self:
+        """A thin line at a level, or else the diagonal through it."""
         for ax in self.axes:
-            if across:
-                ax.plot(across, levels, **GUIDE)
+            if diagonal:
+                ax.axline((level, level), (0.9 * level, 0.9 * level), **GUIDE)
             else:
-                (ax.axvline if self.horizontal else ax.axhline)(*levels, **GUIDE)
+                (ax.axvline if self.horizontal else ax.axhline)(level, **GUIDE)
         return self
 
     def sizes(self, shown: bool) -> Self:
         """Write each row's `size` at the end of its place."""
         if shown and self.size in self.rows:
             for (panel, x), sizes in self.rows.groupby(["_panel", "_x"])[self.size]:
-                ax, text = self.axes[panel], "/".join(map(words.short_count, sizes.unique()))
+                ax, text = self.axes[int(panel)], "/".join(map(words.short_count, sizes.unique()))
                 ax.text(x, 1.03, text, transform=ax.get_xaxis_transform(), ha="center", size=6.5)
                 ax.set_title(ax.get_title(), pad=11)
             self.note(f"The numbers count {words.heading(self.size).lower()}.")
@@ -211,13 +208,13 @@ class Plot:
                     label, scale = label.removesuffix(" (s)"), "zero elapsed"
                 if label:
                     ax.set(**{f"{side}label": label})
-                if "log" in scale or "duration" in scale:
+                if scale in scales.DECADES:
                     ax.set(**{f"{side}scale": "log"})
                 if ends := limits.get(f"{side}lim"):  # an open end follows later panels too
                     getattr(ax, f"set_{side}lim")(*ends, auto=None in ends)
                 scales.apply(ax, side, scale)
-            is_log = ax.get_xscale() == "log"
-            ax.grid(True, axis="x" if self.horizontal else "both" if is_log else "y")
+            ax.xaxis.grid(self.horizontal or x in scales.DECADES)
+            ax.yaxis.grid(not self.horizontal)
         self.drawing.tables.append((self.axes[0], self.table))
         self.drawing.label_origin(root_of(self.axes[0]), origin_of(self.table))
         if self.has_legend and (entries := self.drawing.entries):
@@ -228,10 +225,7 @@ class Plot:
 
     def _each(self, y: str, dodge: float = 0, unique: bool = True) -> Iterator[Any]:
         if unique and self.rows.duplicated(["_panel", "_hue", "_x"]).any():
-            raise InputError(
-                "Two rows would be drawn in one place. Select rows, or name the columns that tell "
-                "them apart in table.attrs['by']."
-            )
+            raise InputError("Two rows fall in one place. Name their groups in table.attrs['by'].")
         self.rows[y] = self.rows[y].astype(float)
         self.drawing.value = self.drawing.value or y * (y in self.table)
         return self.series(dodge)
@@ -250,19 +244,18 @@ class Plot:
         if ends := self._interval(rows, y, "Whiskers"):
             (ax.hlines if self.horizontal else ax.vlines)(rows["_x"], *ends, color=color, lw=0.8)
 
-    def _explain(self, ax: Axes, rows: pd.DataFrame, y: str, handle: Any, shift: Any) -> None:
+    def _explain(self, ax: Axes, rows: pd.DataFrame, y: str, handle: Line2D | Patch) -> None:
         """Star a series' rows, and tell the legend and the caption of its marks."""
         self.entry(rows, handle)
         rows = rows.dropna(subset=y)
         if rows["_few"].any():
-            self.note(_PALE_NOTE)
-        starred = {getattr(text, "xy", None) for text in ax.texts}
-        for place in zip(*self._xy(*rows[rows["_star"]][["_x", y]].to_numpy(float).T), strict=True):
-            if place not in starred:
-                free: Any = {"textcoords": "offset points", "annotation_clip": False}
-                ax.annotate(
-                    "*", place, (4, -4.5) if self.horizontal else shift, ha="center", **free
-                )
+            self.note("Pale marks have little data.")
+        look: Any = {"xytext": (4, -4.5) if self.horizontal else (0, -1), "ha": "center"}
+        if isinstance(handle, Line2D):
+            look |= {"xytext": (-3, 1), "color": handle.get_color()}
+        for x, height in rows.loc[rows["_star"], ["_x", y]].to_numpy(float):
+            if (place := self._xy(x, height)) not in [getattr(t, "xy", None) for t in ax.texts]:
+                ax.annotate("*", place, textcoords="offset points", annotation_clip=False, **look)
             self.note("A star marks what is mostly one job.")
 
 
@@ -290,8 +283,3 @@ def within(rows: pd.DataFrame, column: str, keys: Sequence[str]) -> Any:
     """A column, grouped by these keys within each selection and cell."""
     groups = [rows[key] for key in (*COMPARED, *keys) if key in rows] or [np.zeros(len(rows))]
     return rows[column].groupby(groups, dropna=False, sort=False)
-
-
-def canvas(table: pd.DataFrame, ax: Axes | None) -> Plot:
-    """A plot of one wide panel, for marks that are not a row each."""
-    return Plot(table, ax, pd.DataFrame({"_at": [0]}), x="_at", width="page")

@@ -75,7 +75,8 @@ def job_durations(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     rows["_support"] = jobs.transform("sum")
     rows["cumulative_share"] = jobs.cumsum() / rows["_support"]
     plot = _cumulative(table, ax, rows, "duration_s", ["outcome"], 12)
-    return plot.finish("Time from submission to end", "Ended jobs below", "duration", "whole")
+    label = "Time from submission to end, with the wait"
+    return plot.finish(label, "Ended jobs below", "duration", "whole")
 
 
 def downtime(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 6) -> Axes:
@@ -119,8 +120,9 @@ def time_to_termination(table: pd.DataFrame, ax: Axes | None = None, *, log: boo
     rows = rows.assign(_support=rows["jobs_at_risk"], _one_job=one_job * (most > 0.4))[most > 0]
     rows["value"] = rows["value"].mask(log & (rows["value"] == 0))
     plot = Plot(table, ax, rows, x="running_s", hue=["outcome"]).curves("value")
-    label = f"Share of {'attempts' if 'attempts' in table else 'jobs'} ended"
-    return plot.finish("Running time", label, "duration", "log percent" if log else "whole")
+    label = "Attempts ended" if "attempts" in table else "Jobs ended"
+    scale = "log percent" if log else "whole"
+    return plot.finish("Running time", label, "duration", scale, ylim=(None, 1.02))
 
 
 def job_usage(
@@ -145,12 +147,10 @@ def concentration(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     rows = known(table, "measure", "rank", "cumulative_share")
     ranked = table.columns[table.columns.get_loc("rank") + 1]
     names = {f"{end.lower()}_jobs": f"{end} jobs" for end in OUTCOME_COLORS} | {"jobs": "All jobs"}
-    rows = rows.assign(series=[names.get(name) or words.heading(name) for name in rows["measure"]])
-    plot = Plot(table, ax, rows, x="rank", hue=["series"], merged=["measure", ranked])
+    rows = rows.assign(held=[names.get(name) or words.heading(name) for name in rows["measure"]])
+    plot = Plot(table, ax, rows, x="rank", hue=["held"], merged=["measure", ranked])
     plot.curves("cumulative_share", drawstyle="steps-post")
-    return plot.finish(
-        f"Number of {ranked}s, largest first", "Share that they hold", "log", "whole"
-    )
+    return plot.finish(f"Number of {ranked}s, largest first", "Share held", "log", "whole")
 
 
 def locality(table: pd.DataFrame, ax: Axes | None = None, *, min_tasks: int = 2) -> Axes:
@@ -174,8 +174,7 @@ def machines_per_job(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         layer = {"rasterized": len(dots) > 5000, "zorder": 2 - len(own) / len(rows), "alpha": 0.7}
         sns.scatterplot(dots, x="tasks", y="machines", ax=panel, s=6, lw=0, **mark, **layer)
         plot.entry(own, Line2D([], [], linestyle="", **mark))
-    ends = 1, rows["tasks"].max()
-    plot.guide(*ends, across=ends).note("The dashed line is one machine per task.")
+    plot.guide(1, diagonal=True).note("The dashed line is one machine per task.")
     return plot.finish("Tasks in the job", "Distinct machines", "log", "log")
 
 
@@ -197,10 +196,11 @@ def stopping_trade(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def _trade_off(table: pd.DataFrame, ax: Axes | None, **labels: str) -> Axes:
     x, y = labels
-    plot = Plot(table, ax, known(table, x, y), x=x, hue=["predictor"])
+    rows = known(table, x).assign(**{y: within(table, y, ["predictor"]).bfill()})  # from recall 0
+    plot = Plot(table, ax, rows, x=x, hue=["predictor"])
     plot.curves(y, drawstyle="steps-pre" if y == "precision" else "default")
     for panel, rows, look in plot.series():
-        panel.plot(x, y, data=rows[rows["chosen"]], **look.point(), markersize=5)
+        panel.plot(x, y, data=rows[rows["chosen"]], **look.point(), markersize=6, clip_on=False)
         chance = [rows["cases"].iloc[0] / rows["jobs"].iloc[0]] * 2 if y == "precision" else [0, 1]
         panel.plot([0, 1], chance, **GUIDE)
     plot.note("Markers are at the threshold, and the thin line is chance.")
@@ -211,9 +211,6 @@ def calibration(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """`Backtest.calibration`: how often the outcome came, by how likely it was said to be."""
     rows = known(table, "mean_score", "case_share").query("case_share > 0")
     plot = Plot(table, ax, rows.assign(_support=rows["cases"]), x="mean_score", hue=["predictor"])
-    ends = rows["mean_score"].min(), 1
-    plot.points("case_share", dodge=0, joined=True).guide(*ends, across=ends)
-    plot.note("The diagonal is perfect calibration.")
-    if (table["case_share"] == 0).any():
-        plot.note("Bins without a case are not drawn.")
+    plot.points("case_share", dodge=0, joined=True).guide(1, diagonal=True)
+    plot.note("The diagonal is perfect calibration. Only bins with a case are drawn.")
     return plot.finish("Predicted chance", "Observed share", "log percent", "log percent")

@@ -1,5 +1,6 @@
 """How tasks, attempts and jobs end, and what that costs."""
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,7 @@ from trace_lib.errors import MissingDataError, check_choice
 from trace_lib.plots import words
 from trace_lib.plots.core import FEW, Plot, known, melted, within
 from trace_lib.plots.distributions import SHARES
-from trace_lib.plots.questions import split_bars
+from trace_lib.plots.questions import composition
 from trace_lib.plots.words import COMPARED, keys_of
 
 _MEANS = {outcome: f"mean_{outcome.lower()}" for outcome in SHARES}
@@ -20,10 +21,6 @@ _TRAITS = {
     "tasks_from": "Tasks in the job",
     "locality_from": "Machines per task",
     "has_parent": "Job",
-    "reserved_cpu_from": "Reserved fraction of the machine's CPU",
-    "reserved_memory_from": "Reserved fraction of the machine's memory",
-    "used_cpu_from": "Used fraction of the machine's CPU",
-    "used_memory_from": "Used fraction of the machine's memory",
 }
 
 
@@ -38,8 +35,9 @@ def outcomes(
     rows = table.assign(**{unit: table[unit] + table.get("not_ended", 0)})
     total, trait = rows[unit].sum(), words.heading(x[0])
     rows = known(rows, *bins, need=f"{trait} is unknown for all {unit}.")
-    if bins and rows[x[0]].nunique() < 2:
-        raise MissingDataError(f"{trait} is in one bin for all {unit}.")
+    counts = sorted(rows.groupby(x[0])[unit].sum()) if bins else []
+    if len(counts) == 1 or (len(counts) == 2 and counts[0] < FEW and counts[1] > FEW**2):
+        raise MissingDataError(f"{trait} is in one bin for nearly all {unit}.")
     ended = 1 - rows.get("not_ended", 0) / rows[unit]
     rows = rows.assign(**{share: rows[share] * ended for share in SHARES.values() if share in rows})
     failing = (ended - rows["finish_share"] > 0.1) * rows.get("most_unsuccessful_job_fraction", 0)
@@ -47,9 +45,10 @@ def outcomes(
     parts = melted(rows.assign(_alive=1 - ended), "outcome", {**SHARES, None: "_alive"})
     plot = Plot(table, ax, parts, x=x, hue=["outcome"], top=top).bars("value").sizes(sizes)
     if (unknown := 1 - rows[unit].sum() / total) >= 0.01:
-        plot.note(f"{unknown:.0%} of {unit} cannot be placed on this axis.")
+        plot.note(f"The value is unknown for another {unknown:.0%} of {unit}.")
     if x[0].endswith("_request_from"):
         trait = words.with_unit(trait, table, x[0].split("_")[0])
+    trait = re.sub("^(Reserved|Used) ", r"\1 fraction of the machine's ", trait)
     return plot.finish(_TRAITS.get(x[0], trait) * bool(keys), f"Share of {unit}", y="whole")
 
 
@@ -58,10 +57,8 @@ def finished_share(
 ) -> Axes:
     """`borg.slowdown`: the tasks that finished, ended otherwise and have not ended, per group."""
     rows = known(table, "finished_share")
-    rows = _three_ends(
-        rows, rows["finished_share"], rows.get("not_ended", 0) / rows.get("tasks", 1)
-    )
-    x = keys_of(table)[-1:] or COMPARED
+    alive, x = rows.get("not_ended", 0) / rows.get("tasks", 1), keys_of(table)[-1:] or COMPARED
+    rows = _three_ends(rows, rows["finished_share"], alive)
     plot = Plot(table, ax, rows, x=x, hue=["outcome"], top=top, size="tasks")
     return plot.bars("value").sizes(sizes).finish(ylabel="Share of tasks", y="whole")
 
@@ -169,10 +166,14 @@ def resource_waste(
     for own in words.RESOURCES if resource == "all" else [resource]:
         if (column := f"{measure}_{own}_h") in table and table[column].any():
             part = "share" if column == "requested_cpu_h" else f"{measure}_{own}_fraction"
-            marks = {"value": table[column], "_one_job": table.get(f"largest_job_{part}", 0)}
+            marks = {
+                "value": table[column],
+                "largest_job_share": table.get(f"largest_job_{part}", 0),
+            }
             parts.append(table.assign(resource=words.heading(own), **marks))
     if not parts:
         raise MissingDataError(f"The store states no {measure} {name}-hours.")
+    rows, label = pd.concat(parts), f"Share of {measure} {name}-hours"
+    rows.attrs["by"] = [*keys_of(table), "resource"]
     end = "termination" if "termination" in table else "outcome"
-    rows = pd.concat(parts) if resource == "all" else parts[0].drop(columns="resource")
-    return split_bars(table, ax, rows, end, f"Share of {measure} {name}-hours", top)
+    return composition(rows, ax, column="value", part=end, top=top, label=label)

@@ -1,6 +1,7 @@
 """Which groups are drawn and in what order, and the panels and places that they get."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ ONLY_LARGEST = "Only the largest groups are drawn."
 _PER_ROW = 4
 _MOST_NUMBERS = 40  # such as priorities, along one axis
 _CHARACTER_IN = 0.05
+_BREAK = re.compile(r"(?<=,) |(?<=\N{EN DASH})|(?<=\D) ")
 _AS_GIVEN = {*COMPARED, "series", "policy", "scenario", "algorithm"}  # in the table's order
 _AS_GIVEN |= {"resource", "predictor", "metric", "limit"}
 
@@ -35,9 +37,11 @@ def grouped(
     ranks = {key: _rank(rows[key], None if spoken else weights) for key in keys}
     order = pd.DataFrame(ranks, rows.index).assign(_=0)
     cut = [key for key in keys if key not in (*_AS_GIVEN, "outcome", "termination")]
+    own = order.groupby([*cut, "_"]).ngroup()
     if not spoken and all(rows[key].dtype.kind in "iuf" and key != "job" for key in cut):
         top = max(top, _MOST_NUMBERS)
-    own = order.groupby([*cut, "_"]).ngroup()
+        if cut == ["priority"] and own.max() > top:
+            raise MissingDataError("Priority is a score here, with too many values to draw each.")
     kept = order[own.isin(weights.groupby(own).sum().nlargest(top).index)]
     numbers = kept.groupby([*keys, "_"]).ngroup()
     firsts = rows.loc[numbers.sort_values().drop_duplicates().index]
@@ -100,13 +104,11 @@ def label_places(ax: Axes, names: list[str], label: str, horizontal: bool) -> No
         ax.tick_params(axis="y", length=0)
         return
     room = scales.inches_of(ax) / _CHARACTER_IN / len(names)
-    if max(map(len, names)) > room:
-        wrapped = [name.replace("\N{EN DASH}", "\N{EN DASH}\n") for name in names]
-        wrapped = [name if "\n" in name else name.replace(" ", "\n", 1) for name in wrapped]
-        names = wrapped if max(map(len, "\n".join(wrapped).split("\n"))) <= room else names
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
-    is_tight = max(map(len, "\n".join(names).split("\n"))) > room
-    ax.set_xticks(range(len(names)), list(map(plain, names)), **slant if is_tight else {})
+    wrapped = [_BREAK.sub("\n", name, count=1) if len(name) > room else name for name in names]
+    look: dict[str, Any] = {"linespacing": 1, "va": "top"}
+    if max(map(len, "\n".join(wrapped).split("\n"))) > room + 1:
+        wrapped, look = names, {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(names)), list(map(plain, wrapped)), **look)
     ax.set(xlim=(-0.6, len(names) - 0.4), xlabel=plain(label))
 
 

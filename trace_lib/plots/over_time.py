@@ -39,33 +39,33 @@ def load(
     if not rows[column].any():
         raise MissingDataError(f"{words.capital(label)}: zero throughout.")
     hue, share = keys_of(table, "hour")[-1:], "y" if "percent" in scale else ""
-    rows = layout.lumped(rows, hue, column, top)
-    plot = Plot(table, ax, rows, x="hour", hue=hue, size=column, top=top + 1, share=share)
-    if _stack(plot, column, table.attrs.get("step_h", 1), 0) > 0.8 and share:
+    rows, step = layout.lumped(rows, hue, column, top), table.attrs.get("step_h", 1)
+    plot = _along_time(table, ax, rows, hue=hue, size=column, top=top + 1, share=share)
+    if _stack(plot, column, step) > 0.8 and share:
         plot.guide(1)
-    return _by_clock(plot).finish(ylabel=words.capital(label), y=scale)
+    return _by_clock(plot, step).finish(ylabel=words.capital(label), y=scale)
 
 
 def waits(table: pd.DataFrame, ax: Axes | None = None, *, column: str = "mean_wait_s") -> Axes:
     """Any table by `hour` of submission: one `column` of waits, along the calendar."""
-    plot = Plot(table, ax, known(table, "hour", column), x="hour", share="y")
-    _stack(plot, column, min(np.diff(np.unique(table["hour"].dropna())), default=1), np.nan)
-    return _by_clock(plot).finish(ylabel=words.heading(column), y="zero")
+    plot = _along_time(table, ax, known(table, "hour", column), share="y")
+    _stack(plot, column, step := min(np.diff(np.unique(plot.rows["hour"])), default=1))
+    return _by_clock(plot, step).finish(ylabel=words.heading(column), y="zero")
 
 
-def _stack(plot: Plot, column: str, step: float, absent: float) -> float:
+def _stack(plot: Plot, column: str, step: float) -> float:
     """Areas on one another, with a gap for each step that has no row. Returns their peak."""
     floors: dict[Axes, Any] = {}
     for panel, own, look in plot.series():
         hours = np.unique(plot.rows["hour"][plot.rows["_panel"] == own["_panel"].iloc[0]])
         edges = np.union1d(hours, (hours + step)[np.diff(hours, append=math.inf) > 1.5 * step])
-        heights = own.groupby("hour")[column].sum().reindex(hours, fill_value=absent)
+        heights = own.groupby("hour")[column].sum().reindex(hours, fill_value=0)
         floor = floors.get(panel, 0)
         floors[panel] = floor + heights.reindex(edges[:-1]).to_numpy(float)
         if heights.any():
             panel.stairs(floors[panel], edges, baseline=floor, fill=True, **look.fill())
             plot.entry(own, Patch(**look.fill()))
-    plot.note(f"A step is {words.name_of('_s_from', round(3600 * step))}.").drawing.value = column
+    plot.drawing.value = column
     return float(max(map(np.nanmax, floors.values())))
 
 
@@ -87,19 +87,22 @@ def arrivals(
     gaps = rows[~(rows["hour"] + step).round(6).isin(rows["hour"].round(6))]  # these break the line
     rows = pd.concat([rows, gaps.assign(hour=gaps["hour"] + step / 2, value=0)])
     rows = rows.assign(hour=rows["hour"] + step / 2, value=rows["value"].where(rows["value"] > 0))
-    plot = Plot(table, ax, rows, x="hour", hue=keys or ["series"], size="value", top=top, share="y")
+    plot = _along_time(table, ax, rows, hue=keys or ["series"], size="value", top=top, share="y")
     plot.curves("value", linewidth=0.8, **{} if current().monochrome else {"linestyle": "-"})
-    plot.note(f"A step is {words.name_of('_s_from', round(3600 * step))}.")
     label = f"{next(iter(rates)) if len(rates) == 1 else 'Arrivals'} per hour"
-    return _by_clock(plot).finish(ylabel=label, y="log")
+    return _by_clock(plot, step).finish(ylabel=label, y="log")
 
 
-def _by_clock(plot: Plot) -> Plot:
+def _along_time(table: pd.DataFrame, ax: Axes | None, rows: pd.DataFrame, **roles: Any) -> Plot:
+    width = "page" if table["hour"].nunique() > 400 else "column"  # or steps would be hairlines
+    return Plot(table, ax, rows, x="hour", width=width, **roles)
+
+
+def _by_clock(plot: Plot, step: float) -> Plot:
     for panel, rows in plot.rows.groupby("_panel"):
-        plot.axes[panel].margins(x=0)
         cell = rows["cell"].iloc[0] if "cell" in rows else None
-        scales.clock_axis(plot.axes[panel], plot.table.attrs.get("clocks", {}).get(cell))
-    return plot
+        scales.clock_axis(plot.axes[int(panel)], plot.table.attrs.get("clocks", {}).get(cell))
+    return plot.note(f"A step is {words.name_of('_s_from', round(3600 * step))}.")
 
 
 def job_cycle(
@@ -119,7 +122,7 @@ def job_cycle(
         panel.set_xticks(range(0, 169, 24) if is_week else range(0, 25, 6))
         if is_week:
             panel.set_xticks(range(12, 168, 24), list(calendar.day_abbr), minor=True)
-            panel.tick_params(axis="x", labelbottom=False, grid_linewidth=0.4, gridOn=True)
+            panel.tick_params(axis="x", labelbottom=False)
             panel.tick_params(which="minor", length=0, pad=5)
     zones = {clock["zone"].replace("_", " ") for clock in table.attrs.get("clocks", {}).values()}
     zone = zones.pop() if len(zones) == 1 else "local time"

@@ -48,11 +48,13 @@ def ranking(
         ends = own.filter([column, f"{column}_high"]).max(axis="columns")
         for place, end, value in zip(own["_x"], ends, own[column], strict=True):
             text = f"{value:.1%}" if _percent(column) else words.short_count(value)
-            panel.text(
-                end, place, f" {'<0.1%' if value and text == '0.0%' else text}", size=7, va="center"
-            )
+            text = "<0.1%" if value and text == "0.0%" else text
+            panel.text(end, place, f" {text}", size=7, va="center_baseline")
         panel.update_datalim([(1.1 * ends.max(), 0)])
-    return plot.finish(words.heading(column), x="zero" + _percent(column))
+    label, resource = words.heading(column), column.removesuffix("_h")
+    if resource in words.RESOURCES and "cell" in table:
+        label = words.with_unit(label, table, resource)
+    return plot.finish(label, x="zero" + _percent(column))
 
 
 def machines(
@@ -67,7 +69,7 @@ def machines(
     rows.attrs["by"] = ["shape"]
     units = ", ".join(dict.fromkeys(words.unit_of(table, name) for name in ("cpu", "memory")))
     ax = ranking(rows, ax, column=share, top=top)
-    ax.set_ylabel(words.plain(f"CPU, memory ({units})"))
+    ax.set(xlabel=words.plain(f"Share of {count}"), ylabel=words.plain(f"CPU, memory ({units})"))
     return ax
 
 
@@ -79,43 +81,23 @@ def composition(
     part: str,
     size: str = "",
     top: int = 12,
+    label: str = "",
 ) -> Axes:
     """A count or sum as a bar for each cell and group, split by the grouping column `part`.
 
     Of groups by name, the `top` largest by `size` are drawn. By default that is `column`.
     """
     check_choice("column", part, table.columns)
-    rows, stem = known(table, column), column.removesuffix("_h")
+    rows, stem = known(table, column).reset_index(drop=True), column.removesuffix("_h")
+    keys = keys_of(table, part)
+    lanes = varying(rows, [*keys, *COMPARED]) or keys[-1:] or ["cell"]
+    shares = rows[column] / within(rows, column, lanes).transform("sum")
     fraction = rows.get(f"largest_job_{stem}_fraction", rows.get("largest_job_share", 0))
-    rows = rows.assign(value=rows[column], _one_job=fraction)
-    name = f"{words.RESOURCES[stem]}-hours" if stem in words.RESOURCES else column.replace("_", " ")
-    return split_bars(table, ax, rows, part, f"Share of {name}", top, size or column)
-
-
-def wait_causes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 12) -> Axes:
-    """`borg.wait_causes`: each group's waiting time as a bar, split by its cause."""
-    rows = known(table, "share", need="No job waited.")
-    rows = rows.assign(value=rows["seconds"], _one_job=0, cause=rows["cause"].str.replace("_", " "))
-    return split_bars(table, ax, rows, "cause", "Share of the waiting time", top)
-
-
-def split_bars(
-    table: pd.DataFrame,
-    ax: Axes | None,
-    rows: pd.DataFrame,
-    part: str,
-    label: str,
-    top: int,
-    size: str = "value",
-) -> Axes:
-    keys = [key for key in ("cell", *keys_of(table, part), "resource") if key in rows]
-    lanes = varying(rows, [*dict.fromkeys([*keys[1:], *keys, "selection"])]) or keys[-1:]
-    rows = rows.reset_index(drop=True)
-    totals = within(rows, "value", lanes).transform("sum")
-    rows = rows.assign(share=rows["value"] / totals, _support=None)[totals > 0]
-    rows["_one_job"] *= rows["share"] > 0.2
+    rows = rows.assign(_share=shares, _one_job=fraction * (shares > 0.2), _support=None)
+    rows, size = rows[shares.notna()], size or column
     plot = Plot(table, ax, rows, x=lanes, hue=[part], size=size, top=top, horizontal=True)
-    return plot.bars("share").finish(label, x="whole")
+    name = f"{words.RESOURCES[stem]}-hours" if stem in words.RESOURCES else column.replace("_", " ")
+    return plot.bars("_share").finish(label or f"Share of {name}", x="whole")
 
 
 def spread(
@@ -141,13 +123,7 @@ def spread(
 
 
 def sweep_response(
-    table: pd.DataFrame,
-    ax: Axes | None = None,
-    *,
-    x: str = "",
-    y: str = "",
-    hue: str = "",
-    title: str = "",
+    table: pd.DataFrame, ax: Axes | None = None, *, x: str = "", y: str = "", hue: str = ""
 ) -> Axes:
     """`read_sweep`: a result `y` with its interval against a parameter `x`, for each `hue`.
 
@@ -182,8 +158,8 @@ def sweep_response(
     plot.points(y, dodge=0.15 * min(gaps, default=0) if is_number else 0.6, joined=is_number)
     if y == "difference":
         plot.guide(0)
-    if title or (len(plot.axes) == 1 and "metric" in rows):
-        plot.axes[0].set_title(words.plain(title or words.names_of(rows, "metric")[0]))
+    if "metric" in rows and len(plot.axes) == 1 and "metric" not in keys:
+        plot.axes[0].set_title(words.plain(words.names_of(rows, "metric")[0]))
     x_scale = _log(rows[x]) or "count" * (table[x].dtype.kind != "f") if is_number else ""
     return plot.finish(words.heading(x), label, x_scale, _log(rows[y]) + _percent(y))
 

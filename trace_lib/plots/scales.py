@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from trace_lib.plots.words import short_count
 
+DECADES = ("log", "log percent", "duration")  # the scales that are logarithmic
 _DURATIONS = {1e-3: "1 ms", 1: "1 s", 60: "1 min", 3600: "1 h", 86400: "1 d", 30 * 86400: "30 d"}
 _BETWEEN = {0.1: "0.1 s", 10: "10 s", 600: "10 min", 6 * 3600: "6 h", 7 * 86400: "7 d"}
 _UNITS_FROM = {5 * 86400: (86400, "d"), 3 * 3600: (3600, "h"), 600: (60, "min")}
@@ -27,20 +28,23 @@ def apply(ax: Axes, side: str, scale: str) -> None:
     if "log" in scale:
         steps = (1, 2, 3, 4, 6, 8) if high < 8 * low else (1, 2, 5) if high < 150 * low else (1,)
         axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=7 if len(steps) == 1 else 12))
-        axis.set_major_formatter(lambda value, _: _decade(value))
+        power = ticker.LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf))
+        axis.set_major_formatter(power if low < 5e-5 else lambda value, _: short_count(value))
     if "duration" in scale:
         named = _DURATIONS | (_BETWEEN if np.log10(high / low) < 2.1 * inches_of(ax) else {})
         if sum(low <= time <= high for time in named) < 2:
-            set_limits(low / 10, high * 10)
+            below = max((time for time in named if time <= low), default=low)
+            set_limits(below, min((time for time in named if time >= high), default=high))
         axis.set_major_locator(ticker.FixedLocator(sorted(named)))
         axis.set_major_formatter(lambda value, _: named.get(value, ""))
-    if "log" in scale or "duration" in scale:
+    if scale in DECADES:
         axis.set_minor_locator(ticker.NullLocator())
     if "whole" in scale:
         set_limits(0, 1.02 if ax.lines else 1)
     if "zero" in scale:
         shared = getattr(ax, f"get_shared_{side}_axes")().get_siblings(ax)
         set_limits(0, 1.05 * max(0, *(getattr(each.dataLim, f"{side}max") for each in shared)) or 1)
+        axis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(lambda value, _: short_count(value))
     if "percent" in scale or "whole" in scale:
         axis.set_major_formatter(lambda value, _: f"{100 * value:.10g}%".replace("-", "\u2212"))
@@ -69,25 +73,22 @@ def inches_of(ax: Axes) -> float:
     return float(ax.bbox.width / ax.figure.dpi)
 
 
-def _decade(value: float) -> str:
-    return short_count(value) if value > 9e-4 else f"$10^{{{np.log10(value):.0f}}}$"
-
-
 def clock_axis(ax: Axes, clock: dict[str, Any] | None) -> None:
     """Label an x axis of hours since hour zero with dates, if the cell has them."""
-    (low, high), hour = ax.get_xlim(), pd.Timedelta(hours=1)
+    (low, high), hour = ax.dataLim.intervalx, pd.Timedelta(hours=1)
     if clock and clock.get("hour_zero"):
         zero, is_narrow = pd.Timestamp(clock["hour_zero"]), inches_of(ax) < 2.2
         start, end = ((zero + hours * hour).tz_convert(clock["zone"]) for hours in (low, high))
         days: Any = dates
-        locator = days.AutoDateLocator(clock["zone"], minticks=2, maxticks=5 if is_narrow else 8)
+        locator = days.AutoDateLocator(clock["zone"], *(2, 5) if is_narrow else (3, 8))
         places = locator.tick_values(start.to_pydatetime(warn=False), end.to_pydatetime(warn=False))
         texts = days.ConciseDateFormatter(locator, clock["zone"], **_DATES).format_ticks(places)
         ax.set_xticks(24 * (places - days.date2num(zero)), texts)
         label = f"Time from {start.day} {start:%b %Y} ({clock['zone'].replace('_', ' ')})"
-        ax.set(xlim=(low, high), xlabel=label.replace(" (", "\n(") if is_narrow else label)
+        label = label.replace(" (", "\n(") if is_narrow else label
     else:
         size, unit = (24, "Days") if high - low > 120 else (1, "Hours")
         places = ticker.MaxNLocator(6, steps=[1, 2, 3, 6, 10]).tick_values(low / size, high / size)
         ax.set_xticks(np.array(places) * size, [f"{place:.10g}" for place in places])
-        ax.set(xlim=(low, high), xlabel=f"{unit} since the trace began")
+        label = f"{unit} since the trace began"
+    ax.set(xlim=ax.xaxis.get_major_locator().nonsingular(low, high), xlabel=label)

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.errors import check_choice, check_count
 from trace_lib.plots import words
 from trace_lib.plots.core import Plot, known, melted
 from trace_lib.plots.words import heading
@@ -67,8 +67,9 @@ def policy_differences(
     rows = rows.set_index("policy").loc[order].reset_index()
     plot = Plot(summary, ax, rows, x=["policy"], horizontal=True).points("difference").guide(0)
     for panel, own, _ in plot.series():
-        metric, baseline = (words.names_of(own, name)[0] for name in ("metric", "baseline"))
-        panel.set(title="", xlabel=words.plain(f"{metric}, against {baseline}"))
+        change = words.name_of("metric", f"change_in_{own['metric'].iloc[0]}")
+        panel.set(title="", xlabel=words.plain(change))
+    plot.note(f"The baseline is {words.names_of(rows, 'baseline')[0]}.")
     return plot.finish()
 
 
@@ -168,19 +169,6 @@ def _by_algorithm(table: pd.DataFrame, ax: Axes | None, y: str, label: str, by: 
     lanes = rows["algorithm"].map(plot.rows.set_index("algorithm")["_x"])
     plot.axes[0].plot(rows[y], lanes, "|", color="0.5", markersize=6, mew=0.5, zorder=1)
     return plot.note("Dots are means, and ticks are instances.").finish(label, x=scale)
-
-
-def speedup(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Timed runs: the `wall_s` of one worker over that of more `workers`, for each `engine`."""
-    runs = known(table, "engine", "workers", "wall_s")
-    rows = runs.groupby(["engine", "workers"], sort=False, as_index=False)["wall_s"].median()
-    alone = rows["engine"].map(rows.query("workers == 1").set_index("engine")["wall_s"])
-    if alone.isna().any():
-        raise InputError("Speed-up needs a run of each engine on one worker.")
-    plot = Plot(table, ax, rows.assign(speedup=alone / rows["wall_s"]), x="workers", hue=["engine"])
-    ends = 1, rows["workers"].max()
-    plot.points("speedup", dodge=0, joined=True).guide(*ends, across=ends)
-    return plot.note("The dashed line is ideal.").finish("Workers", "Speed-up", "count", "zero")
 
 
 def worker_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:

@@ -41,6 +41,7 @@ COLORS_OF = {
     "outcome": OUTCOME_COLORS | {"ended otherwise": "#4B3F72"},
     "termination": OUTCOME_COLORS,
     "phase": {"running": PALETTE[0], "queued": PALETTE[5], "resubmitting": PALETTE[1]},
+    "held": {"All jobs": "#222222", **{f"{n} jobs": c for n, c in [*OUTCOME_COLORS.items()][1:]}},
     "state": OUTCOME_COLORS | dict(zip(_STATES, OUTCOME_COLORS.values(), strict=True)),
 }
 GUIDE: dict[str, Any] = {"color": "#777777", "linewidth": 0.6, "linestyle": "--", "zorder": 1}
@@ -60,7 +61,7 @@ _SETTINGS: dict[Any, Any] = {
     "axes.titlepad": 8,
     "grid.color": "#E0E0E0",
     "lines.linewidth": 1.2,
-    "lines.markersize": 3.5,
+    "lines.markersize": 4,
     "mathtext.fontset": "stix",
     "figure.dpi": 150,
     "pdf.fonttype": 42,  # publishers reject Type 3 fonts
@@ -81,7 +82,8 @@ class Look(NamedTuple):
         return {"color": color, "linestyle": _DASHES[self.number % len(_DASHES)]}
 
     def point(self) -> dict[str, Any]:
-        face = {"mfc": "white", "mew": 0.7} if current().monochrome and self.number % 2 else {}
+        is_hollow = current().monochrome and self.number % 2
+        face = {"mfc": "white", "mew": 0.7} if is_hollow else {"mew": 0}
         return self.line() | face | {"marker": _MARKERS[self.number % len(_MARKERS)]}
 
     def fill(self) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def name_of(key: str, value: Any) -> str:
         text = NOT_ENDED if key in ("outcome", "termination", "state") else "unknown"
     elif key == "metric":
         text = heading(f"{value}{'_s' * str(value).endswith(IN_SECONDS)}")
-    elif key in ("policy", "baseline"):
+    elif key in ("policy", "baseline", "cause"):
         text = str(value).upper() if value in ("easy", "las") else heading(str(value))
     elif key == "has_parent":
         text = "with a parent" if value else "without a parent"
@@ -81,14 +81,14 @@ def names_of(rows: pd.DataFrame, key: str) -> list[str]:
 
 
 def _bin_name(key: str, low: float, high: float) -> str:
-    """Such as "<2", "2", "3-4" or "≥5". A bin of counts is named by the last that it holds."""
-    if key in _COUNTS and low % 1 == high % 1 == 0:
-        low, high = max(low, _COUNTS[key]), high - 1
-    elif low <= 0 < high < math.inf:
-        return f"<{name_of(key, high)}"
-    if not low < high < math.inf:
+    """Such as "<2", "[2, 5)" or "≥5". A bin of tasks is named by the first and last it holds."""
+    if pd.isna(low) or high == math.inf:
         return "≥" * bool(high == math.inf) + name_of(key, low)
-    return f"{name_of(key, low)}\N{EN DASH}{name_of(key, high)}"
+    if key in _COUNTS and low % 1 == high % 1 == 0:
+        ends = dict.fromkeys(name_of(key, end) for end in (max(low, _COUNTS[key]), high - 1))
+        return "\N{EN DASH}".join(ends)
+    first, last = name_of(key, low), name_of(key, high)
+    return f"<{last}" if low <= 0 < high else f"[{first}, {last})"
 
 
 def plain(text: object) -> str:
@@ -112,4 +112,4 @@ def unit_of(table: pd.DataFrame, resource: str) -> str:
 def with_unit(label: str, table: pd.DataFrame, resource: str) -> str:
     """CPUs and GPUs that are counted need no unit."""
     unit = unit_of(table, resource)
-    return label if unit in ("CPUs", "GPUs") else f"{label} ({unit})"
+    return re.sub("PU$", "PUs", label) if unit in ("CPUs", "GPUs") else f"{label} ({unit})"
