@@ -157,3 +157,13 @@ def test_a_sweep_names_its_metrics_and_parts_its_whiskers():
     assert [own.get_segments()[0][0, 0] for own in ax.collections] == pytest.approx(
         [0.9625, 1.0375]
     )
+
+
+def test_a_sweep_of_paired_differences_says_what_changes_and_against_what():
+    points = {"load": [1, 2] * 4, "policy": ["fcfs", "fcfs", "sjf", "sjf"] * 2, "difference": 1.0}
+    metrics = ["makespan"] * 4 + ["utilisation"] * 4
+    table = table_of(["policy", "metric"], metric=metrics, baseline="fcfs", **points)
+    ax = plots.sweep_response(table, x="load", y="difference")
+    labels = [each.get_ylabel() for each in ax.figure.axes]
+    assert labels == ["Change in makespan (s)", "Change in utilisation"]
+    assert notes(ax) == "The baseline is FCFS."

@@ -93,6 +93,20 @@ def test_outcomes_differ_without_colour():
     assert len(looks) == 6 and all(len(set(color)) == 1 for color, _ in looks)
 
 
+def test_without_colour_little_data_is_narrow_and_three_ends_differ():
+    plots.use_style(monochrome=True)
+    table = table_of(["tier"], tier=["free", "mid"], finished_share=0.5, tasks=50, jobs=[50, 9])
+    ax = plots.finished_share(table)
+    finished, other = ax.containers
+    assert finished[0].get_facecolor() != other[0].get_facecolor()
+    assert finished[1].get_width() < finished[0].get_width() / 2 and "Narrow" in notes(ax)
+
+
+def test_a_priority_that_is_a_score_gets_no_bar_for_each_value():
+    with pytest.raises(tl.MissingDataError, match="too many values"):
+        plots.outcomes(table_of(["priority"], priority=range(99), jobs=50, finish_share=1.0))
+
+
 def test_bins_are_named_by_their_edges_and_unknown_ones_are_counted():
     table = table_of(
         ["running_time_s"],

@@ -46,7 +46,6 @@ from .schedules import replay_timeline as replay_timeline
 from .schedules import slowdown_distribution as slowdown_distribution
 from .schedules import utilisation as utilisation
 from .schedules import what_if as what_if
-from .schedules import worker_timeline as worker_timeline
 from .style import OUTCOME_COLORS as OUTCOME_COLORS
 from .style import PALETTE as PALETTE
 from .style import TIER_COLORS as TIER_COLORS

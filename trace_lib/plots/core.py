@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 
 from trace_lib.errors import InputError, MissingDataError, check_choice
 from trace_lib.plots import layout, scales, words
-from trace_lib.plots.drawing import drawing_of, origin_of, root_of
+from trace_lib.plots.drawing import drawing_of, origin_of
 from trace_lib.plots.style import GUIDE, Look, current
 from trace_lib.plots.words import COMPARED, keys_of, plain, varying
 
@@ -79,7 +79,8 @@ class Plot:
         height = 0.75 + 0.17 * places if self.horizontal else 2.0 if width == "column" else 1.7
         share = ("y" if places else "xy") if self.share is None else self.share
         self.axes = layout.panels(self.ax, titles, width, height, share)
-        self.drawing = drawing_of(root_of(self.axes[0]))
+        self.figure = self.axes[0].figure.figure  # through any subfigure
+        self.drawing = drawing_of(self.figure)
 
     def _choose_marks(self, hue: list[str], *, of_groups: bool) -> None:
         rows = self.rows
@@ -90,8 +91,8 @@ class Plot:
         rows["_star"] = (marks["one"] > 0.5) & ~rows["_few"] & current().stars
         self.has_legend = len(self.labels) > 1 or hue[:1] in (["outcome"], ["termination"])
         key, *more = varying(rows, hue) or hue[-1:] or ["_hue"]
-        values = rows.dropna(subset="_hue").drop_duplicates("_hue").sort_values("_hue")[key]
-        pairs = zip(values if self.has_legend else values.fillna(0), self.labels, strict=True)
+        values = rows[key].astype(object).groupby(rows["_hue"]).first()
+        pairs = zip(values if self.has_legend else values.fillna(""), self.labels, strict=True)
         self.looks = [self.drawing.look("" if more else key, *pair) for pair in pairs]
 
     def _place(self, keys: list[str], names: list[str], *, apart: bool) -> None:
@@ -120,7 +121,7 @@ class Plot:
             few = rows[rows["_few"]]
             ax.plot(*self._xy(rows["_x"], rows[y].mask(rows["_few"])), **free)
             ax.plot(*self._xy(few["_x"], few[y]), alpha=_PALE, **free | {"linestyle": ""})
-            self._whiskers(ax, rows, y, style["color"])
+            self._interval(ax, rows, y, style["color"])
             self._explain(ax, rows, y, Line2D([], [], **style))
         return self
 
@@ -134,11 +135,13 @@ class Plot:
         for ax, rows, look in self._each(y, 0 if stacked else room):
             if rows[y].any() or not stacked:
                 draw = ax.barh if self.horizontal else ax.bar
-                bars = draw(rows["_x"], rows[y], width, rows["_end"] - rows[y], **look.fill())
-                for bar in np.array(bars, object)[rows["_few"]]:
+                is_narrow = rows["_few"] & current().monochrome  # a pale grey is another grey
+                widths = np.where(is_narrow, _PALE * width, width)
+                bars = draw(rows["_x"], rows[y], widths, rows["_end"] - rows[y], **look.fill())
+                for bar in np.array(bars, object)[rows["_few"] & ~is_narrow]:
                     bar.set_alpha(_PALE)
                 if not stacked:
-                    self._whiskers(ax, rows, y, "black")
+                    self._interval(ax, rows, y, "black")
                 self._explain(ax, rows, "_top", Patch(**look.fill()))
         return self
 
@@ -150,9 +153,7 @@ class Plot:
             if few.any():
                 touches = few | few.shift(-1, fill_value=False) | few.shift(1, fill_value=False)
                 ax.plot(rows["_x"], rows[y].where(touches), alpha=_PALE, **style)
-            if ends := self._interval(rows, y, "Bands"):
-                step: Any = own.get("drawstyle", "").removeprefix("steps-") or None
-                ax.fill_between(rows["_x"], *ends, fc=style["color"], alpha=0.15, lw=0, step=step)
+            self._interval(ax, rows, y, style["color"], band=own.get("drawstyle", "default"))
             moves = rows[y].diff().abs().iloc[2:].rank(method="first", ascending=False)
             rows["_star"] &= rows.index.isin(moves.index[moves == 1])  # one, where it is steepest
             self._explain(ax, rows, y, Line2D([], [], **style))
@@ -214,9 +215,9 @@ class Plot:
                     getattr(ax, f"set_{side}lim")(*ends, auto=None in ends)
                 scales.apply(ax, side, scale)
             ax.xaxis.grid(self.horizontal or x in scales.DECADES)
-            ax.yaxis.grid(not self.horizontal)
+            ax.yaxis.grid(not self.horizontal and bool(ylabel))
         self.drawing.tables.append((self.axes[0], self.table))
-        self.drawing.label_origin(root_of(self.axes[0]), origin_of(self.table))
+        self.drawing.label_origin(self.figure, origin_of(self.table))
         if self.has_legend and (entries := self.drawing.entries):
             own = [label for label in map(plain, self.labels) if label in entries]
             self.drawing.entries = {label: entries[label] for label in [*own, *entries]}
@@ -233,23 +234,26 @@ class Plot:
     def _xy(self, place: Any, value: Any) -> tuple[Any, Any]:
         return (value, place) if self.horizontal else (place, value)
 
-    def _interval(self, rows: pd.DataFrame, y: str, marks: str) -> Any:
-        if f"{y}_low" not in rows or rows[f"{y}_low"].isna().all():
-            return None
-        level = f"{100 * ci:g}%" if (ci := self.table.attrs.get("ci")) else "confidence"
-        self.note(f"{marks} {self.interval or f'are {level} intervals'}.")
-        return rows[f"{y}_low"].astype(float), rows[f"{y}_high"].astype(float)
-
-    def _whiskers(self, ax: Axes, rows: pd.DataFrame, y: str, color: str) -> None:
-        if ends := self._interval(rows, y, "Whiskers"):
-            (ax.hlines if self.horizontal else ax.vlines)(rows["_x"], *ends, color=color, lw=0.8)
+    def _interval(self, ax: Axes, rows: pd.DataFrame, y: str, color: str, band: str = "") -> None:
+        """Whiskers, or a `band` around a line of that draw style."""
+        if f"{y}_low" in rows and rows[f"{y}_low"].notna().any():
+            level = f"{100 * ci:g}%" if (ci := self.table.attrs.get("ci")) else "confidence"
+            meaning = self.interval or f"are {level} intervals"
+            self.note(f"{'Bands' if band else 'Whiskers'} {meaning}.")
+            ends = rows[["_x", f"{y}_low", f"{y}_high"]].to_numpy(float).T
+            if band:
+                step: Any = band.partition("-")[2] or None
+                ax.fill_between(*ends, fc=color, alpha=0.15, lw=0, step=step)
+            else:
+                (ax.hlines if self.horizontal else ax.vlines)(*ends, color=color, lw=0.8)
 
     def _explain(self, ax: Axes, rows: pd.DataFrame, y: str, handle: Line2D | Patch) -> None:
         """Star a series' rows, and tell the legend and the caption of its marks."""
         self.entry(rows, handle)
         rows = rows.dropna(subset=y)
         if rows["_few"].any():
-            self.note("Pale marks have little data.")
+            is_narrow = isinstance(handle, Patch) and current().monochrome
+            self.note(f"{'Narrow bars' if is_narrow else 'Pale marks'} have little data.")
         look: Any = {"xytext": (4, -4.5) if self.horizontal else (0, -1), "ha": "center"}
         if isinstance(handle, Line2D):
             look |= {"xytext": (-3, 1), "color": handle.get_color()}

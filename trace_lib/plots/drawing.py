@@ -43,12 +43,12 @@ class Drawing:
         if pd.isna(value) or value in (NOT_ENDED, "others", "unexplained"):
             return Look(-1)
         if value in own:
-            return Look(list(own).index(value) % 5, own[value])
+            return Look(list(own).index(value) % (5 if key == "state" else 6), own[value])
         return self.looks.setdefault(label, Look(len(self.looks) + 5 * bool(own and value)))
 
     def show_legend(self, ax: Axes) -> None:
         """One legend above all panels, in as few rows as fit."""
-        figure, labels = root_of(ax), list(self.entries)
+        figure, labels = ax.figure.figure, list(self.entries)
         if self.legend and self.legend in [*figure.legends, *(a.get_legend() for a in figure.axes)]:
             self.legend.remove()
         handle = 0.9 if all(isinstance(each, Patch) for each in self.entries.values()) else 1.8
@@ -79,10 +79,6 @@ def drawing_of(figure: Figure) -> Drawing:
     return vars(figure).setdefault("_trace_lib_drawing", Drawing())  # type: ignore[no-any-return]
 
 
-def root_of(ax: Axes) -> Figure:
-    return ax.get_figure(root=True)  # type: ignore[return-value]
-
-
 def origin_of(table: pd.DataFrame) -> str:
     """Such as "Synthetic data", or "" if all of it is real."""
     origins = set(table["origin"].dropna().unique()) if "origin" in table else set()
@@ -93,7 +89,7 @@ def origin_of(table: pd.DataFrame) -> str:
 def _above(ax: Axes) -> Any:
     """Where a lone legend stands: on the Axes, or on the title that the author has given it."""
     points = 16 if ax.get_title() or ax.get_title("left") else 6
-    return ax.bbox.translated(0, ax.bbox.height + points * root_of(ax).dpi / 72)
+    return ax.bbox.translated(0, ax.bbox.height + points * ax.figure.dpi / 72)
 
 
 def render(figure: Figure) -> dict[str, bytes]:

@@ -31,7 +31,7 @@ def outcomes(
     known(table, "finish_share")
     unit, keys = "attempts" if "attempts" in table else "jobs", keys_of(table)
     bins = [key for key in keys if key.endswith("_from")]
-    x = bins[-1:] or keys[-1:] or COMPARED
+    x = (bins or keys)[-1:] or COMPARED
     rows = table.assign(**{unit: table[unit] + table.get("not_ended", 0)})
     total, trait = rows[unit].sum(), words.heading(x[0])
     rows = known(rows, *bins, need=f"{trait} is unknown for all {unit}.")
@@ -99,8 +99,8 @@ def task_terminations(table: pd.DataFrame, ax: Axes | None = None, *, sizes: boo
     """`borg.task_terminations`: the mean terminations of each kind, by the task's outcome."""
     if known(table, "mean_terminations")["mean_terminations"].max() < 1.05:
         raise MissingDataError("Hardly any task that ended was retried.")
-    plot = Plot(table, ax, melted(table, "termination", _MEANS), x=["outcome"], hue=["termination"])
-    plot.bars("value").sizes(sizes)
+    rows = melted(table, "termination", _MEANS)
+    plot = Plot(table, ax, rows, x=["outcome"], hue=["termination"]).bars("value").sizes(sizes)
     return plot.finish("Outcome of the task", "Terminations per task", y="zero")
 
 

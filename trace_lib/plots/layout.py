@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from trace_lib.errors import MissingDataError, listed
 from trace_lib.plots import scales, words
-from trace_lib.plots.drawing import drawing_of, root_of
+from trace_lib.plots.drawing import drawing_of
 from trace_lib.plots.style import COLORS_OF, subplots
 from trace_lib.plots.words import COMPARED, plain, varying
 
@@ -87,7 +87,10 @@ def panels(ax: Axes | None, titles: list[str], width: str, height: float, share:
     grid = first.get_subplotspec().subgridspec(rows, columns)
     first.set_subplotspec(grid[0])
     shared = {f"share{side}": first for side in share}
-    axes = [first, *(root_of(first).add_subplot(grid[n], **shared) for n in range(1, len(titles)))]
+    axes = [
+        first,
+        *(first.figure.figure.add_subplot(grid[n], **shared) for n in range(1, len(titles))),
+    ]
     for number, each in enumerate(axes):
         each.set_title(plain(titles[number]))
         if "y" in share and number % columns:
@@ -105,7 +108,7 @@ def label_places(ax: Axes, names: list[str], label: str, horizontal: bool) -> No
         return
     room = scales.inches_of(ax) / _CHARACTER_IN / len(names)
     wrapped = [_BREAK.sub("\n", name, count=1) if len(name) > room else name for name in names]
-    look: dict[str, Any] = {"linespacing": 1, "va": "top"}
+    look: dict[str, Any] = {"linespacing": 1} if wrapped != names else {}
     if max(map(len, "\n".join(wrapped).split("\n"))) > room + 1:
         wrapped, look = names, {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(names)), list(map(plain, wrapped)), **look)
@@ -143,10 +146,9 @@ def per_option(
     return _side_by_side(plot, table, [(table, "", options | {option: v}) for v in values], height)
 
 
-def _side_by_side(plot: Plotter, table: pd.DataFrame, parts: list[Any], height: float) -> Figure:
-    divides = parts[0][0] is table and varying(table, COMPARED)  # again, so each gets a row
-    rows = len(parts) if divides else -(-len(parts) // _PER_ROW)
-    width = "page" if len(parts) > 1 or divides else "column"
+def _side_by_side(plot: Plotter, table: Any, parts: Any, height: float, rows: int = 0) -> Figure:
+    rows = rows or -(-len(parts) // _PER_ROW)
+    width = "page" if len(parts) > 1 or varying(parts[0][0], COMPARED) else "column"
     figure, grid = subplots(rows, -(-len(parts) // rows), width=width, height=height, squeeze=False)
     for ax in grid.flat[len(parts) :]:
         ax.remove()
@@ -159,6 +161,9 @@ def _side_by_side(plot: Plotter, table: pd.DataFrame, parts: list[Any], height: 
                 raise
             return _side_by_side(plot, table, parts[:number] + parts[number + 1 :], height)
         ax.set_title(", ".join(filter(None, [plain(title), ax.get_title()])))
+    if len(figure.axes) > len(parts) > rows:  # the panels have divided again, so each gets a row
+        plt.close(figure)
+        return _side_by_side(plot, table, parts, height, len(parts))
     ends = np.array([ax.get_ylim() for ax in figure.axes])
     if len({(ax.get_ylabel(), ax.get_yscale()) for ax in figure.axes}) == 1:
         plt.setp([] if ends[0, 0] > ends[0, 1] else figure.axes, ylim=(ends.min(), ends.max()))

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from trace_lib.errors import InputError, MissingDataError, check_choice
+from trace_lib.errors import MissingDataError, check_choice
 from trace_lib.plots import layout, scales, words
 from trace_lib.plots.core import Plot, known, melted
 from trace_lib.plots.style import current
@@ -55,7 +55,7 @@ def waits(table: pd.DataFrame, ax: Axes | None = None, *, column: str = "mean_wa
 
 def _stack(plot: Plot, column: str, step: float) -> float:
     """Areas on one another, with a gap for each step that has no row. Returns their peak."""
-    floors: dict[Axes, Any] = {}
+    floors, plot.drawing.value = dict[Axes, Any](), column
     for panel, own, look in plot.series():
         hours = np.unique(plot.rows["hour"][plot.rows["_panel"] == own["_panel"].iloc[0]])
         edges = np.union1d(hours, (hours + step)[np.diff(hours, append=math.inf) > 1.5 * step])
@@ -65,7 +65,6 @@ def _stack(plot: Plot, column: str, step: float) -> float:
         if heights.any():
             panel.stairs(floors[panel], edges, baseline=floor, fill=True, **look.fill())
             plot.entry(own, Patch(**look.fill()))
-    plot.drawing.value = column
     return float(max(map(np.nanmax, floors.values())))
 
 
@@ -110,9 +109,7 @@ def job_cycle(
 ) -> Axes:
     """`borg.job_cycle`: a rate or a share over the hours of the day, or over the week."""
     cycles = {name: size for name, size in (("weekday", 7), ("hour_of_day", 24)) if name in table}
-    if not cycles:
-        raise InputError("This plot needs a table by hour_of_day, weekday or both.")
-    rows, is_week = known(table, column, "observed_h"), "weekday" in cycles
+    rows, is_week = known(table, column, *cycles or ["hour_of_day"]), "weekday" in cycles
     if len(rows.drop_duplicates(list(cycles))) < 0.9 * math.prod(cycles.values()):
         raise MissingDataError(f"A cycle needs a whole {'week' if is_week else 'day'} of jobs.")
     rows = rows.assign(_at=24 * rows.get("weekday", 0) + rows.get("hour_of_day", 11.5) + 0.5)

@@ -30,8 +30,8 @@ def measure(
     x, hue = (keys[-1:], [*COMPARED, *keys[:-1]]) if keys else (COMPARED, [])
     rows = rows.dropna(subset=[key for key in x if key.endswith("_from")])
     plot = Plot(table, ax, rows, x=x, hue=hue, size=size, top=top).points(column, dodge=0.5)
-    scale = "log" if log else "zero" if rows[column].min() >= 0 else ""
-    return plot.sizes(sizes).finish(ylabel=words.heading(column), y=scale + _percent(column))
+    scale = "log" if log else "zero" if rows[column].min() >= 0 else "linear"
+    return plot.sizes(sizes).finish(ylabel=words.heading(column), y=_scale(rows[column], scale))
 
 
 def ranking(
@@ -47,14 +47,14 @@ def ranking(
     for panel, own, _ in plot.bars(column, stacked=False).series():
         ends = own.filter([column, f"{column}_high"]).max(axis="columns")
         for place, end, value in zip(own["_x"], ends, own[column], strict=True):
-            text = f"{value:.1%}" if _percent(column) else words.short_count(value)
+            text = f"{value:.1%}" if column.endswith("_share") else words.short_count(value)
             text = "<0.1%" if value and text == "0.0%" else text
             panel.text(end, place, f" {text}", size=7, va="center_baseline")
         panel.update_datalim([(1.1 * ends.max(), 0)])
     label, resource = words.heading(column), column.removesuffix("_h")
     if resource in words.RESOURCES and "cell" in table:
         label = words.with_unit(label, table, resource)
-    return plot.finish(label, x="zero" + _percent(column))
+    return plot.finish(label, x=_scale(rows[column], "zero"))
 
 
 def machines(
@@ -139,13 +139,12 @@ def sweep_response(
     if not (y := y or table.attrs.get("value") or next(results, "")):
         raise MissingDataError("The sweep's table has no numbers to plot.")
     check_choice("column", x, table.columns)
-    rows, label = known(table, y, *filter(None, [hue])), words.heading(y)
+    rows = known(table, y, *filter(None, [hue]))
     keys = [hue, *(key for key in (*keys_of(table), *COMPARED, *swept) if "seed" not in key)]
     keys = [key for key in varying(table, [*dict.fromkeys(keys)]) if key not in (x, y)]
-    keys.sort(key=lambda key: key == "metric" != hue)  # metrics have units of their own
-    if y == "difference" and "baseline" in rows:
-        label = f"Change against {words.name_of('policy', rows['baseline'].iloc[0])}"
-        rows = rows.query("policy != baseline")
+    series = [key for key in keys if key == hue or key != "metric"][:1]  # a metric has its own unit
+    is_paired = y == "difference" and "baseline" in rows
+    rows = rows.query("policy != baseline") if is_paired else rows
     table = table.copy(deep=False)
     table.attrs["by"], interval = keys, ""
     if rows.duplicated([x, *keys]).any():
@@ -153,20 +152,26 @@ def sweep_response(
         rows = rows.groupby([x, *keys], sort=False, dropna=False)[y].agg(**ends).reset_index()
     is_number = table[x].dtype.kind in "iuf" and bool(table[x].notna().all())
     roles: Any = {"x": x if is_number else [x], "share": "" if "metric" in keys else None}
-    plot = Plot(table, ax, rows.assign(_support=None), hue=keys[:1], interval=interval, **roles)
+    plot = Plot(table, ax, rows.assign(_support=None), hue=series, interval=interval, **roles)
     gaps = np.diff(np.unique(plot.rows["_x"])) if f"{y}_low" in rows else ()  # parts the whiskers
     plot.points(y, dodge=0.15 * min(gaps, default=0) if is_number else 0.6, joined=is_number)
-    if y == "difference":
-        plot.guide(0)
-    if "metric" in rows and len(plot.axes) == 1 and "metric" not in keys:
-        plot.axes[0].set_title(words.plain(words.names_of(rows, "metric")[0]))
-    x_scale = _log(rows[x]) or "count" * (table[x].dtype.kind != "f") if is_number else ""
-    return plot.finish(words.heading(x), label, x_scale, _log(rows[y]) + _percent(y))
+    x_scale = _scale(rows[x]) or "count" * (rows[x].dtype.kind != "f") if is_number else ""
+    ax = plot.finish(words.heading(x), words.heading(y), x_scale, _scale(rows[y]))
+    return label_changes(plot, "ylabel") if is_paired else ax
 
 
-def _log(values: pd.Series) -> str:
-    return "log" if 0 < 50 * values.min() <= values.max() else ""
+def label_changes(plot: Plot, side: str) -> Axes:
+    """Say of paired differences what changes, and against which policy."""
+    for panel, own, _ in plot.guide(0).series():
+        metric = own.get("metric", plot.table["metric"]).iloc[0]
+        title = panel.get_title().replace(words.name_of("metric", metric), "").strip(", ")
+        panel.set(
+            title=title, **{side: words.plain(words.name_of("metric", f"change_in_{metric}"))}
+        )
+    return plot.note(f"The baseline is {words.names_of(plot.table, 'baseline')[0]}.").axes[0]
 
 
-def _percent(column: str) -> str:
-    return " percent" if column.endswith("_share") else ""
+def _scale(values: pd.Series, scale: str = "") -> str:
+    """Shares are percentages. Without a `scale`, values that span decades get a logarithmic one."""
+    scale = scale or "log" * bool(0 < 50 * values.min() <= values.max())
+    return f"{scale}{' percent' * str(values.name).endswith('_share')}"

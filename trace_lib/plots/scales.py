@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from trace_lib.plots.words import short_count
 
+_dates: Any = dates  # which has no types
 DECADES = ("log", "log percent", "duration")  # the scales that are logarithmic
 _DURATIONS = {1e-3: "1 ms", 1: "1 s", 60: "1 min", 3600: "1 h", 86400: "1 d", 30 * 86400: "30 d"}
 _BETWEEN = {0.1: "0.1 s", 10: "10 s", 600: "10 min", 6 * 3600: "6 h", 7 * 86400: "7 d"}
@@ -37,8 +38,7 @@ def apply(ax: Axes, side: str, scale: str) -> None:
             set_limits(below, min((time for time in named if time >= high), default=high))
         axis.set_major_locator(ticker.FixedLocator(sorted(named)))
         axis.set_major_formatter(lambda value, _: named.get(value, ""))
-    if scale in DECADES:
-        axis.set_minor_locator(ticker.NullLocator())
+    axis.set_minor_locator(ticker.NullLocator() if scale in DECADES else axis.get_minor_locator())
     if "whole" in scale:
         set_limits(0, 1.02 if ax.lines else 1)
     if "zero" in scale:
@@ -79,11 +79,10 @@ def clock_axis(ax: Axes, clock: dict[str, Any] | None) -> None:
     if clock and clock.get("hour_zero"):
         zero, is_narrow = pd.Timestamp(clock["hour_zero"]), inches_of(ax) < 2.2
         start, end = ((zero + hours * hour).tz_convert(clock["zone"]) for hours in (low, high))
-        days: Any = dates
-        locator = days.AutoDateLocator(clock["zone"], *(2, 5) if is_narrow else (3, 8))
+        locator = _dates.AutoDateLocator(clock["zone"], *(2, 5) if is_narrow else (3, 8))
         places = locator.tick_values(start.to_pydatetime(warn=False), end.to_pydatetime(warn=False))
-        texts = days.ConciseDateFormatter(locator, clock["zone"], **_DATES).format_ticks(places)
-        ax.set_xticks(24 * (places - days.date2num(zero)), texts)
+        texts = _dates.ConciseDateFormatter(locator, clock["zone"], **_DATES).format_ticks(places)
+        ax.set_xticks(24 * (places - _dates.date2num(zero)), texts)
         label = f"Time from {start.day} {start:%b %Y} ({clock['zone'].replace('_', ' ')})"
         label = label.replace(" (", "\n(") if is_narrow else label
     else:

@@ -1,4 +1,4 @@
-"""Simulated runs, replays, moldable algorithms and engines. Concatenate runs to compare them."""
+"""Simulated runs, replays and moldable algorithms. Concatenate runs to compare them."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from trace_lib.errors import check_choice, check_count
 from trace_lib.plots import words
 from trace_lib.plots.core import Plot, known, melted
+from trace_lib.plots.questions import label_changes
 from trace_lib.plots.words import heading
 from trace_lib.query.grouping import LIKE_TIERS
 
@@ -65,11 +66,8 @@ def policy_differences(
     for policy in (order := list(best_first if order is None else order)):
         check_choice("policy", policy, rows["policy"])
     rows = rows.set_index("policy").loc[order].reset_index()
-    plot = Plot(summary, ax, rows, x=["policy"], horizontal=True).points("difference").guide(0)
-    for panel, own, _ in plot.series():
-        change = words.name_of("metric", f"change_in_{own['metric'].iloc[0]}")
-        panel.set(title="", xlabel=words.plain(change))
-    plot.note(f"The baseline is {words.names_of(rows, 'baseline')[0]}.")
+    plot = Plot(summary, ax, rows, x=["policy"], horizontal=True).points("difference")
+    label_changes(plot, "xlabel")
     return plot.finish()
 
 
@@ -169,13 +167,3 @@ def _by_algorithm(table: pd.DataFrame, ax: Axes | None, y: str, label: str, by: 
     lanes = rows["algorithm"].map(plot.rows.set_index("algorithm")["_x"])
     plot.axes[0].plot(rows[y], lanes, "|", color="0.5", markersize=6, mew=0.5, zorder=1)
     return plot.note("Dots are means, and ticks are instances.").finish(label, x=scale)
-
-
-def worker_timeline(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """`Report.timeline`: a bar for each unit on its worker's row. Gaps are idle time."""
-    rows = known(table, "worker", "start_s", "end_s")[["worker", "start_s", "end_s"]]
-    plot = Plot(table, ax, rows, x=["worker"], horizontal=True, width="page")
-    for panel, own, look in plot.series():
-        color, lengths = look.line()["color"], own["end_s"] - own["start_s"]
-        panel.barh(own["_x"], lengths, left=own["start_s"], color=color, ec="white", lw=0.5)
-    return plot.finish("Time (s)")

@@ -50,9 +50,7 @@ def gantt(
         resource = resource or ("gpu" if "gpu" in schedule and schedule["gpu"].any() else "cpu")
         plot = _draw_machines(schedule, ax, color_by or "job", resource, outages)
     plot.axes[0].autoscale(axis="x", tight=True)
-    ax = plot.finish("Time", x="" if "first_unit" in schedule else "elapsed")
-    ax.grid(False)
-    return ax
+    return plot.finish("Time", x="" if "first_unit" in schedule else "elapsed")
 
 
 def _draw_units(plot: Plot, blocks: pd.DataFrame, color_by: str, cores: int, gpus: int) -> None:
@@ -94,9 +92,8 @@ def _draw_machines(
     if len(machines) > 1:
         ticks = range(0, len(lanes), -(-len(lanes) // 8))
         ax.set(yticks=ticks, yticklabels=[plain(lanes[n]) for n in ticks], ylabel="Machine")
-        plot.note(f"Height is {words.RESOURCES.get(resource, resource)} held.")
-    if pooled > 1:
-        plot.note(f"A lane holds {pooled} machines.")
+        lane = f"{pooled} machines" if pooled > 1 else "a machine"
+        plot.note(f"A lane shows the {words.RESOURCES.get(resource, resource)} held on {lane}.")
     if unseen := (rows[resource] == 0).sum():
         plot.note(f"Not drawn are {unseen:,} attempts that hold no {words.heading(resource)}.")
     if not is_dense:
@@ -249,7 +246,7 @@ def _attempts(history: pd.DataFrame) -> pd.DataFrame:
     events = known(history, "job", "task", "event", "time_s", need="No task has an event here.")
     times = events["time_s"].astype(float)
     seen = times[np.isfinite(times)]
-    last = history.attrs.get("end_s", seen.max() if len(seen) else 0)
+    last = history.attrs.get("end_s", max(seen, default=0))
     times = times.clip(history.attrs.get("start_s", min([0, *seen.nsmallest(1)])), last)
     ends = events["event"].isin(OUTCOME_COLORS)
     in_window = ends & (events["time_s"] <= last)
@@ -277,11 +274,12 @@ def _draw_attempts(plot: Plot, attempts: pd.DataFrame) -> None:
             look: Any = plot.drawing.look("outcome", outcome, outcome).fill() | {"linewidth": 0.3}
             plot.entry(outcome, Patch(**look))
             ink = look["facecolor"] if look["facecolor"] != "1" else "0.5"  # so an instant shows
-            look["edgecolor"] = np.where(is_long[own], look["edgecolor"], ink).tolist()
+            look["edgecolor"] = np.where(
+                is_long[own], "1.0" if outcome == "FAIL" else "0.1", ink
+            ).tolist()
             _boxes(ax, started[own], attempts["end"][own], y[own] - 0.35, y[own] + 0.35, **look)
-    ax.margins(x=0.005)
+    ax.set(xmargin=0.005, ylim=(y.max() + 0.6, -0.6))
     ax.autoscale_view()
-    ax.set_ylim(y.max() + 0.6, -0.6)
 
 
 def _canvas(table: pd.DataFrame, ax: Axes | None) -> Plot:

@@ -99,7 +99,7 @@ def plain(text: object) -> str:
 def short_count(number: float) -> str:
     """About three digits at most: 950, 1.2k, 35k, 4.1M."""
     rounded = float(f"{number:.3g}")
-    return f"{rounded:g}" if abs(rounded) < 1000 else EngFormatter(sep="").format_eng(rounded)
+    return EngFormatter(sep="").format_eng(rounded) if abs(rounded) >= 1000 else f"{rounded:g}"
 
 
 def unit_of(table: pd.DataFrame, resource: str) -> str:
