@@ -117,7 +117,8 @@ def save_table(
         tables.format_column(tidy.head(_MOST_ROWS), n, formats, headings.get(n)) for n in names
     ]
     cut = f"First {_MOST_ROWS} of {len(tidy):,} rows" * (len(tidy) > _MOST_ROWS)
-    footer = ". ".join(filter(None, [result.origin, cut]))
+    mark = "" if result.origin.lower().endswith("simulated data") else result.origin
+    footer = ". ".join(filter(None, [mark, cut]))
     result.files[".tex"] = tables.tabular(shown, footer, is_narrow=not wide)
     sentences = text.scope([("", tidy)])
     if tidy.attrs.get("ci") and any(f"{name}_low" in tidy for name in names):

@@ -240,12 +240,12 @@ class Plot:
             level = f"{100 * ci:g}%" if (ci := self.table.attrs.get("ci")) else "confidence"
             meaning = self.interval or f"are {level} intervals"
             self.note(f"{'Bands' if band else 'Whiskers'} {meaning}.")
-            ends = rows[["_x", f"{y}_low", f"{y}_high"]].to_numpy(float).T
+            x, low, high = rows[["_x", f"{y}_low", f"{y}_high"]].to_numpy(float).T
             if band:
                 step: Any = band.partition("-")[2] or None
-                ax.fill_between(*ends, fc=color, alpha=0.15, lw=0, step=step)
+                ax.fill_between(x, low, high, fc=color, alpha=0.15, lw=0, step=step)
             else:
-                (ax.hlines if self.horizontal else ax.vlines)(*ends, color=color, lw=0.8)
+                (ax.hlines if self.horizontal else ax.vlines)(x, low, high, color=color, lw=0.8)
 
     def _explain(self, ax: Axes, rows: pd.DataFrame, y: str, handle: Line2D | Patch) -> None:
         """Star a series' rows, and tell the legend and the caption of its marks."""

@@ -44,7 +44,7 @@ COLORS_OF = {
     "held": {"All jobs": "#222222", **{f"{n} jobs": c for n, c in [*OUTCOME_COLORS.items()][1:]}},
     "state": OUTCOME_COLORS | dict(zip(_STATES, OUTCOME_COLORS.values(), strict=True)),
 }
-GUIDE: dict[str, Any] = {"color": "#777777", "linewidth": 0.6, "linestyle": "--", "zorder": 1}
+GUIDE: dict[str, Any] = {"color": "0.3", "gapcolor": "white", "lw": 0.6, "ls": "--", "zorder": 1}
 
 _MARKERS = "osD^vP<X>hp8"
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)), (0, (2, 2)), (0, (8, 1.5)))
