@@ -42,7 +42,7 @@ def ranking(
     By default `size` is the column itself.
     """
     rows = known(table, column, size or column).assign(_support=None, _one_job=0)
-    lanes = [*varying(rows, COMPARED), *keys_of(table)]
+    lanes = [*varying(rows, COMPARED), *keys_of(table)] or COMPARED
     plot = Plot(table, ax, rows, x=lanes, size=size or column, top=top, horizontal=True)
     for panel, own, _ in plot.bars(column, stacked=False).series():
         ends = own.filter([column, f"{column}_high"]).max(axis="columns")
@@ -130,10 +130,9 @@ def sweep_response(
     By default `y` is what the notebook is about, and `x` a swept parameter. Points that differ
     only in their seed give their mean and range. Other groups and parameters get panels.
     """
-    varied = table.attrs.get("varied", [])
+    varied, fixed = table.attrs.get("varied", []), table.attrs.get("fixed", [])
     swept = sorted(varied, key=lambda name: ("seed" in name, table[name].dtype.kind not in "iuf"))
-    given = [x, *varied, *table.attrs.get("fixed", ())]
-    results = (name for name in table.select_dtypes("number") if name not in given)
+    results = (n for n in table.select_dtypes("number") if n not in (x, *varied, *fixed))
     if not (x := x or next(iter(swept), "")):
         raise InputError("Name the column for the horizontal axis with `x`.")
     if not (y := y or table.attrs.get("value") or next(results, "")):

@@ -81,14 +81,15 @@ def names_of(rows: pd.DataFrame, key: str) -> list[str]:
 
 
 def _bin_name(key: str, low: float, high: float) -> str:
-    """Such as "<2", "[2, 5)" or "≥5". A bin of tasks is named by the first and last it holds."""
+    """Such as "<2", "[2, 5)" or "≥5". Tasks go by the first and last, and times need no bracket."""
     if pd.isna(low) or high == math.inf:
         return "≥" * bool(high == math.inf) + name_of(key, low)
     if key in _COUNTS and low % 1 == high % 1 == 0:
-        ends = dict.fromkeys(name_of(key, end) for end in (max(low, _COUNTS[key]), high - 1))
-        return "\N{EN DASH}".join(ends)
-    first, last = name_of(key, low), name_of(key, high)
-    return f"<{last}" if low <= 0 < high else f"[{first}, {last})"
+        low, high = max(low, _COUNTS[key]), high - 1
+    elif low <= 0 < high:
+        return f"<{name_of(key, high)}"
+    ends = dict.fromkeys([name_of(key, low), name_of(key, high)])
+    return "\N{EN DASH}".join(ends) if key in _COUNTS or "_s_" in key else f"[{', '.join(ends)})"
 
 
 def plain(text: object) -> str:
