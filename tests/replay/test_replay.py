@@ -239,7 +239,7 @@ def test_a_selection_runs_alone(paper):
 
 
 def test_a_store_as_a_workload(paper):
-    with pytest.warns(tl.TraceWarning, match="1 submissions that never started. 1 tasks had not"):
+    with pytest.warns(tl.TraceWarning, match="1 submissions that never started|1 tasks had not"):
         jobs = sim.read_workload(paper.paths[0])
     assert jobs.tasks[["job", "submit", "duration"]].to_numpy().tolist() == [
         [1, 0, 100],

@@ -96,10 +96,10 @@ def test_pinned_tasks_start_on_their_machines_and_can_be_evicted():
 
 def test_overcommit_admits_a_crowded_start():
     jobs = workload(pool(2), machine=[0, 0, 0])
-    with pytest.raises(InputError, match=r"job 2 is pinned.*overcommit above 1\.5"):
+    with pytest.raises(InputError, match=r"job 2 does not fit machine 0, where its column"):
         sim.simulate(jobs)
     assert sim.simulate(jobs, overcommit=1.5).metrics["utilisation"][0] == 1.5
-    with pytest.raises(InputError, match="machine 3, which the cluster lacks"):
+    with pytest.raises(InputError, match="machine is 3, but must be empty, or a machine"):
         sim.simulate(workload(pool(2), machine=[3]))
 
 
@@ -190,6 +190,6 @@ def test_compiled_code_is_kept_in_the_cache_and_rebuilt_if_damaged(tmp_path, mon
 
 
 def test_too_little_memory_is_explained(monkeypatch):
-    monkeypatch.setattr("trace_lib.parallel.resources.memory_bytes", lambda: 10**9)
+    monkeypatch.setattr("trace_lib.sim.simulation.memory_bytes", lambda: 10**9)
     with pytest.raises(InputError, match="too little memory for 90,000,000 instances"):
         sim.simulate(workload(instances=[90_000_000]))

@@ -35,7 +35,7 @@ def test_a_named_resource_limits_what_runs_and_is_measured():
         (workload(checkpoint_cost=[1]), {}, "no effect without a column checkpoint_every"),
         (workload(cpu=[1]), {"kill_at_requested": True}, "no task has a `requested`"),
         (workload(requested=[5]), {}, "told the true durations"),
-        (workload(cpu=[1]), {"outages": outage(0, 1.7e9, None)}, "none falls in the run"),
+        (workload(cpu=[1]), {"outages": outage(0, 1.7e9, None)}, "No outage falls in the run"),
         (workload(cpu=[99]), {"horizon": 5}, "fits no machine"),
     ],
 )
@@ -298,8 +298,8 @@ def test_every_schedule_is_valid_whatever_goes_wrong(seed, policy, **options):
         )
     run = sim.simulate(jobs, policy, outages=random_outages(seed, jobs.cluster), **options)
     run.validate()
-    history = run._history
-    assert (history.useful + history.lost <= history.busy + 1e-9).all()
+    tasks = run._tasks
+    assert (tasks["useful"] + tasks["lost"] <= tasks["busy"] + 1e-9).all()
 
 
 def test_evictions_do_not_put_off_a_listed_failure():

@@ -230,7 +230,7 @@ def test_preemptions_that_never_keep_any_work_are_refused():
         (Acts(lambda state: state.wake_at(state.now)), "a later time"),
         (Acts(lambda state: state.start(state.queue[0], 1)), "does not fit machine 1"),
         (Acts(lambda state: state.start(state.queue[0], [0, 0])), "for each of its instances"),
-        (Acts(lambda state: state.preempt(state.queue[0])), "is not running"),
+        (Acts(lambda state: state.preempt(state.queue[0])), "not in state.running"),
         (EveryMinute, "is a class"),
         (sim.Scheduler(place=lambda demand, free: None), "stalls"),
         (sim.Scheduler(place=lambda demand, free: 1), "does not fit machine 1"),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trace_lib.cli.engine_options import engine_options
-from trace_lib.errors import check_choice
+from trace_lib.errors import check_choice, errors_at
 from trace_lib.files import csv_text, output_file
 from trace_lib.parallel import Engine
 
@@ -177,8 +177,8 @@ def simulate(
 ) -> None:
     """Schedule a workload file or a trace store, and print its measures as CSV."""
     from trace_lib import sim
-    from trace_lib.sim.faults import read_outages
-    from trace_lib.sim.task_table import MODEL_COLUMNS
+    from trace_lib.sim.tasks import MODEL_COLUMNS
+    from trace_lib.sim.workloads.tables import read_table
 
     refuse_overwriting("--schedule", schedule, policy=policy, outages=outages)
     for flag, given in {"--schedule": schedule, "--store": store, "--by": by}.items():
@@ -196,7 +196,8 @@ def simulate(
     if load is not None:
         parts = [part.with_load(load) for part in parts]
     if outages:
-        options["outages"] = read_outages(outages)
+        with errors_at(outages):
+            options["outages"] = read_table(outages, ("machine", "down", "up"))
     if windows == 1:
         run = sim.simulate(parts[0], scheduler, seed=seed, **options).trimmed(warmup)
         rows = run.metrics_by(by).drop(columns="origin") if by else run.metrics

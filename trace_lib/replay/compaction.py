@@ -18,8 +18,9 @@ from trace_lib.parallel import Engine
 from trace_lib.replay.machines import AMOUNTS, ROUNDING_MARGIN, all_at_once
 from trace_lib.replay.window import Window, scope_of
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.simulation import Policy, simulate_quietly
-from trace_lib.sim.task_table import check_factor
+from trace_lib.sim.scenario import Scenario
+from trace_lib.sim.simulation import Policy, run_policy
+from trace_lib.sim.tasks import check_factor
 
 _RESOLUTION = 0.002  # of the machines
 _LARGEST_SHARE = 8
@@ -134,8 +135,8 @@ def _compact(
     @cache
     def pending(count: int) -> np.ndarray:
         cluster = Cluster(cpu=shuffled[:count, 0], memory=shuffled[:count, 1])
-        run = simulate_quietly(workload, policy, cluster=cluster, seed=seed, horizon=1e-9)
-        return np.asarray(np.isnan(run._history.first_start))
+        run = run_policy(Scenario(workload, seed, cluster, horizon=1e-9), policy)
+        return np.asarray(np.isnan(run._tasks["first_start"]))
 
     cpu, cell = tasks["cpu"].to_numpy(), len(limits)
     fluid = float((tasks[AMOUNTS].sum() / limits.sum(axis=0)).max())

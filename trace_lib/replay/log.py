@@ -17,8 +17,7 @@ from trace_lib.replay.model import Model
 from trace_lib.replay.nodes import RESOURCES
 from trace_lib.replay.slurm import OWNER, Configuration
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.scheduler import Scheduler, policy_name
-from trace_lib.sim.sharing import Limit
+from trace_lib.sim.scheduler import Limit, Scheduler, policy_name
 from trace_lib.sim.simulation import resolve_policy
 from trace_lib.store.database import identifier
 

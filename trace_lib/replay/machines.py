@@ -14,8 +14,9 @@ from trace_lib.query.scope import Scope
 from trace_lib.replay.model import Model
 from trace_lib.replay.tasks import with_allocs
 from trace_lib.sim.cluster import MOST_MACHINES, Cluster
-from trace_lib.sim.metrics import RUNNING
-from trace_lib.sim.simulation import simulate_quietly
+from trace_lib.sim.results import RUNNING
+from trace_lib.sim.scenario import Scenario
+from trace_lib.sim.simulation import run_policy
 from trace_lib.sim.workload import Workload
 
 AMOUNTS = ["cpu", "memory"]
@@ -191,9 +192,8 @@ def _settled(work: pd.DataFrame, options: dict[str, Any], preempt: bool) -> tupl
     machine = work["machine"].where(work["was_running"])
     if not stays.all():
         running.loc[ranked.index[~stays], "machine"] = pd.NA
-        run = simulate_quietly(
-            all_at_once(running), "first_fit", horizon=1e-9, preempt=preempt, **options
-        )
+        scenario = Scenario(all_at_once(running), horizon=1e-9, preempt=preempt, **options)
+        run = run_policy(scenario, "first_fit")
         placed = run._attempts[run._attempts["outcome"] == RUNNING]
         machine = pd.Series(
             cluster.names[placed["machine"]], running.index[placed["task"]]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from trace_lib.history.coverage import TOLERANCE
 from trace_lib.replay.window import Window
-from trace_lib.sim.metrics import nearest_rank
+from trace_lib.sim.results import nearest_rank
 
 MEASURES = ["mean_wait_s", "median_wait_s", "p90_wait_s", "backlog", "evictions_per_h"]
 _SHORT_WAIT_S = 10  # it keeps a second or two from counting as a large error

@@ -6,7 +6,7 @@ from typing import Any
 
 from trace_lib.errors import InputError, check_choice
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.task_table import check_factor, check_seconds
+from trace_lib.sim.tasks import check_factor, check_seconds
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from trace_lib.formats.logs.spellings import node_names
 from trace_lib.formats.schema import Profile
 from trace_lib.replay.machines import drawn_evenly
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.task_table import check_factor
+from trace_lib.sim.tasks import check_factor
 
 RESOURCES = ["cpu", "memory", "gpu"]
 _POOL = 1

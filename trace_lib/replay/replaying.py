@@ -16,8 +16,9 @@ from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.replay import measures, tasks
 from trace_lib.replay.model import Model
 from trace_lib.replay.window import Window, scope_of
-from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.simulation import simulate_quietly
+from trace_lib.sim.cluster import Cluster, unknown_pool
+from trace_lib.sim.scenario import Scenario
+from trace_lib.sim.simulation import run_policy
 from trace_lib.sim.workload import Workload
 
 _KEPT = [
@@ -46,7 +47,8 @@ class Replay:
         # A task holds its place from the scheduler's decision, and starts `latency_s` later.
         for column in table.columns.intersection(["duration", "estimate"]):
             table[column] += model.latency_s * ~table["was_running"]
-        run = simulate_quietly(
+        policy = options.pop("policy")
+        scenario = Scenario(
             Workload(
                 table,
                 cluster=options.pop("cluster"),
@@ -59,6 +61,7 @@ class Replay:
             seed=model.seed,
             **options,
         )
+        run = run_policy(scenario, policy)
         if run._scenario.misfit and (model.cluster or window.log):
             raise InputError(run._scenario.misfit)
         self.cell, self.year, self.seconds = window.name, window.record.profile.year, window.seconds
@@ -151,10 +154,10 @@ def announced(window: Window) -> Window:
     return window
 
 
-def workload(store: StoreLike, cell: str | None, where: Any, **hours: Any) -> tuple[Workload, Any]:
-    """A task for each submission that started, and notes for the user."""
+def stored_workload(store: StoreLike, cell: str | None, where: Any, **hours: Any) -> Workload:
+    """A task for each submission that started."""
     window = Window(scope_of(store, cell, where=where), **hours)
-    attempts, table, notes = window.attempts, window.tasks, []
+    attempts, table = window.attempts, window.tasks
     waits = (attempts["start"] - attempts["submit"]).where(attempts["wait_known"])
     ran = attempts["end"].fillna(window.seconds) - attempts["start"].clip(lower=0)
     so_far = ran.groupby(attempts["submission"]).sum().clip(lower=1 / SECOND).to_numpy()
@@ -169,19 +172,18 @@ def workload(store: StoreLike, cell: str | None, where: Any, **hours: Any) -> tu
         was_running=False,
     )
     if count := (cut_off & ~never).sum():
-        notes.append(f"{count:,} tasks had not ended, and are given their time so far.")
+        warn(f"{count:,} tasks had not ended, and are given their time so far.")
     instant = ~never & (table["duration"] <= 1 / SECOND)  # has no slowdown
     reasons = {"submissions that never started": never, "submissions that ran for no time": instant}
     dropped = window.dropped | {why: int(rows.sum()) for why, rows in reasons.items() if rows.any()}
     work, pool = tasks.numbered(table[~never & ~instant]), None
     if (window.log.nodes if window.log else window.site.machines).empty:
-        pool = Cluster(1, **work.filter(["cpu", "memory", "gpu"]).max().loc[lambda x: x > 0])
-        notes.append("The store has no machines, so one pool as wide as any task stands in.")
+        pool = Cluster(1, cpu=1e15, memory=1e15, gpu=1e15)
     table, options, _ = window.site.prepare(
         work, Model(cluster=pool), window.span, window.demand_share
     )
     if options["overcommit"] > 1 and not pool:
-        notes.append(f"The cell ran at overcommit={options['overcommit']:g}.")
+        warn(f"The cell ran at overcommit={options['overcommit']:g}.")
     if window.log:  # each attempt is a job of its own
         names = work["job"].astype(str)
         names = names.mask(names.duplicated(keep=False), names + "_" + work["task"].astype(str))
@@ -191,6 +193,5 @@ def workload(store: StoreLike, cell: str | None, where: Any, **hours: Any) -> tu
     table = (
         table if window.log and window.log.with_gpus else table.drop(columns="gpu", errors="ignore")
     )
-    return Workload(
-        table, cluster=options["cluster"], origin=window.record.origin, dropped=dropped
-    ), notes
+    cluster = unknown_pool() if pool else options["cluster"]
+    return Workload(table, cluster=cluster, origin=window.record.origin, dropped=dropped)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from trace_lib.errors import InputError, check_choice
 from trace_lib.formats.logs.spellings import gibibytes
-from trace_lib.sim.sharing import Multifactor
+from trace_lib.sim.scheduler import Multifactor
 
 WEIGHTS = {
     name: f"PriorityWeight{setting}"

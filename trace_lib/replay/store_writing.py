@@ -19,8 +19,7 @@ from trace_lib.formats.schema import (
 )
 from trace_lib.replay.replaying import Replay
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.metrics import OUTCOMES
-from trace_lib.sim.results import Run
+from trace_lib.sim.results import OUTCOMES, Run
 
 if TYPE_CHECKING:
     from trace_lib.history.store import Store
@@ -135,7 +134,7 @@ def _attempts_of(run: Run) -> pd.DataFrame:
 
 def _outages_of(run: Run) -> pd.DataFrame:
     """The outages during the run, from time 0. One that outlasts the run has no `up`."""
-    outages, start, end = run.outages, run._scenario.start, run._history.end
+    outages, start, end = run.outages, run._scenario.start, run._end
     down, up = outages["down"], outages["up"]
     return outages.assign(down=down - start, up=up.where(up <= end) - start)[down <= end]
 

@@ -9,7 +9,7 @@ from trace_lib.errors import InputError, check_count
 from trace_lib.replay import measures
 from trace_lib.replay.replaying import Replay
 from trace_lib.replay.window import Window
-from trace_lib.sim.metrics import mean_level
+from trace_lib.sim.results import mean_level
 
 Replays = Replay | Mapping[str, Replay]
 

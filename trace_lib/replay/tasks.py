@@ -16,8 +16,7 @@ from trace_lib.history.views import views_read_by
 from trace_lib.query.buckets import Bucket, open_bucket
 from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.query.scope import Scope
-from trace_lib.sim.metrics import EVICT
-from trace_lib.sim.results import Run
+from trace_lib.sim.results import EVICT, Run
 
 _TASK = ["job", "alloc_set", "task"]
 _COLUMNS = [

@@ -1,18 +1,26 @@
-"""The machines that a workload runs on."""
+"""The machines that a workload runs on, and their outages."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from trace_lib.errors import InputError, check_count, listed
-from trace_lib.sim.precedence import Floats
-from trace_lib.sim.task_table import MODEL_COLUMNS
+from trace_lib.errors import InputError, MissingDataError, check_count, listed
+from trace_lib.sim.tasks import MODEL_COLUMNS, Floats, Integers
 
 RESOURCES = ("cpu", "memory", "disk")
 MOST_MACHINES = 1_000_000
 _RESERVED = {*MODEL_COLUMNS, "start", "end", "instance", "attempt", "outcome", "origin", "size"}
+
+
+class Outages(NamedTuple):
+    """Outages that do not overlap, by the machine's position and then by time."""
+
+    machine: Integers
+    down: Floats
+    up: Floats  # infinite if the machine never returns
 
 
 class Cluster:
@@ -68,10 +76,8 @@ class Cluster:
         count = counts.pop() if counts else 5
         check_count("The number of machines", count, 1, MOST_MACHINES)
         for resource, amount in zip(self.resources, amounts, strict=True):
-            sound = (
-                (amount == 0) | (amount >= 1e-100) & (amount <= 1e100) | np.isposinf(amount).all()
-            )
-            for wrong in amount[~sound]:
+            sound = (amount == 0) | (amount >= 1e-100) & (amount <= 1e100)
+            for wrong in amount[~(sound | np.isposinf(amount).all())]:
                 raise InputError(f"A machine's {resource} is {wrong}. Give 0 or a positive amount.")
         self.names: pd.Index = pd.RangeIndex(count) if labels is None else labels
         if not self.names.is_unique or self.names.hasnans:
@@ -89,6 +95,11 @@ class Cluster:
 
     def _limits(self, overcommit: float) -> Floats:
         """[machine, resource]: the most that may be placed."""
+        if np.isinf(self._capacity[0]).all():
+            raise MissingDataError(
+                "The workload's source does not say how large its cluster is. Give one, such as "
+                "cluster=sim.Cluster(1, cpu=512) or --cpu 512."
+            )
         return np.asarray(np.maximum(self._capacity * overcommit, self._admitted))
 
     def _total(self, resource: str) -> float:
@@ -109,3 +120,40 @@ class Cluster:
         totals = {name: self._total(name) for name in self.resources if name != "disk"}
         shown = ", ".join(f"total {name} {total:g}" for name, total in totals.items() if total >= 0)
         return f"<Cluster: machines {len(self):,}, {shown}>"
+
+
+def unknown_pool() -> Cluster:
+    """For a workload whose source has no machines. Nothing can be simulated on it."""
+    return Cluster(1, cpu=np.inf, memory=np.inf, disk=np.inf)
+
+
+def merged_outages(table: pd.DataFrame | None, cluster: Cluster, start: float) -> Outages:
+    """A user's table, checked, cut at `start`, and with outages that touch joined into one."""
+    if table is None or (isinstance(table, pd.DataFrame) and table.empty):
+        return Outages(np.empty(0, np.int64), np.empty(0), np.empty(0))
+    if not isinstance(table, pd.DataFrame) or not {"machine", "down", "up"} <= set(table):
+        raise InputError("Give the outages as a DataFrame with the columns machine, down and up.")
+    machine = cluster.names.get_indexer(pd.Index(table["machine"]))
+    for name in table["machine"][machine < 0].tolist():
+        raise InputError(
+            f"An outage names machine {name!r}, which the cluster lacks: its machines are "
+            f"{cluster.names[0]} to {cluster.names[-1]}. Mend or remove that row."
+        )
+    down, up = (
+        pd.to_numeric(table[name], errors="coerce").to_numpy(float, na_value=np.nan)
+        for name in ("down", "up")
+    )
+    up = np.where(table["up"].isna(), np.inf, up)
+    in_seconds = table["down"].dtype.kind not in "mM" and table["up"].dtype.kind not in "mM"
+    for row in np.flatnonzero(~(down <= up) | (not in_seconds)):
+        raise InputError(
+            f"The outage of machine {table['machine'].iloc[row]} goes down at "
+            f"{table['down'].iloc[row]} and up at {table['up'].iloc[row]}. Give both in seconds, "
+            "with `up` no earlier than `down`, or empty for a machine that never returns."
+        )
+    rows = pd.DataFrame({"machine": machine, "down": np.maximum(down, start), "up": up})
+    rows = rows[((up > start) | (down >= start)) & (down < np.inf)].sort_values(["machine", "down"])
+    back = rows.groupby("machine")["up"].cummax().groupby(rows["machine"]).shift()
+    spells = rows.groupby((~(rows["down"] <= back)).cumsum())
+    joined = spells.agg({"machine": "first", "down": "first", "up": "max"})
+    return Outages(*(joined[name].to_numpy() for name in Outages._fields))

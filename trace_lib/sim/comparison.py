@@ -14,37 +14,25 @@ import pandas as pd
 from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.parallel.packing import pack
-from trace_lib.sim.bounds import makespan_bound, offered_load
-from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.metrics import HIGHER_IS_BETTER
-from trace_lib.sim.results import check_trim
+from trace_lib.sim.results import HIGHER_IS_BETTER, check_trim
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import Scheduler, policy_name
-from trace_lib.sim.simulation import Policy, resolve_policy, run_policy, warn_of_scope
-from trace_lib.sim.workload import Workload, workload_list
+from trace_lib.sim.simulation import Policy, resolve_policy, run_policy, warn_of_idle_inputs
+from trace_lib.sim.workload import Workload, makespan_bound, offered_load, workload_list
 
 # Threads start at once but cannot be interrupted, so they get only runs that end quickly.
 _MOST_INSTANCES_IN_A_THREAD = 100_000
-
-Unit = tuple[int, Workload, int]
 
 
 def compare(
     workloads: Workload | Iterable[Workload],
     policies: Iterable[Policy] | Mapping[str, Policy],
     *,
-    cluster: Cluster | None = None,
     seeds: Iterable[int] = (0,),
-    preempt: bool = False,
-    overcommit: float = 1.0,
-    compat: bool = False,
-    outages: pd.DataFrame | None = None,
-    kill_at_requested: bool = False,
-    decision_s: float = 0.0,
-    horizon: float | None = None,
     warmup: float = 0.0,
     cooldown: float = 0.0,
     engine: Engine | str | None = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """Simulate each workload with each seed under each policy: a row per run, in that order.
 
@@ -59,14 +47,14 @@ def compare(
     policies
         As for `simulate`. A mapping gives them names of your choice. Each run gets a fresh copy of
         a function or an object, so that none remembers another run.
-    cluster, preempt, overcommit, compat, outages, kill_at_requested, decision_s, horizon
-        As for `simulate`.
     seeds
         For policies that draw lots.
     warmup, cooldown
         The shares of each workload's jobs that are not measured, as for `Run.trimmed`.
     engine
         Where the runs take place. The rows are the same for any.
+    **options
+        Those of `simulate`, such as `cluster` and `horizon`.
 
     Examples
     --------
@@ -76,33 +64,23 @@ def compare(
     [90, 90]
     """
     workloads, named, seeds = workload_list(workloads), _named(policies), list(seeds)
-    if not (named and seeds):
-        raise InputError("Give at least one policy and one seed.")
-    if len(set(seeds)) < len(seeds):
-        raise InputError(f"The seeds {seeds} repeat. Give each once.")
+    if not (named and seeds) or len(set(seeds)) < len(seeds):
+        raise InputError("Give at least one policy and one seed, and no seed twice.")
     check_trim(warmup, cooldown)
-    model = (cluster, preempt, overcommit, compat, outages, kill_at_requested, decision_s, horizon)
-    first, shared = Scenario(workloads[0], 0, *model), (named, model, (warmup, cooldown))
-    units = [(i, workload, seed) for i, workload in enumerate(workloads) for seed in seeds]
-    largest = max(workload._instances for workload in workloads)
-    results = (
-        [_run_unit(units[0], shared)]
-        if len(units) == 1
-        else map_reduce(
-            _run_unit,
-            units,
-            shared=shared,
-            engine=engine,
-            size=lambda unit: unit[1]._instances,
-            name=lambda unit: f"workload {unit[0]}, seed {unit[2]}",
-            progress="Simulating",
-            releases_gil=all(
-                largest * _effort(x) <= _MOST_INSTANCES_IN_A_THREAD for x in named.values()
-            ),
-        )
+    first = Scenario(workloads[0], **options)
+    largest = max(workload._arrays.instances.sum() for workload in workloads)
+    results = map_reduce(
+        _run_unit,
+        [(i, workload, seed) for i, workload in enumerate(workloads) for seed in seeds],
+        shared=(named, options, (warmup, cooldown)),
+        engine=engine,
+        size=lambda unit: unit[1]._arrays.instances.sum(),
+        name=lambda unit: f"workload {unit[0]}, seed {unit[2]}",
+        progress="Simulating",
+        releases_gil=largest * max(map(_effort, named.values())) <= _MOST_INSTANCES_IN_A_THREAD,
     )
     runs = pd.DataFrame([row for rows in results for row in rows])
-    warn_of_scope(first, first.start + runs["makespan"].max())
+    warn_of_idle_inputs(first, first.start + runs["makespan"].max())
     return runs
 
 
@@ -152,26 +130,20 @@ def paired_differences(
     if not 0 < confidence < 1:
         raise InputError(f"The confidence is {confidence!r}. Give a share, such as 0.95.")
     pair = "workload" if runs["workload"].nunique() > 1 else "seed"
-    values = (
-        runs.groupby([pair, "policy"])[metric]
-        .mean()
-        .astype(float)
-        .unstack()
-        .reindex(columns=policies)
-    )
+    values = runs.groupby([pair, "policy"])[metric].mean().astype(float).unstack()[policies]
     if values.isna().any(axis=None) or runs.duplicated(["workload", "seed", "policy"]).any():
         raise InputError(f"Pairing needs exactly one {metric} for each policy, workload and seed.")
     values[_other_work(runs, metric, baseline)] = np.nan
     differences = values.sub(values[baseline], axis=0)
     if pair == "seed":
-        differences.loc[
-            values.index[1:], values.nunique().clip(values[baseline].nunique()) == 1
-        ] = np.nan
+        draws_no_lots = values.nunique().clip(values[baseline].nunique()) == 1
+        differences.loc[values.index[1:], draws_no_lots] = np.nan
     margin = stdtrit(differences.count() - 1, (1 + confidence) / 2) * differences.sem()
     changed = ~np.isclose(values, values[[baseline]], rtol=1e-12, atol=0)
     if higher_is_better is None:
         higher_is_better = metric.endswith(HIGHER_IS_BETTER)
     gains = (differences if higher_is_better else -differences) * changed
+    bound = runs["makespan_bound"].mean(skipna=False) if metric == "makespan" else np.nan
     summary = pd.DataFrame(
         {
             "baseline": baseline,
@@ -184,10 +156,11 @@ def paired_differences(
             "better": (gains > 0).sum(),
             "equal": (gains == 0).sum(),
             "worse": (gains < 0).sum(),
-            "lower_bound": runs["makespan_bound"].mean() if metric == "makespan" else np.nan,
+            "lower_bound": bound,
             "origin": "synthetic" if (runs["origin"] == "synthetic").any() else "simulated",
         }
     )
+    summary.attrs["ci"] = confidence
     return summary.rename_axis("policy").reset_index()
 
 
@@ -233,22 +206,17 @@ def _fresh(policy: Policy) -> Policy:
     return policy
 
 
-def _run_unit(unit: Unit, shared: tuple[Any, ...]) -> list[dict[str, Any]]:
-    (position, workload, seed), (policies, model, trim) = unit, shared
-    scenario, rows, done = Scenario(workload, seed, *model), [], []
+def _run_unit(unit: tuple[int, Workload, int], shared: tuple[Any, ...]) -> list[dict[str, Any]]:
+    (position, workload, seed), (policies, options, trim) = unit, shared
+    scenario, rows = Scenario(workload, seed, **options), []
+    machines = {"cluster": scenario.cluster, "overcommit": scenario.overcommit}
+    bound, load = makespan_bound(workload, **machines), offered_load(workload, **machines)
     for name, policy in policies.items():
         run = run_policy(scenario, _fresh(policy)).trimmed(*trim)
-        rows.append({"workload": position, "seed": seed, **run._measures(), "policy": name})
-        jobs = {x: run._job_results[x][run._measured] for x in ("wait", "completion")}
-        done.append(zlib.crc32(np.isnan([*jobs.values()]).tobytes()))
-    machines: dict[str, Any] = {"cluster": run.cluster, "overcommit": run.overcommit}
-    # The bound assumes that all the work is done, and all of it measured.
-    whole = not any(trim) and not any(row["unfinished"] for row in rows)
-    common = {
-        "makespan_bound": makespan_bound(workload, **machines) if whole else np.nan,
-        "offered_load": offered_load(workload, **machines),
-    }
-    return [
-        row | common | {"work_done": x, "origin": run._origin}
-        for row, x in zip(rows, done, strict=True)
-    ]
+        row = {"workload": position, "seed": seed, **run._measures(), "policy": name}
+        # The bound assumes that all the work is done, and all of it measured.
+        row["makespan_bound"] = np.nan if any(trim) or row["unfinished"] else bound
+        left = np.isnan([run._job_results[x][run._measured] for x in ("wait", "completion")])
+        row |= {"offered_load": load, "work_done": zlib.crc32(left.data), "origin": run._origin}
+        rows.append(row)
+    return rows

@@ -1,16 +1,14 @@
-"""Seeded synthetic workloads."""
-
-from numbers import Real
+"""Seeded synthetic workloads, outages of machines and failures of attempts."""
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, check_count
-from trace_lib.sim.bounds import offered_load
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.workload import Workload
+from trace_lib.sim.tasks import check_factor, check_seconds
+from trace_lib.sim.workload import Workload, offered_load
 
-MOST_JOBS = 10_000_000
+MOST_JOBS = MOST_DRAWS = 10_000_000
 
 
 def generate_workload(
@@ -50,8 +48,7 @@ def generate_workload(
     check_choice("kind", kind, ("independent", "dag", "batch", "users", "gpu"))
     check_count("The number of jobs", jobs, 1, MOST_JOBS)
     check_count("The seed", seed, 0)
-    if not isinstance(load, Real) or not 0 < load < np.inf:
-        raise InputError(f"The load is {load!r}. Give a number above 0, such as 0.8.")
+    check_factor("The load", load)
     random = np.random.default_rng(seed)
     if kind in ("batch", "users"):
         cluster = cluster or Cluster(1, cpu=128)
@@ -131,3 +128,102 @@ def _gpu_jobs(random: np.random.Generator, jobs: int, cluster: Cluster) -> pd.Da
             "gang": True,
         }
     )
+
+
+def generate_outages(
+    cluster: Cluster, *, mtbf: float, until: float, repair: float = 0.0, seed: int = 0
+) -> pd.DataFrame:
+    """Synthetic outages for `simulate`: rows of `machine, down, up`, in order of time.
+
+    Machines fail independently. Each stays up for an exponential time, and then down for `repair`.
+
+    Parameters
+    ----------
+    cluster
+        The machines.
+    mtbf
+        The mean seconds for which one machine stays up.
+    until
+        The table goes from time 0 to this one. A run that lasts longer draws more in the same way,
+        unless you have changed the table.
+    repair
+        Seconds. With 0, a machine loses what it runs and is back at once.
+    seed
+        For the draws.
+
+    Examples
+    --------
+    >>> list(generate_outages(Cluster(4), mtbf=86_400, until=7 * 86_400, repair=600, seed=1))
+    ['machine', 'down', 'up']
+    """
+    check_seconds("mtbf", mtbf)
+    check_seconds("until", until)
+    check_seconds("repair", repair, may_be_zero=True)
+    check_count("The seed", seed, 0)
+    if len(cluster) * until / (mtbf + repair) > MOST_DRAWS:
+        raise InputError(
+            f"The outages until {until:g} s pass the limit of {MOST_DRAWS:,}. Raise mtbf, or let "
+            "the run end sooner, by checkpoints or a horizon."
+        )
+    random = np.random.default_rng(seed)
+    rounds, back, block = [], np.zeros((1, len(cluster))), 1 + 1000 // len(cluster)
+    while back.min() < until:  # in whole rounds, so that a later `until` only adds outages
+        cycles = random.exponential(mtbf, (block, len(cluster))) + repair
+        rounds.append(back + cycles.cumsum(axis=0))
+        back = rounds[-1][-1:]
+    up = np.concatenate(rounds)
+    turn, machine = np.nonzero(up - repair < until)
+    ups = up[turn, machine]
+    table = pd.DataFrame({"machine": cluster.names[machine], "down": ups - repair, "up": ups})
+    table = table.sort_values("down", kind="stable", ignore_index=True)
+    table.attrs["drawn"] = {"mtbf": mtbf, "until": until, "repair": repair, "seed": seed}
+    return table
+
+
+def drawn_further(
+    outages: pd.DataFrame | None, cluster: Cluster, end: float
+) -> pd.DataFrame | None:
+    """A longer table, if these are generated outages that stop before a run's `end`."""
+    drawn = None if outages is None else outages.attrs.get("drawn")
+    if not drawn or drawn["until"] >= end or not generate_outages(cluster, **drawn).equals(outages):
+        return None
+    return generate_outages(cluster, **drawn | {"until": 2 * end})
+
+
+def generate_failures(
+    workload: Workload, *, mtbf: float, max_retries: int | None = None, seed: int = 0
+) -> Workload:
+    """The workload with synthetic `fail_after` times, and this `max_retries`.
+
+    The running time from one failure to the next is exponential, so long tasks fail more often,
+    and evictions change nothing. The instances of a task share their draws. There is a draw for
+    each try that `max_retries` allows, so draw again after raising it.
+
+    Parameters
+    ----------
+    workload
+        The jobs. The result keeps their cluster and origin.
+    mtbf
+        The mean seconds of running between failures.
+    max_retries
+        How often a failed instance is tried again. The default is the workload's column, or 3.
+    seed
+        For the draws.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> jobs = generate_failures(sim.generate_workload(20, kind="batch"), mtbf=3600, seed=1)
+    >>> bool(sim.simulate(jobs).metrics["failures"].item() > 0)
+    True
+    """
+    check_seconds("mtbf", mtbf)
+    check_count("The seed", seed, 0)
+    retries = pd.Series(workload._tasks.get("max_retries", 3), workload._tasks.index).fillna(3)
+    if max_retries is not None:
+        check_count("max_retries", max_retries, 0)
+        retries = pd.Series(max_retries, retries.index)
+    shape = (int(retries.max()) + 1, len(retries))
+    check_count("The number of tasks times their tries", shape[0] * shape[1], 1, MOST_DRAWS)
+    times = np.random.default_rng(seed).exponential(mtbf, shape).clip(1e-9, 1e15).T
+    return workload.assign(fail_after=pd.Series(times.tolist()), max_retries=retries)

@@ -1,14 +1,18 @@
-"""What a user's scheduler is shown: requests for resources, one at a time or as columns."""
+"""What a user's scheduler sees: requests for resources, and for an object the whole cluster."""
 
 import contextlib
+import heapq
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from trace_lib.errors import InputError
-from trace_lib.sim.precedence import Floats, Integers
+from trace_lib.errors import InputError, check_choice
+from trace_lib.sim.engine import rooms, rules, state
 from trace_lib.sim.scenario import Scenario
+from trace_lib.sim.scheduler import CHOICES
+from trace_lib.sim.tasks import Floats, Integers
 
 _SECRETS = ("duration", "fail_after")
 CHANGING = (
@@ -32,7 +36,7 @@ class Columns(dict[str, Any]):
         tasks, shadowed = self.workload._tasks, name.removeprefix("workload_")
         column = shadowed if shadowed in CHANGING and name not in tasks else name
         if name in self.resources:
-            self[name] = self.workload._totals(name, required=False)
+            self[name] = self.workload._totals(self.workload._optional(name))
         elif column in tasks:
             self[name] = tasks[column].to_numpy()
         else:
@@ -139,6 +143,112 @@ class Requests(list[Request]):
             return Requests(self[i] for i in np.arange(len(self))[np.asarray(key)].tolist())
         found = super().__getitem__(key)
         return Requests(found) if isinstance(key, slice) else found
+
+
+class ClusterState:
+    """What a scheduler object sees and does. Its method `schedule(state)` is called at each event.
+
+    Machines are numbered from 0 in the cluster's order, and times are in seconds.
+
+    Attributes
+    ----------
+    now
+        The time.
+    queue, running
+        The `Requests` that wait, in the order that they joined, and that run, as they started.
+    arrived, ended
+        Those that joined the queue, and that ended for good, since the last call. A request that
+        failed or lost its machine arrives again.
+    free, capacity, resources, up
+        Amounts as arrays [machine, resource], the resources' names, and which machines are up.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> class NewestFirst:
+    ...     def schedule(self, state):
+    ...         for request in reversed(state.queue):
+    ...             if machines := state.place(request, "best_fit"):
+    ...                 state.start(request, machines)
+    >>> sim.simulate(sim.generate_workload(5, kind="batch"), NewestFirst())
+    <Run of NewestFirst: 5 jobs, 5 attempts>
+    """
+
+    def __init__(self, driver: Any) -> None:
+        self.now, self.resources = driver.scenario.start, driver.scenario.cluster.resources
+        self.capacity: Floats = driver.scenario.limits.copy()
+        self.arrived, self.ended = Requests(), Requests()
+        self._driver, self._alarms = driver, [np.inf]
+
+    @property
+    def queue(self) -> Requests:
+        return Requests(self._driver.queue.values())
+
+    @property
+    def running(self) -> Requests:
+        return Requests(self._driver.running.values())
+
+    @property
+    def free(self) -> Floats:
+        return np.asarray(self._driver.free())
+
+    @property
+    def up(self) -> np.ndarray:
+        room = self._driver.state.rooms[rooms.FREE]
+        return np.asarray(room[len(room) // 2 :, 0][: len(self.capacity)] >= 0)
+
+    def place(self, request: Request, rule: Any = "first_fit") -> list[int] | None:
+        """A machine for each instance by a `Scheduler`'s rule `place`, or None if it cannot fit."""
+        driver, number = self._driver, self._number(request, "placed", "queue")
+        if not callable(rule):
+            check_choice("place", rule, CHOICES["place"])
+        fits = driver.act(rules.PLACE, number, driver.use_place(rule))
+        return driver.instances(number)["machine"].tolist() if fits else None
+
+    def start(self, request: Request, machines: int | Iterable[int]) -> None:
+        """Start a queued request on a machine or, if it is a gang, on one for each instance."""
+        driver, count = self._driver, len(self.capacity)
+        number = self._number(request, "started", "queue")
+        instances = driver.instances(number)
+        try:
+            given = machines if isinstance(machines, Iterable) else [machines]
+            chosen = list(map(operator.index, given))
+        except TypeError:
+            chosen = []
+        if len(chosen) != len(instances) or not 0 <= min(chosen) <= max(chosen) < count:
+            raise InputError(
+                f"Scheduler {driver.name} put {request!r} on {machines!r}. Give a machine from 0 "
+                f"to {count - 1} for each of its instances, which number {len(instances)}."
+            )
+        instances["machine"] = chosen
+        if not driver.act(rules.PLACE, number, state.GIVEN):
+            driver.refuse_misfit(driver.run.misfit)
+        while driver.run["attempts"] + len(chosen) > len(driver.state.attempts):
+            driver.lengthen_log()
+        driver.act(rules.START, number)
+
+    def preempt(self, request: Request, penalty: float = 0.0) -> None:
+        """Evict a running request, which queues again. `penalty` adds seconds to its work."""
+        number = self._number(request, "preempted", "running")
+        if not 0 <= penalty < np.inf:
+            raise InputError(f"The penalty is {penalty!r}. Give 0 or more seconds.")
+        self._driver.run["penalty"] = penalty
+        self._driver.act(rules.EVICT, number)
+
+    def wake_at(self, time: float) -> None:
+        """Ask to be called at this later time, even if nothing else happens then."""
+        if not time > self.now:
+            raise InputError(f"At {self.now:g} s, wake_at needs a later time, not {time!r}.")
+        heapq.heappush(self._alarms, time)
+
+    def _number(self, request: Request, verb: str, among: str) -> int:
+        known = getattr(self._driver, among)
+        if not isinstance(request, Request) or known.get(request._number) is not request:
+            raise InputError(
+                f"Scheduler {self._driver.name} {verb} {request!r} at {self.now:g} s, which is not "
+                f"in state.{among}."
+            )
+        return int(request._number)
 
 
 def keys_of(order: Callable[..., Any], requests: Any) -> Floats:

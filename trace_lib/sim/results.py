@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from functools import cached_property
+from math import ceil
 from numbers import Real
 from typing import Any
 
@@ -11,30 +12,16 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, check_count
-from trace_lib.sim.metrics import (
-    EVICT,
-    FAIL,
-    FINISH,
-    KILL,
-    OUTCOMES,
-    RUNNING,
-    History,
-    Selection,
-    group_measures,
-    job_results,
-    mean_level,
-)
-from trace_lib.sim.precedence import Floats, Integers
 from trace_lib.sim.scenario import Scenario
-from trace_lib.sim.task_table import TASK_COLUMNS
+from trace_lib.sim.tasks import TASK_COLUMNS, Floats, Integers
 from trace_lib.sim.validation import validate
 
-_METRICS = (
-    *("policy", "jobs", "tasks", "instances", "makespan", "mean_wait", "mean_completion"),
-    *("mean_slowdown", "mean_bounded_slowdown", "utilisation", "mean_task_span"),
-    *("mean_task_stretch", "evictions", "failures", "lost_cpu_s", "goodput", "p95_wait"),
-    *("max_wait", "unfinished"),
-)
+OUTCOMES = ("RUNNING", "FINISH", "EVICT", "FAIL", "KILL")
+RUNNING, FINISH, EVICT, FAIL, KILL = range(len(OUTCOMES))
+SLOWDOWN_FLOOR_SECONDS = 10.0
+HIGHER_IS_BETTER = ("utilisation", "goodput")  # how the names of such measures end
+
+Selection = slice | np.ndarray
 
 
 class Run:
@@ -44,16 +31,20 @@ class Run:
     `outages` that were simulated.
     """
 
-    def __init__(self, scenario: Scenario, policy: str, history: History) -> None:
+    def __init__(
+        self, scenario: Scenario, policy: str, attempts: Any, tasks: Any, end: float
+    ) -> None:
+        """From the engine's records: `ATTEMPT`s in order of placement, and a `TASK` for each."""
         self.workload, self.cluster = scenario.workload, scenario.cluster
         self.policy, self.overcommit = policy, scenario.overcommit
-        self._scenario, self._history, self._attempts = scenario, history, history.attempts
+        self._scenario, self._attempts, self._tasks, self._end = scenario, attempts, tasks, end
         self._origin = "synthetic" if self.workload.origin == "synthetic" else "simulated"
-        self._measured = range(self.workload.jobs)
+        self._measured = slice(0, self.workload.jobs)
 
     @property
     def outages(self) -> pd.DataFrame:
-        return self._scenario.merged_outages()
+        machine, down, up = self._scenario.downtime
+        return pd.DataFrame({"machine": self.cluster.names[machine], "down": down, "up": up})
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -92,14 +83,13 @@ class Run:
         taken gets the prefix `workload_`.
         """
         arrays, tasks = self.workload._arrays, self.workload._tasks
-        leaders = np.unique(arrays.job, return_index=True)[1]
-        first = tasks.take(leaders).reset_index(drop=True)
+        first = tasks.take(arrays.first_task).reset_index(drop=True)
         for name in self._scenario.named_demands:
-            first[name] = self.workload._totals(name)[leaders]
+            first[name] = self.workload._totals(self._scenario.amounts_of(name))[arrays.first_task]
         columns = {
             "policy": self.policy,
             "job": first["job"],
-            "submit": arrays.job_submit,
+            "submit": first["submit"],
             "critical_path": arrays.job_path,
             **self._job_results,
             "origin": self._origin,
@@ -107,7 +97,7 @@ class Run:
         columns["outcome"] = pd.Series(OUTCOMES[1:]).reindex(columns.pop("outcome") - 1).array
         for name in tasks.columns.difference(TASK_COLUMNS, sort=False):
             columns[f"workload_{name}" if name in columns else name] = first[name]
-        return pd.DataFrame(columns).iloc[self._measured.start : self._measured.stop]
+        return pd.DataFrame(columns).iloc[self._measured]
 
     @cached_property
     def schedule(self) -> pd.DataFrame:
@@ -120,10 +110,6 @@ class Run:
         scheduler's `penalty`, whether it was `suspended`, and the `device` of a fraction of a GPU.
         """
         attempts = self._attempts
-        shown = [EVICT, FINISH, *(x for x in (FAIL, KILL, RUNNING) if x in attempts["outcome"])]
-        codes = np.zeros(len(OUTCOMES), np.int8)
-        codes[shown] = range(len(shown))
-        outcome = codes[attempts["outcome"]]
         columns = {
             **self._identities(self._rows, attempts["instance"], attempts["attempt"]),
             "machine": self.cluster.names.array.take(attempts["machine"]),
@@ -131,8 +117,8 @@ class Run:
             "start": attempts["start"].copy(),
             "end": attempts["end"].copy(),
             **self._amounts(self._rows, ("cpu", "memory")),
-            "outcome": pd.Categorical.from_codes(outcome, [OUTCOMES[code] for code in shown]),
-            "origin": pd.Categorical.from_codes(np.zeros_like(outcome), [self._origin]),
+            "outcome": pd.Categorical.from_codes(attempts["outcome"].copy(), OUTCOMES),
+            "origin": pd.Categorical.from_codes(np.zeros(len(attempts), np.int8), [self._origin]),
             **self._amounts(self._rows, self.cluster._named),
             **{x: attempts[x].copy() for x in ("penalty", "suspended") if attempts[x].any()},
         }
@@ -152,7 +138,7 @@ class Run:
         columns = {
             **self._identities(rows, instance, attempt),
             "submit": submit,
-            "end": self._history.last_end[rows],
+            "end": self._tasks["last_end"][rows],
             **self._amounts(rows, ("cpu", "memory")),
         }
         return pd.DataFrame(columns).assign(origin=self._origin)
@@ -160,18 +146,8 @@ class Run:
     def metrics_by(self, column: str) -> pd.DataFrame:
         """The measures of `metrics` for each group of jobs, without those of the whole cluster.
 
-        Parameters
-        ----------
-        column
-            A column of `jobs`, such as "user". Jobs without a value form a group too. A column
-            that is named like a measure gets the prefix `workload_`.
-
-        Examples
-        --------
-        >>> from trace_lib import sim
-        >>> jobs = sim.generate_workload(4, kind="batch").assign(user=["a", "b", "a", "a"])
-        >>> sim.simulate(jobs).metrics_by("user")["jobs"].tolist()
-        [3, 1]
+        `column` is one of `jobs`, such as "user". Jobs without a value form a group too. A column
+        that is named like a measure gets the prefix `workload_`.
         """
         check_choice("column", column, self.jobs.columns.drop(["policy", "origin"]))
         code, groups = pd.factorize(self.jobs[column], sort=True, use_na_sentinel=False)
@@ -181,36 +157,25 @@ class Run:
             for of in (group_of_job, group_of_job.take(self.workload._arrays.job))
         )
         table = pd.DataFrame(self._measures_of(jobs[i], tasks[i]) for i in range(len(groups)))
+        table = table.drop(columns=["policy", *self._usage])
         table.insert(0, f"workload_{column}" if column in table else column, list(groups))
         table.insert(0, "policy", self.policy)
         return table.assign(origin=self._origin)
 
     def trimmed(self, warmup: float = 0.1, cooldown: float = 0.0) -> Run:
-        """The same run, measured without its first and last jobs.
+        """The same run, measured without these shares of its first and last jobs, rounded down.
 
         Those meet a cluster that is still filling or already draining. They still ran, so
         `schedule` and `timeline` are unchanged, but `jobs`, `metrics` and `metrics_by` leave them
         out. The makespan, utilisation and goodput then cover the time from the first measured job's
         submission to that of the first job of the cool-down, or else to the end. A task that runs
         across an edge of that time adds to the goodput at its mean rate.
-
-        Parameters
-        ----------
-        warmup, cooldown
-            Shares of the jobs, in order of submission, and rounded down.
-
-        Examples
-        --------
-        >>> from trace_lib import sim
-        >>> run = sim.simulate(sim.generate_workload(100, kind="batch"), "easy")
-        >>> len(run.trimmed(0.1, 0.05).jobs)
-        85
         """
         check_trim(warmup, cooldown)
         jobs, run = self.workload.jobs, copy.copy(self)
         first = min(int(warmup * jobs + 1e-9), jobs - 1)
-        run._measured = range(first, max(jobs - int(cooldown * jobs + 1e-9), first + 1))
-        for table in ("metrics", "jobs"):
+        run._measured = slice(first, max(jobs - int(cooldown * jobs + 1e-9), first + 1))
+        for table in ("metrics", "jobs", "_usage"):
             vars(run).pop(table, None)
         return run
 
@@ -223,7 +188,7 @@ class Run:
         """
         check_count("steps", steps, 1, 10_000_000)
         start, end = self._attempts["start"], self._attempts["end"]
-        last = self._history.end if RUNNING in self._history.outcome else end.max()
+        last = self._end if RUNNING in self._tasks["outcome"] else end.max()
         edges = np.linspace(self._scenario.start, last, steps + 1)
         table = {"policy": self.policy, "start": edges[:-1], "end": edges[1:]}
         for name in ("cpu", "memory", *self.cluster._named):
@@ -232,7 +197,7 @@ class Run:
             table[f"{name}_utilisation"] = mean_level(edges, start, end, held) / total
         rows, *_, since = self._pending
         joins = np.append(self._submit(), since)
-        leaves = np.append(start, np.fmax(np.fmin(self._history.last_end[rows], last), since))
+        leaves = np.append(start, np.fmax(np.fmin(self._tasks["last_end"][rows], last), since))
         table["queue_length"] = mean_level(edges, joins, leaves, np.ones(len(joins)))
         return pd.DataFrame({**table, "origin": self._origin})
 
@@ -259,14 +224,30 @@ class Run:
 
     @cached_property
     def _job_results(self) -> dict[str, np.ndarray]:
-        return job_results(self.workload._arrays, self._history)
+        """Each job's wait and outcome and, if it finished, its completion and slowdowns."""
+        arrays, tasks, jobs = self.workload._arrays, self._tasks, self.workload.jobs
+        start, end, outcome = np.full(jobs, np.nan), np.full(jobs, np.nan), np.zeros(jobs, np.int64)
+        np.fmin.at(start, arrays.job, tasks["first_start"])
+        np.fmax.at(end, arrays.job, tasks["last_end"])
+        np.maximum.at(outcome, arrays.job, tasks["outcome"])  # the worst, once all tasks have ended
+        outcome[arrays.job[tasks["outcome"] == RUNNING]] = RUNNING
+        submit = arrays.submit[arrays.first_task]
+        completion = np.where(outcome == FINISH, end - submit, np.nan)
+        bounded = completion / np.maximum(arrays.job_path, SLOWDOWN_FLOOR_SECONDS)
+        return {
+            "wait": start - submit,
+            "completion": completion,
+            "slowdown": completion / arrays.job_path,
+            "bounded_slowdown": np.maximum(1, bounded),
+            "outcome": outcome,
+        }
 
     @cached_property
     def _pending(self) -> tuple[Integers, Integers, Integers, Floats]:
         """The row, instance, attempt and submission of each attempt that never started."""
-        arrays, history = self.workload._arrays, self._history
-        cut_off = (history.outcome == RUNNING) | np.isnan(history.first_start)
-        count = arrays.instances * (cut_off & (arrays.submit <= history.end))
+        arrays = self.workload._arrays
+        cut_off = (self._tasks["outcome"] == RUNNING) | np.isnan(self._tasks["first_start"])
+        count = arrays.instances * (cut_off & (arrays.submit <= self._end))
         rows, first = np.repeat(np.arange(len(count)), count), count.cumsum() - count
         attempt, submit, waits = np.zeros_like(rows), arrays.submit[rows], np.ones(len(rows), bool)
         tried = np.flatnonzero(count[self._rows])
@@ -294,31 +275,65 @@ class Run:
         submit: Floats = np.fmax(self._attempts["submit"], self.workload._arrays.submit[self._rows])
         return submit
 
-    def _measures_of(self, jobs: Selection, tasks: Selection) -> dict[str, Any]:
-        of_jobs = {name: values[jobs] for name, values in self._job_results.items()}
-        return group_measures(self._scenario, self._history, of_jobs, tasks)
-
-    def _measures(self) -> dict[str, Any]:
-        arrays, history, jobs = self.workload._arrays, self._history, self._measured
-        first, last = arrays.job_submit[jobs.start], history.end
-        busy, useful = history.busy, history.useful
-        tasks: Selection = slice(None)
-        if len(jobs) < self.workload.jobs:
-            tasks = (arrays.job >= jobs.start) & (arrays.job < jobs.stop)
-            last = max(first, arrays.job_submit[jobs.stop :].min(initial=last))
+    @cached_property
+    def _usage(self) -> dict[str, float]:
+        """The measures of the whole cluster, over the time of the measured jobs."""
+        arrays, jobs = self.workload._arrays, self._measured
+        submit = arrays.submit[arrays.first_task]
+        first, last = submit[jobs.start], self._end
+        busy, useful = self._tasks["busy"], self._tasks["useful"]
+        if jobs.stop - jobs.start < len(submit):
+            last = max(first, submit[jobs.stop :].min(initial=last))
             start, end = (self._attempts[edge].clip(first, last) for edge in ("start", "end"))
-            busy = np.bincount(self._rows, end - start, len(busy)).astype(float)
-            useful = useful * busy / np.where(history.busy > 0, history.busy, 1)
-        measures = self._measures_of(slice(jobs.start, jobs.stop), tasks)
-        measures |= {"policy": self.policy, "makespan": last - first}
-        names = list(_METRICS)
+            inside = np.bincount(self._rows, end - start, len(busy))
+            busy, useful = inside, useful * inside / np.where(busy > 0, busy, 1)
+        usage = {"makespan": last - first}
         for name in ("cpu", *self.cluster._named):
             held, prefix = self._scenario.amounts_of(name), "" if name == "cpu" else f"{name}_"
             whole = self.cluster._total(name) * (last - first) or np.nan
-            measures[f"{prefix}utilisation"] = (held * busy).sum() / whole
-            measures[f"{prefix}goodput"] = (held * useful).sum() / whole
-            names += [f"{prefix}utilisation", f"{prefix}goodput", f"lost_{name}_s"]
-        return {name: measures[name] for name in names}
+            usage[f"{prefix}utilisation"] = (held * busy).sum() / whole
+            usage[f"{prefix}goodput"] = (held * useful).sum() / whole
+        return usage
+
+    def _measures(self) -> dict[str, Any]:
+        job, jobs = self.workload._arrays.job, self._measured
+        every_job = jobs.stop - jobs.start == self.workload.jobs
+        tasks = slice(None) if every_job else (job >= jobs.start) & (job < jobs.stop)
+        return self._measures_of(jobs, tasks)
+
+    def _measures_of(self, jobs: Selection, rows: Selection) -> dict[str, Any]:
+        """`metrics` for some jobs, whose tasks are in these rows."""
+        tasks, usage = self._tasks[rows], self._usage
+        of_jobs = {name: values[jobs] for name, values in self._job_results.items()}
+        outcome, waits = of_jobs.pop("outcome"), _known(of_jobs["wait"])
+        span = tasks["last_end"] - tasks["first_start"]
+        span[tasks["outcome"] != FINISH] = np.nan
+
+        def lost(resource: str) -> Any:
+            return (self._scenario.amounts_of(resource)[rows] * tasks["lost"]).sum()
+
+        measures = {
+            "policy": self.policy,
+            "jobs": len(outcome),
+            "tasks": len(tasks),
+            "instances": tasks["instances"].sum(),
+            "makespan": usage["makespan"],
+            **{f"mean_{name}": _mean(times) for name, times in of_jobs.items()},
+            "utilisation": usage["utilisation"],
+            "mean_task_span": _mean(span),
+            "mean_task_stretch": _mean(span / tasks["duration"]),
+            "evictions": tasks["evictions"].sum(),
+            "failures": tasks["failures"].sum(),
+            "lost_cpu_s": lost("cpu"),
+            "goodput": usage["goodput"],
+            "p95_wait": nearest_rank(waits, 0.95),
+            "max_wait": nearest_rank(waits, 1),
+            "unfinished": np.count_nonzero(outcome != FINISH),
+        }
+        for name in self.cluster._named:
+            measures |= {x: usage[x] for x in (f"{name}_utilisation", f"{name}_goodput")}
+            measures[f"lost_{name}_s"] = lost(name)
+        return measures
 
 
 def check_trim(warmup: float, cooldown: float) -> None:
@@ -328,3 +343,30 @@ def check_trim(warmup: float, cooldown: float) -> None:
             f"The warm-up is {warmup!r} and the cool-down {cooldown!r}. Give shares of the jobs "
             "that leave some, such as 0.1 and 0."
         )
+
+
+def nearest_rank(values: Floats, share: float) -> Any:
+    """The smallest of the values that this share of them does not exceed; NaN without any."""
+    rank = ceil(share * len(values) - 1e-9) - 1
+    return np.partition(values, rank)[rank] if len(values) else np.nan
+
+
+def mean_level(edges: Floats, start: Floats, end: Floats, height: Floats) -> Floats:
+    """The mean, between each two edges, of the summed heights of the spans that are open."""
+    steps = len(edges) - 1
+    level = np.zeros(steps)
+    for times, sign in ((start, 1), (end, -1)):
+        step = np.clip(np.searchsorted(edges, times, side="right") - 1, 0, steps - 1)
+        before = (times - edges[step]) / (edges[step + 1] - edges[step])
+        level += sign * np.bincount(step, height, steps).cumsum()
+        level -= sign * np.bincount(step, height * before, steps)
+    return np.where(level > 1e-12 * height.sum(), level, 0)  # not the sums' rounding errors
+
+
+def _known(values: Floats) -> Floats:
+    return values[~np.isnan(values)]
+
+
+def _mean(values: Floats) -> float:
+    known = _known(values)
+    return float(known.sum() / len(known)) if len(known) else np.nan

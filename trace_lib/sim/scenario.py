@@ -12,12 +12,21 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_count
-from trace_lib.sim.faults import merged_outages
-from trace_lib.sim.precedence import Floats, Integers
-from trace_lib.sim.task_table import DEFAULTS, MODEL_COLUMNS, check_factor, check_seconds
+from trace_lib.sim.cluster import merged_outages
+from trace_lib.sim.tasks import (
+    DEFAULTS,
+    MODEL_COLUMNS,
+    REQUIRED,
+    Floats,
+    Integers,
+    check_factor,
+    check_seconds,
+    require,
+)
 from trace_lib.sim.workload import Workload
 
-_SETTINGS = ("max_retries", "fail_after", "checkpoint_cost", "checkpoint_every", "restart_cost")
+# A log may well have columns that are named like these, such as `requested_cpu` or `machines`.
+_DESCRIPTIVE = {*REQUIRED, "task", "machine", "requested", "user", "spread"}
 _OTHER_NAMES = {"mem": "memory", "ram": "memory", "gpus": "gpu", "cpus": "cpu"}
 
 
@@ -36,7 +45,7 @@ class Scenario:
     preempt: bool = False
     overcommit: float = 1.0
     compat: bool = False
-    outage_table: pd.DataFrame | None = None
+    outages: pd.DataFrame | None = None
     kill_at_requested: bool = False
     decision_s: float = 0.0
     horizon: Any = None
@@ -59,7 +68,7 @@ class Scenario:
                 f"after its first submission at {self.start:g}."
             )
         self._refuse_lost_columns()
-        self.outages = merged_outages(self.outage_table, self.cluster, self.start)
+        self.downtime = merged_outages(self.outages, self.cluster, self.start)
         self.limits = self.cluster._limits(self.overcommit)
         self.amounts = workload._demand(self.cluster)
         self._round_amounts()
@@ -81,11 +90,6 @@ class Scenario:
         amounts: Floats = self.amounts[:, self.cluster.resources.index(resource)]
         return amounts
 
-    def merged_outages(self) -> pd.DataFrame:
-        """The outages as they are simulated: rows of `machine, down, up`."""
-        machine, down, up = self.outages
-        return pd.DataFrame({"machine": self.cluster.names[machine], "down": down, "up": up})
-
     def describe(self, amounts: Floats) -> str:
         """Amounts in the user's units, in words."""
         pairs = zip(self.cluster.resources, amounts, strict=True)
@@ -102,10 +106,8 @@ class Scenario:
                 )
         for name in tasks.columns:
             meant = "" if name in resources else _setting_like(name)
-            unset = meant == "estimate" and not workload._has_estimates
-            if meant and (
-                unset or meant not in tasks or (tasks[meant] == DEFAULTS.get(meant)).all()
-            ):
+            unset = meant not in tasks or (meant == "estimate" and not workload._has_estimates)
+            if meant and (unset or (tasks[meant] == DEFAULTS.get(meant)).all()):
                 raise InputError(
                     f"The column {name} would have no effect. Did you mean {meant}? If not, give "
                     "it a name that is less like that."
@@ -124,11 +126,8 @@ class Scenario:
         if "gpu" in self.cluster.resources:
             gpu = self.cluster.resources.index("gpu")
             partial = demand[:, gpu] % self.scale[gpu] > 0
-            for row in np.flatnonzero(partial & (self.amounts[:, gpu] > 1)):
-                raise InputError(
-                    f"{self.workload._name(row)} needs {self.amounts[row, gpu]:g} GPUs. Give whole "
-                    "GPUs, or a fraction of one."
-                )
+            sound = ~partial | (self.amounts[:, gpu] <= 1)
+            require(self.workload._tasks, "gpu", sound, "whole GPUs, or a fraction of one")
             if partial.any():
                 self.gpu_unit = self.scale[gpu]
                 capacity[:, gpu] -= capacity[:, gpu] % self.gpu_unit
@@ -145,26 +144,12 @@ class Scenario:
 
     def _pinned_machines(self) -> Integers:
         """For each task, the position of the machine on which it is already running, or -1."""
-        workload, (demand, capacity) = self.workload, self.whole_amounts
-        pinned = np.full(len(demand), -1)
-        if not workload._uses("machine"):
-            return pinned
-        names = workload._tasks["machine"].dropna()
-        rows = names.index.to_numpy()
-        pinned[rows] = found = self.cluster.names.get_indexer(names)
-        for row in rows[found < 0]:
-            raise InputError(
-                f"{workload._name(row)} is pinned to machine {names[row]}, which the cluster "
-                "lacks. Add the machine, or leave the task's `machine` empty."
-            )
-        held = np.zeros_like(capacity)
-        np.add.at(held, found, demand[rows] * workload._arrays.instances[rows, None])
-        for row in rows[(held > capacity)[found].any(axis=1)][::-1]:
-            factor = self.overcommit * (held / np.maximum(capacity, 1)).max()
-            raise InputError(
-                f"{workload._name(row)} is pinned to machine {names[row]}, which cannot hold all "
-                f"its pinned tasks. Raise overcommit above {factor:.6g}."
-            )
+        tasks = self.workload._tasks
+        if not self.workload._uses("machine"):
+            return np.full(len(tasks), -1)
+        pinned: Integers = self.cluster.names.get_indexer(tasks["machine"].astype(object))
+        known = tasks["machine"].isna() | (pinned >= 0)
+        require(tasks, "machine", known, "empty, or a machine of the cluster")
         return pinned
 
     def _describe_misfit(self) -> str:
@@ -187,18 +172,12 @@ class Scenario:
         return ""
 
     def _refuse_what_cloudsimpy_lacks(self) -> None:
-        columns = (
-            "gang",
-            "fail_after",
-            "checkpoint_every",
-            "restart_cost",
-            "machine",
-            "constraint",
-        )
+        columns = ("gang", "machine", "constraint", "fail_after", "checkpoint_every")
         options = ("preempt", "kill_at_requested", "decision_s")
-        lacks = [f"the column {name}" for name in columns if self.workload._uses(name)]
+        uses = self.workload._uses
+        lacks = [f"the column {name}" for name in (*columns, "restart_cost") if uses(name)]
         lacks += [name for name in options if getattr(self, name)] + self.named_demands
-        for what in lacks + ["outages"] * len(self.outages.machine[:1]):
+        for what in lacks + ["outages"] * len(self.downtime.machine[:1]):
             raise InputError(f"CloudSimPy knows nothing of {what}. Leave out compat.")
 
 
@@ -206,6 +185,6 @@ class Scenario:
 def _setting_like(column: object) -> str:
     """The column of the model that this other one seems to misspell, or ""."""
     name = str(column).lower().replace("_interval", "_every").replace("_overhead", "_cost")
-    settings = (*_SETTINGS, *DEFAULTS, "estimate", "gang", "gpu", "parents", "constraint")
+    settings = {*MODEL_COLUMNS, "gpu"} - _DESCRIPTIVE
     nearest = difflib.get_close_matches(_OTHER_NAMES.get(name, name), settings, n=1, cutoff=0.885)
     return nearest[0] if nearest and column not in (*MODEL_COLUMNS, "gpu") else ""

@@ -1,19 +1,20 @@
-"""`Scheduler`, and the schedulers that have names."""
+"""`Scheduler`, its rules for sharing a cluster, and the schedulers that have names."""
 
 import inspect
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 from trace_lib.errors import InputError, check_choice, warn
-from trace_lib.sim.sharing import Limit, Multifactor
-from trace_lib.sim.task_table import check_seconds
+from trace_lib.sim.tasks import check_seconds
 
 Rule = str | Callable[..., Any]
 
+_WEEK = 7 * 86_400.0
 _ORDERS = ("submit", "estimate", "remaining", "attained", "longest", "critical_path", "random")
+_BY_ESTIMATE = ("estimate", "remaining", "longest")
 # These change with every start, so the next request is chosen afresh each time.
 _CHOOSING_ORDERS = ("alignment", "dominant_share")
 CHOICES: dict[str, tuple[Any, ...]] = {
@@ -25,6 +26,88 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "predict": ("estimate", "duration", "last_two"),
     "correct": ("requested", "double", "steps"),
 }
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Multifactor:
+    """An `order` by Slurm's multifactor priority, highest first. Times are in seconds.
+
+    The priority is `base + age * min(1, time since submission / max_age) + fair_share * factor`.
+    The factor is Fair Tree's. Sibling accounts are ranked by shares over usage, and then the users
+    within each. A user's factor is the fraction of all users who rank no higher.
+
+    Parameters
+    ----------
+    base
+        A column with the part that never changes, such as that for size and partition.
+    age, max_age, fair_share
+        As in the formula.
+    half_life, period
+        Usage halves in the one, which may be infinite. Priorities are renewed once in the other.
+    accounts
+        The columns that give a task's path in the tree, from the top. Empty cells are skipped.
+    shares, usage
+        By path, such as `("physics", "ada")`: shares (1), and a user's usage at the start (0).
+    charge
+        The column whose seconds count as usage.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> order = sim.Multifactor(age=1000, max_age=86_400, fair_share=4000)
+    >>> sim.simulate(sim.generate_workload(20, kind="users"), sim.Scheduler(order=order)).policy
+    'Scheduler(order=multifactor)'
+    """
+
+    base: str | None = None
+    age: float = 0.0
+    max_age: float = _WEEK
+    fair_share: float = 0.0
+    half_life: float = _WEEK
+    period: float = 300.0
+    accounts: Sequence[str] = ("user",)
+    shares: Mapping[Any, float] = field(default_factory=dict)
+    usage: Mapping[Any, float] = field(default_factory=dict)
+    charge: str = "cpu"
+
+    def __post_init__(self) -> None:
+        for name in ("max_age", "half_life", "period"):
+            check_seconds(name, 1 if getattr(self, name) == float("inf") else getattr(self, name))
+        for weight in (self.age, self.fair_share, *self.shares.values(), *self.usage.values()):
+            if not isinstance(weight, Real) or not float(weight) >= 0:
+                raise InputError(f"A weight, share or usage is {weight!r}. Give 0 or more.")
+
+    def __str__(self) -> str:
+        return "multifactor"
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most that a group may run at once. What would pass it waits, and holds back nothing.
+
+    Parameters
+    ----------
+    per
+        The column, or columns, whose values make the groups, such as "user".
+    most
+        A number, or a column with each task's limit, which is empty where none applies.
+    of
+        The column that is added up over the running instances, such as "cpu". The default counts
+        requests: instances, and gangs as one.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> modest = sim.Scheduler(limits=[sim.Limit("user", 48, of="cpu"), sim.Limit("user", 10)])
+    """
+
+    per: str | Sequence[str]
+    most: float | str
+    of: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.most, str | Real):
+            raise InputError(f"A limit is {self.most!r}. Give a number or the name of a column.")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -102,15 +185,11 @@ class Scheduler:
         object.__setattr__(self, "limits", tuple(limits))
         for rule, choices in CHOICES.items():
             given = getattr(self, rule)
-            own = callable(given) and rule != "backfill"
-            if not (
-                own or given in choices or (rule == "order" and isinstance(given, Multifactor))
-            ):
+            own = isinstance(given, Multifactor) if rule == "order" else False
+            if not (own or given in choices or (callable(given) and rule != "backfill")):
                 check_choice(rule, given, filter(None, choices))
         if not all(isinstance(limit, Limit) for limit in self.limits):
-            raise InputError(
-                'Give the limits as a list, such as [sim.Limit("user", 48, of="cpu")].'
-            )
+            raise InputError('Give limits as a list, such as [sim.Limit("user", 48, of="cpu")].')
         if self.quantum is not None:
             check_seconds("The quantum", self.quantum)
         if self.backfill == "conservative" and (self.preempt or self.limits):
@@ -126,13 +205,11 @@ class Scheduler:
                 f"The order {self.order} chooses among all that fits, so it needs greedy "
                 "backfilling, and can preempt by priority alone."
             )
-        plans = self.backfill in ("easy", "conservative")
-        by_estimate = self.order in ("estimate", "remaining", "longest")
-        idle = [] if plans else ["backfill_order"]
-        if not (plans or by_estimate or any(map(callable, (self.order, self.place, self.preempt)))):
-            idle += ["predict", "correct"]
-        for rule in (x for x in idle if getattr(self, x) != getattr(Scheduler, x)):
-            warn(f"The rule {rule} has no effect unless backfill is easy or conservative.")
+        rules = (self.order, self.place, self.preempt)
+        reads_estimates = any(callable(x) or x in _BY_ESTIMATE for x in rules)
+        idle = self.backfill_order or (self.predict != "estimate" and not reads_estimates)
+        if idle and self.backfill in ("greedy", "none"):
+            warn("backfill_order or predict has no effect unless backfill is easy or conservative.")
 
     def __repr__(self) -> str:
         given = {f.name: getattr(self, f.name) for f in fields(self)}
@@ -146,14 +223,9 @@ class Scheduler:
 
 def takes(function: Any, count: int) -> bool:
     """Whether a rule is a function that requires this many arguments, the last being optional."""
-    hashable = function if isinstance(function, Hashable) else function.__call__
-    return callable(function) and _required(hashable) >= count
-
-
-@lru_cache(maxsize=16)
-def _required(function: Callable[..., Any]) -> int:
-    parameters = inspect.signature(function).parameters.values()
-    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    parameters = inspect.signature(function).parameters.values() if callable(function) else ()
+    required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return len(required) >= count
 
 
 def policy_name(policy: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 from typing import Any
@@ -9,18 +10,18 @@ from typing import Any
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, warn
+from trace_lib.parallel.resources import memory_bytes
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.faults import drawn_further
-from trace_lib.sim.metrics import History
+from trace_lib.sim.generator import drawn_further
 from trace_lib.sim.results import Run
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import SCHEDULERS, Scheduler, policy_name
-from trace_lib.sim.workload import Workload
+from trace_lib.sim.workload import Workload, offered_load
 
 Policy = Any  # a name, a `Scheduler`, a scheduler object, a learned policy or the path of its file
 
 _BYTES_PER_INSTANCE = 64  # at the least
-_ALWAYS_FITS_BYTES = 100_000_000
+_RULES_OF_AN_OBJECT = ("predict", "correct", "clairvoyant")
 
 
 def simulate(
@@ -80,8 +81,8 @@ def simulate(
     model = (cluster, preempt, overcommit, compat, outages, kill_at_requested, decision_s, horizon)
     scenario = Scenario(workload, seed, *model)
     run = run_policy(scenario, policy)
-    warn_of_scope(scenario, run._history.end)
-    if (load := workload._load(run.cluster, overcommit)) > 1:
+    warn_of_idle_inputs(scenario, run._end)
+    if (load := offered_load(workload, cluster=cluster, overcommit=overcommit)) > 1:
         warn(
             f"The offered load is {load:.3g}: work arrives faster than the cluster can do it, so "
             "waits depend on how many jobs are simulated."
@@ -89,51 +90,46 @@ def simulate(
     return run
 
 
-def simulate_quietly(
-    workload: Workload, policy: Policy, outages: Any = None, **options: Any
-) -> Run:
-    """`simulate` without its warnings, for work that the library has made itself."""
-    return run_policy(Scenario(workload, outage_table=outages, **options), policy)
-
-
 def run_policy(scenario: Scenario, policy: Policy) -> Run:
-    policy, name = resolve_policy(policy), policy_name(policy)
-    instances = scenario.workload._instances
-    advice = "Simulate a window of the jobs, or use a computer with more memory."
-    too_large = InputError(f"There is too little memory for {instances:,} instances. {advice}")
-    if instances * _BYTES_PER_INSTANCE > _ALWAYS_FITS_BYTES:
-        from trace_lib.parallel.resources import memory_bytes
-
-        if instances * _BYTES_PER_INSTANCE > memory_bytes():
-            raise too_large
-    while True:
-        try:
-            history = _history(scenario, policy, name)
-        except MemoryError as error:
-            raise too_large from error
-        outages = drawn_further(scenario.outage_table, scenario.cluster, history.end)
-        if outages is None:
-            return Run(scenario, name, history)
-        scenario = dataclasses.replace(scenario, outage_table=outages)
+    """`simulate` without its warnings."""
+    instances = scenario.workload._arrays.instances.sum()
+    if instances > 1e6 and instances * _BYTES_PER_INSTANCE > memory_bytes():
+        raise InputError(
+            f"There is too little memory for {instances:,} instances. Simulate a window of the "
+            "jobs, or use a computer with more memory."
+        )
+    run = _run(scenario, resolve_policy(policy), policy_name(policy))
+    outages = drawn_further(scenario.outages, scenario.cluster, run._end)
+    if outages is None:
+        return run
+    return run_policy(dataclasses.replace(scenario, outages=outages), policy)
 
 
-def _history(scenario: Scenario, policy: Policy, name: str) -> History:
-    # Numba takes a while to import.
-    from trace_lib.sim.cluster_state import run_object
-    from trace_lib.sim.engine.driver import Driver
+def _run(scenario: Scenario, policy: Policy, name: str) -> Run:
+    from trace_lib.sim.engine.driver import Driver  # Numba takes a while to import
 
     if hasattr(policy, "schedule"):
-        return run_object(scenario, policy, name)
+        if scenario.decision_s or scenario.preempt or scenario.compat:
+            raise InputError(
+                f"The scheduler object {name} keeps its own time and chooses its own victims, so "
+                "it cannot take decision_s, preempt or compat. Use state.wake_at or state.preempt."
+            )
+        if hasattr(policy, "reset"):
+            policy.reset()
+        else:
+            policy = copy.deepcopy(policy)
+        own = {x: getattr(policy, x) for x in _RULES_OF_AN_OBJECT if hasattr(policy, x)}
+        rules = Scheduler(order="estimate", **own)
+        return Driver(scenario, rules, name, "object").serve_object(policy)
     if not isinstance(policy, Scheduler):
-        history: History = policy._play(scenario)
-        return history
+        run: Run = policy._play(scenario, name)
+        return run
     if scenario.compat and (policy.preempt or policy.backfill in ("easy", "conservative")):
         raise InputError(f"CloudSimPy's clock cannot run policy {name}. Leave out compat.")
     if scenario.preempt and not policy.preempt:
         policy = dataclasses.replace(policy, preempt="priority")
-    divided = len(scenario.cluster) > 1 and all(
-        map(scenario.workload._uses, ("partition", "constraint"))
-    )
+    uses = scenario.workload._uses
+    divided = len(scenario.cluster) > 1 and uses("partition") and uses("constraint")
     if divided and policy.backfill in ("easy", "none") and not policy.reserve_per:
         policy = dataclasses.replace(policy, reserve_per="partition")
     return Driver(scenario, policy, name).serve()
@@ -160,28 +156,22 @@ def resolve_policy(policy: Policy) -> Policy:
     return load_policy(policy)
 
 
-def warn_of_scope(scenario: Scenario, end: float) -> None:
+def warn_of_idle_inputs(scenario: Scenario, end: float) -> None:
     """Say what was given and played no part in a run that lasted until `end`."""
-    workload, uses, outages = scenario.workload, scenario.workload._uses, scenario.outage_table
-    idle = [x for x in scenario.cluster._named if x not in scenario.named_demands]
-    missed = outages is not None and len(outages) > 0 and "drawn" not in outages.attrs
-    notes = {
-        f"The cluster has {', '.join(idle)}, but no task demands any.": idle,
-        "The column checkpoint_cost has no effect without a column checkpoint_every.": (
-            uses("checkpoint_cost") and not uses("checkpoint_every")
-        ),
-        "The workload has no column `estimate`, so schedulers are told the true durations. To tell "
-        'them the requests, use workload.assign(estimate="requested").': (
-            uses("requested") and not workload._has_estimates
-        ),
-        "kill_at_requested has no effect: no task has a `requested` time.": (
-            scenario.kill_at_requested and not uses("requested")
-        ),
-        f"The outages have no effect: none falls in the run, from {scenario.start:g} s to {end:g} "
-        "s. Give them in seconds on the workload's clock.": (
-            missed and not (scenario.outages.down <= end).any()
-        ),
-        scenario.misfit: scenario.misfit,
-    }
-    for note in filter(notes.get, notes):
-        warn(note)
+    workload, outages = scenario.workload, scenario.outages
+    if idle := [x for x in scenario.cluster._named if x not in scenario.named_demands]:
+        warn(f"The cluster has {', '.join(idle)}, but no task demands any.")
+    if workload._uses("requested") and not workload._has_estimates:
+        warn(
+            "The workload has no column `estimate`, so schedulers are told the true durations. To "
+            'tell them the requests, use workload.assign(estimate="requested").'
+        )
+    if workload._uses("checkpoint_cost") and not workload._uses("checkpoint_every"):
+        warn("The column checkpoint_cost has no effect without a column checkpoint_every.")
+    if scenario.kill_at_requested and not workload._uses("requested"):
+        warn("kill_at_requested has no effect: no task has a `requested` time.")
+    given = outages is not None and len(outages) and "drawn" not in outages.attrs
+    if given and not (scenario.downtime.down <= end).any():
+        warn(f"No outage falls in the run, which lasts from {scenario.start:g} s to {end:g} s.")
+    if scenario.misfit:
+        warn(scenario.misfit)

@@ -3,7 +3,7 @@
 from trace_lib.replay.compaction import compaction as compaction
 from trace_lib.replay.replaying import Replay as Replay
 from trace_lib.replay.replaying import replay as replay
-from trace_lib.replay.replaying import workload as workload
+from trace_lib.replay.replaying import stored_workload as stored_workload
 from trace_lib.replay.store_writing import write_store as write_store
 from trace_lib.replay.tables import replay_summary as replay_summary
 from trace_lib.replay.tables import replay_timeline as replay_timeline

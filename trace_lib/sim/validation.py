@@ -5,7 +5,7 @@ import pandas as pd
 
 from trace_lib.errors import InputError
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.task_table import WHEN_EMPTY
+from trace_lib.sim.tasks import WHEN_EMPTY
 from trace_lib.sim.workload import Workload
 
 _TASK = ["job", "task"]
@@ -49,7 +49,7 @@ def validate(
     if missing := [column for column in _COLUMNS if column not in schedule]:
         raise InputError(f"The schedule has no column {', '.join(missing)}.")
     cluster, horizon = cluster or workload.cluster, np.inf if horizon is None else horizon
-    settings = {name: workload._column(name) for name in (*WHEN_EMPTY, *cluster.resources)}
+    settings = {name: workload._optional(name) for name in (*WHEN_EMPTY, *cluster.resources)}
     tasks, machines = workload._tasks.assign(**settings), cluster.machines.set_index("machine")
     tasks["gang"], tasks["fail_after"] = tasks.get("gang", False), tasks.get("fail_after", np.nan)
     if not kill_at_requested:

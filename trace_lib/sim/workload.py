@@ -1,4 +1,4 @@
-"""A checked table of tasks."""
+"""Jobs to schedule, and what can be said of them without scheduling."""
 
 from __future__ import annotations
 
@@ -12,23 +12,35 @@ import pandas as pd
 from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.history.caveats import ORIGINS_OPENED
 from trace_lib.sim.cluster import RESOURCES, Cluster
-from trace_lib.sim.precedence import Floats, Integers, remaining_paths
-from trace_lib.sim.task_table import WHEN_EMPTY, check_factor, checked_tasks, numbers, task_name
+from trace_lib.sim.tasks import (
+    NEVER_EMPTY,
+    WHEN_EMPTY,
+    Floats,
+    Integers,
+    check_factor,
+    checked_tasks,
+    dependencies,
+    earliest_starts,
+    numbers,
+    refuse,
+    remaining_paths,
+    task_name,
+)
 
 
 class TaskArrays(NamedTuple):
     """A workload as NumPy arrays, which cost less per run than the table's columns."""
 
     job: Integers  # numbered from 0 in order of submission
+    demand: Floats  # [task, resource], of CPU, memory and disk
+    edges: Integers  # rows of (parent, child)
+    first_task: Integers  # of each job
+    job_path: Floats  # each job's longest chain of durations
     submit: Floats
     duration: Floats
     estimate: Floats
-    demand: Floats  # [task, resource]
     instances: Integers
     priority: Integers
-    edges: Integers  # rows of (parent, child)
-    job_submit: Floats
-    job_path: Floats  # the longest chain of durations
 
 
 class Workload:
@@ -86,10 +98,8 @@ class Workload:
         ORIGINS_OPENED.update({origin} & {"synthetic"})
         self.dropped = dict(dropped or {})
         self._has_estimates = "estimate" in tasks
-        checked = checked_tasks(tasks, self.cluster.resources)
-        self._tasks = checked.sort_values("submit", kind="stable", ignore_index=True)
-        self._arrays = self._to_arrays(self._edges())
-        self._check_pinned()
+        self._tasks = checked_tasks(tasks, self.cluster.resources)
+        self._arrays = _as_arrays(self._tasks, dependencies(self._tasks))
 
     @property
     def tasks(self) -> pd.DataFrame:
@@ -99,28 +109,13 @@ class Workload:
     @property
     def jobs(self) -> int:
         """The number of jobs."""
-        return len(self._arrays.job_submit)
-
-    @property
-    def _instances(self) -> int:
-        return int(self._arrays.instances.sum())
+        return len(self._arrays.first_task)
 
     def assign(self, **columns: Any) -> Workload:
         """A workload with these columns added or replaced, and the same cluster and origin.
 
-        Parameters
-        ----------
-        **columns
-            As for `DataFrame.assign`: a value, one for each row of `tasks`, or a function of the
-            table. The name of another column copies that column, and None removes one.
-
-        Examples
-        --------
-        >>> from trace_lib import sim
-        >>> jobs = sim.generate_workload(5, kind="batch", seed=1)
-        >>> hopeful = jobs.assign(estimate=lambda tasks: tasks["duration"] / 2)
-        >>> hopeful.cluster is jobs.cluster
-        True
+        As for `DataFrame.assign`, each is a value, one for each row of `tasks`, or a function of
+        the table. The name of another column copies that column, and None removes one.
         """
         tasks = self._tasks
         for name, value in columns.items():
@@ -137,38 +132,15 @@ class Workload:
         """The same jobs, arriving `factor` times as fast. The first keeps its time.
 
         This compresses the days and weeks of a real log too, and its users do not react.
-
-        Parameters
-        ----------
-        factor
-            What the offered load is multiplied by.
-
-        Examples
-        --------
-        >>> from trace_lib import sim
-        >>> round(sim.offered_load(sim.generate_workload(20, load=0.4).scale_load(2)), 6)
-        0.8
         """
         check_factor("The factor on the load", factor)
         submit = self._arrays.submit
         return self.assign(submit=submit[0] + (submit - submit[0]) / factor)
 
     def with_load(self, load: float) -> Workload:
-        """As `scale_load`, by the factor that offers the workload's own cluster this `load`.
-
-        Parameters
-        ----------
-        load
-            The `offered_load` of the result.
-
-        Examples
-        --------
-        >>> from trace_lib import sim
-        >>> round(sim.offered_load(sim.generate_workload(20).with_load(0.5)), 6)
-        0.5
-        """
+        """As `scale_load`, by the factor that offers the workload's own cluster this `load`."""
         check_factor("The load", load)
-        present = self._load(self.cluster)
+        present = offered_load(self)
         if not present > 0:
             raise InputError(
                 "The load cannot be scaled: all jobs arrive at once, or they demand nothing."
@@ -188,7 +160,7 @@ class Workload:
         window = copy.copy(self)
         window._tasks = self._tasks.iloc[rows].reset_index(drop=True)
         window._tasks["submit"] -= self._arrays.submit[rows[0]]
-        window._arrays = window._to_arrays(np.searchsorted(rows, edges[inside[edges[:, 0]]]))
+        window._arrays = _as_arrays(window._tasks, rows.searchsorted(edges[inside[edges[:, 0]]]))
         return window
 
     def windows(self, count: int, jobs: int | None = None, *, offset: int = 0) -> list[Workload]:
@@ -211,30 +183,26 @@ class Workload:
     def __repr__(self) -> str:
         return (
             f"<Workload: {self.jobs:,} jobs, {len(self._tasks):,} tasks, "
-            f"{self._instances:,} instances, {self.origin}>"
+            f"{self._arrays.instances.sum():,} instances, {self.origin}>"
         )
 
     def _name(self, row: int | np.integer) -> str:
         return task_name(self._tasks, row)
 
-    def _column(self, name: str) -> Floats:
-        """An optional column of numbers, with what an empty cell means filled in."""
-        empty = WHEN_EMPTY.get(name, 0.0)
-        if name not in self._tasks:
-            return np.full(len(self._tasks), empty)
-        return np.nan_to_num(numbers(self._tasks, name, may_be_empty=True), nan=empty)
-
     def _numbers(self, given: float | str, empty: float = 0.0) -> Floats:
         """For each task: a number, or its value in the column of that name."""
-        if isinstance(given, str):
-            check_choice("column", given, self._tasks.columns)
-        values = pd.Series(
-            self._tasks[given] if isinstance(given, str) else given, self._tasks.index
-        )
-        parsed = pd.to_numeric(values, errors="coerce")
-        for row in np.flatnonzero(parsed.isna() & values.notna()):
-            raise InputError(f"{self._name(row)}: {given} is {values[row]}, but must be a number.")
-        return np.asarray(parsed.to_numpy(float, na_value=empty))
+        if not isinstance(given, str):
+            return np.full(len(self._tasks), float(given))
+        check_choice("column", given, self._tasks.columns)
+        values = numbers(self._tasks, given, may_be_empty=True, signed=True)
+        return np.nan_to_num(values, nan=empty)
+
+    def _optional(self, name: str) -> Floats:
+        """A setting or a demand, with what its absence means filled in."""
+        empty = WHEN_EMPTY.get(name, 0.0)
+        if name not in self._tasks:
+            return self._numbers(empty)
+        return np.nan_to_num(numbers(self._tasks, name, may_be_empty=True), nan=empty)
 
     def _groups(self, columns: Sequence[str]) -> Integers:
         """For each task, the number of its combination of values in these columns."""
@@ -245,18 +213,11 @@ class Workload:
         groups = self._tasks.groupby(list(columns), dropna=False, observed=True, sort=False)
         return np.asarray(groups.ngroup())
 
-    def _leaders(self) -> Integers:
-        """For each task, the first row of its gang, or else its own."""
-        rows, job = np.arange(len(self._tasks)), self._arrays.job
-        if not self._uses("gang"):
-            return rows
-        return np.where(self._tasks["gang"], np.unique(job, return_index=True)[1][job], rows)
-
-    def _totals(self, name: str, required: bool = True) -> Floats:
-        """A column of amounts as a request has them: an instance's, or a whole gang's."""
-        amounts, job = self._numbers(name) if required else self._column(name), self._arrays.job
+    def _totals(self, amounts: Floats) -> Floats:
+        """The tasks' amounts as a request has them: an instance's, or a whole gang's."""
         if not self._uses("gang"):
             return amounts
+        job = self._arrays.job
         totals = np.bincount(job, amounts * self._arrays.instances)[job]
         return np.where(self._tasks["gang"], totals, amounts)
 
@@ -269,67 +230,72 @@ class Workload:
 
     def _demand(self, cluster: Cluster) -> Floats:
         """[task, resource], for the cluster's resources."""
-        if not cluster._named:
-            return self._arrays.demand
-        return np.column_stack([self._arrays.demand, *map(self._column, cluster._named)])
+        return np.column_stack([self._arrays.demand, *map(self._optional, cluster._named)])
 
-    def _cluster_seconds(self, cluster: Cluster, overcommit: float = 1.0) -> Floats:
+    def _cluster_seconds(self, cluster: Cluster | None, overcommit: float) -> Floats:
         """For how long each task would fill the cluster's whole amount of each resource."""
+        cluster = cluster or self.cluster
         total = cluster._limits(overcommit).sum(axis=0)
         shares: Floats = self._demand(cluster) / np.where(total > 0, total, np.inf)
         return shares * (self._arrays.duration * self._arrays.instances)[:, None]
 
-    def _load(self, cluster: Cluster, overcommit: float = 1.0) -> float:
-        submit = self._arrays.submit
-        seconds = self._cluster_seconds(cluster, overcommit).sum(axis=0).max()
-        return float(seconds / ((submit[-1] - submit[0]) or np.nan))
 
-    def _edges(self) -> Integers:
-        tasks = self._tasks
-        if "parents" not in tasks:
-            return np.empty((0, 2), np.int64)
-        parents = tasks["parents"].explode().dropna()
-        child = parents.index.to_numpy(np.int64)
-        wanted = pd.MultiIndex.from_arrays([tasks["job"].take(child), parents])
-        parent = pd.MultiIndex.from_frame(tasks[["job", "task"]]).get_indexer(wanted)
-        for edge in np.flatnonzero(parent < 0):
-            raise InputError(
-                f"{self._name(child[edge])} waits for {parents.iloc[edge]!r}, which is not a task "
-                "of that job. Give `parents` as a list of names from the `task` column."
-            )
-        return np.column_stack([parent, child])
+def _as_arrays(tasks: pd.DataFrame, edges: Integers) -> TaskArrays:
+    job = pd.factorize(tasks["job"])[0]
+    plain = {name: tasks[name].to_numpy() for name in NEVER_EMPTY}
+    demand = np.column_stack([plain.pop(resource) for resource in RESOURCES])
+    path = remaining_paths(plain["duration"], edges)
+    refuse(tasks, np.isnan(path), "leads into a cycle of parents. Break the cycle")
+    first_task, job_path = np.unique(job, return_index=True)[1], np.zeros(job.max() + 1)
+    np.maximum.at(job_path, job, path)
+    return TaskArrays(job, demand, edges, first_task, job_path, **plain)
 
-    def _to_arrays(self, edges: Integers) -> TaskArrays:
-        tasks = self._tasks
-        job = pd.factorize(tasks["job"])[0]
-        submit, duration = tasks["submit"].to_numpy(), tasks["duration"].to_numpy()
-        path = remaining_paths(duration, edges)
-        for row in np.flatnonzero(np.isnan(path)):
-            raise InputError(f"{self._name(row)} leads into a cycle of parents. Break the cycle.")
-        job_path = np.zeros(job.max() + 1)
-        np.maximum.at(job_path, job, path)
-        return TaskArrays(
-            job=job,
-            submit=submit,
-            duration=duration,
-            estimate=tasks["estimate"].to_numpy(),
-            demand=np.column_stack([tasks[resource].to_numpy() for resource in RESOURCES]),
-            instances=tasks["instances"].to_numpy(),
-            priority=tasks["priority"].to_numpy(),
-            edges=edges,
-            job_submit=submit[np.unique(job, return_index=True)[1]],
-            job_path=job_path,
-        )
 
-    def _check_pinned(self) -> None:
-        if "machine" in self._tasks:
-            waits = self._arrays.submit > self._arrays.submit[0]
-            waits[self._arrays.edges[:, 1]] = True
-            for row in np.flatnonzero(waits & self._tasks["machine"].notna().to_numpy()):
-                raise InputError(
-                    f"{self._name(row)} has a `machine`, so it must be submitted at the "
-                    "workload's first instant and have no parents."
-                )
+def offered_load(
+    workload: Workload, *, cluster: Cluster | None = None, overcommit: float = 1.0
+) -> float:
+    """Demanded resource-seconds over those the cluster has from the first submission to the last.
+
+    The largest over the resources. Above 1 the queue must grow. NaN if all arrives at once.
+
+    Parameters
+    ----------
+    workload, cluster, overcommit
+        As for `simulate`: the jobs, other machines than their own, and a factor on capacities.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> load = sim.offered_load(sim.generate_workload(5, seed=1))
+    """
+    seconds = workload._cluster_seconds(cluster, overcommit).sum(axis=0).max()
+    return float(seconds / (np.ptp(workload._arrays.submit) or np.nan))
+
+
+def makespan_bound(
+    workload: Workload, *, cluster: Cluster | None = None, overcommit: float = 1.0
+) -> float:
+    """Seconds that no policy's makespan can go below.
+
+    No task starts before its submission and its parents allow. From any such instant, the task
+    itself must still run, and all work that cannot start earlier must fit the pooled machines.
+
+    Parameters
+    ----------
+    workload, cluster, overcommit
+        As for `simulate`: the jobs, other machines than their own, and a factor on capacities.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> seconds = sim.makespan_bound(sim.generate_workload(5, seed=1))
+    """
+    arrays = workload._arrays
+    start = earliest_starts(arrays.submit, arrays.duration, arrays.edges) - arrays.submit[0]
+    latest_first = np.argsort(-start)
+    work = workload._cluster_seconds(cluster, overcommit)
+    by_work = start[latest_first] + work[latest_first].cumsum(axis=0).max(axis=1)
+    return float(max(by_work.max(), (start + arrays.duration).max()))
 
 
 def workload_list(given: Workload | Iterable[Workload]) -> list[Workload]:

@@ -37,7 +37,7 @@ def vacate(manifest: Manifest, name: str, may_replace: bool) -> None:
         if any(table.form != IN_MEMORY for table in old.tables.values()):
             raise InputError(f"Cell {name} holds ingested shards. Choose another name.")
         if not may_replace:
-            raise InputError(f"Cell {name} exists. Choose another name, or pass replace=True.")
+            raise InputError(f"Cell {name} exists. Rename it, or add --replace (replace=True).")
 
 
 def open_cell(manifest: Manifest, source: Source, fraction: float | None) -> Cell:

@@ -8,8 +8,8 @@ from tests.sim.cases import pool, workload
 from tests.sim.test_workloads import CLOUDSIMPY
 from trace_lib import Engine, InputError, TraceWarning, plots, sim
 from trace_lib.sim import learning
-from trace_lib.sim.learning import reinforce
-from trace_lib.sim.learning.evolution import Evolution
+from trace_lib.sim.learning import training
+from trace_lib.sim.learning.training import Evolution
 
 
 def test_it_beats_first_fit_on_unseen_windows(policies, windows):
@@ -34,7 +34,7 @@ def test_a_search_outlasts_its_problem():
 
 
 def test_reinforce_improves(monkeypatch):
-    monkeypatch.setattr(reinforce, "LEARNING_RATE", 0.05)
+    monkeypatch.setattr(training, "LEARNING_RATE", 0.05)
     jobs = workload(pool(2), duration=[5] * 6 + [30])
     costs = learning.train(jobs, method="deepjs", iterations=20).history["cost"]
     assert costs[:2].mean() > 33
@@ -47,13 +47,13 @@ def test_the_gradient_against_finite_differences():
     counts, actions, advantage = np.array([2, 1, 3]), np.array([1, 0, 2]), np.array([2, 5, -1])
 
     def objective(weights):
-        groups = np.split(reinforce.scores(weights, inputs), [2, 3])
+        groups = np.split(training.scores(weights, inputs), [2, 3])
         return advantage @ [
             g[a] - np.log(np.exp(g).sum()) for g, a in zip(groups, actions, strict=True)
         ]
 
     slopes = [(objective(weights + h) - objective(weights - h)) / 2e-6 for h in np.eye(123) * 1e-6]
-    found = reinforce.policy_gradient(weights, inputs, counts, actions, advantage)
+    found = training.policy_gradient(weights, inputs, counts, actions, advantage)
     np.testing.assert_allclose(found, slopes, atol=1e-7)
 
 
@@ -64,16 +64,16 @@ def test_the_engine_draws_from_the_network_that_is_differentiated(policies):
     jobs = workload(pool(8), duration=[1, 40, 90], cpu=[2, 0.5, 1])
     episodes = learning.play_episodes(jobs, policy, episodes=600)
     inputs = (episodes[0].features[0] - scorer.center) / scorer.scale
-    odds = np.exp(reinforce.scores(scorer.weights, inputs))
+    odds = np.exp(training.scores(scorer.weights, inputs))
     assert np.ptp(odds / odds.sum()) > 0.2
     shares = np.bincount([episode.action[0] for episode in episodes]) / 600
     np.testing.assert_allclose(shares, odds / odds.sum(), atol=0.05)
 
 
 def test_advantages_on_paper():
-    found = reinforce.advantages(np.array([[-1.0, -2], [-3, -4]]))
+    found = training.advantages(np.array([[-1.0, -2], [-3, -4]]))
     np.testing.assert_allclose(found * np.sqrt(2.5), [[2, 1], [-2, -1]])
-    assert not reinforce.advantages(np.array([[-0.1, -0.7]] * 12)).any()
+    assert not training.advantages(np.array([[-0.1, -0.7]] * 12)).any()
 
 
 @pytest.mark.parametrize("method", ["evolution", "deepjs"])

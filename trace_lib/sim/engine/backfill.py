@@ -9,16 +9,7 @@ from trace_lib.sim.engine import model, queue, rooms, state, work
 from trace_lib.sim.engine.heap import KINDS, SORTER, TIMERS, member, push, remove, top
 from trace_lib.sim.engine.jit import jit
 from trace_lib.sim.engine.rooms import FREE, SCRATCH
-from trace_lib.sim.engine.state import (
-    HEADS,
-    LISTED,
-    NONE,
-    PLANNED,
-    STEPS_BY_TIME,
-    Record,
-    State,
-    ask,
-)
+from trace_lib.sim.engine.state import HEADS, LISTED, NONE, STEPS_BY_TIME, Record, State, ask
 
 MOST_RESERVATIONS = 20_000  # a conservative pass costs their square, and cannot be interrupted
 _SURPRISES = 1 << state.FAIL | 1 << state.OUTAGE | 1 << state.OVERRUN
@@ -59,7 +50,7 @@ def _holds_as_placed(s: State, room: int, request: Record) -> bool:
 
     A GPU that is shared in one room costs the other an unused one, for each fraction anew.
     """
-    return not s.run[0].gpu_unit or rooms.place(s, request, room, PLANNED)
+    return not s.run[0].gpu_unit or rooms.place(s, request, room, state.PLANNED)
 
 
 @jit
@@ -140,7 +131,7 @@ def serve_conservatively(s: State) -> None:
         request = s.requests[waiting[i]]
         if request.promised > run.now:  # what it waited for may have moved, and left no event
             run.wake = min(run.wake, request.promised)
-        elif rooms.place(s, request, FREE, PLANNED):
+        elif rooms.place(s, request, FREE, state.PLANNED):
             if not model.may_start(s, request):
                 return
             request.promised = np.inf

@@ -1,6 +1,7 @@
 """The Python side of a run: it calls the engine, and answers it for a user's functions."""
 
 import ctypes
+import heapq
 import weakref
 from collections.abc import Generator
 from functools import cached_property
@@ -14,8 +15,8 @@ from trace_lib.sim.engine import model, rooms, rules, setup
 from trace_lib.sim.engine import state as st
 from trace_lib.sim.engine.jit import Callback
 from trace_lib.sim.engine.state import NONE, Array
-from trace_lib.sim.metrics import OUTCOMES, History
-from trace_lib.sim.requests import Columns, Request, Requests, keys_of, single_key
+from trace_lib.sim.requests import ClusterState, Columns, Request, Requests, keys_of, single_key
+from trace_lib.sim.results import OUTCOMES, Run
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import Scheduler, takes
 
@@ -41,7 +42,9 @@ class Driver:
         self.queue: dict[int, Request] = {}
         self.running: dict[int, Request] = {}
         self.arrived: dict[int, Request] = {}
-        self.ended, self.place_rule = Requests(), scheduler.place
+        self.ended = Requests()
+        self.use_place(scheduler.place)
+        self._victims_see_request = takes(scheduler.preempt, 2)
         self._shown, self._error = False, list[BaseException]()
         answers = Driver._answers(weakref.proxy(self))  # a cycle would keep the arrays alive
         next(answers)
@@ -59,7 +62,7 @@ class Driver:
             self.run.failed = False  # a scheduler object may catch it, and go on
             raise self._error.pop()
 
-    def serve(self) -> History:
+    def serve(self) -> Run:
         """Run the scheduler's rules to the end."""
         run, plans = self.run, self.scheduler.backfill == "conservative"
         while self.act(rules.SERVE):
@@ -67,7 +70,28 @@ class Driver:
                 self.lengthen_log()
             if plans and run.work > FREE_STEPS + STEPS_PER_TASK * run.arrived:
                 self._too_crowded(0)
-        return self.history()
+        return self.result()
+
+    def serve_object(self, scheduler: Any) -> Run:
+        """Call a scheduler object at each instant, to the end."""
+        view, run, seen, idle_calls = ClusterState(self), self.run, 0, 0
+        while self.act(rules.ADVANCE):
+            view.now, view.arrived = float(run["now"]), Requests(self.arrived.values())
+            view.ended, seen = self.ended[seen:], len(self.ended)
+            scheduler.schedule(view)
+            self.arrived.clear()
+            while view._alarms[0] <= view.now:
+                heapq.heappop(view._alarms)
+            run["wake"] = view._alarms[0]
+            idle_calls = idle_calls + 1 if self.queue and not self.running else 0
+            if idle_calls > model.MOST_FRUITLESS_STEPS and run.happened == 1 << st.WAKE:
+                self.refuse_stall(f"it has left the cluster idle for {idle_calls - 1:,} calls")
+        return self.result()
+
+    def use_place(self, rule: Any) -> int:
+        """Answer the engine by this rule `place` from now on, and return its code."""
+        self._place_rule, self._place_sees_request = rule, takes(rule, 3)
+        return setup.rule_code("place", rule)
 
     def lengthen_log(self) -> None:
         old = self.state.attempts
@@ -75,26 +99,17 @@ class Driver:
         log.view(np.uint8)[: old.nbytes] = old.view(np.uint8)
         self.state = self.state._replace(attempts=log)
 
-    def finish(self) -> None:
+    def result(self) -> Run:
         """Once nothing more can happen, cut off at the horizon whatever is left."""
-        run = self.run
+        run, tasks = self.run, self.state.tasks
         if run.unfinished:
             if run.horizon == np.inf:
                 self.refuse_stall("nothing runs or will arrive")
-            run.now = run.horizon
+            run.now, alive = run.horizon, tasks["alive"] > 0
             self.act(rules.HALT)
-
-    def history(self) -> History:
-        self.finish()
-        run, tasks = self.run, self.state.tasks
-        alive = tasks["alive"] > 0
-        return History(
-            attempts=self.state.attempts[: run.attempts],
-            end=float(run.now),
-            last_end=np.where(alive, np.nan, tasks["last_end"]),
-            outcome=np.where(alive, st.RUNNING, tasks["outcome"]),
-            **{x: tasks[x].copy() for x in History._fields[4:]},
-        )
+            tasks["last_end"][alive], tasks["outcome"][alive] = np.nan, st.RUNNING
+        attempts = self.state.attempts[: run.attempts]
+        return Run(self.scenario, self.name, attempts, tasks, float(run.now))
 
     def refuse_stall(self, sign: str) -> NoReturn:
         """Say why a run cannot end, for the first task that waits."""
@@ -102,7 +117,7 @@ class Driver:
         entries = self.state.entries[heaps["first"][heaps["count"] > 0]]
         number = int(entries["request"][np.lexsort([entries[x] for x in "cba"])[0]])
         parts, cause = self.instances(number)["task"], "It must start something on an idle cluster."
-        if gone := np.isinf(scenario.outages.up).sum():
+        if gone := np.isinf(scenario.downtime.up).sum():
             cause = f"Machines that never return from an outage: {gone:,}. Give a horizon to stop."
         elif scenario.compat:
             cause += " With compat, rounding can also leave an empty machine below its capacity."
@@ -154,7 +169,7 @@ class Driver:
         machines = self.state.rooms[room, first : first + len(free)]
         for column, resource, scale in self._limited:
             np.divide(machines[:, column], scale, out=free[:, resource])
-        if len(self.scenario.outages.machine) or self.scenario.workload._uses("spread"):
+        if len(self.scenario.downtime.machine) or self.scenario.workload._uses("spread"):
             free[machines[:, 0] < 0] = 0
         return free
 
@@ -209,11 +224,11 @@ class Driver:
 
     def _place(self, i: int) -> int:
         instance, scenario = self.state.instances[i], self.scenario
-        row, free, place = instance["task"], self.free(self.run["room"]), self.place_rule
+        row, free, place = instance["task"], self.free(self.run["room"]), self._place_rule
         if allowed := scenario.allowed_of_task[row]:
             free[~scenario.allowed[allowed]] = 0
-        extra = [self.queue[instance["request"]]] if takes(place, 3) else []
-        machine = place(self.demand[row].copy(), free, *extra)  # type: ignore[operator]
+        extra = [self.queue[instance["request"]]] if self._place_sees_request else []
+        machine = place(self.demand[row].copy(), free, *extra)
         if machine is None:
             return NONE
         if not isinstance(machine, int | np.integer) or not 0 <= machine < len(free):
@@ -227,11 +242,10 @@ class Driver:
         running, preempt = Requests(self.running.values()), self.scheduler.preempt
         if not running or not callable(preempt):
             return 0
-        given = preempt(running, self.queue[number]) if takes(preempt, 2) else preempt(running)
+        given = preempt(running, *[self.queue[number]] if self._victims_see_request else [])
         try:
-            victims = (
-                [given] if isinstance(given, Request) else list(() if given is None else given)
-            )
+            given = () if given is None else given
+            victims = [given] if isinstance(given, Request) else list(given)
             if victims and not isinstance(victims[0], Request):
                 victims = running[victims]
             numbers = [self.running[victim._number]._number for victim in dict.fromkeys(victims)]
@@ -264,9 +278,11 @@ class Driver:
 
     def refuse_misfit(self, i: int) -> NoReturn:
         instance, scenario = self.state.instances[i], self.scenario
+        pinned = instance.machine == scenario.pinned[instance.task]
+        who = "its column `machine`" if pinned else f"policy {self.name}"
         raise InputError(
             f"{scenario.workload._name(instance.task)} does not fit machine {instance.machine}, "
-            f"where policy {self.name} put it at {self.run.now:g} s: it needs "
+            f"where {who} put it at {self.run.now:g} s: it needs "
             f"{scenario.describe(scenario.amounts[instance.task])}, and "
             f"{scenario.describe(self.free()[instance.machine])} is free. The machine must also be "
             "up, meet its constraint, and hold the other instances of a gang."

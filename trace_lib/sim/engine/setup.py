@@ -1,17 +1,19 @@
 """From a scenario and its rules to the state in which a run begins."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, listed
 from trace_lib.sim.engine import heap, queue, rooms
 from trace_lib.sim.engine import state as st
 from trace_lib.sim.engine.state import NONE, Array, State
-from trace_lib.sim.precedence import remaining_paths
 from trace_lib.sim.requests import fixed_keys
 from trace_lib.sim.scenario import Scenario
-from trace_lib.sim.scheduler import CHOICES, SCHEDULERS, Scheduler, takes
-from trace_lib.sim.sharing import Multifactor, account_tree, limit_counters
+from trace_lib.sim.scheduler import CHOICES, SCHEDULERS, Limit, Multifactor, Scheduler, takes
+from trace_lib.sim.tasks import remaining_paths
 
 MOST_ROOM_CELLS = 20_000_000
 _FEW_MACHINES = 64
@@ -47,7 +49,7 @@ def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tupl
         run.gpu = used[: scenario.cluster.resources.index("gpu")].sum()
         devices = np.zeros((machines, int(capacity[:, run.gpu].max() // run.gpu_unit)))
         capacity = np.column_stack([capacity, capacity[:, run.gpu], devices])
-    counters, headroom = limit_counters(scenario, rules.limits)
+    counters, headroom = _limit_counters(scenario, rules.limits)
     accounts = np.zeros(0, st.ACCOUNT)
     if run.order == st.MULTIFACTOR:
         accounts = _multifactor(scenario, rules.order, run, tasks)
@@ -80,7 +82,7 @@ def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tupl
         instances=np.zeros(total, st.INSTANCE),
         attempts=np.zeros(total, st.ATTEMPT),
         machines=machine_records,
-        switches=_switches(*scenario.outages),
+        switches=_switches(*scenario.downtime),
         arrivals=_arrivals(tasks, run),
         links=links,
         failures=_failures(scenario, tasks),
@@ -98,7 +100,7 @@ def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tupl
         lanes=lanes,
         times=np.zeros(len(all_rooms) - rooms.FREE - 1),
         accounts=accounts,
-        held=np.zeros((len(arrays.job_submit), weights.shape[1] + 1)),
+        held=np.zeros((len(arrays.first_task), weights.shape[1] + 1)),
         counters=counters,
         headroom=headroom,
         lists=np.zeros((6, max(total, machines, len(all_rooms), 128)), np.int64),
@@ -159,7 +161,7 @@ def _order(scenario: Scenario, rules: Scheduler, order: object) -> tuple[int, Ar
 
 def _can_stop(scenario: Scenario, rules: Scheduler) -> bool:
     fails = scenario.workload._uses("fail_after")
-    return rules.preempt is not None or fails or len(scenario.outages.machine) > 0
+    return rules.preempt is not None or fails or len(scenario.downtime.machine) > 0
 
 
 def _arrivals(tasks: Array, run: st.Record) -> Array:
@@ -176,7 +178,7 @@ def _arrivals(tasks: Array, run: st.Record) -> Array:
 def _tasks(scenario: Scenario) -> tuple[Array, Array]:
     """The tasks' records, and their links: each one's children, and each gang's members."""
     workload, arrays = scenario.workload, scenario.workload._arrays
-    tasks, column = np.zeros(len(arrays.job), st.TASK), workload._column
+    tasks, column = np.zeros(len(arrays.job), st.TASK), workload._optional
     for name in ("duration", "estimate", "priority", "instances", "job"):
         tasks[name] = getattr(arrays, name)
     tasks["requested"], tasks["max_retries"] = column("requested"), column("max_retries")
@@ -186,7 +188,10 @@ def _tasks(scenario: Scenario) -> tuple[Array, Array]:
     tasks["visible"] = _visible_ticks(scenario) if scenario.compat else arrays.submit
     tasks["alive"], tasks["first_start"], tasks["ended"] = arrays.instances, np.nan, np.inf
     tasks["pinned"], tasks["allowed"] = scenario.pinned, scenario.allowed_of_task
-    tasks["leader"] = leader = workload._leaders()
+    leader = np.arange(len(tasks))
+    if workload._uses("gang"):
+        leader = np.where(workload._tasks["gang"], arrays.first_task[arrays.job], leader)
+    tasks["leader"] = leader
 
     parent, child = arrays.edges.T
     children = np.bincount(parent, minlength=len(tasks))
@@ -208,7 +213,7 @@ def _tasks(scenario: Scenario) -> tuple[Array, Array]:
 def _visible_ticks(scenario: Scenario) -> Array:
     """CloudSimPy sees a job in the second of its submission only if it is "early"."""
     arrays = scenario.workload._arrays
-    gap = np.diff(arrays.job_submit, prepend=arrays.job_submit[0])
+    gap = np.diff(arrays.submit[arrays.first_task], prepend=scenario.start)
     # After a gap of exactly 1 s, a job is as early as the one before it.
     decided_by = np.maximum.accumulate(np.where(gap == 1, 0, np.arange(len(gap))))
     return np.ceil(arrays.submit) + (gap[decided_by] < 2)[arrays.job]
@@ -236,13 +241,58 @@ def _multifactor(scenario: Scenario, order: Array, run: st.Record, tasks: Array)
     run.age_weight, run.max_age, run.share_weight = order.age, order.max_age, order.fair_share
     run.period, run.ranked_at, run.quantum = order.period, -np.inf, run.quantum or order.period
     run.decay = np.log(2) / order.half_life
-    tree, tasks["account"] = account_tree(scenario.workload, order)
-    if order.fair_share:
-        tasks["charge"] = scenario.workload._totals(order.charge)
-    accounts = np.zeros(len(tree), st.ACCOUNT)
-    for name, values in tree.assign(since=scenario.start).items():
-        accounts[name] = values
+    workload, columns = scenario.workload, listed(order.accounts) if order.fair_share else []
+    if columns:
+        tasks["charge"] = workload._totals(workload._numbers(order.charge))
+    if columns and order.charge == "cpu" and not tasks["charge"].any():
+        raise InputError('No task uses a CPU, so fair share needs another charge, such as "gpu".')
+    group = workload._groups(columns)
+    examples = workload._tasks[columns].take(np.unique(group, return_index=True)[1]).to_numpy()
+    accounts, nodes = _account_tree([tuple(filter(pd.notna, row)) for row in examples], order)
+    tasks["account"], accounts["since"] = nodes[group], scenario.start
     return accounts
+
+
+def _account_tree(owners: list[tuple[object, ...]], order: Multifactor) -> tuple[Array, Array]:
+    """The nodes, depth by depth from the root, and each owner's. All users lie at one depth."""
+    shares, usage = (
+        {path if isinstance(path, tuple) else (path,): x for path, x in given.items()}
+        for given in (order.shares, order.usage)
+    )
+    paths = dict.fromkeys([*owners, *shares, *usage])
+    inner = {path[:end] for path in paths for end in range(len(path))} - set(owners)
+    depth = max(map(len, paths))
+    users = {path: path + (None,) * (depth - len(path)) for path in paths if path not in inner}
+    below = Counter(padded[:end] for end in range(depth + 1) for padded in users.values())
+    number, tree = {node: i for i, node in enumerate(below)}, np.zeros(len(below), st.ACCOUNT)
+    tree["parent"] = [number[node[:-1]] if node else NONE for node in below]
+    tree["depth"], tree["users"] = list(map(len, below)), list(below.values())
+    for path, padded in users.items():
+        tree["usage"][[number[padded[:end]] for end in range(depth + 1)]] += usage.get(path, 0)
+    share = pd.Series([shares.get(node, 1) for node in below])
+    siblings = share.where(share < np.inf).groupby(tree["parent"]).transform("sum")
+    tree["share"] = share / siblings.where(siblings > 0, 1)
+    return tree, np.array([number[users[path]] for path in owners])
+
+
+def _limit_counters(scenario: Scenario, limits: Sequence[Limit]) -> tuple[Array, Array]:
+    """For each task and limit, its counter and what it takes; and each counter's headroom."""
+    workload, headroom = scenario.workload, [np.inf]
+    counters = np.zeros((len(workload._tasks), len(limits), 2))
+    for i, limit in enumerate(limits):
+        most = workload._numbers(limit.most, empty=np.inf)
+        amount = workload._totals(workload._numbers(limit.of)) if limit.of else np.ones(len(most))
+        rows = np.flatnonzero(most < np.inf)
+        pairs = np.column_stack([workload._groups(listed(limit.per)), most])[rows]
+        groups, group = np.unique(pairs, axis=0, return_inverse=True)
+        counters[rows, i] = np.column_stack([len(headroom) + group.ravel(), amount[rows]])
+        headroom += list(groups[:, 1] * (1 + 1e-9))  # sums of fractions are not exact
+        for row in np.flatnonzero((amount > most * (1 + 1e-9)) & (scenario.pinned < 0)):
+            raise InputError(
+                f"{workload._name(row)} needs {amount[row]:g} {limit.of or 'jobs'}, and the limit "
+                f"per {' and '.join(listed(limit.per))} is {most[row]:g}. Raise that limit."
+            )
+    return counters, np.array(headroom)
 
 
 def _resources(scenario: Scenario, rules: Scheduler, agent: str) -> tuple[Array, Array]:

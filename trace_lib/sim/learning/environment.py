@@ -10,12 +10,17 @@ from trace_lib.errors import InputError, TraceLibError, check_choice, check_coun
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.engine.heap import TIMERS
 from trace_lib.sim.engine.state import Array
-from trace_lib.sim.learning.deciding import DECIDE, GO_ON, LOG_FULL, MOST_MACHINES, MOST_TASKS, WAIT
-from trace_lib.sim.learning.features import FEATURES
+from trace_lib.sim.learning.deciding import (
+    DECIDE,
+    FEATURES,
+    GO_ON,
+    LOG_FULL,
+    MOST_MACHINES,
+    MOST_TASKS,
+    WAIT,
+)
 from trace_lib.sim.learning.playing import Objective, Scorer, View, make_problems, step
-from trace_lib.sim.precedence import Integers
-from trace_lib.sim.results import Run
-from trace_lib.sim.task_table import LARGEST_VALUE
+from trace_lib.sim.tasks import LARGEST_VALUE, Integers
 from trace_lib.sim.workload import Workload
 
 try:
@@ -26,7 +31,6 @@ except ModuleNotFoundError:
     ) from None
 
 _METHODS = {"relative": "evolution", "deepjs": "deepjs"}
-
 
 Features = Callable[[View, Integers, Integers], Mapping[str, ArrayLike]]
 
@@ -82,7 +86,8 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         compat: bool = False,
     ) -> None:
         check_count("The number of candidates", candidates, 1, MOST_TASKS * MOST_MACHINES)
-        self._problems = make_problems(workloads, cluster, objective, overcommit, compat)
+        options = {"cluster": cluster, "overcommit": overcommit, "compat": compat}
+        self._problems = make_problems(workloads, objective, **options)
         self._problems[0].first_fit_cost()  # a wrong objective is refused now, not an episode later
         self._own = features if callable(features) else None
         if not self._own:
@@ -111,7 +116,7 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
             action = GO_ON
         self._count = min(self._workspace.settings[0].pairs, self._candidates) * (status == DECIDE)
         if status != DECIDE:
-            self._driver.finish()
+            self._run = self._driver.result()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -132,9 +137,7 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         self._act(0 if masked else WAIT if action == self._candidates else action)
         observation, info = self._observe()
         if not self._count:
-            info["metrics"] = Run(
-                self._problem.scenario, "agent", self._driver.history()
-            )._measures()
+            info["metrics"] = self._run._measures()
         cost, self._paid_until = self._problem.cost(self._driver, self._paid_until), info["clock"]
         return observation, 0 - cost, not self._count, False, info | {"masked": masked}
 
@@ -189,7 +192,5 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
                 columns = self._own_features(self._own)
                 rows = np.column_stack([columns[name] for name in self.features])
             observation[: self._count] = rows.clip(-LARGEST_VALUE, LARGEST_VALUE)
-        return observation, {
-            "action_mask": self.action_masks(),
-            "clock": float(self._driver.run.now),
-        }
+        info = {"action_mask": self.action_masks(), "clock": float(self._driver.run.now)}
+        return observation, info

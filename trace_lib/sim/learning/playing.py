@@ -3,22 +3,27 @@
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trace_lib.errors import InputError, check_choice
-from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.engine.driver import Driver
 from trace_lib.sim.engine.state import Array
-from trace_lib.sim.learning import deciding, features
-from trace_lib.sim.learning.deciding import GO_ON, LOG_FULL, MOST_MACHINES, MOST_TASKS, PAUSED
-from trace_lib.sim.learning.features import FEATURES, Workspace
-from trace_lib.sim.metrics import HIGHER_IS_BETTER
-from trace_lib.sim.precedence import Floats, Integers, remaining_paths
-from trace_lib.sim.results import Run
+from trace_lib.sim.learning import deciding
+from trace_lib.sim.learning.deciding import (
+    FEATURES,
+    GO_ON,
+    LOG_FULL,
+    MOST_MACHINES,
+    MOST_TASKS,
+    PAUSED,
+    Workspace,
+)
+from trace_lib.sim.results import HIGHER_IS_BETTER, Run
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import Scheduler
+from trace_lib.sim.tasks import Floats, Integers, remaining_paths
 from trace_lib.sim.workload import Workload, workload_list
 
 Objective = str | Callable[[Run], float]
@@ -39,6 +44,7 @@ class Scorer(NamedTuple):
 
 class Trajectory(NamedTuple):
     driver: Driver
+    run: Run
     decisions: Array
     features: Array  # each decision's candidates in turn; empty unless kept
 
@@ -80,10 +86,10 @@ class Problem:
     @cached_property
     def _facts(self) -> Array:
         (demand, capacity), arrays = self.scenario.whole_amounts, self.scenario.workload._arrays
-        facts = np.zeros(len(demand), features.FACT)
+        facts = np.zeros(len(demand), deciding.FACT)
         for name, resource in (("cpu", self.cpu), ("memory", 1)):
             facts[name] = demand[:, resource] * (len(capacity) / (capacity[:, resource].sum() or 1))
-        size = np.maximum(facts["cpu"] + facts["memory"], features.TINY)
+        size = np.maximum(facts["cpu"] + facts["memory"], deciding.TINY)
         facts["lean"], facts["log_size"] = (facts["memory"] - facts["cpu"]) / size, np.log(size)
         facts["estimate"] = estimate = np.maximum(arrays.estimate, 1e-9)
         facts["path"] = remaining_paths(estimate, arrays.edges)
@@ -95,31 +101,24 @@ class Problem:
         scenario, machines = self.scenario, len(self.scenario.cluster)
         rules = Scheduler(preempt="priority" if scenario.preempt else None)
         driver, tasks = Driver(scenario, rules, name, "learner"), min(len(self._facts), MOST_TASKS)
-        pairs, units = tasks * min(machines, MOST_MACHINES), scenario.scale[[self.cpu, 1]]
-        settings = (
-            *units,
-            driver.used[: self.cpu].sum(),
-            0,
-            0,
-            0,
-            0,
-            scorer.method == "deepjs",
-            keep,
-        )
+        pairs, settings = tasks * min(machines, MOST_MACHINES), np.zeros(1, deciding.SETTINGS)
+        settings["cpu_unit"], settings["memory_unit"] = scenario.scale[[self.cpu, 1]]
+        settings["cpu"] = driver.used[: self.cpu].sum()
+        settings["deepjs"], settings["keep"] = scorer.method == "deepjs", keep
         # Python sees Ctrl-C between calls, so a call makes fewer decisions where each costs more.
         decisions = min(_PAIRS_PER_CALL // (tasks * machines) + 1, len(driver.state.attempts) + 1)
         return driver, Workspace(
-            np.array([settings], features.SETTINGS),
+            settings,
             weights=np.array(scorer.weights, float),
             center=np.array(scorer.center, float),
             scale=np.array(scorer.scale, float),
             facts=self._facts,
-            decisions=np.empty(decisions, features.DECISION),
+            decisions=np.empty(decisions, deciding.DECISION),
             features=np.empty((pairs + _ROWS_PER_CALL * keep, len(FEATURES[scorer.method]))),
-            queue=np.empty(tasks, features.QUEUED),
-            pairs=np.empty(pairs, features.PAIR),
-            task_factors=np.empty((tasks, len(features.TASK_FACTORS))),
-            machine_factors=np.empty((machines, len(features.MACHINE_FACTORS))),
+            queue=np.empty(tasks, deciding.QUEUED),
+            pairs=np.empty(pairs, deciding.PAIR),
+            task_factors=np.empty((tasks, len(deciding.TASK_FACTORS))),
+            machine_factors=np.empty((machines, len(deciding.MACHINE_FACTORS))),
             scores=np.empty(pairs),
             scratch=np.zeros(64),
         )
@@ -141,8 +140,7 @@ class Problem:
                     f"An episode's features pass the limit of {MOST_TRAJECTORY_BYTES / 1e9:g} GB. "
                     "Use windows of fewer jobs."
                 )
-        driver.finish()
-        return Trajectory(driver, np.concatenate(decisions), np.concatenate(rows))
+        return Trajectory(driver, driver.result(), np.concatenate(decisions), np.concatenate(rows))
 
     def first_fit_cost(self) -> float:
         driver = Driver(self.scenario, Scheduler(), "first_fit")
@@ -165,9 +163,7 @@ class Problem:
         if self.objective not in ACCRUING:
             costs = np.zeros(len(times) - 1)
             if not driver.run.unfinished:
-                costs[-1:] = _final_cost(
-                    self.objective, Run(self.scenario, "learned", driver.history())
-                )
+                costs[-1:] = _final_cost(self.objective, driver.result())
             return costs
         if self.objective == "makespan" or times[0] == times[-1]:
             return np.diff(times)
@@ -175,9 +171,7 @@ class Problem:
         # difference of running totals would lose a short stretch in their rounding.
         tasks = driver.state.tasks
         weight = 1 / tasks["duration"] if self.objective == "slowdown" else np.ones(len(tasks))
-        instants = np.concatenate([times, tasks["visible"], tasks["ended"]]).clip(
-            times[0], times[-1]
-        )
+        instants = np.concatenate([times, tasks["visible"], tasks["ended"]]).clip(*times[[0, -1]])
         order = np.argsort(instants, kind="stable")
         rate = np.concatenate([0 * times, weight, -weight])[order].cumsum()
         stretch = (order < len(times)).cumsum() - 1
@@ -195,24 +189,16 @@ def step(driver: Driver, workspace: Workspace, action: int) -> int:
 
 
 def make_problems(
-    workloads: Workload | Iterable[Workload],
-    cluster: Cluster | None,
-    objective: Objective,
-    overcommit: float,
-    compat: bool,
+    workloads: Workload | Iterable[Workload], objective: Objective, **options: Any
 ) -> list[Problem]:
     """A problem for each workload, from a public function's unchecked arguments."""
-    return [
-        Problem(Scenario(each, cluster=cluster, overcommit=overcommit, compat=compat), objective)
-        for each in workload_list(workloads)
-    ]
+    return [Problem(Scenario(each, **options), objective) for each in workload_list(workloads)]
 
 
 def objective_name(objective: Objective) -> str:
     if isinstance(objective, str):
         return objective
-    name = getattr(objective, "__name__", type(objective).__name__)
-    return f"{name}()"
+    return f"{getattr(objective, '__name__', type(objective).__name__)}()"
 
 
 def _final_cost(objective: Objective, run: Run) -> float:

@@ -1,31 +1,43 @@
-"""The loop that every learner shares: batches, progress, checkpoints and resuming."""
+"""Training: CMA-ES over a linear score, or DeepJS's REINFORCE on a small network.
 
-from __future__ import annotations
+In each iteration a learner `explore`s some windows, and then `learn`s from the feedback.
+"""
 
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from itertools import pairwise
+from typing import Any
 
+import autograd.numpy as anp
 import numpy as np
+from autograd import make_vjp
+from cmaes import CMA
 
 from trace_lib.display import progress
 from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.files import PathLike
-from trace_lib.parallel import Engine, resolve_engine
+from trace_lib.parallel import Engine, map_reduce, resolve_engine
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.learning.features import FEATURES
-from trace_lib.sim.learning.playing import Objective, Problem, make_problems
+from trace_lib.sim.learning.deciding import FEATURES, LAYERS, TINY, WEIGHTS
+from trace_lib.sim.learning.playing import Objective, Problem, Scorer, make_problems
 from trace_lib.sim.learning.policy import LearnedPolicy
-from trace_lib.sim.learning.policy_file import Contents, Iteration
-from trace_lib.sim.learning.resuming import earlier_iterations, keep_copy, settings_of
+from trace_lib.sim.learning.policy_file import (
+    Contents,
+    Iteration,
+    earlier_iterations,
+    keep_copy,
+    settings_of,
+)
+from trace_lib.sim.tasks import Floats, Integers
 from trace_lib.sim.workload import Workload
-
-if TYPE_CHECKING:
-    from trace_lib.sim.learning.evolution import Evolution
-    from trace_lib.sim.learning.reinforce import Reinforce
 
 MOST_ITERATIONS = 20_000
 _CHECKPOINT_SECONDS = 10.0
+POPULATION = 16
+_DECIMALS = 4  # keeps policy files short
+LEARNING_RATE = 0.001
+_DECAYS = np.array([[0.9], [0.999]])  # Adam's, for the gradient and its square
+_DECISIONS_AT_ONCE = 128
 
 
 def train(
@@ -78,8 +90,9 @@ def train(
     """
     check_choice("method", method, FEATURES)
     check_count("The seed", seed, 0, 2**63 - 1)
-    problems = make_problems(workloads, cluster, objective, overcommit, compat)
-    learner = _learner(method, problems, seed)
+    options = {"cluster": cluster, "overcommit": overcommit, "compat": compat}
+    problems = make_problems(workloads, objective, **options)
+    learner = Reinforce(problems, seed) if method == "deepjs" else Evolution()
     iterations = learner.default_iterations if iterations is None else iterations
     check_count("The number of iterations", iterations, 1, MOST_ITERATIONS)
     if resume and out is None:
@@ -132,17 +145,6 @@ def train(
     return policy
 
 
-def _learner(method: str, problems: list[Problem], seed: int) -> Evolution | Reinforce:
-    """Imported late, since running a policy needs neither optimiser's library."""
-    if method == "deepjs":
-        from trace_lib.sim.learning.reinforce import Reinforce
-
-        return Reinforce(problems, seed)
-    from trace_lib.sim.learning.evolution import Evolution
-
-    return Evolution()
-
-
 def _batch(windows: int, size: int, iteration: int, seed: int) -> list[int]:
     """The iteration's windows, from a shuffle that is renewed when too few are left."""
     size = min(size, windows)
@@ -154,3 +156,151 @@ def _batch(windows: int, size: int, iteration: int, seed: int) -> list[int]:
 def _recent_change(done: list[Iteration]) -> str:
     cost, baseline = np.sum([(step.cost, step.first_fit_cost) for step in done[-10:]], axis=0)
     return f"{(cost - baseline) / abs(baseline):+.1%} against first_fit" if baseline else ""
+
+
+class Evolution:
+    name = "learned"
+    default_iterations = 60
+    windows = 10
+    episodes_per_window = POPULATION + 1
+
+    def __init__(self) -> None:
+        self._search = CMA(np.zeros(len(FEATURES["evolution"])), 1.0, population_size=POPULATION)
+        self._directions: list[Floats] = []
+
+    @property
+    def scorer(self) -> Scorer:
+        """The mean over the last third of the search, which evens out the luck of its windows."""
+        recent = self._directions[len(self._directions) * 2 // 3 :] or [self._search.mean]
+        return Scorer("evolution", np.mean(recent, axis=0))
+
+    def explore(
+        self, problems: list[Problem], random: np.random.Generator, engine: Engine
+    ) -> tuple[float, Floats]:
+        """The present weights' cost, and as feedback each trial's weights and then its rank."""
+        self._search.reseed_rng(int(random.integers(2**32)))
+        trials = np.round([self._search.ask() for _ in range(POPULATION)], _DECIMALS)
+        weights = np.vstack([self.scorer.weights, trials])
+        parts = np.array_split(weights, min(engine.workers, len(weights)))
+        units = [(problem, part) for problem in problems for part in parts]
+        costs = map_reduce(_costs, units, engine=engine, releases_gil=True)
+        costs = np.concatenate(costs).reshape(len(problems), -1)
+        merit = np.mean([_scale_free(trial_costs) for trial_costs in costs[:, 1:]], axis=0)
+        ranks = merit.argsort(kind="stable").argsort()
+        return costs[:, 0].mean(), np.column_stack([trials, ranks]).ravel()
+
+    def learn(self, feedback: Floats) -> None:
+        self._search.tell([(row[:-1], row[-1]) for row in feedback.reshape(POPULATION, -1)])
+        # Only the direction of the weights decides which pair scores highest.
+        mean = self._search.mean
+        self._directions.append(mean / max(np.linalg.norm(mean), TINY))
+
+
+def _scale_free(costs: Floats) -> Floats:
+    """One window's costs on a scale that gives a short window as much say as a long one."""
+    return np.log(costs) if costs.min() > 0 else costs / max(np.abs(costs).mean(), TINY)
+
+
+def _costs(unit: tuple[Problem, Floats]) -> list[float]:
+    problem, trials = unit
+    return [problem.cost(problem.rollout(Scorer("evolution", x)).driver) for x in trials]
+
+
+class Reinforce:
+    name = "deepjs"
+    default_iterations = 100
+    windows = 1
+    episodes_per_window = 12
+
+    def __init__(self, problems: list[Problem], seed: int) -> None:
+        random, parts = np.random.default_rng(seed), []
+        for inputs, outputs in pairwise(LAYERS):
+            limit = np.sqrt(6 / (inputs + outputs))  # Glorot's
+            parts += [random.uniform(-limit, limit, inputs * outputs), np.zeros(outputs)]
+        self.scorer = Scorer("deepjs", np.concatenate(parts)[:WEIGHTS], *_standardisation(problems))
+        self._moments, self._steps = np.zeros((2, WEIGHTS)), 0
+
+    def explore(
+        self, problems: list[Problem], random: np.random.Generator, engine: Engine
+    ) -> tuple[float, Floats]:
+        """The mean cost of the episodes, and as the feedback the gradient of their reward."""
+        shared = (problems[0], self.scorer)
+        seeds = random.integers(2**63, size=self.episodes_per_window).tolist()
+        rewards = map_reduce(_rewards, seeds, shared=shared, engine=engine, releases_gil=True)
+        earned = np.array(rewards)
+        # Each episode is played again from its seed, so that no trajectory leaves its worker.
+        units = zip(seeds, advantages(earned), strict=True)
+        gradient = map_reduce(_gradient, units, np.add, shared=shared, engine=engine)
+        return -earned.sum(axis=1).mean(), gradient / max(earned.size, 1)
+
+    def learn(self, feedback: Floats) -> None:
+        """A step of Adam. Autograd's own cannot be stopped and resumed."""
+        self._steps += 1
+        self._moments = _DECAYS * self._moments + (1 - _DECAYS) * np.array([feedback, feedback**2])
+        mean, square = self._moments / (1 - _DECAYS**self._steps)
+        weights = self.scorer.weights + LEARNING_RATE * mean / (np.sqrt(square) + 1e-8)
+        self.scorer = self.scorer._replace(weights=weights)
+
+
+def advantages(earned: Floats) -> Floats:
+    """[episode, decision]: the reward to come less its mean over the episodes, standardised."""
+    to_come = earned[:, ::-1].cumsum(axis=1)[:, ::-1]
+    centred: Floats = to_come - to_come.mean(axis=0)
+    if not centred.size or centred.std() <= 1e-9 * np.abs(to_come).max():  # only rounding is left
+        return np.zeros_like(centred)
+    return centred / float(centred.std())
+
+
+def scores(weights: Any, inputs: Floats) -> Any:
+    """The network, in a form that autograd can differentiate."""
+    values, at = inputs, 0
+    for before, after in pairwise(LAYERS[:-1]):
+        matrix = anp.reshape(weights[at : at + before * after], (after, before))
+        at += (before + 1) * after
+        values = anp.tanh(anp.dot(values, matrix.T) + weights[at - after : at])
+    return anp.dot(values, weights[at:])
+
+
+def policy_gradient(
+    weights: Floats, inputs: Floats, counts: Integers, actions: Integers, advantage: Floats
+) -> Floats:
+    """Of the sum over decisions of the advantage times the log-probability of the action."""
+    pull_back, score = make_vjp(scores)(weights, inputs)
+    first = counts.cumsum() - counts
+    odds = np.exp(score - np.maximum.reduceat(score, first).repeat(counts))
+    slope = -odds / np.add.reduceat(odds, first).repeat(counts)
+    slope[first + actions] += 1
+    gradient: Floats = pull_back(slope * advantage.repeat(counts))
+    return gradient
+
+
+def _rewards(seed: int, shared: tuple[Problem, Scorer]) -> Floats:
+    problem, scorer = shared
+    return problem.rewards(problem.rollout(scorer, seed))
+
+
+def _gradient(unit: tuple[int, Floats], shared: tuple[Problem, Scorer]) -> Floats:
+    (seed, advantage), (problem, scorer) = unit, shared
+    *_, decisions, features = problem.rollout(scorer, seed, keep=True)
+    total, row = np.zeros(WEIGHTS), 0
+    for first in range(0, len(decisions), _DECISIONS_AT_ONCE):
+        part = slice(first, first + _DECISIONS_AT_ONCE)
+        counts, actions = decisions["candidates"][part], decisions["action"][part]
+        inputs = (features[row : row + counts.sum()] - scorer.center) / scorer.scale
+        total += policy_gradient(scorer.weights, inputs, counts, actions, advantage[part])
+        row += counts.sum()
+    return total
+
+
+def _standardisation(problems: list[Problem]) -> tuple[Floats, Floats]:
+    """Free amounts become shares of the largest machine, and a task's numbers standard scores."""
+    tasks, machines = [], []
+    for problem in problems:
+        scenario, seen = problem.scenario, [problem.cpu, 1]
+        arrays, capacity = scenario.workload._arrays, scenario.cluster._capacity[:, seen]
+        tasks += [np.column_stack([scenario.amounts[:, seen], arrays.estimate, arrays.instances])]
+        machines += [np.nan_to_num(capacity, posinf=0)]
+    values = np.vstack(tasks)
+    spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), values[0])
+    scale = np.r_[np.vstack(machines).max(axis=0), spread]
+    return np.r_[0, 0, values.mean(axis=0)], np.where(scale > 0, scale, 1.0)

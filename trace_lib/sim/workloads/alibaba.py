@@ -1,21 +1,27 @@
-"""Alibaba's `batch_task` table of 2018, whose task names give the parents."""
+"""Alibaba's traces: the `batch_task` table of 2018, and the pods and nodes of 2023."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError
-from trace_lib.sim.precedence import earliest_starts
+from trace_lib.errors import InputError, errors_at, warn
+from trace_lib.files import PathLike
+from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.tasks import earliest_starts, numbers
 from trace_lib.sim.workload import Workload
-from trace_lib.sim.workloads import columns
+from trace_lib.sim.workloads.tables import grouped_by_job, read_table, with_others
 
 FIELDS = (
     *("task_name", "instance_num", "job_name", "task_type", "status"),
     *("start_time", "end_time", "plan_cpu", "plan_mem"),
 )
-REQUIRED = tuple(name for name in FIELDS if name != "task_type")
+TASKS_2018 = tuple(name for name in FIELDS if name != "task_type")
 _NUMERIC = ("instance_num", "start_time", "end_time", "plan_cpu", "plan_mem")
+_TIMES = ("creation_time", "scheduled_time", "deletion_time")
+_AMOUNTS = ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+PODS_2023 = ("name", *_AMOUNTS, "pod_phase", *_TIMES)
 _STATUSES = {"terminated", "running", "waiting", "failed", "ready", "cancelled", "interrupted"}
 # J5_3_4 is task 5, which follows tasks 3 and 4. A suffix such as _Stg2 names no task.
 _DAG_NAME = re.compile(r"[A-Za-z]*(\d+(?:_\d+)*)_*(?:Stg\d*_*)?", re.ASCII | re.IGNORECASE)
@@ -23,34 +29,27 @@ _DAG_NAME = re.compile(r"[A-Za-z]*(\d+(?:_\d+)*)_*(?:Stg\d*_*)?", re.ASCII | re.
 
 def is_row(cells: list[str]) -> bool:
     """Whether these cells are a row of the table, which Alibaba ships without a header."""
-    return len(cells) >= len(FIELDS) and not any(cells[9:]) and cells[4].lower() in _STATUSES
-
-
-def refuse_2017(cells: list[str]) -> None:
-    """Explain why the table of the year before is no workload, if these cells are its row."""
     if len(cells) == 8 and cells[5].lower() in _STATUSES and "".join(cells[:5]).isdecimal():
         raise InputError(
             "this is Alibaba's batch_task table of 2017. It lacks the run times of instances and "
             "the dependencies of tasks, so a task's waiting cannot be told from its work. Use the "
             "table of 2018, or CloudSimPy's jobs.csv, which has the run times of 2017."
         )
+    return len(cells) >= len(FIELDS) and not any(cells[9:]) and cells[4].lower() in _STATUSES
 
 
-def workload(table: pd.DataFrame) -> tuple[Workload, list[str]]:
-    """The workload in a table of text, and notes for the user."""
-    values = np.array([columns.numbers(table[name], may_be_empty=True) for name in _NUMERIC])
+def from_2018(table: pd.DataFrame) -> Workload:
+    values = np.array([numbers(table, x, may_be_empty=True, signed=True) for x in _NUMERIC])
     instances, start, end, cpu, memory = values
     memory[memory > 100] = np.nan  # the trace's mark for an unknown share
-    for name in ("job_name", "task_name"):
-        columns.require(table[name], table[name] != "", "a name")
-    columns.require(table["instance_num"], ~(instances % 1 > 0), "a whole number")
-    job, names = table["job_name"].tolist(), table["task_name"].tolist()
+    job, names = (table[name].astype(str).tolist() for name in ("job_name", "task_name"))
     edges, unreadable, repeated, orphaned = _dependencies(job, names)
     latest_end = earliest_starts(np.nan_to_num(end), np.zeros(len(job)), edges)  # with ancestors'
+    status = table["status"].astype(str).str.lower()
     kept, dropped = _sound_jobs(
         table["job_name"],
         {
-            "with a task that is not Terminated": table["status"].str.lower() != "terminated",
+            "with a task that is not Terminated": status != "terminated",
             "with a missing value": np.isnan(values).any(axis=0),
             "with a time outside the trace": (start == 0) | (end == 0),
             "with a negative duration": end < start,
@@ -79,10 +78,10 @@ def workload(table: pd.DataFrame) -> tuple[Workload, list[str]]:
             "parents": parents,
         }
     )
-    tasks = columns.with_other_columns(tasks, table, ("job_name", "task_name", *_NUMERIC))
-    early = np.count_nonzero((end < ready) & kept)
-    notes = [f"{early:,} tasks ended before a parent did, and are given 1 s."] if early else []
-    return Workload(columns.grouped_by_job(tasks[kept]), dropped=dropped), notes
+    tasks = with_others(tasks, table.drop(columns=["job_name", "task_name", *_NUMERIC]))
+    if early := np.count_nonzero((end < ready) & kept):
+        warn(f"{early:,} tasks ended before a parent did, and are given 1 s.")
+    return Workload(grouped_by_job(tasks[kept]), dropped=dropped)
 
 
 def _sound_jobs(
@@ -90,7 +89,7 @@ def _sound_jobs(
 ) -> tuple[np.ndarray, dict[str, int]]:
     """The rows of jobs without a fault, and the other jobs counted by their first fault."""
     codes = pd.factorize(job)[0]
-    kept, dropped = np.ones(codes.max() + 1, bool), {}
+    kept, dropped = np.ones(job.nunique(), bool), {}
     for reason, rows in faults.items():
         faulty = np.unique(codes[np.asarray(rows)])
         if count := int(kept[faulty].sum()):
@@ -114,9 +113,41 @@ def _dependencies(jobs: list[str], names: list[str]) -> tuple[np.ndarray, ...]:
         else:
             unreadable[row] = not (name.lower().startswith("task_") or name.isalpha())
         repeated[row] = row_of.setdefault((job, own), row) != row
-    edges = np.array(
-        [(row_of.get((job, parent), -1), row) for job, parent, row in wanted], np.int64
-    )
-    edges = edges.reshape(-1, 2)
+    pairs = [(row_of.get((job, parent), -1), row) for job, parent, row in wanted]
+    edges = np.array(pairs, np.int64).reshape(-1, 2)
     orphaned[edges[edges[:, 0] < 0, 1]] = True
     return edges[edges[:, 0] >= 0], unreadable, repeated, orphaned
+
+
+def from_2023(table: pd.DataFrame) -> Workload:
+    """In CPUs, GiB and GPUs."""
+    created, scheduled, deleted = (numbers(table, name, may_be_empty=True) for name in _TIMES)
+    cpu, memory, gpus, share = (numbers(table, name) for name in _AMOUNTS)
+    tasks = pd.DataFrame(
+        {
+            "job": table["name"],
+            "submit": created,
+            "duration": deleted - scheduled,
+            "cpu": cpu / 1000,
+            "memory": memory / 1024,
+            "gpu": gpus * share / 1000,
+            "recorded_wait": scheduled - created,
+        }
+    )
+    tasks = with_others(tasks, table.drop(columns=["name", *_AMOUNTS, *_TIMES]))
+    ran = tasks["duration"] > 0
+    dropped = {} if ran.all() else {"that never ran": int((~ran).sum())}
+    return Workload(tasks[ran].rename(columns={"gpu_spec": "constraint"}), dropped=dropped)
+
+
+def read_nodes(nodes: PathLike | None, pods: PathLike) -> Cluster:
+    """The nodes of 2023, by default from beside the pods. Their GPU models are their features."""
+    name = "openb_node_list_all_node.csv"
+    path = nodes or min(Path(pods).parent.glob(f"{name}*"), default=None)
+    if path is None:
+        raise InputError(f"{pods}: its folder has no {name}. Give that file as `nodes`.")
+    with errors_at(path):
+        table = read_table(path, ("sn", "cpu_milli", "memory_mib", "gpu", "model"))
+        cpu, memory, gpu = (numbers(table, x) for x in ("cpu_milli", "memory_mib", "gpu"))
+        labels = {"names": table["sn"], "features": table["model"].fillna("").astype(str)}
+        return Cluster(cpu=cpu / 1000, memory=memory / 1024, gpu=gpu, **labels)

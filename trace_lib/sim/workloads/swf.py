@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, warn
 from trace_lib.formats.logs.swf import SwfLog, swf_text
-from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.cluster import Cluster, unknown_pool
+from trace_lib.sim.tasks import require
 from trace_lib.sim.workload import Workload
-from trace_lib.sim.workloads.columns import require
 
 _OUR_NAMES = {
     "job": "job",
@@ -26,43 +26,28 @@ _OUR_NAMES = {
 }
 
 
-def workload(log: SwfLog) -> tuple[Workload, list[str]]:
-    """The log's workload, and notes for the user."""
+def from_swf(log: SwfLog) -> Workload:
     jobs = log.jobs()[list(_OUR_NAMES)].rename(columns=_OUR_NAMES)
     jobs["cpu"] = jobs["cpu"].fillna(jobs["requested_cpu"])
     tasks = jobs[(jobs["duration"] > 0) & (jobs["cpu"] > 0)].copy()
     if tasks.empty:
         raise InputError("no SWF job has a positive run time and processor count.")
-    submit = tasks["submit"].fillna(-1)
-    require(submit.map("{:g}".format).rename("submit time"), submit >= 0, "0 or more")
     own_number = tasks["job"].notna() & ~tasks["job"].duplicated()
-    require(tasks["job"], own_number, "a number that no other job has")
+    require(tasks, "job", own_number, "a number that no other job has")
     tasks["job"] = tasks["job"].to_numpy()
     tasks["requested"] = tasks["requested"].where(tasks["requested"] > 0)
     tasks["estimate"] = np.fmax(tasks["requested"], tasks["duration"])
-
-    notes = list(log.notes)
-    for which, jobs_of_kind in [
-        ("ran beyond their requested time", tasks["duration"] > tasks["requested"]),
-        ("have no requested time", tasks["requested"].isna()),
-    ]:
-        if count := jobs_of_kind.sum():
-            notes.append(f"{count:,} jobs {which}, so their `estimate` is their true run time.")
-    if not (processors := log.processors):
-        processors = tasks["cpu"].max()
-        notes.append(
-            "The log has no '; MaxProcs:' line, so its own pool is taken to be its widest job's "
-            f"{processors:g} processors."
-        )
+    if told := (~(tasks["duration"] <= tasks["requested"])).sum():
+        warn(f"{told:,} jobs have no request or ran beyond it, so their `estimate` is exact.")
     left_out = len(jobs) - len(tasks)
     dropped = {"without a positive run time or processor count": left_out} if left_out else None
     stated = log.header.get("origin")
     origin = stated if stated in ("synthetic", "simulated") else "real"
-    pool = Cluster(1, cpu=processors)
-    return Workload(tasks, cluster=pool, origin=origin, dropped=dropped), notes
+    pool = Cluster(1, cpu=log.processors) if log.processors else unknown_pool()
+    return Workload(tasks, cluster=pool, origin=origin, dropped=dropped)
 
 
-def text(workload: Workload) -> tuple[str, list[str]]:
+def as_swf(workload: Workload) -> tuple[str, list[str]]:
     """The workload as SWF, and the columns that the format has no place for."""
     tasks = workload.tasks
     if len(tasks) > workload.jobs or ((tasks["instances"] > 1) & (tasks.get("gang", 0) == 0)).any():
@@ -82,9 +67,7 @@ def text(workload: Workload) -> tuple[str, list[str]]:
     if (tasks["estimate"] == np.fmax(records["requested_time"], tasks["duration"])).all():
         written.add("estimate")
     lost = [str(name) for name in tasks if name not in written and (tasks[name] != 0).any()]
-    header = {
-        "Origin": workload.origin,
-        "MaxJobs": len(records),
-        "MaxProcs": int(workload.cluster.machines["cpu"].sum()),
-    }
+    header: dict[str, object] = {"Origin": workload.origin, "MaxJobs": len(records)}
+    if (processors := workload.cluster._total("cpu")) > 0:
+        header["MaxProcs"] = int(processors)
     return swf_text(header, records), lost

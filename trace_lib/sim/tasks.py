@@ -1,13 +1,16 @@
-"""What a workload's table of tasks may hold, and the simulator's numeric arguments."""
+"""What a workload's table of tasks may hold, and the chains that their parents form."""
 
 from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
-from trace_lib.sim.precedence import Floats
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 MOST_INSTANCES = 100_000_000
 MOST_RETRIES = 10_000_000
@@ -27,14 +30,15 @@ WHEN_EMPTY = {
 # These describe a task and not its job, so `Run.jobs` does not carry them along.
 TASK_COLUMNS = ("job", "task", *NEVER_EMPTY, "parents", "machine")
 MODEL_COLUMNS = (*TASK_COLUMNS, *WHEN_EMPTY, "gang", "spread", "constraint", "fail_after", "user")
-
-
-def task_name(tasks: pd.DataFrame, row: int | np.integer) -> str:
-    return f"Task {tasks['task'].iloc[row]} of job {tasks['job'].iloc[row]}"
+_WHOLE = ("instances", "priority", "max_retries")
+_LEAST = {"duration": 1e-9, "fail_after": 1e-9, "instances": 1, "priority": -LARGEST_VALUE}
 
 
 def checked_tasks(given: pd.DataFrame, resources: Sequence[str]) -> pd.DataFrame:
-    """The table with its defaults and with numbers as numbers, or an error naming a task."""
+    """The table by submission, with its defaults and with numbers as numbers.
+
+    An error names the task and, if the index is called "line", its line in a file.
+    """
     missing = [column for column in REQUIRED if column not in given]
     if given.columns.intersection(["cpu", "gpu", *resources[3:]]).empty:
         missing.append("cpu")
@@ -45,67 +49,70 @@ def checked_tasks(given: pd.DataFrame, resources: Sequence[str]) -> pd.DataFrame
         )
     if given.empty:
         raise InputError("The workload has no tasks.")
-    tasks = given.reset_index(drop=True)
+    from_file = given.index.name == "line" and given.index.is_unique
+    tasks = given.copy() if from_file else given.reset_index(drop=True)
     for column in tasks.columns.intersection(["job", "task"]):
         for row in np.flatnonzero(tasks[column].isna()):
             raise InputError(f"Row {given.index[row]} of the table of tasks has no {column}.")
     if "task" not in tasks:
         tasks["task"] = tasks.groupby("job", observed=True).cumcount()
-    for row in np.flatnonzero(tasks.duplicated(["job", "task"])):
-        raise InputError(f"{task_name(tasks, row)} appears twice. Give each task its own name.")
+    refuse(tasks, tasks.duplicated(["job", "task"]), "appears twice. Give each task its own name")
     tasks = tasks.assign(**{name: x for name, x in DEFAULTS.items() if name not in tasks})
-    for column in ("submit", "duration", *DEFAULTS):
-        whole = column in ("instances", "priority")
-        tasks[column] = numbers(tasks, column).astype(np.int64 if whole else float)
+    tasks["estimate"] = tasks.get("estimate", tasks["duration"])
+    for column in NEVER_EMPTY:
+        tasks[column] = numbers(tasks, column).astype(np.int64 if column in _WHOLE else float)
     for column in tasks.columns.intersection(list(WHEN_EMPTY)):
         tasks[column] = numbers(tasks, column, may_be_empty=True)
     if "requested" in tasks:  # logs write 0 for "no limit"
         tasks["requested"] = tasks["requested"].where(tasks["requested"] > 0)
-    tasks["estimate"] = numbers(tasks, "estimate" if "estimate" in tasks else "duration")
     if "fail_after" in tasks:
         tasks["fail_after"] = _failure_times(tasks)
         _check_retries(tasks)
     for column in tasks.columns.intersection(["gang", "spread"]):
         tasks[column] = _truths(tasks, column)
-    if "gang" in tasks or "spread" in tasks:
-        _check_gangs(tasks)
+    _check_starts(tasks)
     if (instances := tasks["instances"].to_numpy(float).sum()) > MOST_INSTANCES:
         raise InputError(
             f"The workload has {instances:,.0f} instances, and the limit is {MOST_INSTANCES:,}. "
             "Use a part of it."
         )
-    return tasks
+    return tasks.sort_values("submit", kind="stable", ignore_index=True)
 
 
-def numbers(tasks: pd.DataFrame, column: str, *, may_be_empty: bool = False) -> Floats:
+def task_name(tasks: pd.DataFrame, row: int | np.integer) -> str:
+    names = [f"line {tasks.index[row]}"] if tasks.index.name == "line" else []
+    if "task" in tasks:
+        names.append(f"Task {tasks['task'].iloc[row]} of job {tasks['job'].iloc[row]}")
+    return ": ".join(names)
+
+
+def refuse(tasks: pd.DataFrame, wrong: np.ndarray | pd.Series, fault: str) -> None:
+    for row in np.flatnonzero(wrong):
+        raise InputError(f"{task_name(tasks, row)} {fault}.")
+
+
+def require(tasks: pd.DataFrame, column: str, sound: np.ndarray | pd.Series, rule: str) -> None:
+    for row in np.flatnonzero(~sound):
+        value = "empty" if pd.isna(tasks[column].iloc[row]) else str(tasks[column].iloc[row])[:40]
+        raise InputError(f"{task_name(tasks, row)}: {column} is {value}, but must be {rule}.")
+
+
+def numbers(
+    tasks: pd.DataFrame, column: str, *, may_be_empty: bool = False, signed: bool = False
+) -> Floats:
     """A column as floats, or an error naming the first task whose value is not allowed."""
-    given = tasks[column]
+    given, least = tasks[column], -LARGEST_VALUE if signed else _LEAST.get(column, 0)
+    require(tasks, column, np.array([given.dtype.kind not in "mM"]), "a number of seconds")
     values: Floats = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
-    sound, rule = check_values(column, values)
+    sound, kind = (least <= values) & (values <= LARGEST_VALUE), "a number"
+    if column in _WHOLE:
+        sound, kind = sound & (values == np.floor(values)), "a whole number"
     if may_be_empty:
         endless = (values == np.inf) & (column in ("fail_after", "max_retries", "requested"))
         sound |= given.isna().to_numpy() | endless
         values = np.where(endless, np.nan, values)
-    if given.dtype.kind in "mM":
-        sound, rule = sound & False, "a number of seconds"
-    for row in np.flatnonzero(~sound):
-        name, value = task_name(tasks, row), given.iloc[row]
-        raise InputError(f"{name}: {column} is {value}, but must be {rule}.")
+    require(tasks, column, sound, f"{kind} from {least:g} to {LARGEST_VALUE:g}")
     return values
-
-
-def check_values(column: str, values: Floats) -> tuple[np.ndarray, str]:
-    """Which values a numeric column may hold, and the rule in words."""
-    sound, whole = np.abs(values) <= LARGEST_VALUE, values == np.floor(values)
-    if column == "priority":
-        return sound & whole, "a whole number"
-    if column == "instances":
-        return sound & whole & (values > 0), "a whole number above 0"
-    if column == "max_retries":
-        return sound & whole & (values >= 0), "a whole number of at least 0"
-    if column in ("duration", "fail_after"):
-        return sound & (values >= 1e-9), "a number above 0 (from 1e-9 to 1e15)"
-    return sound & (values >= 0), "a number from 0 to 1e15"
 
 
 def _failure_times(tasks: pd.DataFrame) -> Floats | pd.Series:
@@ -122,7 +129,7 @@ def _failure_times(tasks: pd.DataFrame) -> Floats | pd.Series:
         tuple(part[~np.isnan(part)].tolist()) if is_list else part[0]
         for part, is_list in zip(parts, listed, strict=True)
     ]
-    return pd.Series(values, dtype=object)
+    return pd.Series(values, tasks.index, dtype=object)
 
 
 def _list_from_text(value: object) -> object:
@@ -149,31 +156,61 @@ def _check_retries(tasks: pd.DataFrame) -> None:
 def _truths(tasks: pd.DataFrame, column: str) -> pd.Series:
     if tasks[column].dtype == bool:
         return tasks[column]
-    spelled = {"true": True, "false": False}  # a CSV column with empty cells stays text
-    given = (
-        tasks[column].astype(object).map(lambda x: spelled.get(str(x).lower(), x)).astype(object)
-    )
-    for row in np.flatnonzero(~(given.isna() | given.isin([True, False]))):
-        name, value = task_name(tasks, row), given.iloc[row]
-        raise InputError(f"{name}: {column} is {value}, but must be True or False.")
-    return given.notna() & given.isin([True])
+    text = tasks[column].astype(str).str.lower()  # a CSV column with empty cells stays text
+    true, false = text.isin(["true", "1", "1.0"]), text.isin(["false", "0", "0.0"])
+    require(tasks, column, true | false | tasks[column].isna(), "True or False")
+    return true
 
 
-def _check_gangs(tasks: pd.DataFrame) -> None:
-    nobody = pd.Series(False, tasks.index)
-    gang, spread = (tasks.get(name, nobody) for name in ("gang", "spread"))
-    faults = {"is spread, which only a gang can be. Add a column `gang`": spread & ~gang}
-    if tasks["job"].duplicated().any():
+def _check_starts(tasks: pd.DataFrame) -> None:
+    """A gang starts all at once, and a pinned task at the first instant."""
+    gang, spread = (tasks.get(name, np.zeros(len(tasks), bool)) for name in ("gang", "spread"))
+    refuse(tasks, spread & ~gang, "is spread, which only a gang can be. Add a column `gang`")
+    if gang.any() and tasks["job"].duplicated().any():
         for name in tasks.columns.intersection(["gang", "spread", "constraint", "machine"]):
             values = tasks[name].notna() if name == "machine" else tasks[name]
             kinds = values.groupby(tasks["job"], observed=True).transform("nunique", dropna=False)
-            faults[f"differs in `{name}` from another task of its gang"] = gang & (kinds > 1)
-    if "parents" in tasks:
-        waits = tasks["parents"].explode().notna().groupby(level=0).any()
-        faults["has parents, but a gang starts all at once. Remove one or the other"] = gang & waits
-    for fault, wrong in faults.items():
-        for row in np.flatnonzero(wrong):
-            raise InputError(f"{task_name(tasks, row)} {fault}.")
+            refuse(tasks, gang & (kinds > 1), f"differs in `{name}` from another task of its gang")
+    waits = "parents" in tasks and tasks.index.isin(tasks["parents"].explode().dropna().index)
+    refuse(tasks, gang & waits, "has parents, but a gang starts all at once. Remove one of the two")
+    if "machine" in tasks:
+        late = tasks["machine"].notna() & ((tasks["submit"] > tasks["submit"].min()) | waits)
+        refuse(tasks, late, "has a `machine`, so it must arrive first of all, and have no parents")
+
+
+def dependencies(tasks: pd.DataFrame) -> Integers:
+    """A row (parent, child) for each dependency."""
+    if "parents" not in tasks:
+        return np.empty((0, 2), np.int64)
+    waits = tasks[["job", "task", "parents"]].explode("parents").dropna()
+    wanted = pd.MultiIndex.from_frame(waits[["job", "parents"]])
+    parent = pd.MultiIndex.from_frame(tasks[["job", "task"]]).get_indexer(wanted)
+    require(waits, "parents", parent >= 0, "a list of names from the `task` column of that job")
+    return np.column_stack([parent, waits.index])
+
+
+def earliest_starts(release: Floats, duration: Floats, edges: Integers) -> Floats:
+    """When each task could start on endless machines; NaN if it waits on a cycle."""
+    if not len(edges):
+        return release.copy()
+    children: dict[int, list[int]] = {}
+    for parent, child in edges.tolist():
+        children.setdefault(parent, []).append(child)
+    unmet = np.bincount(edges[:, 1], minlength=len(release)).tolist()
+    start, length = release.tolist(), duration.tolist()
+    ready = [task for task in children if not unmet[task]]
+    for task in ready:
+        for child in children.get(task, ()):
+            start[child] = max(start[child], start[task] + length[task])
+            unmet[child] -= 1
+            if not unmet[child]:
+                ready.append(child)
+    return np.where(unmet, np.nan, start)
+
+
+def remaining_paths(duration: Floats, edges: Integers) -> Floats:
+    """For each task, the length of the longest chain that begins with it."""
+    return earliest_starts(np.zeros(len(duration)), duration, edges[:, ::-1]) + duration
 
 
 def check_factor(what: str, value: float) -> None:
