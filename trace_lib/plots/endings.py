@@ -45,7 +45,7 @@ def outcomes(
     parts = melted(rows.assign(_alive=1 - ended), "outcome", {**SHARES, None: "_alive"})
     plot = Plot(table, ax, parts, x=x, hue=["outcome"], top=top).bars("value").sizes(sizes)
     if (unknown := 1 - rows[unit].sum() / total) >= 0.01:
-        plot.note(f"The value is unknown for another {unknown:.0%} of {unit}.")
+        plot.note(f"{trait} is unknown for another {unknown:.0%} of {unit}.")
     if x[0].endswith("_request_from"):
         trait = words.with_unit(trait, table, x[0].split("_")[0])
     trait = re.sub("^(Reserved|Used) ", r"\1 fraction of the machine's ", trait)

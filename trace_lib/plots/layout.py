@@ -108,7 +108,7 @@ def label_places(ax: Axes, names: list[str], label: str, horizontal: bool) -> No
         return
     room = scales.inches_of(ax) / _CHARACTER_IN / len(names)
     wrapped = [_BREAK.sub("\n", name, count=1) if len(name) > room else name for name in names]
-    look: dict[str, Any] = {"linespacing": 1} if wrapped != names else {}
+    look: dict[str, Any] = {"linespacing": 1, "size": 6.5} if wrapped != names else {}
     if max(map(len, "\n".join(wrapped).split("\n"))) > room + 1:
         wrapped, look = names, {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(names)), list(map(plain, wrapped)), **look)
