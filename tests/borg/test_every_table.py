@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import trace_lib as tl
 from tests.shards import at, history, store_of
 from trace_lib import borg, sim
+from trace_lib.borg.crowding import Moments
 from trace_lib.query import machine_groups, quantiles, scope
-from trace_lib.query.moments import Moments
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.TraceWarning")
 
@@ -42,7 +42,7 @@ def test_buckets_and_machine_groups_change_no_bit(
 ):
     whole = borg.TABLES[name](sample_store, cells="sample-a", **options)
     monkeypatch.setattr(machine_groups, "EVENTS_PER_GROUP", 3000)
-    monkeypatch.setattr(machine_groups, "_ROWS_PER_BATCH", 500)
+    monkeypatch.setattr(machine_groups, "_ROWS_AT_ONCE", 500)
     monkeypatch.setattr(scope, "_ROWS_BEFORE_MERGING", 10)
     monkeypatch.setattr(quantiles, "_MOST_EVENTS_LISTED", 0)
     pd.testing.assert_frame_equal(borg.TABLES[name](bucketed, **options), whole, check_exact=True)
@@ -160,10 +160,24 @@ def test_a_simulated_run_has_tables_in_its_own_units(tmp_path, rows):
     assert rows(reserved, "reserved_memory_from attempts") == [(0, 1), (0.25, 2)]
 
 
-def test_amounts_too_large_to_sum_are_refused(tmp_path):
-    store = simulated(tmp_path, memory=64e9)
-    with pytest.raises(tl.InputError, match="above 1,000,000"):
-        borg.task_outcomes(store, by="reserved_memory")
+def test_a_machine_can_be_measured_in_bytes(tmp_path, rows):
+    reserved = borg.task_outcomes(simulated(tmp_path, 64e9), by="reserved_memory", bins=[0.25])
+    assert rows(reserved, "reserved_memory_from attempts") == [(0, 1), (0.25, 2)]
+
+
+def test_machine_traits_are_derived_once_and_again_if_damaged(tmp_path, monkeypatch):
+    store = simulated(tmp_path, memory=1.0)
+    before = set(store.paths[0].glob("derived/*"))
+    expected = borg.task_outcomes(store, by="reserved_memory")
+    [levels] = set(store.paths[0].glob("derived/*")) - before
+    with monkeypatch.context() as patch:
+        patch.setattr(machine_groups, "_scatter", None)
+        assert borg.task_outcomes(store, by="concurrency", where="job >= 0")["attempts"].sum() == 3
+    content = bytearray(levels.read_bytes())
+    content[40] ^= 1
+    levels.write_bytes(content)
+    pd.testing.assert_frame_equal(borg.task_outcomes(store, by="reserved_memory"), expected)
+    assert levels.read_bytes() != content
 
 
 def test_2011_has_no_parents(real_store, sample_store):
@@ -209,8 +223,8 @@ small = st.integers(0, 6)
 )
 def test_the_sweep_equals_a_pairwise_join(moments, spans):
     rows = [{"machine": m, "since": t, "until": t + n, "amount": x} for m, t, n, x in spans]
-    found = Moments(*np.array(moments).T).levels([pa.Table.from_pylist(rows)])
-    assert list(found) == [
+    found = Moments(*np.array(moments).T).levels([pa.Table.from_pylist(rows)], ["amount"])
+    assert list(found["amount"]) == [
         sum(x for m, t, n, x in spans if m == machine and t <= time < t + n)
         for machine, time in moments
     ]

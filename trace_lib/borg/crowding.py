@@ -1,104 +1,137 @@
 """How full an attempt's machine was at its start. Every task counts, whatever the selection."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from trace_lib.errors import InputError
 from trace_lib.history.periods import Span
-from trace_lib.query.machine_groups import per_machine
-from trace_lib.query.moments import Moments
+from trace_lib.query.machine_groups import Pieces, add_view
 from trace_lib.query.scope import Scope
-from trace_lib.query.shuffle import Pieces
+
+Integers = NDArray[np.int64]
+
+NEEDS = {
+    "concurrency": (),
+    **dict.fromkeys(["reserved_cpu", "reserved_memory"], ("machine_events", "allocs")),
+    **dict.fromkeys(["used_cpu", "used_memory"], ("machine_events", "task_usage")),
+}
+# Shares of a machine are kept in so many steps. One that is exactly full then falls on an edge.
+STEPS = 10**9
 
 
-@dataclass(frozen=True)
-class Level:
-    """The sum over `spans`, less the attempt's `own` part, over the machine's `capacity`.
-
-    An attempt whose own part is unknown has no level: a trace without requests is not an empty one.
-    """
-
-    spans: str
-    own: str
-    capacity: str | None = None
-    from_usage: bool = False
-
-    @property
-    def needs(self) -> list[str]:
-        if self.from_usage:
-            return ["neighbours", "all_that_ran", "machine_events", "task_usage"]
-        return ["neighbours", "all_that_ran", *["machine_events", "allocs"] * bool(self.capacity)]
+def _amounts(template: str = "{}") -> str:
+    """SQL for `cpu` and `memory` as whole numbers of small steps, which add up exactly."""
+    step = "(SELECT 1e12 / 10 ** ceil(log10(greatest(max({0}), 1))) FROM machine_events)"
+    whole = (f"({name} * {step.format(name)})::BIGINT" for name in ("cpu", "memory"))
+    cpu, memory = map(template.format, whole)
+    return f"{cpu} AS cpu, {memory} AS memory"
 
 
-def _whole(resource: str) -> str:
-    """An amount as a whole number of steps, so that levels add up exactly."""
-    refusal = "error('an amount is above 1,000,000. Simulate in larger units, such as gigabytes')"
-    return f"(if({resource} > 1e6, {refusal}, {resource}) * {10**12})::BIGINT"
-
-
-def _spans(view: str, size: str, since: str = "since", until: str = "until") -> str:
-    return f"""
-        SELECT machine, {since} AS since, {until} AS until, {size} AS amount
-        FROM {view} WHERE machine > 0 AND {size} > 0"""
-
-
-def _reserved(resource: str) -> Level:
-    # A task inside an alloc draws on what the alloc instance has reserved.
-    own = f"if(alloc_job IS NULL, {_whole(resource)}, 0)"
-    allocs = _spans("all_alloc_requests", _whole(resource))
-    return Level(f"{_spans('all_requests', own)} UNION ALL {allocs}", own, resource)
-
-
-def _used(resource: str) -> Level:
-    # Moved by a microsecond, to read usage just before a start and so leave out the attempt's own.
-    spans = _spans("all_usage", _whole(resource), "start_time + 1", "end_time + 1")
-    return Level(spans, "0::BIGINT", resource, from_usage=True)
-
-
-LEVELS = {
-    "concurrency": Level(_spans("all_requests", "1::BIGINT"), "1::BIGINT"),
-    **{f"reserved_{resource}": _reserved(resource) for resource in ("cpu", "memory")},
-    **{f"used_{resource}": _used(resource) for resource in ("cpu", "memory")},
+_STARTS = """
+    SELECT machine, since AS time, job, task, attempt, {} FROM requests
+    WHERE NOT is_resize AND machine > 0 AND since > 0 AND since < after_window()"""
+_CAPACITY = f"""
+    SELECT machine, if(is_first, 0, start_time) AS since,
+        coalesce(end_time, after_window()) AS until, {_amounts()}
+    FROM machine_states WHERE machine > 0"""
+# A task inside an alloc draws on what the alloc instance has reserved.
+_OUTSIDE_ALLOCS = "if(alloc_job IS NULL, {}, 0)"
+_RESERVED = {
+    "starts": _STARTS.format(
+        f"(until > since)::INTEGER AS tasks, {_amounts(f'{_OUTSIDE_ALLOCS} * tasks')}"
+    ),
+    "spans": f"""
+        SELECT machine, since, until, 1 AS tasks, {_amounts(_OUTSIDE_ALLOCS)}
+        FROM requests WHERE machine > 0 UNION ALL
+        SELECT machine, since, until, 0, {_amounts()} FROM alloc_requests WHERE machine > 0""",
+}
+# Moved by a microsecond, to read usage just before a start and so leave out the attempt's own.
+_USED = {
+    "starts": _STARTS.format("0 AS cpu, 0 AS memory"),
+    "spans": f"""
+        SELECT machine, start_time + 1 AS since, end_time + 1 AS until, {_amounts()}
+        FROM all_measurements WHERE machine > 0 AND NOT alloc_set""",
 }
 
 
-def machine_levels(scope: Scope, level: Level) -> AbstractContextManager[None]:
-    """While this is open, queries can join `levels`: job, task, attempt and `level`."""
-    observed = scope.spans("task_usage") if level.from_usage else {}
-    queries = {
-        "starts": f"""
-            SELECT machine, since AS time, if(until > since, {level.own}, 0) AS own,
-                job, task, attempt
-            FROM requests
-            WHERE NOT is_resize AND machine > 0 AND since > 0 AND since < after_window()
-                AND {level.own} IS NOT NULL""",
-        "spans": level.spans,
-    }
-    if level.capacity:
-        lifetime = "if(is_first, 0, start_time)", "coalesce(end_time, after_window())"
-        queries["capacity"] = _spans("machine_states", _whole(level.capacity), *lifetime)
-    return per_machine(scope, "levels", partial(_sweep, observed), **queries)
+def add_levels(scope: Scope, trait: str) -> None:
+    """Give the cells a view `levels` of each attempt: job, task, attempt, and this trait's kin.
+
+    Those are `found_cpu` and `found_memory` in `STEPS`, and `found_tasks` if they are reserved.
+    """
+    scope.require("neighbours", "all_that_ran", *NEEDS[trait])
+    is_usage = "task_usage" in NEEDS[trait]
+    for cell in scope.stored:
+        sweep = partial(_sweep, scope.spans("task_usage")[cell.name] if is_usage else None)
+        queries = _USED if is_usage else _RESERVED
+        add_view(scope, cell, "levels", sweep, capacity=_CAPACITY, **queries)
 
 
-def _sweep(observed: Mapping[str, list[Span]], cell: str, rows: Mapping[str, Pieces]) -> pa.Table:
-    """The level at each start on a group of machines. Outside `observed`, if given, it has none."""
-    starts = rows["starts"].whole()
-    attempts = starts.select(["job", "task", "attempt"])
-    if not len(starts):
-        return attempts.append_column("level", pa.array([], pa.float64()))
-    times = starts["time"].to_numpy()
-    moments = Moments(starts["machine"].to_numpy(), times)
-    found = (moments.levels(rows["spans"]) - starts["own"].to_numpy()).astype(np.float64)
-    known = np.ones(len(starts), bool)
-    if "capacity" in rows:
-        capacity = moments.levels(rows["capacity"])
-        known &= capacity > 0
-        # Rounded, so that a machine that is exactly full falls on the edge at 1.
-        found = np.round(found / np.maximum(capacity, 1), 9)
-    if cell in observed:
-        known &= np.any([(a < times) & (times <= b) for a, b in observed[cell]], axis=0)
-    return attempts.append_column("level", pa.array(found, mask=~known))
+def _sweep(
+    observed: list[Span] | None, starts: Pieces, spans: Pieces, capacity: Pieces
+) -> pa.Table:
+    """The levels at each start on a group of machines, less the attempt's own part.
+
+    There is none outside the `observed` time, or if that part is unknown: a trace without requests
+    is not an empty one.
+    """
+    own = starts.whole()
+    levels, names = own.select(["job", "task", "attempt"]), own.column_names[5:]
+    times = own["time"].to_numpy()
+    moments = Moments(own["machine"].to_numpy(), times)
+    found, sizes = moments.levels(spans, names), moments.levels(capacity, ["cpu", "memory"])
+    is_seen = observed is None or np.any([(a < times) & (times <= b) for a, b in observed], axis=0)
+    for name in names:
+        level = found[name] - own[name].fill_null(0).to_numpy()
+        known = is_seen & own[name].is_valid().to_numpy()
+        if name in sizes:
+            known &= sizes[name] > 0
+            level = np.rint(level / np.maximum(sizes[name], 1) * STEPS).astype(np.int64)
+        levels = levels.append_column(f"found_{name}", pa.array(level, mask=~known))
+    return levels
+
+
+class Moments:
+    """Instants on machines, sorted once, at which the level of any set of spans can be read."""
+
+    def __init__(self, machines: Integers, times: Integers) -> None:
+        ranks, known = pd.factorize(machines)
+        self._machines = pd.Index(known)
+        self._first, last = (int(times.min()), int(times.max())) if len(times) else (0, 0)
+        self._length = last - self._first + 2
+        if (len(known) + 1) * self._length >= 2**63:
+            raise InputError(
+                f"Start times run from {self._first} to {last}, which no trace does. "
+                "Are they microseconds since the start of the trace?"
+            )
+        keys = ranks * self._length + (times - self._first)
+        self._order = np.argsort(keys)
+        self._keys = keys[self._order]
+
+    def levels(self, spans: Iterable[pa.Table], names: list[str]) -> dict[str, Integers]:
+        """At each moment, the sum of these amounts over its machine's spans, `since` to `until`.
+
+        A span holds its first instant and not its last. Spans stream through, so memory follows
+        the moments alone.
+        """
+        steps = {name: np.zeros(len(self._keys) + 1, np.int64) for name in names}
+        for table in spans:
+            # A machine without moments has rank -1, and its spans begin and end before them all.
+            ranks = self._machines.get_indexer(table["machine"].to_numpy())
+            amounts = {n: table[n].fill_null(0).to_numpy().clip(0).astype(np.int64) for n in names}
+            for edge, change in (("since", np.add), ("until", np.subtract)):
+                offsets = (table[edge].to_numpy() - self._first).clip(0, self._length - 1)
+                keys = ranks * self._length + offsets
+                order = np.argsort(keys)  # a sorted search stays in the cache
+                places = np.searchsorted(self._keys, keys[order])
+                for name in names:
+                    change.at(steps[name], places, amounts[name][order])
+        levels = {name: np.empty(len(self._keys), np.int64) for name in names}
+        for name in names:
+            levels[name][self._order] = np.cumsum(steps[name][:-1])
+        return levels

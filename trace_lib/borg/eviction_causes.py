@@ -1,6 +1,5 @@
 """What else happened on its machine when a task was evicted."""
 
-from collections.abc import Mapping
 from functools import partial
 from numbers import Real
 
@@ -11,11 +10,10 @@ from trace_lib.errors import InputError
 from trace_lib.formats.schema import SECOND
 from trace_lib.query import Count, Jobs, Key, LargestJob, Question
 from trace_lib.query.grouping import By
-from trace_lib.query.machine_groups import per_machine
+from trace_lib.query.machine_groups import Pieces, add_view
 from trace_lib.query.measures import ShareOfTotal
 from trace_lib.query.question import WithinJobs
 from trace_lib.query.scope import Scope, spans_sql
-from trace_lib.query.shuffle import Pieces
 from trace_lib.query.tables import table
 from trace_lib.store.database import connect
 
@@ -37,17 +35,17 @@ _LEFT_OUT = {
     "without_priority": "priority IS NULL",
 }
 # Each eviction is looked at twice: when it happened, and as a control halfway through its run.
-_MOMENTS = """
+_MOMENTS = f"""
     SELECT machine, job, task, attempt, priority, is_control,
         if(is_control, (greatest(start_time, opens) + end_time) // 2, end_time) AS time
-    FROM ({evictions})
-    LEFT JOIN {spans} ON end_time BETWEEN opens AND closes
+    FROM ({_EVICTIONS})
+    LEFT JOIN {{}} ON end_time BETWEEN opens AND closes
     CROSS JOIN (VALUES (false), (true)) AS moments(is_control)
-    WHERE NOT ({left_out})"""
+    WHERE NOT ({" OR ".join(_LEFT_OUT.values())})"""
 _STARTS = " UNION ALL ".join(
     f"""SELECT machine, start_time AS time, priority FROM {view}
         WHERE machine > 0 AND start_time > 0 AND start_time < after_window()"""
-    for view in ("all_attempts", "all_alloc_attempts")
+    for view in ("attempts", "alloc_attempts")
 )
 _ABSENCES = """
     SELECT machine, start_time AS since, coalesce(end_time, after_window()) AS until
@@ -85,20 +83,16 @@ def eviction_causes(scope: Scope, by: By = None, within_s: float = 1) -> pd.Data
         raise InputError(f"within_s is from 0 to {_LONGEST_WITHIN_S:,} seconds, not {within_s!r}.")
     scope.require("task_events", "removals", "all_jobs")
     scope.group(by)
-    moments = _MOMENTS.format(
-        evictions=_EVICTIONS,
-        spans=spans_sql(scope.spans("task_events")),
-        left_out=" OR ".join(_LEFT_OUT.values()),
-    )
     test = partial(_coincidences, round(within_s * SECOND))
-    with per_machine(
-        scope, "coincidences", test, moments=moments, starts=_STARTS, absences=_ABSENCES
-    ):
-        scope.add_caveat("model", f"coincidence within {within_s:g} s")
-        return _COINCIDENCES.answer(scope, by)
+    for cell in scope.stored:
+        spans = spans_sql(scope.of_cells([cell]).spans("task_events"))
+        queries = {"moments": _MOMENTS.format(spans), "starts": _STARTS, "absences": _ABSENCES}
+        add_view(scope, cell, "coincidences", test, **queries)
+    scope.add_caveat("model", f"coincidence within {within_s:g} s")
+    return _COINCIDENCES.answer(scope, by)
 
 
-def _coincidences(within: int, _: str, rows: Mapping[str, Pieces]) -> pa.Table:
+def _coincidences(within: int, **rows: Pieces) -> pa.Table:
     """What coincided with each moment on a group of machines. `within` is in microseconds."""
     with connect(threads=1) as connection:
         for name, pieces in rows.items():

@@ -1,12 +1,11 @@
 """Which attempts and jobs end badly: the share of each termination, by their traits."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from trace_lib.borg.crowding import LEVELS, machine_levels
+from trace_lib.borg import crowding
 from trace_lib.errors import InputError
 from trace_lib.formats.borg.trace2019 import CODE_OF_EVENT
 from trace_lib.formats.schema import TERMINATIONS
@@ -34,11 +33,12 @@ _ATTEMPT_TRAITS = {
     "memory_request": Key("memory_request", "memory", _REQUESTS),
     "gpu_request": Key("gpu_request", "gpu", (1, 2, 4, 8, 16, 32, 64)),
     "state": Key("state"),
-    "concurrency": Key("concurrency", "level", (1, 2, 4, 8, 16, 32, 64, 128)),
-    "reserved_cpu": Key("reserved_cpu", "level", _RESERVED),
-    "reserved_memory": Key("reserved_memory", "level", _RESERVED),
-    "used_cpu": Key("used_cpu", "level", _USED),
-    "used_memory": Key("used_memory", "level", _USED),
+    "concurrency": Key("concurrency", "found_tasks", (1, 2, 4, 8, 16, 32, 64, 128)),
+    **{
+        f"{kind}_{name}": Key(f"{kind}_{name}", f"found_{name} / {crowding.STEPS}", edges)
+        for kind, edges in (("reserved", _RESERVED), ("used", _USED))
+        for name in ("cpu", "memory")
+    },
 }
 _JOB_TRAITS = {
     "size": Key("tasks", "task_count", (1, 2, 5, 10, 50, 100, 500, 1000)),
@@ -68,10 +68,10 @@ def task_outcomes(scope: Scope, by: By = None, bins: Bins = None) -> pd.DataFram
     "reserved_cpu", "reserved_memory", "used_cpu" or "used_memory" (shares of the machine's
     capacity). `bins` are for the last trait. A row holds its `..._from` and not its `..._to`.
     """
-    levels = [LEVELS[name] for name in names_in(by) if name in LEVELS]
+    levels = [name for name in names_in(by) if name in crowding.NEEDS]
     if len(levels) > 1:
-        raise InputError(f"Group by only one of: {', '.join(LEVELS)}.")
-    scope.require("task_events", *(levels[0].needs if levels else ()))
+        raise InputError(f"Group by only one of: {', '.join(crowding.NEEDS)}.")
+    scope.require("task_events")
     traits = dict(_ATTEMPT_TRAITS)
     if all(cell.record.profile.units for cell in scope.stored):
         for name in ("cpu_request", "memory_request"):
@@ -86,9 +86,10 @@ def task_outcomes(scope: Scope, by: By = None, bins: Bins = None) -> pd.DataFram
         **_SHARES,
         most_unsuccessful_job=LargestJob(Count("outcome != 'FINISH'")),
     )
-    scope.group(by, bins, traits)  # a wrong name is refused before the long work
-    with machine_levels(scope, levels[0]) if levels else nullcontext():
-        return outcomes.answer(scope, by, bins)
+    if levels:
+        scope.group(by, bins, traits)  # a wrong name is refused before the long work
+        crowding.add_levels(scope, levels[0])
+    return outcomes.answer(scope, by, bins)
 
 
 @table

@@ -37,9 +37,9 @@ _PHASES = WithinJobs(f"""
 # A measurement belongs to the attempt that started last before its end.
 _USAGE_OF_ATTEMPTS = """
     usage ASOF LEFT JOIN (
-        SELECT job AS of_job, task AS of_task, start_time AS started, outcome, not_ended
-        FROM all_attempts WHERE start_time IS NOT NULL QUALIFY attempt = max(attempt) OVER (
-            PARTITION BY job, task, start_time)
+        SELECT job AS of_job, task AS of_task, start_time AS started,
+            arg_max_null(outcome, attempt) AS outcome, arg_max(not_ended, attempt) AS not_ended
+        FROM all_attempts WHERE start_time IS NOT NULL GROUP BY ALL
     ) ON job = of_job AND task = of_task AND end_time > started"""
 
 

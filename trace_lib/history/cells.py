@@ -18,7 +18,7 @@ class StoredCell:
     """A cell of events. `name` is unique among the stores opened together.
 
     `attributes` are those of them all. If `submitted_in` has spans, the views hold only the
-    histories that begin in one of them.
+    histories that begin in one of them. `further_views` have a file for each bucket of tasks.
     """
 
     name: str
@@ -28,6 +28,7 @@ class StoredCell:
     compat: bool = False
     attributes: tuple[str, ...] = ATTRIBUTES
     submitted_in: tuple[Span, ...] = ()
+    further_views: dict[str, list[Path]] = field(default_factory=dict)
 
     def has(self, table: str) -> bool:
         """Whether the views of this table of events or of usage have rows."""

@@ -54,7 +54,6 @@ class Derivation:
 
 def plan(store: Path, cell: Cell) -> list[Derivation]:
     """Every derivation of a cell, made or not. A table that the cell lacks gives empty files."""
-    writable = os.access(store, os.W_OK)
     units, attributes = [], cell.profile.attributes
     for names, products in _PRODUCTS.items():
         if ("job_records" in names) != ("job_records" in cell.tables):
@@ -69,13 +68,16 @@ def plan(store: Path, cell: Cell) -> list[Derivation]:
             sources = {name: [segment.file for segment in rows[name].segments] for name in names}
             inputs = msgspec.json.encode([_VERSION, depth, index, sources, attributes])
             key = hashlib.sha256(inputs).hexdigest()[:32]
-            files = {}
-            for product in products:
-                path = store / DERIVED_FOLDER / f"{key}-{product}.parquet"
-                usable = writable or is_sealed(path)
-                files[product] = path if usable else cache_folder() / DERIVED_FOLDER / path.name
+            files = {product: path_of(store, f"{key}-{product}") for product in products}
             units.append(Derivation(rows, attributes, files))
     return units
+
+
+def path_of(store: Path, name: str) -> Path:
+    """A derived file lies in its store or, if it cannot be made there, in the cache folder."""
+    path = store / DERIVED_FOLDER / f"{name}.parquet"
+    usable = os.access(store, os.W_OK) or is_sealed(path)
+    return path if usable else cache_folder() / DERIVED_FOLDER / path.name
 
 
 def build(units: Iterable[Derivation], engine: Engine | str | None) -> None:
@@ -101,14 +103,18 @@ def build(units: Iterable[Derivation], engine: Engine | str | None) -> None:
 def _derive(unit: Derivation) -> None:
     for bucket in unit.rows.values():
         check_segments(bucket.store, bucket.table, bucket.segments)
+    write_sealed((unit.files[product], rows) for product, rows in _products(unit))
+
+
+def write_sealed(parts: Iterable[tuple[Path, pa.Table]]) -> None:
+    """Add each table to its file. A file appears only when it is whole, and has its checksum."""
     with ExitStack() as files:
         writers = {}
-        for product, table in _products(unit):
-            if product not in writers:
-                path = unit.files[product]
-                writers[product] = files.enter_context(_sealed_writer(path, table.schema))
-            if len(table):
-                writers[product].write_table(table)
+        for path, rows in parts:
+            if path not in writers:
+                writers[path] = files.enter_context(_sealed_writer(path, rows.schema))
+            if len(rows):
+                writers[path].write_table(rows)
 
 
 @contextmanager

@@ -27,6 +27,8 @@ class _LogViews(Views):
                 alloc_set, alloc_job, {self._stated}, task_outcome, first_time, held_s
             FROM ({self._stretches()}) WHERE since < until AND until < {AFTER_WINDOW}"""
 
+    _all_measurements = _usage
+
     def _machines_per_job(self) -> str:
         """They are unknown where several lists of nodes may overlap."""
         return f"""

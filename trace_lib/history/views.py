@@ -27,6 +27,7 @@ SOURCE_OF_VIEW = {
     "known_jobs": "job_events",
     "job_sizes": "task_events",
     "machine_states": "machine_events",
+    "all_measurements": "task_usage",
     **{form + view: table for form in ("", "all_", "job_") for view, table in _TASK_VIEWS.items()},
 }
 MAIN_VIEWS = ["jobs", "job_sizes", *_TASK_VIEWS, "machine_states", *COLUMNS]
@@ -93,7 +94,7 @@ class Views:
     def sql(self, view: str) -> str:
         if view in COLUMNS:
             return self._as_ingested(view)
-        if view in ("jobs", "known_jobs", "job_sizes", "machine_states"):
+        if view in ("jobs", "known_jobs", "job_sizes", "machine_states", "all_measurements"):
             return str(getattr(self, f"_{view}")())
         form, base = ("", view) if view in _TASK_VIEWS else view.split("_", 1)
         rows = getattr(self, f"_{base.removeprefix('alloc_')}")()
@@ -165,16 +166,19 @@ class Views:
         return f"FROM ({self._stretches()}) WHERE since IS NOT NULL"
 
     def _usage(self) -> str:
-        """Each measurement once, with its task's outcome. An alloc's rows repeat its tasks'."""
+        return self._with_tasks(f"({self._all_measurements()})")
+
+    def _all_measurements(self) -> str:
+        """Each sound row of usage, once. An alloc's rows repeat its tasks'."""
         key = derived.USAGE_KEY
         same = " AND ".join(f"stored.{name} IS NOT DISTINCT FROM repeats.{name}" for name in key)
         repeats = self._derived("task_usage", "repeats")
-        return self._with_tasks(f"""(
+        return f"""
             SELECT *, {self._held_s("start_time", "end_time")} FROM (
                 FROM {self._stored("task_usage")} AS stored ANTI JOIN {repeats} AS repeats ON {same}
                 UNION ALL BY NAME FROM {repeats}
             )
-            WHERE {derived.SOUND_USAGE})""")
+            WHERE {derived.SOUND_USAGE}"""
 
     def _with_tasks(self, rows: str) -> str:
         """Rows whose task has no events have what their job's events state."""

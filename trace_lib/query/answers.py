@@ -59,10 +59,15 @@ def kept(store: Store, question: object, compute: Callable[[], Result]) -> Resul
     return result
 
 
+def name_for(*inputs: object) -> str:
+    """A file's name that stands for these values and for the library's code."""
+    key = _CODE + msgspec.json.encode(inputs)
+    return hashlib.sha256(key).hexdigest()[:32]
+
+
 def _path(store: Store, question: object) -> Path:
-    cells = msgspec.json.encode([(cell.name, cell.record) for cell in store.select()])
-    key = _CODE + cells + repr([store.selection, question]).encode()
-    return cache_folder() / "answers" / hashlib.sha256(key).hexdigest()[:32]
+    cells = [(cell.name, cell.record) for cell in store.select()]
+    return cache_folder() / "answers" / name_for(cells, repr([store.selection, question]))
 
 
 def _checksum(content: bytes | memoryview) -> bytes:

@@ -15,7 +15,6 @@ from trace_lib.formats.schema import AFTER_WINDOW
 from trace_lib.history.selection import Selection
 from trace_lib.history.sql_text import tables_read_by
 from trace_lib.history.views import NO_USER
-from trace_lib.query.shuffle import Pieces
 from trace_lib.store.database import Connection, connect, first_line
 
 # Floating-point sums depend on the order of rows, so values are summed as whole multiples of this.
@@ -36,7 +35,7 @@ class QueryError(InputError):
 
 @dataclass
 class Bucket:
-    """`macros` define its cell's name and clock. `shuffled` are further tables, made by others."""
+    """`macros` define its cell's name and clock."""
 
     cell: str
     store: Path
@@ -44,7 +43,6 @@ class Bucket:
     views: dict[str, str]
     selection: Selection
     macros: str
-    shuffled: dict[str, Pieces] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"bucket {self.index} of cell {self.cell}"
@@ -64,8 +62,6 @@ def open_bucket(bucket: Bucket, whole_cell: bool = False) -> Iterator[Connection
         try:
             connection.execute(NO_USER + _MACROS + bucket.macros)
             bucket.selection.bind(connection)
-            for name, pieces in bucket.shuffled.items():
-                connection.register(name, pieces.whole())
             yield connection
         except duckdb.IOException as error:
             raise InputError(

@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
-from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
@@ -28,8 +27,8 @@ from trace_lib.parallel import Engine, map_reduce
 from trace_lib.query.buckets import Bucket, BucketQueries, open_parts, run_queries
 from trace_lib.query.grouping import LIKE_TIERS, Bins, By, Key, checked_edges, names_in
 from trace_lib.query.intervals import checked_ci
-from trace_lib.query.shuffle import Pieces
 from trace_lib.store.database import Connection, literal
+from trace_lib.store.segments import parquet_sql
 
 _ROWS_BEFORE_MERGING = 2**20
 
@@ -68,8 +67,6 @@ class Scope:
         self.notices: list[str] = []
         self.left_out: dict[str, dict[str, int]] = {}
         self.attrs: dict[str, Any] = {}
-        # By the name of the table, then by cell: scratch files, and the depth of their groups.
-        self.shuffled: dict[str, dict[str, tuple[list[Path], int]]] = {}
 
     def _select_cells(self) -> list[StoredCell]:
         """The selection is checked once, on the chosen cells alone, unless it already was."""
@@ -80,6 +77,12 @@ class Scope:
         if selection and (self.cells or selection is not store.selection):
             check_selection(cells)
         return cells
+
+    def of_cells(self, cells: list[StoredCell]) -> "Scope":
+        """The same scope with other cells. What it is told still reaches this one."""
+        other = copy(self)
+        other.stored = cells
+        return other
 
     def require(self, *needs: str) -> None:
         """Go on without the cells that do not know all of this. If none is left, that is an error.
@@ -180,19 +183,15 @@ class Scope:
         prepare(self.stored, views, self.engine)
         buckets = []
         for cell in self.stored:
-            depth, macros = (
-                0 if whole_cell else cell.depth(tables_behind(views)),
-                self._macros(cell),
-            )
+            depth = 0 if whole_cell else cell.depth(tables_behind(views))
+            macros = self._macros(cell)
             for index in range(2**depth):
                 queries = {view: views_of(cell, depth, index).sql(view) for view in views}
+                for view, files in cell.further_views.items():
+                    queries[view] = f"FROM {parquet_sql([files[index * len(files) >> depth]])}"
                 buckets.append(
                     Bucket(cell.name, cell.store, index, queries, cell.selection, macros)
                 )
-                for name, of_cell in self.shuffled.items():
-                    paths, coarser = of_cell[cell.name]
-                    group = index >> max(0, depth - coarser)
-                    buckets[-1].shuffled[name] = Pieces(paths, coarser, group)
         return buckets
 
     def _macros(self, cell: StoredCell) -> str:
@@ -258,9 +257,7 @@ class Scope:
     def count_rows(self, what: str, rows: str, cells: list[StoredCell]) -> None:
         """Record that these rows of some cells were left out."""
         if cells:
-            some = copy(self)
-            some.stored = cells
-            parts = some.per_bucket(parts=f"SELECT count(*) AS n FROM {rows}")["parts"]
+            parts = self.of_cells(cells).per_bucket(n=f"SELECT count(*) AS n FROM {rows}")["n"]
             self.count_left_out(what, parts.to_pandas().groupby("cell")["n"].sum())
 
     def count_jobs_without_events(self) -> None:

@@ -1,7 +1,6 @@
 """What was known of each job at its submission, and what became of it."""
 
 from collections import Counter
-from copy import copy
 from dataclasses import replace
 
 import pandas as pd
@@ -62,8 +61,8 @@ def job_features(scope: Scope, by: By = None) -> pd.DataFrame:
 
 def _of_cell(scope: Scope, cell: StoredCell) -> tuple[pd.DataFrame, int]:
     """The cell's rows, and the number of its selected jobs that have none."""
-    selected, everything = copy(scope), copy(scope)
-    selected.stored, everything.stored = [cell], [replace(cell, selection=Selection())]
+    selected = scope.of_cells([cell])
+    everything = scope.of_cells([replace(cell, selection=Selection())])
     queries = {"jobs": _jobs(cell, scope), "changes": "FROM changes"}
     parts = everything.run(BucketQueries(queries, steps_sql(cell.record, scope.compat)))
     # The parts are popped, so that none is held longer than it is needed.
