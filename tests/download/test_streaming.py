@@ -40,8 +40,8 @@ def test_the_store_is_that_of_a_download_and_few_shards_are_ever_on_disk(
 ):
     store, held, copy = tmp_path / "store", [], gcs.PublicBucket.copy
 
-    def counting(self, remote, path, advance):
-        copy(self, remote, path, advance)
+    def counting(self, remote, path):
+        copy(self, remote, path)
         held.append(len(list(path.parent.glob("*.gz"))))
 
     monkeypatch.setattr(gcs.PublicBucket, "copy", counting)

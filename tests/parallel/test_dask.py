@@ -11,7 +11,7 @@ from tests.parallel.contract import CHECKS
 from tests.parallel.sockets import listening_beyond_loopback, refusing_port
 from tests.parallel.tables import all_tables, assert_equal_tables
 from trace_lib import Engine, InputError, TraceLibError, ingest, map_reduce, write_sample
-from trace_lib.parallel import packing
+from trace_lib.parallel import adapter, clusters
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
 
@@ -49,7 +49,7 @@ def test_a_users_client_is_used_and_left_open_and_clean(client):
     with Engine("dask", client=client):
         processes = map_reduce(lambda *_: os.getpid(), range(4), shared=bytes(10**6))
     assert set(processes) <= set(client.run(os.getpid).values())
-    assert not any(client.run(lambda: len(packing.delivered)).values())
+    assert not any(client.run(lambda: len(clusters.delivered)).values())
 
 
 def test_an_address_with_workers_capped(client):
@@ -69,7 +69,7 @@ def test_a_wrong_or_closed_client(client):
 
 
 def test_an_unreachable_scheduler(monkeypatch):
-    monkeypatch.setattr("trace_lib.parallel.dask.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("trace_lib.parallel.clusters.CONNECT_SECONDS", 0.2)
     with refusing_port() as port, pytest.raises(TraceLibError, match=f"Cannot reach .*:{port}"):
         map_reduce(abs, [1], engine=Engine("dask", address=f"tcp://127.0.0.1:{port}"))
 
@@ -92,7 +92,7 @@ def test_equal_tables_although_a_worker_is_killed_in_each_stage_of_ingest(
         """Kills a worker that has written a unit's files and has not yet said so."""
 
         def setup(self, worker):
-            self.run_unit = run_unit = packing.run_unit
+            self.run_unit = run_unit = adapter.run_unit
 
             def run_and_die(job, unit):
                 outcome = run_unit(job, unit)
@@ -104,10 +104,10 @@ def test_equal_tables_although_a_worker_is_killed_in_each_stage_of_ingest(
                     os.kill(os.getpid(), signal.SIGKILL)
                 return outcome
 
-            packing.run_unit = run_and_die
+            adapter.run_unit = run_and_die
 
         def teardown(self, worker):
-            packing.run_unit = self.run_unit
+            adapter.run_unit = self.run_unit
 
     before = set(client.run(os.getpid).values())
     client.register_plugin(Killer(), name="killer")

@@ -27,7 +27,7 @@ def test_the_innermost_with_block_is_the_default():
     ("options", "message"),
     [
         ({"kind": "dsak"}, "Did you mean 'dask'"),
-        ({"workers": 0}, "1 or more, not 0"),
+        ({"workers": 0}, "at least 1, not 0"),
         ({"workers": "2"}, "not '2'"),
         ({"address": "tcp://127.0.0.1:1"}, "local engine takes no address"),
         ({"kind": "dask", "address": "tcp://127.0.0.1:1", "client": object()}, "not both"),

@@ -8,8 +8,7 @@ import pytest
 import trace_lib as tl
 from tests.shards import AFTER_WINDOW
 from trace_lib.sample import sample
-from trace_lib.sample.events import job_events
-from trace_lib.sample.synthetic import draw_jobs, draw_machines, run_jobs
+from trace_lib.sample.synthetic import draw_jobs, draw_machines, job_events, run_jobs
 
 
 def contents(folder):
@@ -102,7 +101,7 @@ def test_every_eviction_has_a_cause_and_nothing_runs_on_an_absent_machine(pod):
 def test_a_programs_past_predicts_its_failures_imperfectly(pod):
     jobs, _, attempts = pod
     events = job_events(jobs, attempts).sort_values("time")
-    failed = events[events.type.isin([5, 6])].assign(now=lambda ends: ends.type == 5)
+    failed = events[events.event.isin(["FAIL", "FINISH"])].eval("now = event == 'FAIL'")
     after = failed.now.groupby(failed.groupby("logical_name").now.shift()).mean()
     assert 2 * after[False] < after[True] < 0.9
 
@@ -112,7 +111,7 @@ def test_the_pods_of_a_large_cell_share_no_ids(monkeypatch):
     monkeypatch.setattr(sample, "_EVENTS_FOR_COPIES", 2000)
     cell = cell_of(30_000)
     assert 30_000 <= len(cell["task_events"]) < 31_000
-    assert not cell["job_events"].duplicated(["job", "type"]).any()
+    assert not cell["job_events"].duplicated(["job", "event"]).any()
     assert not cell["machine_events"].duplicated(["machine", "time"]).any()
     assert set(cell["task_events"].machine) <= {0, *cell["machine_events"].machine}
     assert set(cell["job_events"].parent) <= {0, *cell["job_events"].job}

@@ -13,16 +13,9 @@ from trace_lib.parallel import ENGINES, Engine
 def engine_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the three flags, and pass the command one open `engine` in their place."""
 
-    @click.option(
-        "--engine",
-        type=click.Choice(ENGINES, case_sensitive=False),
-        default="local",
-        help="Where the work runs. Default: local.",
-    )
+    @click.option("--engine", type=click.Choice(ENGINES, False), default="local", show_default=True)
     @click.option("--address", help="Dask scheduler or Spark master. Default: start a local one.")
-    @click.option(
-        "--workers", type=click.IntRange(min=1), help="Units run at once. Default: one per core."
-    )
+    @click.option("--workers", type=int, help="Units run at once. Default: one per core.")
     @functools.wraps(command)
     def run(engine: str, address: str | None, workers: int | None, **options: Any) -> None:
         with Engine(engine, address=address, workers=workers) as opened:

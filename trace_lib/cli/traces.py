@@ -1,6 +1,5 @@
 """The commands that get data, and put it into a store."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,10 +11,10 @@ from trace_lib.files import csv_text
 
 
 @click.command()
-@click.option("--out", required=True, type=click.Path(path_type=Path), help="Folder for the cells.")
+@click.option("--out", required=True, help="Folder for the cells.")
 @click.option("--events", type=int, default=300_000, show_default=True, help="Instance events.")
 @click.option("--seed", type=int, default=0, show_default=True)
-def sample(out: Path, events: int, seed: int) -> None:
+def sample(out: str, events: int, seed: int) -> None:
     """Write a synthetic trace as 2019 shards."""
     for folder in trace_lib.write_sample(out, events=events, seed=seed):
         click.echo(folder)
@@ -23,16 +22,12 @@ def sample(out: Path, events: int, seed: int) -> None:
 
 
 @click.command()
-@click.argument("sources", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("--store", required=True, type=click.Path(path_type=Path), help="New or existing.")
+@click.argument("sources", nargs=-1, required=True)
+@click.option("--store", required=True, help="New or existing.")
 @click.option("--cell", help="The cell's name. Default: found from the folder or the file.")
 @click.option("--sample", type=float, help="Keep this fraction of all jobs, such as 0.05.")
 @click.option("--buckets", type=int, help="Least buckets per table. Default: by size.")
-@click.option(
-    "--format",
-    metavar="NAME|FILE",
-    help="Such as sacct, or a YAML file that describes a job log. Default: told from the files.",
-)
+@click.option("--format", metavar="NAME|FILE", help="Such as sacct, or a log's YAML description.")
 @click.option("--columns", metavar="A,B,...", help="The fields of a job log that has no header.")
 @click.option("--timezone", metavar="ZONE", help="Of a job log. Default: the cell's, or UTC.")
 @click.option("--anonymise", is_flag=True, help="Replace users, accounts and job names by codes.")
@@ -40,7 +35,7 @@ def sample(out: Path, events: int, seed: int) -> None:
 @click.option("--tiers", metavar="NAME=N,...", help="The lowest priority of each tier of a log.")
 @click.option("--replace", is_flag=True, help="Let changed files or settings overwrite a cell's.")
 @engine_options
-def ingest(sources: tuple[Path, ...], store: Path, **options: Any) -> None:
+def ingest(sources: tuple[str, ...], store: str, **options: Any) -> None:
     """Read shards or job logs into a store, and print what it holds.
 
     SOURCES are files, or folders to search. All enter, or none. Run it again to resume.
@@ -54,26 +49,13 @@ def ingest(sources: tuple[Path, ...], store: Path, **options: Any) -> None:
     "--table",
     "tables",
     multiple=True,
-    metavar="NAME",
     help="instance_events, collection_events, machine_events or instance_usage, or a 2011 name. "
     "Repeat for more. Default: the three event tables.",
 )
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The cell gets a folder inside this one.",
-)
-@click.option(
-    "--store",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Ingest each shard into this store as it arrives, and then delete it.",
-)
+@click.option("--out", help="The cell gets a folder inside this one.")
+@click.option("--store", help="Ingest each shard into this store as it arrives, then delete it.")
 @click.option("--sample", type=float, help="With --store, keep this fraction of all jobs.")
-@click.option(
-    "--form",
-    metavar="json|parquet",
-    help="Which of 2019's two forms. Default: the one already there, else json.",
-)
+@click.option("--form", metavar="json|parquet", help="Default: the one already there, else json.")
 @click.option("--endpoint", metavar="URL", help="Another server with the Cloud Storage API.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask before a download of over 1 GB.")
 def fetch(**options: Any) -> None:
@@ -97,8 +79,8 @@ def slurm(since: str, out: str, as_script: bool) -> None:
 
 
 @click.command()
-@click.option("--store", required=True, type=click.Path(path_type=Path), help="The store's folder.")
-def verify(store: Path) -> None:
+@click.option("--store", required=True, help="The store's folder.")
+def verify(store: str) -> None:
     """Check every file of a store against its checksum.
 
     Lists the files that are lost or damaged, and exits with 1 if there are any.

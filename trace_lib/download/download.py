@@ -1,13 +1,11 @@
 """Downloading a cell's tables from Google's public buckets."""
 
-from __future__ import annotations
-
 import json
 import re
 import shutil
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -16,23 +14,24 @@ from tqdm import tqdm
 
 from trace_lib.display import counted, progress, say
 from trace_lib.download.gcs import PublicBucket, Remote
-from trace_lib.download.streaming import remote_sources, stamp_of, stamps_held, stored_tables
-from trace_lib.errors import InputError, TraceLibError, check_choice
+from trace_lib.errors import InputError, TraceLibError, check_choice, listed
 from trace_lib.files import PathLike, write_text
-from trace_lib.formats.borg.tables import LISTING_NAME, read_listing
-from trace_lib.formats.schema import BORG_2019
+from trace_lib.formats.borg.tables import LISTING_NAME, TABLE_OF_NAME, read_listing
+from trace_lib.formats.discovery import FORMATS
+from trace_lib.formats.format import Options, Source
+from trace_lib.formats.schema import BORG_2011, BORG_2019
 from trace_lib.history.ingesting import ingest_sources
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.parallel.resources import cores
 from trace_lib.store.ingestion import Settings
-from trace_lib.store.manifest import Table
+from trace_lib.store.manifest import MANIFEST_NAME, Table
+from trace_lib.store.opening import incoming_folder, read_manifest
+from trace_lib.store.staging import read_staged
 
 ASK_ABOVE_BYTES = 10**9
 _AT_ONCE = 4
 _ARRIVALS_FOLDER = ".arriving"
 _CELLS = (*"abcdefgh", "2011")
-_NAME_IN_2019 = BORG_2019.source_names
-_NAME_IN_2011 = {new: old for old, new in _NAME_IN_2019.items()}
 _EVENT_TABLES = ("instance_events", "collection_events", "machine_events")
 # What follows the table's name. Only names that match become paths, so none leaves the folder.
 _SHARD_2019 = re.compile(r"-[0-9]{12}\.(json|parquet)\.gz")
@@ -85,49 +84,87 @@ def fetch(
     cell = str(cell).lower()
     check_choice("cell", cell, _CELLS)
     is_2011 = cell == "2011"
-    if form is not None:
-        form = form.lower()
+    if form := form and form.lower():
         check_choice(f"form of cell {cell}", form, ["csv"] if is_2011 else ["json", "parquet"])
     if store is None and (out is None or sample is not None):
         needs = "a folder to download to (--out), or" if sample is None else "for --sample"
         raise InputError(f"fetch needs {needs} a store to ingest into (--store).")
-    engine = Engine(workers=min(max(cores(), 2), _AT_ONCE))
-    settings = Settings(engine, sample)
-    names = _table_names(tables, is_2011)
+    settings = Settings(Engine(workers=min(max(cores(), 2), _AT_ONCE)), sample)
+    names = [name.lower() for name in listed(tables or _EVENT_TABLES)]
+    for name in names:
+        check_choice("table", name, TABLE_OF_NAME)
+    own_name = (BORG_2011 if is_2011 else BORG_2019).source_names
     bucket = PublicBucket("clusterdata-2011-2" if is_2011 else f"clusterdata_2019_{cell}", endpoint)
     target = None if store is None else Path(store).expanduser().absolute()
-    stored = stored_tables(target, cell) if target else {}
+    stored, stamps = _held_in(target, cell) if target else ({}, set())
     parent = target / _ARRIVALS_FOLDER if target and out is None else Path(out or "").expanduser()
     folder = parent / bucket.name
 
     say(f"Listing gs://{bucket.name}")
-    listing = {table: _list_shards(bucket, table, is_2011) for table in names}
-    wanted = []
-    for table, forms in listing.items():
-        chosen = _choose_form(table, forms, form, folder, stored.get(table))
-        say(f"  {table} ({chosen}): {_describe(forms[chosen])}")
+    counts, wanted = {}, []
+    for table in dict.fromkeys(TABLE_OF_NAME[name] for name in names):
+        forms = _list_shards(bucket, name := own_name[table], is_2011)
+        chosen = _choose_form(name, forms, form, folder, stored.get(table))
+        say(f"  {name} ({chosen}): {_describe(forms[chosen])}")
+        counts[name] = {one: len(files) for one, files in forms.items()}
         wanted += forms[chosen]
-    stamps = stamps_held(target, cell) if target else set()
     missing = [
         shard
         for shard in progress("Checking", wanted, unit="file")
-        if stamp_of(shard) not in stamps and not shard.is_at(folder / shard.name)
+        if shard.stamp not in stamps and not shard.is_at(folder / shard.name)
     ]
     say(f"To download: {_describe(missing)}. Already here: {len(wanted) - len(missing):,}.")
     sizes = sorted(shard.size for shard in missing)
-    room = sum(sizes[-_AT_ONCE:] if target else sizes)
-    if _total(missing) > ASK_ABOVE_BYTES and not yes:
-        _check_room(folder, room)
-        _ask(_total(missing))
+    _check_room(folder.absolute(), sum(sizes[-_AT_ONCE:] if target else sizes))
+    if sum(sizes) > ASK_ABOVE_BYTES and not yes:
+        _ask(sum(sizes))
 
     with _sole_fetch(folder, is_temporary=out is None):
-        _check_room(folder, room)
-        _record(folder, listing)
+        record = {"format_version": 1, "shards": read_listing(folder).shards | counts}
+        write_text(folder / LISTING_NAME, json.dumps(record, indent=2, sort_keys=True) + "\n")
         if target is None:
             _download(bucket, missing, folder)
         else:
-            ingest_sources(remote_sources(bucket, wanted, folder, cell), target, settings)
+            # Google's names tell the table and the shard's number, so nothing is downloaded yet.
+            find = FORMATS["borg2011" if is_2011 else "borg2019"]
+            sources: list[Source] = []
+            for remote in wanted:
+                (path := folder / remote.name).parent.mkdir(exist_ok=True)
+                [source] = find(path, Options(cell))
+                sources.append(_RemoteSource(**vars(source), bucket=bucket, remote=remote))
+            ingest_sources(sources, target, settings)
     return target or folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RemoteSource(Source):
+    """A shard in a bucket. It is at `path` only while it is read, unless it was there before."""
+
+    bucket: PublicBucket
+    remote: Remote
+
+    def size(self) -> int:
+        return self.remote.size
+
+    def stamp(self) -> str:
+        return self.remote.stamp
+
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        with ExitStack() as afterwards:
+            if not self.remote.is_at(self.path):
+                self.bucket.copy(self.remote, self.path)
+                afterwards.callback(self.path.unlink, missing_ok=True)
+            yield self.path
+
+
+def _held_in(store: Path, cell: str) -> tuple[dict[str, Table], set[str]]:
+    """A cell's tables, and the stamps of its shards, with those of an ingest that did not end."""
+    cells = read_manifest(store).cells if (store / MANIFEST_NAME).exists() else {}
+    tables = cells[cell].tables if cell in cells else {}
+    shards = [shard for table in tables.values() for shard in table.shards.values()]
+    staged = filter(None, map(read_staged, incoming_folder(store, cell).glob("*.json")))
+    return tables, {shard.stamp for shard in (*shards, *(one.shard for one in staged))}
 
 
 @contextmanager
@@ -142,7 +179,7 @@ def _sole_fetch(folder: Path, is_temporary: bool) -> Iterator[None]:
             f"{lock.lock_file}."
         ) from None
     try:
-        for left_by_a_kill in folder.rglob(f".{'[0-9a-f]' * 32}.tmp"):
+        for left_by_a_kill in _partial_files(folder):
             left_by_a_kill.unlink()
         yield
     finally:
@@ -151,15 +188,6 @@ def _sole_fetch(folder: Path, is_temporary: bool) -> Iterator[None]:
             with suppress(OSError):  # another cell's shards may be arriving
                 folder.parent.rmdir()
         lock.release()
-
-
-def _table_names(tables: str | Iterable[str] | None, is_2011: bool) -> list[str]:
-    asked = [tables] if isinstance(tables, str) else list(tables or _EVENT_TABLES)
-    asked = [table.lower() for table in asked]
-    for table in asked:
-        check_choice("table", table, _NAME_IN_2011 | _NAME_IN_2019)
-    renamed = _NAME_IN_2011 if is_2011 else _NAME_IN_2019
-    return list(dict.fromkeys(renamed.get(table, table) for table in asked))
 
 
 def _list_shards(bucket: PublicBucket, table: str, is_2011: bool) -> _Forms:
@@ -191,10 +219,13 @@ def _choose_form(
     return asked
 
 
+def _partial_files(folder: Path) -> list[Path]:
+    return list(folder.rglob(f".{'[0-9a-f]' * 32}.tmp"))
+
+
 def _check_room(folder: Path, needed: int) -> None:
-    folder = folder.absolute()
     free = shutil.disk_usage(next(p for p in (folder, *folder.parents) if p.exists())).free
-    if needed > free:
+    if needed > free + sum(path.stat().st_size for path in _partial_files(folder)):
         raise TraceLibError(
             f"{folder}: the download needs {_size(needed)} and the disk has {_size(free)} free. "
             "Make room, or choose another folder or fewer tables."
@@ -210,37 +241,20 @@ def _ask(size: int) -> None:
         raise TraceLibError("Nothing was downloaded. To go ahead unasked, pass --yes (yes=True).")
 
 
-def _record(folder: Path, listing: dict[str, _Forms]) -> None:
-    shards = dict(read_listing(folder).shards)
-    for table, forms in listing.items():
-        shards[table] = {form: len(files) for form, files in forms.items()}
-    record = {"format_version": 1, "shards": shards}
-    write_text(folder / LISTING_NAME, json.dumps(record, indent=2, sort_keys=True) + "\n")
-
-
 def _download(bucket: PublicBucket, shards: list[Remote], folder: Path) -> None:
-    total, counting = _total(shards), threading.Lock()
+    total = sum(shard.size for shard in shards)
     with progress("Downloading", total=total, unit="B", unit_scale=True) as bar:
-
-        def advance(count: int) -> None:
-            with counting:
-                bar.update(count)
-
         map_reduce(
-            lambda shard: bucket.copy(shard, folder / shard.name, advance),
+            lambda shard: bucket.copy(shard, folder / shard.name),
             shards,
             engine=Engine(workers=_AT_ONCE),
-            name=lambda shard: shard.name,
+            on_result=lambda shard, _: bar.update(shard.size),
             releases_gil=True,
         )
 
 
-def _total(shards: list[Remote]) -> int:
-    return sum(shard.size for shard in shards)
-
-
 def _describe(shards: list[Remote]) -> str:
-    return f"{counted(len(shards), 'file')}, {_size(_total(shards))}"
+    return f"{counted(len(shards), 'file')}, {_size(sum(shard.size for shard in shards))}"
 
 
 def _size(count: int) -> str:

@@ -1,23 +1,19 @@
 """Listing and copying objects from a public Google Cloud Storage bucket, through gcsfs."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import errno
 import logging
 import os
-from collections.abc import Callable
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from trace_lib.errors import InputError, TraceLibError
 from trace_lib.files import replacing
 from trace_lib.parallel import interruptible
 
 _CHECKSUM_TRIES = 3
-_REFUSED = "The server answered, and refused. Check the endpoint, and that the bucket is public"
 
 
 class Remote(NamedTuple):
@@ -26,6 +22,10 @@ class Remote(NamedTuple):
     name: str
     size: int
     crc32c: str | None
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.size}:crc32c:{self.crc32c}"
 
     def is_at(self, path: Path) -> bool:
         """Whether `path` is a whole and undamaged copy."""
@@ -44,7 +44,7 @@ class PublicBucket:
     """One bucket, read without an account, at Google or at `endpoint`."""
 
     def __init__(self, name: str, endpoint: str | None) -> None:
-        if endpoint is not None and not _is_web_address(endpoint):
+        if endpoint is not None and not re.fullmatch(r"https?://[^\s/:]\S*", endpoint):
             raise InputError(f"The endpoint must look like http://HOST:PORT, not {endpoint!r}.")
         # Even without credentials, gcsfs's telemetry may probe the cloud metadata server.
         os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
@@ -53,9 +53,7 @@ class PublicBucket:
             from gcsfs.core import GCSFileSystem  # the default class also makes gRPC calls
         except ImportError:
             raise TraceLibError("Downloading is an extra: pip install 'trace-lib[fetch]'") from None
-        logger = logging.getLogger("gcsfs")
-        if not logger.handlers:
-            logger.addHandler(logging.NullHandler())  # it logs a traceback for errors it raises
+        logging.getLogger("gcsfs").addHandler(logging.NullHandler())  # it logs what it raises
 
         def client(**session: bool) -> Any:
             return GCSFileSystem(
@@ -79,31 +77,32 @@ class PublicBucket:
         except FileNotFoundError:
             raise TraceLibError(f"There is no bucket {self._place}.") from None
         except Exception as error:
-            remedy = _REFUSED if _is_refusal(error) else "Check the network, and try again"
-            raise TraceLibError(f"Cannot list {self._place}: {_cause(error)}. {remedy}.") from error
+            cause = _explained(error, "Check the network, and try again")
+            raise TraceLibError(f"Cannot list {self._place}: {cause}.") from error
         return [
             Remote(item["name"].removeprefix(f"{self.name}/"), item["size"], item.get("crc32c"))
             for item in listed
             if item["type"] == "file"
         ]
 
-    def copy(self, remote: Remote, path: Path, advance: Callable[[int], object]) -> None:
-        """Download to `path`, which appears only once verified. `advance` is told of each byte."""
-        meter = _meter(advance)
+    def copy(self, remote: Remote, path: Path) -> None:
+        """Download to `path`, which appears only once verified."""
         try:
             with replacing(path) as temporary:
                 for _ in range(_CHECKSUM_TRIES):
-                    self._transfer(remote, temporary, meter)
+                    self._transfer(remote, temporary)
                     if remote.is_at(temporary):
                         return
                 raise ValueError("its CRC32C checksum differs from the listing's")
         except Exception as error:
-            raise self._failure(remote, path, error) from error
+            raise TraceLibError(
+                f"Cannot download {remote.name} from {self._place}: {_explained(error, 'Wait')}, "
+                "then fetch again: finished files are kept."
+            ) from error
 
-    def _transfer(self, remote: Remote, path: Path, meter: Any) -> None:
+    def _transfer(self, remote: Remote, path: Path) -> None:
         """gcsfs retries a refused or cut transfer. Unlike `get_file`, this one can be cancelled."""
-        source = f"{self.name}/{remote.name}"
-        coroutine = self._copier._get_file(source, str(path), callback=meter, concurrency=1)
+        coroutine = self._copier._get_file(f"{self.name}/{remote.name}", str(path), concurrency=1)
         transfer = asyncio.run_coroutine_threadsafe(coroutine, self._copier.loop)
         try:
             with interruptible(transfer.cancel):
@@ -111,45 +110,14 @@ class PublicBucket:
         finally:
             transfer.cancel()
 
-    def _failure(self, remote: Remote, path: Path, error: Exception) -> TraceLibError:
-        code = getattr(error, "errno", None)
-        if code in (errno.ENOSPC, errno.EDQUOT):
-            problem = f"{path}: the disk is full. Make room"
-        elif isinstance(error, FileNotFoundError) and code is None:
-            problem = f"{remote.name} is listed in {self._place} but was not found (404). Wait"
-        else:
-            remedy = _REFUSED if _is_refusal(error) else "Wait"
-            problem = f"Cannot download {remote.name} from {self._place}: {_cause(error)}. {remedy}"
-        return TraceLibError(f"{problem}, then fetch again: finished files are kept.")
 
-
-def _meter(advance: Callable[[int], object]) -> Any:
-    from fsspec.callbacks import Callback  # type: ignore[import-untyped]
-
-    class Meter(Callback):  # type: ignore[misc]
-        def set_size(self, size: int | None) -> None:
-            self.relative_update(-self.value)  # each try starts the file again
-
-        def relative_update(self, inc: int = 1) -> None:
-            super().relative_update(inc)
-            advance(inc)
-
-    return Meter()
-
-
-def _is_web_address(text: str) -> bool:
-    try:
-        parts = urlsplit(text)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-
-
-def _is_refusal(error: Exception) -> bool:
-    """HTTP 400, 401 or 403, some of which gcsfs raises without their code."""
-    has_code = getattr(error, "code", None) in (400, 401, 403)
-    return has_code or str(error).startswith(("Forbidden", "Bad Request"))
-
-
-def _cause(error: Exception) -> str:
-    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+def _explained(error: Exception, remedy: str) -> str:
+    """The cause and its remedy. gcsfs raises some of HTTP's errors without their code."""
+    cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return "the disk is full. Make room"
+    if isinstance(error, FileNotFoundError) and error.errno is None:
+        cause = "it is listed, but was not found (404)"
+    if getattr(error, "code", 0) in (400, 401, 403) or re.match("Forbidden|Bad Request", cause):
+        remedy = "The server answered, and refused. Check the endpoint and the bucket's access"
+    return f"{cause}. {remedy}"

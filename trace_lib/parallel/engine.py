@@ -10,10 +10,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.util import find_spec
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from trace_lib.errors import InputError, TraceLibError, check_choice
+from trace_lib.errors import InputError, TraceLibError, check_choice, check_count
 from trace_lib.parallel.unit import Span, running_work
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
     from trace_lib.parallel.adapter import Adapter
 
 
-# Each has a module of its name, with a class such as `DaskAdapter`, imported on first use.
+# Each has a class such as `DaskAdapter`, which is imported on first use.
 ENGINES = ("local", "dask", "mpi", "spark")
 _PACKAGES = {"dask": "distributed", "mpi": "mpi4py", "spark": "pyspark"}
 
@@ -75,21 +74,18 @@ class Engine:
     """Where units of work run: "local", "dask", "mpi" or "spark".
 
     Workers start on first use and stay until `close()` or the end of a `with` block, inside which
-    this engine is the default. `address` names a Dask scheduler or a Spark master, and `client` is
-    your own Dask client or Spark session, which is never closed. With neither, `workers` are
-    started on this machine, by default one per core; otherwise `workers` caps the units that run
-    at once. `reports` holds a `Report` for each finished run.
-
-    Under `mpiexec`, only rank 0 returns from `Engine("mpi")`: the others work for it, then exit.
+    this engine is the default. `reports` holds a `Report` for each finished run. Under `mpiexec`,
+    only rank 0 returns from `Engine("mpi")`: the others work for it, then exit.
 
     Parameters
     ----------
     kind
-        "local", "dask", "mpi" or "spark".
+        The engine's name.
     address, client
-        The cluster to join, as above.
+        A Dask scheduler or a Spark master; or your own client or session, which is never closed.
     workers
-        How many workers to start, or how many units may run at once.
+        How many to start on this machine, by default one per core. On a cluster, the most units
+        that run at once.
 
     Examples
     --------
@@ -107,8 +103,8 @@ class Engine:
         client: Any = None,
     ) -> None:
         check_choice("engine", kind, ENGINES)
-        if workers is not None and (not isinstance(workers, Integral) or workers < 1):
-            raise InputError(f"workers must be a whole number of 1 or more, not {workers!r}.")
+        if workers is not None:
+            check_count("workers", workers, 1)
         if kind in ("local", "mpi") and (address or client is not None):
             raise InputError(f"The {kind} engine takes no address or client. Choose dask or spark.")
         if address and client is not None:
@@ -116,9 +112,8 @@ class Engine:
         if kind in _PACKAGES and find_spec(_PACKAGES[kind]) is None:
             raise TraceLibError(f"The {kind} engine is an extra: pip install 'trace-lib[{kind}]'")
         self.kind = kind
-        self.address = address or None
         self.reports: list[Report] = []
-        given = {"address": self.address, "workers": workers and int(workers), "client": client}
+        given = {"address": address or None, "workers": workers and int(workers), "client": client}
         self._options = {name: value for name, value in given.items() if value is not None}
         # By process id, so that a forked child neither uses nor closes its parent's workers.
         self._adapters: dict[int, Adapter] = {}
@@ -133,8 +128,7 @@ class Engine:
 
     def close(self) -> None:
         """Stop the workers that this engine started. Using it again starts new ones."""
-        adapter = self._adapters.pop(os.getpid(), None)
-        if adapter is not None:
+        if adapter := self._adapters.pop(os.getpid(), None):
             adapter.close()
 
     def __enter__(self) -> Engine:
@@ -153,8 +147,10 @@ class Engine:
     def _adapter(self) -> Adapter:
         with self._starting:
             if os.getpid() not in self._adapters:
-                module = import_module(f"trace_lib.parallel.{self.kind}")
-                adapter = getattr(module, f"{self.kind.title()}Adapter")
+                module = "local" if self.kind == "local" else "clusters"
+                adapter = getattr(
+                    import_module(f"{__package__}.{module}"), f"{self.kind.title()}Adapter"
+                )
                 self._adapters[os.getpid()] = adapter(**self._options)
             return self._adapters[os.getpid()]
 
@@ -170,13 +166,11 @@ def resolve_engine(engine: Engine | str | None) -> Engine:
         return Engine(workers=1)
     if isinstance(engine, Engine):
         return engine
-    if engine is not None:
-        if not isinstance(engine, str):
-            raise InputError(
-                f"engine must be a name or an Engine, not {engine!r}. "
-                "Wrap a client or session: Engine('dask', client=client)."
-            )
-        check_choice("engine", engine, ENGINES)
+    if not isinstance(engine, str | None):
+        raise InputError(
+            f"engine must be a name or an Engine, not {engine!r}. "
+            "Wrap a client or session: Engine('dask', client=client)."
+        )
     for entered in reversed(_entered.get()):
         if engine in (None, entered.kind):
             return entered

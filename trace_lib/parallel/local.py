@@ -12,15 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trace_lib.parallel.adapter import (
-    Adapter,
-    Futures,
-    Outcomes,
-    Units,
-    as_they_finish,
-    keep_interrupting,
-)
-from trace_lib.parallel.packing import PackedWork, Source
+from trace_lib.parallel import adapter
+from trace_lib.parallel.adapter import Adapter, Delivery, Futures, Outcomes, PackedWork, Units
 from trace_lib.parallel.resources import cores, most_threads
 from trace_lib.parallel.unit import Work, run_unit
 
@@ -36,21 +29,16 @@ class LocalAdapter(Adapter):
         self.window = _SUBMITTED_PER_WORKER * self.workers
         self._processes: Any = None
 
-    def run(self, work: Work, units: Units) -> Outcomes:
-        return (
-            self._on_threads(work, units) if work.releases_gil else self._on_processes(work, units)
-        )
-
     def submit(self, work: PackedWork, unit: bytes) -> Any:
         return self._processes.submit(_run_in, Path.cwd(), work, unit)
 
     @contextmanager
-    def send_ahead(self, key: str, content: bytes) -> Iterator[Source]:
+    def send_ahead(self, key: str, content: bytes) -> Iterator[Delivery]:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, key).write_bytes(content)
             yield Path(folder, key).read_bytes
 
-    def stop(self, work: PackedWork, futures: Futures) -> None:
+    def stop(self, key: str, futures: Futures) -> None:
         self.close(kill=True)
 
     def close(self, *, kill: bool = False) -> None:
@@ -58,7 +46,10 @@ class LocalAdapter(Adapter):
         if processes is not None:
             processes.shutdown(kill_workers=kill)
 
-    def _on_processes(self, work: Work, units: Units) -> Outcomes:
+    def run(self, work: Work, units: Units) -> Outcomes:
+        if work.releases_gil:
+            yield from self._on_threads(work, units)
+            return
         self._processes = self._processes or _start_processes(self.workers)
         with closing(super().run(work, units)) as outcomes:
             for index, outcome in outcomes:
@@ -73,17 +64,18 @@ class LocalAdapter(Adapter):
     def _on_threads(self, work: Work, units: Units) -> Outcomes:
         def stop(futures: Futures) -> None:
             running = [future for future in futures if not future.cancel()]
-            interrupting = partial(keep_interrupting, running, work.interrupt)
-            threading.Thread(target=interrupting, daemon=True).start()
+
+            def keep_interrupting() -> None:  # a unit may be between two interruptible calls
+                while wait(running, 0.02).not_done:
+                    work.interrupt()
+
+            threading.Thread(target=keep_interrupting, daemon=True).start()
             wait(running, _GRACE_SECONDS)
 
-        threads = ThreadPoolExecutor(
-            min(self.workers, most_threads()), thread_name_prefix="trace-lib"
-        )
+        threads = ThreadPoolExecutor(min(self.workers, most_threads()), "trace-lib")
+        submit = partial(threads.submit, partial(run_unit, work))
         try:
-            yield from as_they_finish(
-                lambda unit: threads.submit(run_unit, work, unit), units, self.window, stop
-            )
+            yield from adapter.as_they_finish(submit, units, self.window, stop)
         finally:
             threads.shutdown(wait=False)
 

@@ -26,30 +26,30 @@ def map_reduce(
     size: Callable[[Any], float] | None = None,
     name: Callable[[Any], str] = str,
     progress: str | None = None,
-    on_result: Callable[[Any, Any], None] | None = None,
+    on_result: Callable[[Any, Any], object] | None = None,
     needs: Iterable[str | os.PathLike[str]] = (),
     releases_gil: bool = False,
 ) -> Any:
     """Call `function(unit)`, or `function(unit, shared)`, for each unit.
 
-    Returns the results as a list in input order or, with `combine`, folded in that order as they
-    arrive. `shared` is unpacked once per worker, and must not be changed. `size` starts the
-    largest units first. `name` names a unit in errors and in the timeline. `progress` labels a
-    progress bar. `on_result(unit, result)` runs in the caller, once for each unit as it finishes,
-    although an engine may run a unit twice. `needs` are paths that every worker must see. The
-    local engine uses threads if `releases_gil`, else processes.
-
-    The first error stops the run. A `TraceLibError` is raised as it is, and any other error as a
-    `TraceLibError` that names the unit. The run's `Report` is added to the engine's `reports`.
+    Returns the results in input order. The first error stops the run: a `TraceLibError` is raised
+    as it is, and any other as a `TraceLibError` that names the unit. A unit's `TraceWarning`s are
+    given in the caller. The run's `Report` is added to the engine's `reports`.
 
     Parameters
     ----------
-    function, units
-        What to call, and on what.
+    function, units, shared
+        What to call, and on what. `shared` is unpacked once per worker, and must not be changed.
     combine
-        Folds two results into one.
-    engine
-        Where the units run. The default is that of the open `with` block, or else local.
+        Folds two results into one, in input order, as they arrive.
+    engine, releases_gil
+        Where the units run. The local engine uses threads if `releases_gil`, else processes.
+    size, name, progress
+        A unit's size, to start the largest first; its name in errors; and a progress bar's label.
+    on_result
+        Gets each unit and its result in the caller, once, although an engine may run a unit twice.
+    needs
+        Paths that every worker must see.
 
     Examples
     --------
@@ -63,7 +63,10 @@ def map_reduce(
         if combine:
             raise InputError("There are no units, so there is nothing to combine.")
         return []
-    work = Work(function, () if shared is None else (shared,), _existing(needs), releases_gil)
+    paths = tuple(Path(path).absolute() for path in needs)
+    for missing in (path for path in paths if not path.exists()):
+        raise InputError(f"{missing}: no such file or folder. Check the path.")
+    work = Work(function, () if shared is None else (shared,), paths, releases_gil)
     start, clock = time.time(), time.perf_counter()
     in_caller = engine.kind == "local" and (len(units) == 1 or engine.workers == 1)
     numbered = list(enumerate(units))
@@ -113,14 +116,6 @@ def _in_order(results: Iterable[tuple[int, Any]]) -> Iterator[Any]:
         while turn in early:
             yield early.pop(turn)
             turn += 1
-
-
-def _existing(needs: Iterable[str | os.PathLike[str]]) -> tuple[Path, ...]:
-    paths = tuple(Path(path).absolute() for path in needs)
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder. Check the path.")
-    return paths
 
 
 def _timeline_name(name: Callable[[Any], str], unit: Any, index: int) -> str:

@@ -45,7 +45,7 @@ def _watcher(process: int) -> _Watcher:
 
 
 @contextmanager
-def on_ctrl_c(interrupt: Callable[[], object]) -> Iterator[None]:
+def _on_ctrl_c(interrupt: Callable[[], object]) -> Iterator[None]:
     """In the main thread, call `interrupt` on Ctrl-C, and end the block by KeyboardInterrupt."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
@@ -117,7 +117,11 @@ def run_unit(work: Work, unit: Any) -> Outcome:
     start, clock = time.time(), time.perf_counter()
     token = running_work.set(work)
     try:
-        _check_visible(work.needs)
+        for path in (path for path in work.needs if not path.exists()):
+            raise TraceLibError(
+                f"{path}: a worker on {platform.node()} cannot see this path. "
+                "Put it on storage that every worker mounts at the same place."
+            )
         value = work.function(unit, *work.arguments)
     except KeyboardInterrupt:
         raise
@@ -141,16 +145,7 @@ def interruptible(interrupt: Callable[[], object]) -> Iterator[None]:
     interrupts = work.interrupts if work else []
     interrupts.append(interrupt)
     try:
-        with on_ctrl_c(interrupt):
+        with _on_ctrl_c(interrupt):
             yield
     finally:
         interrupts.remove(interrupt)
-
-
-def _check_visible(paths: tuple[Path, ...]) -> None:
-    for path in paths:
-        if not path.exists():
-            raise TraceLibError(
-                f"{path}: a worker on {platform.node()} cannot see this path. "
-                "Put it on storage that every worker mounts at the same place."
-            )

@@ -14,20 +14,19 @@ import pyarrow.compute as pc
 from isal import igzip
 
 from trace_lib.display import progress
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, check_count
 from trace_lib.files import PathLike
-from trace_lib.formats.borg.tables import LISTING_NAME, read_listing
-from trace_lib.formats.borg.trace2019 import FIELDS, SYNTHETIC
+from trace_lib.formats.borg.tables import LISTING_NAME, MACHINE_EVENTS, read_listing
+from trace_lib.formats.borg.trace2019 import CODE_OF_EVENT, FIELDS, SYNTHETIC
 from trace_lib.formats.schema import BORG_2019
-from trace_lib.sample.events import job_events, machine_events, task_events, task_usage
-from trace_lib.sample.synthetic import draw_jobs, draw_machines, run_jobs
+from trace_lib.sample import synthetic
 
 CELLS = ("sample-a", "sample-b")
 DEFAULT_EVENTS = 300_000
-MIN_EVENTS, MAX_EVENTS = 100, 10**9
 _EVENTS_PER_SHARD = 500_000
 _EVENTS_PER_POD = 160_000
 _EVENTS_FOR_COPIES = 2_000_000
+_CODES = CODE_OF_EVENT | {name: code for code, name in enumerate(MACHINE_EVENTS, 1)}
 
 
 def write_sample(out: PathLike, *, events: int = DEFAULT_EVENTS, seed: int = 0) -> list[Path]:
@@ -52,10 +51,8 @@ def write_sample(out: PathLike, *, events: int = DEFAULT_EVENTS, seed: int = 0) 
     >>> [folder.name for folder in tl.write_sample("shards", events=1000, seed=1)]
     ['sample-a', 'sample-b']
     """
-    if not MIN_EVENTS <= events <= MAX_EVENTS:
-        raise InputError(f"events must be from {MIN_EVENTS} to {MAX_EVENTS:,}, not {events:,}.")
-    if seed < 0:
-        raise InputError(f"seed must not be negative, but is {seed}.")
+    check_count("events", events, 100, 10**9)
+    check_count("seed", seed, 0)
     folders = [Path(out) / cell for cell in CELLS]
     for folder in folders:
         if folder.exists() and not _holds_only_a_sample(folder):
@@ -129,22 +126,19 @@ def _draw_cell(rng: np.random.Generator, events: int) -> Iterator[tuple[str, pd.
         shifts["machine"] = first_machine + number * 10**4
         for table, whole in pod.items():
             rows = whole[whole.job <= last_job] if "job" in whole else whole
-            ids = {name: rows[name] for name in shifts if name in rows}
-            yield (
-                table,
-                rows.assign(**{name: old + shifts[name] * (old > 0) for name, old in ids.items()}),
-            )
+            ids = {n: rows[n] + shifts[n] * (rows[n] > 0) for n in shifts if n in rows}
+            yield table, rows.assign(**ids)
 
 
 def _draw_pod(rng: np.random.Generator, events: int) -> dict[str, pd.DataFrame]:
-    jobs = draw_jobs(rng, events)
-    machines = draw_machines(rng, jobs)
-    attempts = run_jobs(rng, jobs, machines)
+    jobs = synthetic.draw_jobs(rng, events)
+    machines = synthetic.draw_machines(rng, jobs)
+    attempts = synthetic.run_jobs(rng, jobs, machines)
     return {
-        "machine_events": machine_events(machines),
-        "task_events": task_events(attempts),
-        "job_events": job_events(jobs, attempts),
-        "task_usage": task_usage(rng, attempts),
+        "machine_events": synthetic.machine_events(machines),
+        "task_events": synthetic.task_events(attempts),
+        "job_events": synthetic.job_events(jobs, attempts),
+        "task_usage": synthetic.task_usage(rng, attempts),
     }
 
 
@@ -152,7 +146,6 @@ def json_lines(table: str, rows: pd.DataFrame) -> pa.Array:
     """Rows as Google writes them: integers quoted, and absent values left out."""
     pieces: list[pa.Array] = []
     for column, field in FIELDS[table].items():
-        column = "type" if column == "event" else column
         if column not in rows:
             continue
         record, _, part = field.partition(".")
@@ -165,7 +158,10 @@ def json_lines(table: str, rows: pd.DataFrame) -> pa.Array:
         # Most columns have few distinct values, so each value is written as text only once.
         values = pa.array(rows[column].to_numpy(), mask=absent, from_pandas=True)
         values = values.dictionary_encode()
-        text = pc.binary_join_element_wise(before, values.dictionary.cast("string"), after, "")
+        words = values.dictionary
+        if column == "event":
+            words = pa.array([_CODES[name] for name in words.to_pylist()])
+        text = pc.binary_join_element_wise(before, words.cast("string"), after, "")
         pieces.append(text.take(values.indices))
     ending = f',"{SYNTHETIC}":true}}\n'  # the mark survives any copy, cut or filter of a shard
     return pc.binary_join_element_wise(*pieces, ending, "", null_handling="skip")

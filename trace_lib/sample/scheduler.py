@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
+import pandas as pd
+
 from trace_lib.formats.schema import HOUR, SECOND, WINDOW_OPENS
 
 WINDOW_CLOSES = WINDOW_OPENS + 48 * HOUR
 NEVER = 10 * WINDOW_CLOSES
-ATTEMPT_COLUMNS = ["row", "submit", "start", "end", "outcome", "machine"]
+_ATTEMPT_COLUMNS = ["row", "submit", "start", "end", "outcome", "machine"]
 _LOWEST_PROTECTED_PRIORITY = 120
 _MACHINES_TRIED = 4
 _LOSS_RISK = 0.002
@@ -61,8 +63,8 @@ class Scheduler:
         self.agenda: list[tuple[int, int, Callable[[int, Any], None], object]] = []
         self.order = itertools.count()
 
-    def run(self) -> list[tuple[int, int, int, int, str, int]]:
-        """Every attempt as `ATTEMPT_COLUMNS`, also those that end after the window."""
+    def run(self) -> pd.DataFrame:
+        """Every attempt, also those that end after the window."""
         for machine in self.machines:
             if machine.leaves < WINDOW_CLOSES:
                 self.at(machine.leaves, self.drain, machine)
@@ -72,7 +74,7 @@ class Scheduler:
             self.run_until(due[row])
             self.place(due[row], self.tasks[row])
         self.run_until(math.inf)
-        return self.attempts
+        return pd.DataFrame(self.attempts, columns=_ATTEMPT_COLUMNS)
 
     def run_until(self, time: float) -> None:
         while self.agenda and self.agenda[0][0] <= time:

@@ -1,4 +1,4 @@
-"""The machines, programs and jobs of a made-up Borg cell. They are fitted to nothing."""
+"""A made-up Borg cell, fitted to nothing: its machines and jobs, and what a trace shows of them."""
 
 from dataclasses import fields
 
@@ -6,15 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trace_lib.formats.schema import HOUR, SECOND, WINDOW_OPENS
-from trace_lib.sample.scheduler import (
-    ATTEMPT_COLUMNS,
-    NEVER,
-    WINDOW_CLOSES,
-    Machine,
-    Scheduler,
-    Task,
-)
+from trace_lib.formats.schema import AFTER_WINDOW, HOUR, SECOND, WINDOW_OPENS
+from trace_lib.sample.scheduler import NEVER, WINDOW_CLOSES, Machine, Scheduler, Task
 
 _MACHINE_SHAPES = np.array([(0.5, 0.25), (1.0, 0.5), (0.75, 0.375), (0.375, 0.25), (1.0, 1.0)])
 _TIERS = pd.DataFrame(
@@ -33,9 +26,11 @@ _SERVICE, _ALLOC_SET, _CRASH_LOOP = 3, 5, 7
 _JOBS_PER_ALLOC_SET = 197
 _JOBS_PER_PROGRAM = 12
 _CPU_PER_MACHINE = 0.26
+_JOB_COLUMNS = ("job", "priority", "scheduling_class", "alloc_set", "alloc_job")
+_RESIZED_AFTER = 900 * SECOND
 
 
-def resource(amount: object) -> NDArray[np.float64]:
+def _resource(amount: object) -> NDArray[np.float64]:
     """Round up to binary fractions, as in the trace, so that text and numbers agree exactly."""
     return np.asarray(np.ceil(np.minimum(np.asarray(amount), 0.2) * 2**16) / 2**16)
 
@@ -67,7 +62,7 @@ def _draw_programs(rng: np.random.Generator, n: int, largest: int) -> pd.DataFra
     tier = rng.choice(len(_TIERS), n, p=_TIERS.share)
     tier[: _CRASH_LOOP + 1] = [0, 1, 2, 3, 4, _PRODUCTION, _PRODUCTION, 0]
     tasks = np.minimum((1 - rng.random(n)) ** (-1 / 0.62), largest)
-    cpu = resource(rng.lognormal(np.log(0.075), 0.5, n) / tasks**0.25)
+    cpu = _resource(rng.lognormal(np.log(0.075), 0.5, n) / tasks**0.25)
     bug_begins = rng.integers(WINDOW_OPENS - 6 * HOUR, WINDOW_CLOSES, n)
     return pd.DataFrame(
         {
@@ -79,7 +74,7 @@ def _draw_programs(rng: np.random.Generator, n: int, largest: int) -> pd.DataFra
             "tasks": tasks,
             "duration": _span(rng, _TIERS.duration_s.to_numpy()[tier], 1.0, n),
             "cpu": cpu,
-            "memory": resource(cpu * rng.lognormal(np.log(0.45), 0.5, n)),
+            "memory": _resource(cpu * rng.lognormal(np.log(0.45), 0.5, n)),
             "used_share": rng.beta(3, 3, n),
             "resized": rng.random(n) < 0.4,
             "reruns": (rng.random(n) < 0.06) * rng.integers(1, 4, n),
@@ -147,8 +142,8 @@ def draw_jobs(rng: np.random.Generator, events: int) -> pd.DataFrame:
         failure_risk=np.select([alloc_set, crashing, broken], [0, 1, 0.85], 0.025),
         retries=np.where(crashing, min(events // 50, 350), rng.integers(0, 4, n)),
         resized=jobs.resized & ~alloc_set,
-        cpu=np.where(tenant, resource(jobs.cpu[follows] / 2), jobs.cpu),
-        memory=np.where(tenant, resource(jobs.memory[follows] / 2), jobs.memory),
+        cpu=np.where(tenant, _resource(jobs.cpu[follows] / 2), jobs.cpu),
+        memory=np.where(tenant, _resource(jobs.memory[follows] / 2), jobs.memory),
     )
     # A task makes about five events.
     return jobs[(jobs.tasks.cumsum() - jobs.tasks < events / 5) | (index <= _CRASH_LOOP)]
@@ -173,6 +168,99 @@ def run_jobs(rng: np.random.Generator, jobs: pd.DataFrame, machines: pd.DataFram
         list(map(Task, *columns)),
         seed=int(rng.integers(2**32)),
     )
-    attempts = pd.DataFrame(scheduler.run(), columns=ATTEMPT_COLUMNS)
+    attempts = scheduler.run()
     attempts = attempts.join(tasks.drop(columns=["row", "submit"]), on="row")
     return attempts.assign(held=attempts.held.mask(attempts.row.duplicated(), 0))
+
+
+def machine_events(machines: pd.DataFrame) -> pd.DataFrame:
+    """Every machine is there at the start. One that returns has no size until an UPDATE."""
+    rows = machines[["machine", "cpu", "memory"]]
+    events = pd.concat(
+        [
+            rows.assign(event="ADD", time=0),
+            rows.assign(event="REMOVE", time=machines.leaves),
+            rows.assign(event="ADD", time=machines.returns - SECOND, cpu=np.nan, memory=np.nan),
+            rows.assign(event="UPDATE", time=machines.returns),
+        ]
+    )
+    return events[events.time < WINDOW_CLOSES]
+
+
+def task_events(attempts: pd.DataFrame) -> pd.DataFrame:
+    """The events that the window shows of these attempts."""
+    started = attempts.start < attempts.end
+    held = attempts.held > 0
+    ready = attempts.submit + attempts.held
+    resize = np.maximum(attempts.start, WINDOW_OPENS) + _RESIZED_AFTER
+    resized = attempts.resized & (resize < attempts.end)
+    # A resize goes to or from a smaller request than the scheduler placed, so it always fits.
+    grows = attempts.job % 3 == 0
+    rows = attempts[[*_JOB_COLUMNS, "task", "cpu", "memory"]]
+    before, after = (
+        rows.assign(
+            cpu=rows.cpu.mask(resized & smaller, _resource(rows.cpu * 0.7)),
+            memory=rows.memory.mask(resized & smaller, _resource(rows.memory * 0.9)),
+        )
+        for smaller in (grows, ~grows)
+    )
+    # The trace reports some ends that fall after its window, under a sentinel time.
+    late = (attempts.end >= WINDOW_CLOSES) & (attempts.task % 2 == 0)
+    end = attempts.end.mask(late, AFTER_WINDOW)
+    # Some evicted batch tasks go straight back to the batch scheduler's queue, with no termination.
+    following = attempts.groupby("row")["submit"].shift(-1)
+    requeued = (
+        (attempts.outcome == "EVICT") & (following == end) & attempts.priority.between(100, 115)
+    )
+    queued = held | requeued.groupby(attempts.row).shift(fill_value=False)
+    steps = [
+        (before, np.where(queued, "QUEUE", "SUBMIT"), attempts.submit, 0, True),
+        (before, "ENABLE", ready, 0, ready < attempts.end),
+        (before, "SCHEDULE", attempts.start, attempts.machine, started),
+        (after, "UPDATE_RUNNING", resize, attempts.machine, resized),
+        (after, attempts.outcome, end, attempts.machine, ~requeued),
+    ]
+    return pd.concat(
+        request.assign(event=event, time=time, machine=machine)[
+            happens & ((time < WINDOW_CLOSES) | (time == AFTER_WINDOW))
+        ]
+        for request, event, time, machine, happens in steps
+    )
+
+
+def job_events(jobs: pd.DataFrame, attempts: pd.DataFrame) -> pd.DataFrame:
+    """A job ends with its last task: killed if any was, failed if a third were, else finished."""
+    last = attempts.drop_duplicates("row", keep="last")
+    ends = last.assign(kill=last.outcome == "KILL", bad=last.outcome != "FINISH")
+    per_job = ends.groupby("job").agg({"end": "max", "kill": "any", "bad": "mean"})
+    jobs = jobs.join(per_job.assign(start=attempts.groupby("job").start.min()), on="job")
+    outcome = np.select([jobs.kill, jobs.bad > 1 / 3], ["KILL", "FAIL"], "FINISH")
+    held, ready = jobs.held > 0, jobs.submit + jobs.held
+    rows = jobs[[*_JOB_COLUMNS, "parent", "user", "logical_name"]]
+    events = pd.concat(
+        [
+            rows.assign(event=np.where(held, "QUEUE", "SUBMIT"), time=jobs.submit),
+            rows.assign(event="ENABLE", time=ready.where(held & (ready < jobs.end), NEVER)),
+            rows.assign(event="SCHEDULE", time=jobs.start),
+            rows.assign(event=outcome, time=jobs.end),
+        ]
+    )
+    return events[events.time < WINDOW_CLOSES]
+
+
+def task_usage(rng: np.random.Generator, attempts: pd.DataFrame) -> pd.DataFrame:
+    """Usage per attempt and clock hour. The real trace reports every five minutes."""
+    runs = attempts[attempts.alloc_set == 0].assign(
+        start=attempts.start.clip(lower=WINDOW_OPENS), end=attempts.end.clip(upper=WINDOW_CLOSES)
+    )
+    runs = runs[runs.start < runs.end]
+    runs = runs[[*_JOB_COLUMNS, "task", "machine", "start", "end", "cpu", "memory", "used_share"]]
+    rows = runs.loc[runs.index.repeat((runs.end - 1) // HOUR - runs.start // HOUR + 1)]
+    hour = (rows.start // HOUR).to_numpy() + rows.groupby(level=0).cumcount().to_numpy()
+    rows = rows.assign(
+        start_time=np.maximum(rows.start, hour * HOUR),
+        end_time=np.minimum(rows.end, (hour + 1) * HOUR),
+        cpu=_resource(rows.cpu * rows.used_share * rng.lognormal(0, 0.3, len(rows))),
+        memory=_resource(rows.memory * (0.4 + rows.used_share / 2)),
+    )
+    return rows.assign(max_cpu=_resource(rows.cpu * 2), max_memory=_resource(rows.memory * 1.1))
