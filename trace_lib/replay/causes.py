@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from trace_lib.replay.log import Log
-from trace_lib.replay.nodes import RESOURCES
+from trace_lib.replay.log import RESOURCES, Log
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.engine.jit import entry_point, jit
 from trace_lib.sim.engine.state import Array, record
@@ -37,7 +36,7 @@ class _Record(NamedTuple):
 
 def waiting_by_cause(log: Log, since: float, until: float) -> pd.DataFrame:
     """For each of the log's attempts, its seconds of waiting between these times, by cause."""
-    jobs, cluster, used = log.jobs, log.own_cluster(), log.used
+    jobs, cluster, used = log.jobs, log.cluster(), log.used
     ran, is_known = jobs["start"].notna(), used.index.nunique() >= 0.99 * jobs["start"].count()
     if not is_known:  # on which nodes jobs ran
         cluster, used = Cluster(1, **log.nodes[RESOURCES].sum()), pd.Series(0, jobs.index[ran])
@@ -46,7 +45,7 @@ def waiting_by_cause(log: Log, since: float, until: float) -> pd.DataFrame:
     for of, group, most in log.configuration.limits(jobs):
         entry = (len(headroom) + group.cat.codes.astype(int)) * most.notna()
         headroom += list(most.groupby(group, observed=False).first())
-        pair = np.column_stack([entry, jobs.get(of, np.ones(len(jobs)))])
+        pair = np.column_stack([entry, jobs[of]])
         counters = np.concatenate([counters, pair[:, None]], axis=1)
 
     needs["tier"] = log.configuration.tiers(jobs["partition"])
@@ -78,9 +77,8 @@ def waiting_by_cause(log: Log, since: float, until: float) -> pd.DataFrame:
     served = jobs["start"].fillna(jobs["end"]).fillna(until).clip(since, until)
     ready = jobs["submit"].mask(jobs["on_hold"] & ~ran, served).clip(since, served)
     queued = (ready < served) & jobs["wait_known"]
-    times = np.array(
-        [ready.where(queued), served.where(queued), jobs["start"], jobs["end"].where(ran)]
-    )
+    waits = [ready.where(queued), served.where(queued)]
+    times = np.array([*waits, jobs["start"], jobs["end"].where(ran)])
     events = np.argsort(times, axis=None, kind="stable")[: np.isfinite(times).sum()]
     _sweep(state, times.ravel()[events], events)
     state.seconds[:, _NOT_ELIGIBLE] = (ready - jobs["begin"].clip(lower=since)).clip(lower=0)

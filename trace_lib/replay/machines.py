@@ -11,8 +11,8 @@ from trace_lib.errors import InputError, MissingDataError
 from trace_lib.formats.schema import SECOND
 from trace_lib.history.periods import Span
 from trace_lib.query.scope import Scope
-from trace_lib.replay.model import Model
-from trace_lib.replay.tasks import with_allocs
+from trace_lib.replay import DISPLACED, Model, Prepared
+from trace_lib.replay.attempts import read_attempts, with_allocs
 from trace_lib.sim.cluster import MOST_MACHINES, Cluster
 from trace_lib.sim.results import RUNNING
 from trace_lib.sim.scenario import Scenario
@@ -32,33 +32,36 @@ class Machines:
     """
 
     evicts = True  # so evictions are not replayed, but left to the simulator
-    # SQL for what an attempt has beside its times.
-    columns = 'cpu, memory, coalesce(machine, 0) AS machine, true AS wait_known, "user"'
+    not_modelled = ()
 
     def __init__(self, scope: Scope, span: Span) -> None:
-        self.cell = scope.stored[0]
-        self.machines, self.outages = _presence(scope, span)
+        self._scope, self.cell = scope, scope.stored[0]
+        self.nodes, self.outages = _presence(scope, span)
         requested, self.held = _load(scope, span)
         self.requested = requested / self.cell.record.sampling_fraction
 
+    def attempts(self, span: Span, jobs: pd.Series | None) -> pd.DataFrame:
+        """Those of these jobs, or of all, that overlap the span, in seconds from its start."""
+        columns = 'cpu, memory, coalesce(machine, 0) AS machine, true AS wait_known, "user"'
+        ids = "" if jobs is None else ",".join(map(str, jobs.astype(int)))
+        only = f"WHERE job IN (SELECT try_cast(unnest(split('{ids}', ',')) AS BIGINT))"
+        return read_attempts(self._scope, span, columns, "" if jobs is None else only)
+
     def require(self) -> None:
-        if self.machines.empty:
+        if self.nodes.empty:
             files = self.cell.record.profile.files.get("machine_events")
             raise MissingDataError(
                 f"Cell {self.cell.name} has no machine_events that show a machine in the window. "
                 f"Ingest {files} into its store, or give a cluster."
             )
 
-    def prepare(
-        self, work: pd.DataFrame, model: Model, span: Span, share: float
-    ) -> tuple[pd.DataFrame, dict[str, Any], dict[str, int]]:
-        """The submissions as a table of tasks, the options of their simulation, and counts."""
+    def prepare(self, work: pd.DataFrame, model: Model, span: Span, share: float) -> Prepared:
         if model.weights or model.limits or isinstance(model.machine_share, Mapping):
             raise InputError("A Borg cell has no partitions, weights or limits to change.")
         cluster, outages = model.cluster, self.outages[:0]
         if cluster is None:
             self.require()
-            chosen = _resized(self.machines, model.machine_share * share, model.seed)
+            chosen = _resized(self.nodes, model.machine_share * share, model.seed)
             cluster = Cluster(cpu=chosen["cpu"], memory=chosen["memory"], names=chosen["machine"])
             outages = self.outages.rename(columns={"machine": "original"}).merge(chosen)
             if model.overcommit is None if model.keep_start is None else model.keep_start:
@@ -68,25 +71,29 @@ class Machines:
         factor = model.overcommit or self.overcommit(cluster, share)
         options = {"cluster": cluster, "overcommit": factor, "outages": outages}
         table, displaced = _settled(work, options, model.preempt is not False)
-        counts = {"running at the start, but displaced": displaced}
-        return table, options | {"policy": model.policy or "first_fit"}, counts
+        return table, model.policy or "first_fit", options, {DISPLACED: displaced}
 
     def overcommit(self, stand_in: Cluster | None = None, share: float = 1) -> float:
         """The factor under which the fullest instant fits: at least 1, and in whole hundredths.
 
         If the store has no machines, the user's `stand_in` carries that share of the load.
         """
-        requested, machines = self.requested, self.machines
+        requested, machines = self.requested, self.nodes
         if stand_in is not None and machines.empty:
             requested, machines = requested * share, stand_in.machines
         return max(1.0, math.ceil(100 * self._fullness(requested, machines).max() - 1e-6) / 100)
 
-    def fullest_instant(self, ran: pd.DataFrame) -> tuple[float, pd.DataFrame]:
-        """When these attempts filled most of the cell, and the machines that were up then."""
+    def fullest_instant(self, attempts: pd.DataFrame) -> tuple[float, pd.DataFrame, pd.DataFrame]:
+        """When these attempts filled most of the cell, which ran then, and the machines up."""
+        self.require()
+        ran = attempts.dropna(subset="start")
         requested = _level(self.requested.index, ran["start"], ran["end"].fillna(np.inf), ran)
-        time = float(self._fullness(requested, self.machines).round(9).idxmax())
+        time = float(self._fullness(requested, self.nodes).round(9).idxmax())
+        running = ran[(ran["start"] <= time) & ~(ran["end"] <= time)]
+        if running.empty:
+            raise MissingDataError(f"No task of cell {self.cell.name} runs long enough to pack.")
         down = self.outages[(self.outages["down"] <= time) & (time < self.outages["up"])]
-        return time, self.machines[~self.machines["machine"].isin(down["machine"])]
+        return time, running, self.nodes[~self.nodes["machine"].isin(down["machine"])]
 
     def _fullness(self, requested: pd.DataFrame, machines: pd.DataFrame) -> pd.Series:
         """At each instant, the requests over the capacity, of the scarcer resource."""
@@ -181,9 +188,8 @@ def _settled(work: pd.DataFrame, options: dict[str, Any], preempt: bool) -> tupl
     """
     cluster, outages = options["cluster"], options["outages"]
     running = work.loc[work["was_running"], ["priority", "machine", *AMOUNTS]]
-    ranked = running.dropna(subset="machine").sort_values(
-        "priority", ascending=False, kind="stable"
-    )
+    ranked = running.dropna(subset="machine")
+    ranked = ranked.sort_values("priority", ascending=False, kind="stable")
     place = cluster.names.get_indexer(ranked["machine"].to_numpy(np.int64))
     limits = cluster._limits(options["overcommit"])[place, :2] * (1 + 1e-15)
     stays = (ranked[AMOUNTS].groupby(place).cumsum() <= limits).all(axis=1) & (place >= 0)
@@ -195,16 +201,13 @@ def _settled(work: pd.DataFrame, options: dict[str, Any], preempt: bool) -> tupl
         scenario = Scenario(all_at_once(running), horizon=1e-9, preempt=preempt, **options)
         run = run_policy(scenario, "first_fit")
         placed = run._attempts[run._attempts["outcome"] == RUNNING]
-        machine = pd.Series(
-            cluster.names[placed["machine"]], running.index[placed["task"]]
-        ).convert_dtypes()
+        names = pd.array(cluster.names[placed["machine"]].to_numpy())
+        machine = pd.Series(names, running.index[placed["task"]])
     work = work.assign(machine=machine)
     return work.assign(was_running=work["machine"].notna()), int((~stays).sum())
 
 
-def _level(
-    instants: pd.Index, since: pd.Series, until: pd.Series, rows: pd.DataFrame
-) -> pd.DataFrame:
+def _level(instants: pd.Index, since: pd.Series, until: pd.Series, rows: Any) -> pd.DataFrame:
     """At each instant, the summed CPU and memory of the rows whose spans hold it."""
     changes, amounts = np.zeros((len(instants) + 1, len(AMOUNTS))), rows[AMOUNTS].to_numpy(float)
     np.add.at(changes, instants.searchsorted(since), amounts)

@@ -1,31 +1,23 @@
-"""`replay`: one window of a store under one model. Also that window as a plain workload."""
+"""`replay`: one window of a store under one model, and its tables beside what was observed."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, warn
-from trace_lib.formats.schema import SECOND
+from trace_lib.errors import InputError, check_count, warn
 from trace_lib.history.caveats import Caveat
 from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
-from trace_lib.query.grouping import LIKE_TIERS
-from trace_lib.replay import measures, tasks
-from trace_lib.replay.model import Model
-from trace_lib.replay.window import Window, scope_of
-from trace_lib.sim.cluster import Cluster, unknown_pool
+from trace_lib.replay import Model
+from trace_lib.replay.attempts import COLUMNS, inside, numbered, opens_task
+from trace_lib.replay.window import Window, known_queue, scope_of
+from trace_lib.sim.results import Run, mean_level
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.simulation import run_policy
 from trace_lib.sim.workload import Workload
-
-_KEPT = [
-    *("job", "task", "submit", "duration", "cpu", "memory", "gpu", "instances", "gang", "spread"),
-    *("constraint", "priority", "parents", "estimate", "requested", "user", "account", "tier"),
-    *(*LIKE_TIERS, "recorded_wait", "recorded_outcome", "recorded_priority"),
-]
 
 
 class Replay:
@@ -42,35 +34,28 @@ class Replay:
     """
 
     def __init__(self, window: Window, model: Model) -> None:
-        work, held = tasks.apart_from_held(window.tasks, window.attempts, model.hold_backlog)
-        table, options, counts = window.site.prepare(work, model, window.span, window.demand_share)
+        work, held = _apart_from_held(window, model.hold_backlog)
+        table, policy, options, counts = window.site.prepare(
+            work, model, window.span, window.demand_share
+        )
         # A task holds its place from the scheduler's decision, and starts `latency_s` later.
         for column in table.columns.intersection(["duration", "estimate"]):
             table[column] += model.latency_s * ~table["was_running"]
-        policy = options.pop("policy")
-        scenario = Scenario(
-            Workload(
-                table,
-                cluster=options.pop("cluster"),
-                origin=window.record.origin,
-                dropped=window.dropped,
-            ),
-            preempt=window.site.evicts if model.preempt is None else model.preempt,
-            decision_s=model.decision_s,
-            horizon=window.until + 0.5,
-            seed=model.seed,
-            **options,
-        )
+        cluster, origin = options["cluster"], window.record.origin
+        workload = Workload(table, cluster=cluster, origin=origin, dropped=window.dropped)
+        options["preempt"] = window.site.evicts if model.preempt is None else model.preempt
+        options |= {"decision_s": model.decision_s, "horizon": window.until + 0.5}
+        scenario = Scenario(workload, model.seed, **options)
+        if scenario.misfit and (model.cluster or window.log):
+            raise InputError(scenario.misfit)
         run = run_policy(scenario, policy)
-        if run._scenario.misfit and (model.cluster or window.log):
-            raise InputError(run._scenario.misfit)
         self.cell, self.year, self.seconds = window.name, window.record.profile.year, window.seconds
         self.workload, self.cluster, self.outages = run.workload, run.cluster, run.outages
         self.policy, self.overcommit, self.observed = run.policy, run.overcommit, window.observed
-        self.simulated = tasks.simulated_attempts(run, work, held, window.until, model.latency_s)
-        self.counts = tasks.counts(window.attempts, work, held) | window.dropped | counts
+        self.simulated = _simulated_attempts(run, work, held, window.until, model.latency_s)
+        self.counts = _counts(window.attempts, work, held) | window.dropped | counts
         self.counts["machines simulated"] = len(run.cluster)
-        self.not_modelled: list[str] = window.log.not_modelled if window.log else []
+        self.not_modelled = list(window.site.not_modelled)
         self._run, self._window = run, window
 
     @cached_property
@@ -82,7 +67,7 @@ class Replay:
         `job_error` is the mean of |log10((simulated + 10 s) / (observed + 10 s))| over the waits of
         the `submissions`, and `guess_error` the same for guessing the median for each.
         """
-        return self._window.with_caveats(measures.errors(self._window, self.simulated))
+        return self._window.with_caveats(self._window.errors(self.simulated))
 
     def validate(self) -> None:
         """Raise `InputError` unless the simulated schedule passes `sim.validate`."""
@@ -141,57 +126,177 @@ def replay(
     >>> sim.replay(cell="sample-a", hours=1, machine_share=0.8).seconds
     3600.0
     """
-    options = Model.of(model)
-    scope = scope_of(store, cell, "all_that_ran", where=where, partial=partial, engine=engine)
-    return Replay(announced(Window(scope, start_h, hours, sample, options.seed)), options)
+    chosen = {"cell": cell, "where": where, "start_h": start_h, "hours": hours, "sample": sample}
+    window, model = open_window(store, **chosen, partial=partial, engine=engine, **model)
+    return Replay(window, Model.of(model))
 
 
-def announced(window: Window) -> Window:
-    """The window, once its user and its tables have been told what a replay does not model."""
-    if window.log and (settings := ", ".join(window.log.not_modelled)):
+def open_window(store: StoreLike, *needs: str, **options: Any) -> tuple[Window, dict[str, Any]]:
+    """The window that options of `replay` name, and the other options, which are its model."""
+    model = {name: value for name, value in options.items() if value is not None}
+    of_scope, of_window = (
+        {name: model.pop(name) for name in names if name in model}
+        for names in [("where", "partial", "engine"), ("start_h", "hours", "sample")]
+    )
+    scope = scope_of(store, model.pop("cell", None), "all_that_ran", *needs, **of_scope)
+    window = Window(scope, **of_window, seed=Model.of(model).seed)
+    if settings := ", ".join(window.site.not_modelled):
         warn(f"The replay of {window.name} does not model {settings}.")
-        window.scope.caveats.append(Caveat("model", f"without {settings}"))
-    return window
+        scope.caveats.append(Caveat("model", f"without {settings}"))
+    return window, model
 
 
-def stored_workload(store: StoreLike, cell: str | None, where: Any, **hours: Any) -> Workload:
-    """A task for each submission that started."""
-    window = Window(scope_of(store, cell, where=where), **hours)
-    attempts, table = window.attempts, window.tasks
-    waits = (attempts["start"] - attempts["submit"]).where(attempts["wait_known"])
-    ran = attempts["end"].fillna(window.seconds) - attempts["start"].clip(lower=0)
-    so_far = ran.groupby(attempts["submission"]).sum().clip(lower=1 / SECOND).to_numpy()
-    cut_off, never = table["outcome"].isna(), table["never_started"]
-    table = table.assign(
-        duration=table["duration"].mask(cut_off, so_far),
-        recorded_wait=waits.mask(attempts["carried_over"])
-        .groupby(attempts["submission"])
-        .first()
-        .to_numpy(),
-        recorded_outcome=table["outcome"],
-        was_running=False,
+Replays = Replay | Mapping[str, Replay]
+
+
+def replay_summary(replays: Replays) -> pd.DataFrame:
+    """A row per `scenario` and `tier`: "observed", then each named replay of the same window.
+
+    A job log without tiers is split by its partition or queue. These columns count every task:
+
+    - `finished`, `evictions`, `evictions_per_h`: attempts that ended so inside the window
+    - `waiting_at_end`, `never_started`: tasks without a machine then, and never seen to get one
+    - `running_cpu`, `running_memory`: the running tasks' requests, as a mean over the window
+
+    The rest leave out what never started, whose waits are copied from the trace and so prove
+    nothing. A wait ends with the window at the latest, and percentiles are by nearest rank.
+
+    - `tasks`, `mean_wait_s`, `p95_wait_s`: those replayed, and their whole time in the queue
+    - `submissions`, `median_wait_s`, `p90_wait_s`: those made inside the window, and their time in
+      the queue with that of their retries after evictions. `largest_job` has the most of them.
+    - `backlog`: the mean number of tasks that wait
+
+    Parameters
+    ----------
+    replays
+        A `Replay`, or a dict of them by name.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> sim.replay_summary(sim.replay(cell="sample-a", hours=1))["scenario"].unique().tolist()
+    ['observed', 'simulated']
+    """
+    window, scenarios = _scenarios(replays)
+    parts = [window.summary(rows, scenario=name) for name, rows in scenarios.items()]
+    return window.with_caveats(pd.concat(parts, ignore_index=True))
+
+
+def replay_timeline(replays: Replays, *, steps: int = 200) -> pd.DataFrame:
+    """Per `scenario` and `tier`, exact means over equal intervals from `start_s` to `end_s`.
+
+    `running_cpu` and `running_memory` are the running tasks' requests, `waiting` is the number of
+    tasks in the queue, and `backlog` is that number without those that never start in the trace.
+
+    Parameters
+    ----------
+    replays, steps
+        A `Replay`, or a dict of them by name; and the number of intervals.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> float(sim.replay_timeline(sim.replay(cell="sample-a", hours=1), steps=4)["end_s"][0])
+    900.0
+    """
+    check_count("steps", steps, 1, 1_000_000)
+    window, scenarios = _scenarios(replays)
+    edges, parts = np.linspace(0, window.seconds, steps + 1), []
+    for name, attempts in scenarios.items():
+        for group, rows in window.groups(attempts):
+            times = rows[["submit", "served", "stopped"]].clip(upper=window.seconds)
+            submit, served, stopped = times.to_numpy().T
+            table = {"cell": window.name, "scenario": name, window.group: group}
+            table |= {"start_s": edges[:-1], "end_s": edges[1:]}
+            for resource, held in rows[["cpu", "memory"]].fillna(0).items():
+                table[f"running_{resource}"] = mean_level(edges, served, stopped, held.to_numpy())
+            queues = {"waiting": np.ones(len(rows)), "backlog": 1.0 - rows["never_started"].values}
+            for queue, height in queues.items():
+                table[queue] = mean_level(edges, submit, served, height) * known_queue(rows)
+            parts.append(pd.DataFrame(table).assign(origin=rows["origin"].iloc[0]))
+    return window.with_caveats(pd.concat(parts, ignore_index=True))
+
+
+def _scenarios(replays: Replays) -> tuple[Window, dict[str, pd.DataFrame]]:
+    named = {"simulated": replays} if isinstance(replays, Replay) else replays
+    sound = isinstance(named, Mapping) and all(isinstance(x, Replay) for x in named.values())
+    if not sound or not named or "observed" in named:
+        raise InputError('Give a Replay, or a dict of them under other names than "observed".')
+    first = next(iter(named.values()))
+    for other in named.values():
+        if other._window.span != first._window.span or not other.observed.equals(first.observed):
+            raise InputError(
+                "Replays are compared on one cell, window and sample, and these differ. A sample "
+                "depends on the seed, and on the selection."
+            )
+    return first._window, {"observed": first.observed} | {x: r.simulated for x, r in named.items()}
+
+
+def _apart_from_held(window: Window, hold_backlog: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The tasks to schedule, and the attempts that wait just as they were seen to."""
+    tasks, attempts = window.tasks, window.attempts
+    held = tasks["never_started"]
+    if not hold_backlog:
+        stated = (tasks["cpu"] >= 0) & (tasks["memory"] >= 0)
+        held = held & ~(tasks["outcome"].isna() & stated)
+    waits = attempts["submission"].isin(tasks.loc[held, "submission"])
+    return numbered(tasks[~held]), attempts[waits]
+
+
+def _counts(attempts: pd.DataFrame, work: pd.DataFrame, held: pd.DataFrame) -> dict[str, int]:
+    """What became of the attempts, of which `work` is scheduled and `held` is not."""
+    replayed = attempts[~attempts["never_started"]]
+    started = work[~work["never_started"]]
+    failed = replayed["outcome"].isin(["FAIL", "KILL", "LOST"])
+    return {
+        "tasks": int(work["parents"].isna().sum()),
+        "attempts observed": len(attempts),
+        "never seen to start: held in the queue": len(held),
+        "evicted attempts joined to their retries": len(replayed) - len(started),
+        "failed, killed or lost attempts": int(failed.sum()),
+        "evicted for good, so replayed as killed": int(started["given_up"].sum()),
+        "cut off: never seen to end": int(started["outcome"].isna().sum()),
+        "running at the start": int(work["was_running"].sum()),
+    }
+
+
+def _simulated_attempts(
+    run: Run, work: pd.DataFrame, held: pd.DataFrame, until: float, latency_s: float
+) -> pd.DataFrame:
+    """A run of the submissions `work`, and the attempts that were `held`, in the observed form."""
+    tasks, ran = run.workload._tasks, with_pending(run)
+    # A job on several nodes is shown by the first.
+    ran = ran[(ran["instance"] == 0) & ~tasks["submission"].duplicated().to_numpy()[ran.index]]
+    own = tasks[["submission", "was_running"]].take(ran.index).reset_index(drop=True)
+    given = work.set_index("submission").loc[own["submission"]].reset_index()
+    ran = ran.reset_index(drop=True)
+    is_first, evicted, end = ran["attempt"] == 0, ran["outcome"] == "EVICT", ran["end"]
+    start = ran["start"] + latency_s * ~(own["was_running"] & is_first & (ran["start"] == 0))
+    attempts = given.filter(COLUMNS).assign(
+        task=given["trace_task"],
+        attempt=ran["attempt"],
+        machine=ran["machine"],
+        submit=ran["submit"].round(6),
+        start=np.fmin(start, end).mask(evicted & (start > end)).round(6),
+        end=end.round(6),
+        outcome=given["outcome"].mask(evicted, "EVICT"),
+        carried_over=given["carried_over"] & is_first,
+        wait_known=True,
     )
-    if count := (cut_off & ~never).sum():
-        warn(f"{count:,} tasks had not ended, and are given their time so far.")
-    instant = ~never & (table["duration"] <= 1 / SECOND)  # has no slowdown
-    reasons = {"submissions that never started": never, "submissions that ran for no time": instant}
-    dropped = window.dropped | {why: int(rows.sum()) for why, rows in reasons.items() if rows.any()}
-    work, pool = tasks.numbered(table[~never & ~instant]), None
-    if (window.log.nodes if window.log else window.site.machines).empty:
-        pool = Cluster(1, cpu=1e15, memory=1e15, gpu=1e15)
-    table, options, _ = window.site.prepare(
-        work, Model(cluster=pool), window.span, window.demand_share
-    )
-    if options["overcommit"] > 1 and not pool:
-        warn(f"The cell ran at overcommit={options['overcommit']:g}.")
-    if window.log:  # each attempt is a job of its own
-        names = work["job"].astype(str)
-        names = names.mask(names.duplicated(keep=False), names + "_" + work["task"].astype(str))
-        table = table.assign(job=names.to_numpy(), duration=work["duration"].to_numpy())
-    options["cluster"]._admitted = 0.0
-    table = table.filter(_KEPT).dropna(axis="columns", how="all")
-    table = (
-        table if window.log and window.log.with_gpus else table.drop(columns="gpu", errors="ignore")
-    )
-    cluster = unknown_pool() if pool else options["cluster"]
-    return Workload(table, cluster=cluster, origin=window.record.origin, dropped=dropped)
+    if len(held):
+        kept_back = held.assign(attempt=np.arange(len(held)), machine=ran["machine"][:0])
+        attempts = pd.concat([attempts, kept_back[attempts.columns]])
+    attempts = attempts.sort_values(["submission", "attempt"], ignore_index=True)
+    if "parents" in tasks:  # a task is submitted again only once it has ended, perhaps never
+        opens = opens_task(attempts)
+        ended = attempts["end"].fillna(np.inf).groupby(np.cumsum(opens)).cummax()
+        submit = np.fmax(attempts["submit"], ended.shift().mask(opens))
+        attempts = attempts.assign(submit=submit, end=np.maximum(attempts["end"], submit))
+        attempts = attempts[submit <= until]
+    return inside(attempts, until, run._origin)
+
+
+def with_pending(run: Run) -> pd.DataFrame:
+    """`run.schedule` and then `run.pending`, indexed by the workload's rows."""
+    schedule = run.schedule.assign(machine=run.schedule["machine"].convert_dtypes())
+    return pd.concat([schedule, run.pending]).set_axis(np.append(run._rows, run._pending[0]))

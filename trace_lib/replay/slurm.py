@@ -5,7 +5,7 @@ import csv
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,14 +15,16 @@ from trace_lib.formats.logs.spellings import gibibytes
 from trace_lib.sim.scheduler import Multifactor
 
 WEIGHTS = {
-    name: f"PriorityWeight{setting}"
-    for name, setting in [
-        *(("age", "Age"), ("fair_share", "FairShare"), ("job_size", "JobSize")),
-        *(("partition", "Partition"), ("qos", "QOS"), ("association", "Assoc")),
-    ]
+    "age": "PriorityWeightAge",
+    "fair_share": "PriorityWeightFairShare",
+    "job_size": "PriorityWeightJobSize",
+    "partition": "PriorityWeightPartition",
+    "qos": "PriorityWeightQOS",
+    "association": "PriorityWeightAssoc",
 }
 OWNER = ["partition", "qos", "account", "user"]  # all that decides a job's limits and shares
 _TRES = {"cpu": "cpu", "mem": "memory", "gres/gpu": "gpu", "node": "nodes", "billing": "billing"}
+_AMOUNTS = rf"(({'|'.join(_TRES)})=[\d.]+[KMGTP]?(,|$))*"
 # Each limit of a QOS, and whose jobs count towards it together.
 _QOS_LIMITS = {
     **dict.fromkeys(["MaxTRESPU", "MaxJobsPU"], "user"),
@@ -40,18 +42,10 @@ _HARMLESS = {
     "MaxCPUsPerNode": "UNLIMITED",
     **dict.fromkeys(["ExclusiveUser", "ReqResv"], "NO"),
     **dict.fromkeys(["GrpTRESMins", "GrpTRESRunMins", "GrpWall"], ""),
-    **dict.fromkeys(["GrpTRES", "MaxTRESPU", "MaxTRESPA"], f"(({'|'.join(_TRES)})=[^,]*,?)*"),
+    **dict.fromkeys(["GrpTRES", "MaxTRESPU", "MaxTRESPA"], _AMOUNTS),
 }
 
 Row = dict[str, str]
-
-
-class JobLimit(NamedTuple):
-    """One kind of limit. For each job: who shares it, in words, and its size, or NaN."""
-
-    of: str  # "jobs", or a column
-    group: pd.Series
-    most: pd.Series
 
 
 class Configuration:
@@ -68,6 +62,13 @@ class Configuration:
             for row in _rows(texts.get("assoc", ""))
             if row["Cluster"].lower() == self.settings.get("ClusterName", row["Cluster"]).lower()
         }
+        setting = self.settings.get
+        self.backfill = "none" if setting("SchedulerType") == "sched/builtin" else "easy"
+        self.counts_memory = "MEMORY" in setting("SelectTypeParameters", "MEMORY").upper()
+        self._is_multifactor = setting("PriorityType") == "priority/multifactor"
+        self._flags = set(setting("PriorityFlags", "").upper().split(","))
+        enforced = re.search("limits|safe|all", setting("AccountingStorageEnforce", "limits"))
+        self._enforces_limits = bool(enforced and (self.qos or self.associations))
 
     def changed(self, weights: Mapping[str, float], limits: Mapping[str, Any]) -> "Configuration":
         """With the `weights` and `limits` of `replay`."""
@@ -90,16 +91,15 @@ class Configuration:
             check_choice("QOS, account or user", name, owners)
             if not isinstance(changes, Mapping):
                 raise InputError('Give limits such as {"normal": {"MaxTRESPU": "cpu=96"}}.')
+            fields = _QOS_LIMITS if name in new.qos else ("GrpTRES", "GrpJobs", "MaxJobs")
             for field, value in changes.items():
-                fields = _QOS_LIMITS if name in new.qos else ("GrpTRES", "GrpJobs", "MaxJobs")
                 check_choice(f"limit of {name}", field, fields)
                 text = "" if value is None else str(value).replace(" ", "")
-                for part in text.split(",") if "=" in text else ():
-                    if not re.fullmatch(rf"({'|'.join(_TRES)})=[\d.]+[KMGTP]?", part, re.I):
-                        raise InputError(
-                            f"{field} has {part!r}. Give amounts of {', '.join(_TRES)}, such as "
-                            "'cpu=96,mem=500G', or None for no limit."
-                        )
+                if "=" in text and not re.fullmatch(_AMOUNTS, text, re.IGNORECASE):
+                    raise InputError(
+                        f"{field} is {text!r}. Give amounts of {', '.join(_TRES)}, such as "
+                        "'cpu=96,mem=500G', or None for no limit."
+                    )
                 for row in owners[name]:
                     row[field] = text
         return new
@@ -114,37 +114,28 @@ class Configuration:
         )
         return list(dict.fromkeys(found))
 
-    @property
-    def backfills(self) -> bool:
-        return self.settings.get("SchedulerType") != "sched/builtin"
-
-    @property
-    def counts_memory(self) -> bool:
-        return "MEMORY" in self.settings.get("SelectTypeParameters", "MEMORY").upper()
-
     def tiers(self, partition: pd.Series) -> pd.Series:
         return _looked_up(partition, self.partitions, "PriorityTier")
 
     def billing(self, jobs: pd.DataFrame) -> pd.Series:
         """What each job is charged per second: its CPUs, unless its partition has weights."""
-        billing = jobs["cpu"].copy()
+        billing, combine = jobs["cpu"].copy(), "max" if "MAX_TRES" in self._flags else "sum"
         for name, row in self.partitions.items():
             if weights := _tres(row.get("TRESBillingWeights", ""), per_unit=True):
                 parts = jobs.loc[jobs["partition"] == name, list(weights)] * list(weights.values())
-                billing[parts.index] = parts.agg("max" if self._has("MAX_TRES") else "sum", axis=1)
+                billing[parts.index] = parts.agg(combine, axis=1)
         return billing
 
-    def limits(self, jobs: pd.DataFrame) -> list[JobLimit]:
+    def limits(self, jobs: pd.DataFrame) -> Iterator[tuple[str, pd.Series, pd.Series]]:
+        """Each kind of limit: the column it adds up and, by job, who shares it and its size."""
         if not self._enforces_limits:
-            return []
+            return
         owners = jobs[OWNER].astype(object).fillna("").groupby(OWNER)
         found = [self._limits_of(*owner) for owner in owners.groups]
-        limits = []
         for kind in dict.fromkeys(kind for of_owner in found for kind in of_owner):
             rows = pd.DataFrame([of_owner.get(kind, ("", np.nan)) for of_owner in found])
             rows = rows.take(owners.ngroup()).set_axis(jobs.index)
-            limits.append(JobLimit(kind[-1], rows[0].astype("category"), rows[1]))
-        return limits
+            yield kind[-1], rows[0].astype("category"), rows[1]
 
     def _limits_of(self, partition: str, qos: str, account: str, user: str) -> dict[Any, Any]:
         """A limit comes from the first that defines it: the partition's QOS, the job's QOS, and
@@ -189,10 +180,10 @@ class Configuration:
             ("association", "ASSOC", jobs["account"].str.cat(jobs["user"], " "), users, "Priority"),
         ]:
             most = _looked_up(pd.Series(list(rows)), rows, field).max()
-            is_raw = self._has(f"NO_NORMAL_{flag}") or self._has("NO_NORMAL_ALL") or not most > 0
+            is_raw = self._flags & {f"NO_NORMAL_{flag}", "NO_NORMAL_ALL"} or not most > 0
             base += weight[name] * _looked_up(keys, rows, field) / (1 if is_raw else most)
         for name, each in _tres(self.settings.get("PriorityWeightTRES", "")).items():
-            if name in nodes and not (self._has("NO_NORMAL_TRES") or self._has("NO_NORMAL_ALL")):
+            if name in nodes and not self._flags & {"NO_NORMAL_TRES", "NO_NORMAL_ALL"}:
                 totals = nodes.explode("partitions").groupby("partitions")[name].sum()
                 each /= jobs["partition"].astype(object).map(totals[totals > 0])
             base += (each * jobs[name]).fillna(0)
@@ -235,18 +226,6 @@ class Configuration:
             row, path = self.associations.get((account, "", ""), {}), [account, *path]
             account = row.get("Par Name") or row.get("ParentName") or ""
         return path
-
-    @property
-    def _is_multifactor(self) -> bool:
-        return self.settings.get("PriorityType") == "priority/multifactor"
-
-    @property
-    def _enforces_limits(self) -> bool:
-        enforced = self.settings.get("AccountingStorageEnforce", "limits")
-        return bool((self.qos or self.associations) and re.search("limits|safe|all", enforced))
-
-    def _has(self, flag: str) -> bool:
-        return flag in self.settings.get("PriorityFlags", "").upper().split(",")
 
     def _seconds(self, name: str, default: str) -> float:
         days, _, time = self.settings.get(name, default).rpartition("-")

@@ -1,10 +1,10 @@
-"""What-if answers, given only where the unchanged replay has reproduced the record."""
+"""What-if answers, given only where the record is reproduced; and cell compaction."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -12,16 +12,22 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.display import progress
-from trace_lib.errors import InputError, MissingDataError, check_count
+from trace_lib.errors import InputError, MissingDataError, check_choice, check_count
 from trace_lib.formats.schema import HOUR
 from trace_lib.history.opening import StoreLike
-from trace_lib.replay import measures
-from trace_lib.replay.model import Model
-from trace_lib.replay.replaying import Replay, announced
-from trace_lib.replay.window import Window, scope_of
+from trace_lib.replay import Model
+from trace_lib.replay.machines import AMOUNTS, ROUNDING_MARGIN, all_at_once
+from trace_lib.replay.replaying import Replay, open_window
+from trace_lib.replay.window import Window
+from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.scenario import Scenario
+from trace_lib.sim.simulation import Policy, run_policy
+from trace_lib.sim.tasks import check_factor
 
 _FEWEST_SUBMISSIONS = 30  # a tier with fewer has no say in the fit
 _WAITS, _PRESSURE = ["median_wait_s", "p90_wait_s"], ["backlog", "evictions_per_h"]
+_VERDICT = ["ratio", "verdict", "submissions", "origin"]
+_RESOLUTION, _LARGEST_SHARE = 0.002, 8  # of the machines, in a compaction
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,19 +50,7 @@ class Calibration:
         return f"<Calibration of cell {self._window.name}: {self.options}>"
 
 
-def calibrate(
-    store: StoreLike = None,
-    *,
-    cell: str | None = None,
-    where: str | list[str] | None = None,
-    start_h: float = 0,
-    hours: float | None = None,
-    sample: float | None = None,
-    partial: bool = False,
-    engine: Any = None,
-    fit_share: float = 0.5,
-    **model: Any,
-) -> Calibration:
+def calibrate(store: StoreLike = None, *, fit_share: float = 0.5, **options: Any) -> Calibration:
     """Measure how well a replay reproduces the record, on jobs that nothing was fitted to.
 
     On a job log nothing is fitted, so the whole window is held out. On a Borg cell, the first part
@@ -65,7 +59,7 @@ def calibrate(
 
     Parameters
     ----------
-    store, cell, where, start_h, hours, sample, partial, engine, **model
+    store, **options
         As for `replay`. What you give is not fitted.
     fit_share
         The share of a Borg window to fit on.
@@ -78,11 +72,7 @@ def calibrate(
     """
     if not isinstance(fit_share, Real) or not 0 < fit_share < 1:
         raise InputError(f"fit_share is {fit_share!r}. Give a share between 0 and 1, such as 0.5.")
-    options = {name: value for name, value in model.items() if value is not None}
-    scope = scope_of(
-        store, cell, "all_that_ran", "waits", where=where, partial=partial, engine=engine
-    )
-    whole = announced(Window(scope, start_h, hours, sample, Model.of(options).seed))
+    whole, options = open_window(store, "waits", **options)
     parts = {"held out": whole}
     if not whole.log:
         parts = {"fitted": _part(whole, 0, fit_share), "held out": _part(whole, fit_share, 1)}
@@ -126,10 +116,8 @@ def what_if(
     """
     if not isinstance(calibration, Calibration):
         raise InputError("A what-if needs the model's error. Give it sim.calibrate(store) first.")
-    named = isinstance(scenarios, Mapping) and all(
-        isinstance(x, Mapping) for x in scenarios.values()
-    )
-    if not (named and scenarios):
+    changes = scenarios.values() if isinstance(scenarios, Mapping) else ()
+    if not changes or not all(isinstance(change, Mapping) for change in changes):
         raise InputError('Give the scenarios by name: {"smaller": {"machine_share": 0.9}}.')
     check_count("The number of seeds", seeds, 1, 1000)
     check_count("The number of starts", starts, 1, 1000)
@@ -141,27 +129,20 @@ def what_if(
         redrawn = share or (seed != whole.seed and whole.sample)
         window = _part(replace(whole, seed=seed), share, 1) if redrawn else whole
         model = calibration.options | {"seed": seed}
-        unchanged = measures.measured(
-            window, Replay(window, Model.of(model)).simulated, "unchanged"
-        )
-        for name, changes in scenarios.items():
-            changed = Replay(window, Model.of(model | dict(changes))).simulated
-            table = unchanged.merge(measures.measured(window, changed, "value")[[*keys, "value"]])
-            parts.append(
-                table.assign(scenario=name, varied=varied, seed=seed, start_h=window.start_h)
-            )
+        unchanged = window.measured(Replay(window, Model.of(model)).simulated, "unchanged")
+        unchanged = unchanged.assign(varied=varied, seed=seed, start_h=window.start_h)
+        for name, change in scenarios.items():
+            changed = Replay(window, Model.of({**model, **change})).simulated
+            values = window.measured(changed, "value")[[*keys, "value"]]
+            parts.append(unchanged.merge(values).assign(scenario=name))
     held_out = calibration.errors.query("part == 'held out'")[[*keys, "ratio", "reproduced"]]
     table = pd.concat(parts, ignore_index=True).merge(held_out, "left", keys)
-    table = table.merge(
-        measures.measured(whole, whole.observed, "observed")[[*keys, "observed"]], "left"
-    )
+    table = table.merge(whole.measured(whole.observed, "observed")[[*keys, "observed"]], "left")
     earned = table["reproduced"].eq(True)
     table["value"] = table["value"].where(earned)
     table["verdict"] = np.where(earned, "reproduced", "not reproduced")
     columns = ["cell", "scenario", "varied", "seed", "start_h", *keys[1:], "observed", "unchanged"]
-    return whole.with_caveats(
-        table[[*columns, "value", "ratio", "verdict", "submissions", "origin"]]
-    )
+    return whole.with_caveats(table[[*columns, "value", *_VERDICT]])
 
 
 def what_if_effects(runs: pd.DataFrame) -> pd.DataFrame:
@@ -189,12 +170,11 @@ def what_if_effects(runs: pd.DataFrame) -> pd.DataFrame:
     table["change"] = table["effect"] / table["unchanged"].where(table["unchanged"] > 0)
     columns, over_runs = [*keys, "observed", "unchanged"], table.groupby(keys, dropna=False)
     for name in ("value", "effect", "change"):
-        table[f"{name}_low"], table[f"{name}_high"] = (
-            over_runs[name].transform(x) for x in ("min", "max")
-        )
+        table[f"{name}_low"] = over_runs[name].transform("min")
+        table[f"{name}_high"] = over_runs[name].transform("max")
         columns += [name, f"{name}_low", f"{name}_high"]
     central = table[table["varied"] == "nothing"].reset_index(drop=True)
-    return central[[*columns, "ratio", "verdict", "submissions", "origin"]]
+    return central[[*columns, *_VERDICT]]
 
 
 def _part(window: Window, since: float, until: float) -> Window:
@@ -207,13 +187,8 @@ def _part(window: Window, since: float, until: float) -> Window:
 
 def _fit(window: Window, given: dict[str, Any]) -> dict[str, Any]:
     """One parameter after another, starting from the unfitted model, which wins any tie."""
-    waits = pd.concat(
-        measures.submission_waits(x) for _, x in measures.groups(window, window.observed)
-    )
-    if waits.empty:
-        raise MissingDataError(
-            f"Cell {window.name} shows no wait to fit on. Choose a longer window."
-        )
+    if (waits := window.waits(window.observed)).empty:
+        raise MissingDataError(f"Cell {window.name} shows no wait to fit on. Take a longer window.")
 
     def loss(options: dict[str, Any], judged: list[str]) -> float:
         rows = Replay(window, Model.of(options | given)).errors
@@ -234,3 +209,114 @@ def _fit(window: Window, given: dict[str, Any]) -> dict[str, Any]:
         trials = [best | {name: round(float(best[name] + change), 3)} for change in changes]
         best = min(trials, key=partial(loss, judged=judged))
     return best | given
+
+
+def compaction(
+    store: StoreLike = None,
+    *,
+    overcommit: float | Iterable[float | None] | None = None,
+    pending_share: float = 0.002,
+    policy: Policy = "first_fit",
+    seeds: int = 5,
+    seed: int = 0,
+    **options: Any,
+) -> pd.DataFrame:
+    """The smallest share of a cell's machines that still carries its tasks, for each seed.
+
+    This follows Verma et al. (EuroSys 2015). The tasks are those that ran at the window's fullest
+    instant, `time_h`. Machines are removed in a random order, and the tasks are packed again from
+    nothing, by falling priority and otherwise in a random order. If the whole cell does not
+    suffice, copies of its machines are added. Constraints and room for failures are not modelled.
+
+    A row per `limit` and `seed` has the `overcommit`, the `machines` needed (to within 0.2% of the
+    cell) and their `machine_share`, the `tasks`, and the `pending_share` and `pending_cpu_share`
+    that they leave. `requested_share` is what the requests would fill if they were a fluid.
+
+    Parameters
+    ----------
+    store, **options
+        A Borg cell and its `cell, where, start_h, hours, partial, engine`, as for `replay`.
+    overcommit
+        A factor on every capacity, or several to compare. None stands for the limits of a default
+        `replay`: the cell's fullest factor, or what a machine held then if that is more.
+    pending_share
+        The share of the tasks that may be left without a machine.
+    policy
+        How tasks are placed, as for `simulate`.
+    seeds, seed
+        The number of random orders, and the first one's seed.
+
+    Examples
+    --------
+    >>> from trace_lib import sim
+    >>> table = sim.compaction(cell="sample-a", hours=2, overcommit=[1, 1.5], seeds=2)
+    >>> table["limit"].tolist()
+    ['1x', '1x', '1.5x', '1.5x']
+    """
+    factors = list(overcommit) if isinstance(overcommit, Iterable) else [overcommit]
+    for factor in factors:
+        check_factor("overcommit", 1 if factor is None else factor)
+    if not isinstance(pending_share, Real) or not 0 <= pending_share < 1:
+        raise InputError(f"pending_share is {pending_share!r}. Give a share such as 0.002.")
+    check_count("The number of seeds", seeds, 1, 1000)
+    check_count("The seed", seed, 0)
+    for option in options:
+        check_choice("option", option, ("cell", "where", "start_h", "hours", "partial", "engine"))
+    window, rows = open_window(store, **options)[0], []
+    if window.log:
+        raise MissingDataError(
+            f"Cell {window.name} is a job log, whose queue keeps any cluster full at times. To "
+            "see what a smaller one costs in waiting, give sim.what_if a machine_share."
+        )
+    time, running, present = window.site.fullest_instant(window.attempts)
+    time_h = window.start_h + time / 3600
+    held = running.groupby("machine")[AMOUNTS].sum().reindex(present["machine"], fill_value=0)
+    default, draws = window.site.overcommit(), range(seed, seed + seeds)
+    for factor, draw in progress("Compacting", list(product(factors or [None], draws))):
+        limits = present[AMOUNTS].to_numpy() * (factor or default)
+        limits = limits if factor else np.maximum(limits, held.to_numpy() * ROUNDING_MARGIN)
+        row = {"cell": window.name, "limit": f"{factor:g}x" if factor else "as observed"}
+        row |= {"overcommit": factor or default, "seed": draw, "time_h": time_h}
+        rows.append(row | _compact(running, limits, pending_share, policy, draw))
+    origin = "synthetic" if window.record.origin == "synthetic" else "simulated"
+    table, attempts = window.with_caveats(pd.DataFrame(rows).assign(origin=origin)), window.attempts
+    waited = attempts["submit"].le(time) & ~attempts[["start", "end"]].le(time).any(axis=1)
+    table.attrs["left_out"][window.name]["tasks that were waiting"] = int(waited.sum())
+    table.attrs["by"] = ["limit"]
+    return table
+
+
+def _compact(
+    running: pd.DataFrame, limits: np.ndarray, allowed: float, policy: Policy, seed: int
+) -> dict[str, float]:
+    random = np.random.default_rng(seed)
+    shuffled = np.tile(random.permutation(limits), (_LARGEST_SHARE, 1))
+    tasks = running[["priority", *AMOUNTS]].take(random.permutation(len(running)))
+    workload = all_at_once(tasks)
+
+    @cache
+    def pending(count: int) -> np.ndarray:
+        cluster = Cluster(cpu=shuffled[:count, 0], memory=shuffled[:count, 1])
+        run = run_policy(Scenario(workload, seed, cluster, horizon=1e-9), policy)
+        return np.asarray(np.isnan(run._tasks["first_start"]))
+
+    cpu, cell = tasks["cpu"].to_numpy(), len(limits)
+    fluid = float((tasks[AMOUNTS].sum() / limits.sum(axis=0)).max())
+    enough = int(np.clip(np.nan_to_num(1.2 * fluid * cell), 1, len(shuffled)))
+    while pending(enough).mean() > allowed:
+        if enough == len(shuffled):
+            raise InputError(
+                f"Even {_LARGEST_SHARE} times the cell leaves too many tasks pending: some may fit "
+                "no machine. Raise overcommit or pending_share."
+            )
+        enough = min(2 * enough, len(shuffled))
+    counts = range(enough, 0, -max(1, int(cell * _RESOLUTION)))[::-1]
+    count = counts[bisect_left(counts, True, key=lambda n: pending(n).mean() <= allowed)]
+    return {
+        "machines": count,
+        "machine_share": count / cell,
+        "requested_share": fluid,
+        "tasks": len(tasks),
+        "pending_share": pending(count).mean(),
+        "pending_cpu_share": cpu[pending(count)].sum() / (cpu.sum() or np.nan),
+    }

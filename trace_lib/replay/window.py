@@ -1,4 +1,4 @@
-"""One observed window, made ready to be scheduled again under any number of models."""
+"""One observed window, and what is measured in it on observed or simulated attempts."""
 
 import copy
 from dataclasses import dataclass
@@ -12,16 +12,20 @@ import pandas as pd
 from trace_lib.errors import InputError, MissingDataError
 from trace_lib.formats.schema import HOUR, SECOND
 from trace_lib.history.caveats import Caveat
+from trace_lib.history.coverage import TOLERANCE
 from trace_lib.history.opening import StoreLike
 from trace_lib.history.periods import Span
 from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.query.scope import Scope
-from trace_lib.replay import tasks
+from trace_lib.replay.attempts import inside, read_jobs, submissions, usable_attempts
 from trace_lib.replay.causes import waiting_by_cause
 from trace_lib.replay.log import Log
 from trace_lib.replay.machines import AMOUNTS, Machines
+from trace_lib.sim.results import nearest_rank
 
 MOST_ATTEMPTS = 20_000_000
+MEASURES = ["mean_wait_s", "median_wait_s", "p90_wait_s", "backlog", "evictions_per_h"]
+_SHORT_WAIT_S = 10  # it keeps a second or two from counting as a large error
 
 
 def scope_of(store: StoreLike, cell: str | None, *needs: str, **options: Any) -> Scope:
@@ -52,9 +56,7 @@ class Window:
 
     def __post_init__(self) -> None:
         if self.sample is not None and not (isinstance(self.sample, Real) and 0 < self.sample <= 1):
-            raise InputError(
-                f"sample is a fraction of jobs above 0 and up to 1, not {self.sample!r}."
-            )
+            raise InputError(f"sample is {self.sample!r}. Give a fraction of jobs, up to 1.")
         cell, self.caveats = self.scope.stored[0], list[Caveat]()
         self.name, self.record, self.span = cell.name, cell.record, self._span()
         self.until = self.seconds = (self.span[1] - self.span[0]) / SECOND
@@ -62,32 +64,19 @@ class Window:
             self.log = self.log or Log(self.scope)
         self.site: Any = self.log or Machines(self.scope, self.span)
         jobs, self.demand_share = self._draw()
-        if self.log:
-            seen = self.log.attempts(self.span)
-            seen = seen if jobs is None else seen[seen["job"].isin(jobs)]
-            if self.span[1] == cell.window[1] and seen["end"].notna().all():
-                self.until = np.inf  # the record cuts nothing off, so neither does a replay
-        else:
-            seen = tasks.read_attempts(self.scope, self.span, Machines.columns, jobs)
-        self.group = next(
-            (x for x in ("tier", *LIKE_TIERS) if x in seen and seen[x].count()), "tier"
-        )
-        at_odds = self.log.at_odds(seen) if self.log else np.zeros(len(seen), bool)
-        self.attempts, self.dropped = tasks.usable_attempts(seen, self.site.evicts, at_odds)
+        seen = self.site.attempts(self.span, jobs)
+        if self.log and self.span[1] == cell.window[1] and seen["end"].notna().all():
+            self.until = np.inf  # the record cuts nothing off, so neither does a replay
+        stated = (name for name in ("tier", *LIKE_TIERS) if name in seen and seen[name].count())
+        self.group = next(stated, "tier")
+        self.attempts, self.dropped = usable_attempts(seen, self.site.evicts)
         if self.attempts["never_started"].all():
             raise MissingDataError(
                 f"The window of cell {self.name} is empty: no task runs in it that can be "
                 "replayed. Choose another window, or a larger sample."
             )
-        self.tasks = tasks.submissions(self.attempts, self.seconds, self.site.evicts)
-        self.observed = tasks.inside(self.attempts, self.until, self.record.origin)
-
-    @cached_property
-    def causes(self) -> pd.DataFrame | None:
-        """For a log of a known size, each attempt's waiting in the window, by cause."""
-        if not self.log or self.log.nodes.empty:
-            return None
-        return waiting_by_cause(self.log, *((time - self.log.zero) / SECOND for time in self.span))
+        self.tasks = submissions(self.attempts, self.seconds, self.site.evicts)
+        self.observed = inside(self.attempts, self.until, self.record.origin)
 
     def with_caveats(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table, with the `attrs` that tell its figures what it is about."""
@@ -95,6 +84,64 @@ class Window:
         table.attrs |= {"by": [self.group], "left_out": {self.name: dict(self.dropped)}}
         table.attrs["caveats"] += self.caveats
         return table
+
+    def groups(self, attempts: pd.DataFrame, whole: bool = False) -> list[tuple[Any, Any]]:
+        """Each group's attempts, which wait until `served` and run until `stopped`; then all."""
+        stopped = attempts["end"].fillna(self.seconds)
+        rows = attempts.assign(served=attempts["start"].fillna(stopped), stopped=stopped)
+        group = rows.groupby("submission")[self.group].transform("first")
+        parts = list(rows.groupby(group, observed=True, dropna=False))
+        return [*parts, ("all", rows)] if whole and len(parts) > 1 else parts
+
+    def summary(self, attempts: pd.DataFrame, whole: bool = False, **labels: object) -> Any:
+        """The rows of `replay_summary` for one table of attempts."""
+        return pd.DataFrame(
+            {"cell": self.name, **labels, self.group: name, **_measures(rows, self.seconds)}
+            for name, rows in self.groups(attempts, whole)
+        )
+
+    def measured(self, attempts: pd.DataFrame, name: str) -> pd.DataFrame:
+        """A row per group, or "all", and `measure`, with its value in the column `name`."""
+        # A log's requeues are copied from it, so they are no test of the model.
+        measures = MEASURES if self.site.evicts else MEASURES[:-1]
+        kept = ["cell", self.group, "submissions", "origin"]
+        return self.summary(attempts, whole=True).melt(kept, measures, "measure", name)
+
+    def waits(self, attempts: pd.DataFrame) -> pd.Series:
+        """The time in the queue of each submission made inside the window."""
+        return pd.concat(_waits(rows) for _, rows in self.groups(attempts))
+
+    def errors(self, simulated: pd.DataFrame) -> pd.DataFrame:
+        """`Replay.errors`."""
+        keys, replayed, per_job = ["cell", self.group, "measure"], self.waits(simulated), []
+        for name, rows in self.groups(self.observed, whole=True):
+            waits = _waits(rows)
+            guesses = {"job_error": replayed.reindex(waits.index), "guess_error": waits.median()}
+            row = {self.group: name, "unexplained": self._unexplained(rows)}
+            for error, guess in guesses.items():
+                ratios = (guess + _SHORT_WAIT_S) / (waits + _SHORT_WAIT_S)
+                row[error] = np.log10(ratios).abs().mean()
+            per_job.append(row)
+        table = self.measured(self.observed, "observed").drop(columns="origin")
+        table = table.merge(self.measured(simulated, "simulated").drop(columns="submissions"))
+        table = table.merge(pd.DataFrame(per_job))
+        observed, replay = table["observed"], table["simulated"]
+        table["error"], table["ratio"] = replay - observed, replay / observed.where(observed > 0)
+        is_near = replay.between(observed / 2, observed * 2)
+        table["reproduced"] = is_near & ~(table["unexplained"] > 0.5)
+        values = ["observed", "simulated", "error", "ratio", "unexplained", "reproduced"]
+        return table[[*keys, *values, "job_error", "guess_error", "submissions", "origin"]]
+
+    def _unexplained(self, rows: pd.DataFrame) -> float:
+        """The share of a log's waiting for which the record shows no cause that the model has."""
+        if not self.log or self.log.nodes.empty:
+            return np.nan
+        seconds = self._causes.loc[self.attempts["row"][rows.index]].sum().drop("not_eligible")
+        return float(seconds["unexplained"] / (seconds.sum() or np.nan))
+
+    @cached_property
+    def _causes(self) -> pd.DataFrame:
+        return waiting_by_cause(self.site, *((x - self.site.zero) / SECOND for x in self.span))
 
     def _span(self) -> Span:
         """In trace time, inside a stretch in which no job is missing."""
@@ -131,12 +178,11 @@ class Window:
         fraction = min((self.sample or 1) / ingested, 1)
         if fraction == 1 and rows <= MOST_ATTEMPTS:
             return None, ingested
-        jobs = tasks.read_jobs(self.scope, self.span)
-        capacity = (self.log.nodes if self.log else self.site.machines)[AMOUNTS].sum()
+        jobs = read_jobs(self.scope, self.span)
+        capacity = self.site.nodes[AMOUNTS].sum()
         shares = (jobs[AMOUNTS] / capacity.where(capacity > 0, 1)).fillna(0)
-        ranked = jobs.assign(demand=shares.max(axis=1).round(3)).sort_values(
-            ["tier", "demand", "job"]
-        )
+        jobs["demand"] = shares.max(axis=1).round(3)
+        ranked = jobs.sort_values(["tier", "demand", "job"])
         runs = int(np.ceil(len(jobs) * fraction))
         places = (np.arange(runs) + np.random.default_rng(self.seed).random(runs)) / fraction
         chosen = ranked.take(np.unique(places[places < len(jobs)].astype(int)))
@@ -149,3 +195,44 @@ class Window:
             self.caveats.append(Caveat("sample", f"{100 * fraction * ingested:.3g}% of the jobs"))
         share = shares.loc[chosen.index].sum().max() / (shares.sum().max() or 1)
         return chosen["job"], ingested * float(share or fraction)
+
+
+def known_queue(rows: pd.DataFrame) -> float:
+    """1 if the length of the queue is known, and otherwise NaN."""
+    return 1 if rows["wait_known"].mean() >= 1 - TOLERANCE else np.nan
+
+
+def _measures(rows: pd.DataFrame, seconds: float) -> dict[str, Any]:
+    ran = (rows["stopped"].clip(upper=seconds) - rows["served"]).clip(lower=0)
+    replayed, waits = rows[~rows["never_started"]], _waits(rows)
+    waited = replayed["served"] - replayed["submit"]
+    task = [replayed[name] for name in ("job", "alloc_set", "task")]
+    of_tasks = waited.where(replayed["wait_known"]).groupby(task, sort=False).sum(min_count=1)
+    jobs = rows.groupby("submission")["job"].first()[waits.index].value_counts().sort_index()
+    evictions = (rows["outcome"] == "EVICT").sum()
+    known = known_queue(rows)
+    return {
+        "tasks": len(of_tasks),
+        "finished": (rows["outcome"] == "FINISH").sum(),
+        "evictions": evictions,
+        "waiting_at_end": (rows["start"].isna() & rows["end"].isna()).sum() * known,
+        "mean_wait_s": of_tasks.mean() * known,
+        "p95_wait_s": nearest_rank(of_tasks.dropna().to_numpy(), 0.95) * known,
+        "running_cpu": (rows["cpu"] * ran).sum() / seconds,
+        "running_memory": (rows["memory"] * ran).sum() / seconds,
+        "never_started": len(rows) - len(replayed),
+        "submissions": len(waits),
+        "median_wait_s": nearest_rank(waits.to_numpy(), 0.5) * known,
+        "p90_wait_s": nearest_rank(waits.to_numpy(), 0.9) * known,
+        "backlog": waited.sum() / seconds * known,
+        "evictions_per_h": evictions * 3600 / seconds,
+        "largest_job": str(jobs.idxmax()) if len(jobs) else None,
+        "largest_job_share": jobs.max() / (len(waits) or np.nan),
+        "origin": rows["origin"].iloc[0],
+    }
+
+
+def _waits(rows: pd.DataFrame) -> pd.Series:
+    counted = rows["wait_known"] & ~rows["never_started"]
+    counted &= ~rows["carried_over"].groupby(rows["submission"]).transform("first")
+    return (rows["served"] - rows["submit"])[counted].groupby(rows["submission"]).sum()

@@ -1,8 +1,6 @@
-"""Writing a simulation as a trace store."""
+"""From a store to a plain workload, and from a simulation back to a store."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,22 +8,65 @@ import pyarrow as pa
 
 from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike
-from trace_lib.formats.schema import (
-    BEFORE_WINDOW,
-    PROFILE_OF_YEAR,
-    SECOND,
-    TERMINATIONS,
-    WINDOW_OPENS,
-)
-from trace_lib.replay.replaying import Replay
-from trace_lib.sim.cluster import Cluster
+from trace_lib.formats import schema
+from trace_lib.formats.schema import BEFORE_WINDOW, PROFILE_OF_YEAR, SECOND, WINDOW_OPENS
+from trace_lib.history.ingesting import write_cell
+from trace_lib.history.opening import StoreLike
+from trace_lib.history.store import Store
+from trace_lib.query.grouping import LIKE_TIERS
+from trace_lib.replay import Model
+from trace_lib.replay.attempts import numbered
+from trace_lib.replay.replaying import Replay, with_pending
+from trace_lib.replay.window import Window, scope_of
+from trace_lib.sim.cluster import Cluster, unknown_pool
 from trace_lib.sim.results import OUTCOMES, Run
+from trace_lib.sim.workload import Workload
 
-if TYPE_CHECKING:
-    from trace_lib.history.store import Store
-
-_EVENTS = ["SUBMIT", "SCHEDULE", *TERMINATIONS]
+_EVENTS = ["SUBMIT", "SCHEDULE", *schema.TERMINATIONS]
 _LONGEST_SECONDS = 9e9  # float64 still counts single microseconds here
+_KEPT = [
+    *("job", "task", "submit", "duration", "cpu", "memory", "gpu", "instances", "gang", "spread"),
+    *("constraint", "priority", "parents", "estimate", "requested", "user", "account", "tier"),
+    *(*LIKE_TIERS, "recorded_wait", "recorded_outcome", "recorded_priority"),
+]
+
+
+def stored_workload(store: StoreLike, cell: str | None, where: Any, **hours: Any) -> Workload:
+    """A task for each submission that started."""
+    window = Window(scope_of(store, cell, where=where), **hours)
+    attempts, table = window.attempts, window.tasks
+    waits = (attempts["start"] - attempts["submit"]).where(attempts["wait_known"])
+    ran = attempts["end"].fillna(window.seconds) - attempts["start"].clip(lower=0)
+    so_far = ran.groupby(attempts["submission"]).sum().clip(lower=1 / SECOND).to_numpy()
+    cut_off, never = table["outcome"].isna(), table["never_started"]
+    waits = waits.mask(attempts["carried_over"]).groupby(attempts["submission"]).first()
+    table = table.assign(
+        duration=table["duration"].mask(cut_off, so_far),
+        recorded_wait=waits.to_numpy(),
+        recorded_outcome=table["outcome"],
+        was_running=False,
+    )
+    if count := (cut_off & ~never).sum():
+        warn(f"{count:,} tasks had not ended, and are given their time so far.")
+    instant = ~never & (table["duration"] <= 1 / SECOND)  # has no slowdown
+    reasons = {"submissions that never started": never, "submissions that ran for no time": instant}
+    dropped = window.dropped | {why: int(rows.sum()) for why, rows in reasons.items() if rows.any()}
+    work = numbered(table[~never & ~instant])
+    pool = Cluster(1, cpu=1e15, memory=1e15, gpu=1e15) if window.site.nodes.empty else None
+    model = Model(cluster=pool)
+    table, _, own, _ = window.site.prepare(work, model, window.span, window.demand_share)
+    if own["overcommit"] > 1:
+        warn(f"The cell ran at overcommit={own['overcommit']:g}.")
+    if window.log:  # each attempt is a job of its own
+        names = work["job"].astype(str)
+        names = names.mask(names.duplicated(keep=False), names + "_" + work["task"].astype(str))
+        table = table.assign(job=names.to_numpy(), duration=work["duration"].to_numpy())
+    table = table.filter(_KEPT).dropna(axis="columns", how="all")
+    if "gpu" in table and not window.site.with_gpus:
+        del table["gpu"]
+    cluster = unknown_pool() if pool else own["cluster"]
+    cluster._admitted = 0.0
+    return Workload(table, cluster=cluster, origin=window.record.origin, dropped=dropped)
 
 
 def write_store(
@@ -68,19 +109,16 @@ def write_store(
     ...     len(store.sql("FROM attempts"))
     3
     """
-    from trace_lib.history.ingesting import write_cell  # a simulation alone needs no DuckDB
-
     if isinstance(run, Replay):
         job, names = pd.factorize(run.simulated["job"])  # a log's ids are text
-        attempts, year = run.simulated.assign(job=_ids(names)[job]), year or run.year or 2019
-        outages = run.outages
+        attempts, outages = run.simulated.assign(job=_ids(names)[job]), run.outages
     elif isinstance(run, Run):
-        attempts, year = _attempts_of(run), year or 2019
-        outages = _outages_of(run)
+        attempts, outages = _from_time_zero(run)
         if named := ", ".join(run._scenario.named_demands):
             warn(f"The store leaves out {named}: its tables of resources count CPU and memory.")
     else:
         raise InputError(f"Expected the result of simulate or replay, not a {type(run).__name__}.")
+    year = year or getattr(run, "year", None) or 2019
     if year not in PROFILE_OF_YEAR:
         raise InputError(f"year is {year!r}. Give 2011 or 2019, the trace whose tiers apply.")
     if attempts["end"].max() > _LONGEST_SECONDS or attempts["priority"].abs().max() >= 2**31:
@@ -89,18 +127,16 @@ def write_store(
             "Scale the workload's times or priorities down."
         )
     machines = run.cluster.machines.assign(machine=_ids(run.cluster.names)).replace(np.inf, np.nan)
-    place = run.cluster.names.get_indexer(attempts["machine"].dropna())
-    machine = np.zeros(len(attempts), np.int64)
-    machine[attempts["machine"].notna()] = machines["machine"].to_numpy()[place]
+    machines = machines[["machine", "cpu", "memory"]].set_axis(run.cluster.names)
+    machine = machines["machine"].reindex(attempts["machine"], fill_value=0).to_numpy()
     attempts = attempts.assign(machine=machine, **_trace_times(attempts))
     tables = {
         "task_events": _events(attempts, ["job", "task", "priority", "alloc_set", "cpu", "memory"]),
         "job_events": _events(_jobs(attempts), ["job", "priority", "alloc_set"]),
-        "machine_events": _machine_events(machines, run.cluster, outages),
+        "machine_events": _machine_events(machines, outages),
     }
-    return write_cell(
-        store, str(cell), tables, profile=PROFILE_OF_YEAR[year], origin="simulated", replace=replace
-    )
+    cell, profile = str(cell), PROFILE_OF_YEAR[year]
+    return write_cell(store, cell, tables, profile=profile, origin="simulated", replace=replace)
 
 
 def _ids(names: pd.Index) -> np.ndarray:
@@ -108,50 +144,35 @@ def _ids(names: pd.Index) -> np.ndarray:
     return names.to_numpy(np.int64) if keep else np.arange(1, len(names) + 1)
 
 
-def _attempts_of(run: Run) -> pd.DataFrame:
-    """The schedule in the form of `Replay.simulated`: by job and task, from time 0."""
-    arrays, schedule, pending = run.workload._arrays, run.schedule, run.pending
-    schedule = schedule.assign(end=schedule["end"].where(schedule["outcome"] != "RUNNING"))
-    if len(pending):
-        schedule = pd.concat([schedule, pending.assign(outcome="KILL")], ignore_index=True)
-    rows = np.append(run._rows, run._pending[0])
-    instances = pd.Series(arrays.instances)
+def _from_time_zero(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A run's attempts, by job and task, and its outages, in the form that a `Replay` has."""
+    arrays, attempts, start = run.workload._arrays, with_pending(run), run._scenario.start
+    instances, job = pd.Series(arrays.instances), arrays.job[attempts.index]
     first_index = (instances.groupby(arrays.job).cumsum() - instances).to_numpy()
-    job = _ids(pd.Index(run.workload._tasks["job"].unique()))[arrays.job[rows]]
-    task = first_index[rows] + schedule["instance"].to_numpy()
-    job_outcome = run._job_results["outcome"][arrays.job[rows]]
-    attempts = schedule.assign(
-        job=job,
-        task=task,
-        outcome=schedule["outcome"].astype("category"),
-        job_outcome=pd.Categorical.from_codes(job_outcome - 1, OUTCOMES[1:]),
+    attempts["end"] = attempts["end"].mask(attempts["outcome"] == "RUNNING")
+    attempts = attempts.assign(
+        job=_ids(pd.Index(run.workload._tasks["job"].unique()))[job],
+        task=first_index[attempts.index] + attempts["instance"],
+        outcome=attempts["outcome"].fillna("KILL"),  # in the queue, if it has an end
+        job_outcome=pd.Categorical.from_codes(run._job_results["outcome"][job] - 1, OUTCOMES[1:]),
         carried_over=False,
         alloc_set=False,
-        **{time: schedule[time] - arrays.submit[0] for time in ("submit", "start", "end")},
+        **attempts[["submit", "start", "end"]] - start,
     )
-    return attempts.take(np.lexsort((task, job)))
+    outages = run.outages[run.outages["down"] <= run._end]
+    up = outages["up"].where(outages["up"] <= run._end)  # none, if it outlasts the run
+    outages = outages.assign(down=outages["down"] - start, up=up - start)
+    return attempts.sort_values(["job", "task"], ignore_index=True), outages
 
 
-def _outages_of(run: Run) -> pd.DataFrame:
-    """The outages during the run, from time 0. One that outlasts the run has no `up`."""
-    outages, start, end = run.outages, run._scenario.start, run._end
-    down, up = outages["down"], outages["up"]
-    return outages.assign(down=down - start, up=up.where(up <= end) - start)[down <= end]
-
-
-def _machine_events(
-    machines: pd.DataFrame, cluster: Cluster, outages: pd.DataFrame | None
-) -> pa.Table:
-    machines = machines[["machine", "cpu", "memory"]]
-    events = [machines.assign(time=BEFORE_WINDOW, event="ADD")]
-    if outages is not None:
-        affected = machines.take(cluster.names.get_indexer(outages["machine"]))
-        down, up = (np.rint(outages[edge].to_numpy(float) * SECOND) for edge in ("down", "up"))
-        down = down.clip(0)
-        events += [
-            affected.assign(time=WINDOW_OPENS + down, event="REMOVE"),
-            affected.assign(time=WINDOW_OPENS + np.maximum(up, down + 1), event="ADD")[up < np.inf],
-        ]
+def _machine_events(machines: pd.DataFrame, outages: pd.DataFrame) -> pa.Table:
+    affected = machines.loc[outages["machine"]]
+    down, up = (np.rint(outages[edge].to_numpy(float) * SECOND) for edge in ("down", "up"))
+    events = [
+        machines.assign(time=BEFORE_WINDOW, event="ADD"),
+        affected.assign(time=WINDOW_OPENS + down, event="REMOVE"),
+        affected.assign(time=WINDOW_OPENS + np.maximum(up, down + 1), event="ADD")[up < np.inf],
+    ]
     return pa.Table.from_pandas(pd.concat(events, ignore_index=True).astype({"time": np.int64}))
 
 
@@ -167,9 +188,8 @@ def _trace_times(attempts: pd.DataFrame) -> dict[str, np.ndarray]:
     task = np.repeat(np.cumsum(attempts["attempt"].to_numpy() == 0), 3)
     latest = pd.Series((times - ends_so_far).ravel()).groupby(task).cummax()
     times = latest.to_numpy().reshape(-1, 3) + ends_so_far
-    times[attempts["carried_over"].to_numpy()[:, None] & (seconds == 0) & [True, True, False]] = (
-        BEFORE_WINDOW
-    )
+    carried_over = attempts["carried_over"].to_numpy()[:, None] & [True, True, False]
+    times[carried_over & (seconds == 0)] = BEFORE_WINDOW
     times[np.isnan(seconds)] = -1
     return dict(zip(("submit", "start", "end"), times.T, strict=True))
 
