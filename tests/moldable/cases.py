@@ -5,7 +5,8 @@ import math
 import numpy as np
 from hypothesis import strategies as st
 
-from trace_lib.moldable import Instance
+from trace_lib.moldable import Instance, solve
+from trace_lib.moldable.solving import HEFT_VARIANTS
 
 
 def rows(schedule):
@@ -63,3 +64,9 @@ def instances(draw, *, monotone, tasks=4, cores=4):
                 row.append(draw(TIMES))
         cpu_times.append(row)
     return Instance(cpu_times, [draw(TIMES) for _ in range(tasks)], gpus=draw(st.integers(0, 2)))
+
+
+def solve_each(instance, names=("heft", "approx2", "approx32", "pack", "best"), **options):
+    """Each schedule by its name in `compare`."""
+    variants = [x for name in names for x in (HEFT_VARIANTS if name == "heft" else [name])]
+    return {name: solve(instance, name, **options) for name in variants}

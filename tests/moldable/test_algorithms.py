@@ -5,7 +5,7 @@ import pytest
 
 from tests.moldable.cases import counterexample, makespan, optimum, rows
 from trace_lib import TraceWarning
-from trace_lib.moldable import Instance, approx2, approx32, generate_instance, lower_bound, solve
+from trace_lib.moldable import Instance, approximations, generate_instance, lower_bound, solve
 
 THREE = Instance([[8, 5], [4, 2], [6, 6]], [3, 4, 1], gpus=1)
 
@@ -72,7 +72,9 @@ def test_the_exhaustive_solver():
 def test_approx2_at_one_guess():
     cpu_times = [[99, 99, 99], [9, 9, 9], [8, 8, 8], [16, 8, 8], [18, 9, 9]]
     gpu_times = [10, 3, 4, 11, 11]
-    assert [block[:6] for block in approx2.attempt(Instance(cpu_times, gpu_times, gpus=1), 10)] == [
+    assert [
+        block[:6] for block in approximations.attempt2(Instance(cpu_times, gpu_times, gpus=1), 10)
+    ] == [
         (0, "gpu", 0, 1, 0, 10),
         (1, "gpu", 0, 1, 10, 13),  # the load was not yet above 10
         (4, "cpu", 0, 2, 0, 9),
@@ -81,7 +83,7 @@ def test_approx2_at_one_guess():
         (2, "cpu", 1, 1, 9, 17),
     ]
     one_more = Instance([*cpu_times, [7, 7, 7]], [*gpu_times, 11], gpus=1)
-    assert approx2.attempt(one_more, 10) is None  # it would end at 24
+    assert approximations.attempt2(one_more, 10) is None  # it would end at 24
 
 
 def test_approx2_ranks_by_work_and_compat_by_time():
@@ -97,7 +99,7 @@ def test_approx32_lays_out_all_seven_sets():
     widths = [1, 1, 1, 1, 2, 3, 1, 1, 0, 0, 0]
     times = [7, 6, 6.5, 14, 9, 4, 3, 4.5, 8, 2, 5]
     machine = Instance(np.ones((11, 5)), np.ones(11), gpus=2)
-    assert approx32._lay_out(machine, np.array(sets), widths, times) == [
+    assert approximations._lay_out(machine, np.array(sets), widths, times) == [
         (1, "cpu", 0, 1, 0, 6, 1),
         (0, "cpu", 0, 1, 6, 13, 1),
         (3, "cpu", 1, 1, 0, 14, 2),

@@ -51,9 +51,9 @@ def test_what_the_solver_prints_stays_out_of_the_output(problem):
     script = """
 import ctypes
 from trace_lib.cli import main
-from trace_lib.moldable import approx32
-milp = approx32.milp
-approx32.milp = lambda *a, **k: ctypes.CDLL(None).puts(b"stray") and milp(*a, **k)
+from trace_lib.moldable import approximations
+milp = approximations.milp
+approximations.milp = lambda *a, **k: ctypes.CDLL(None).puts(b"stray") and milp(*a, **k)
 main()
 """
     command = [sys.executable, "-c", script, "moldable", "-i", problem, "--algorithm", "approx32"]

@@ -4,18 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 
-from tests.moldable.cases import counterexample, instances, makespan, optimum
+from tests.moldable.cases import counterexample, instances, makespan, optimum, solve_each
 from trace_lib.moldable import (
     Instance,
-    approx2,
-    approx32,
+    approximations,
     generate_instance,
     lower_bound,
     solve,
     validate,
 )
 from trace_lib.moldable.plan import Plan
-from trace_lib.moldable.solving import solve_each
 
 NOT_MONOTONE = "ignore:.*not monotone"
 ROUNDING = 1 + 1e-6
@@ -60,8 +58,10 @@ def test_the_approximations_keep_their_guarantees(instance):
 @given(instances(monotone=True, tasks=5))
 def test_a_guess_that_a_schedule_meets_is_accepted(instance):
     guess = optimum(instance) * ROUNDING
-    assert Plan(approx2.attempt(instance, guess)).makespan <= 2 * guess
-    assert Plan(approx32.Search(instance, 60).attempt(guess)).makespan <= 1.5 * guess * ROUNDING
+    assert Plan(approximations.attempt2(instance, guess)).makespan <= 2 * guess
+    assert (
+        Plan(approximations.Search(instance, 60).attempt(guess)).makespan <= 1.5 * guess * ROUNDING
+    )
 
 
 def test_the_counterexample_is_within_the_guarantees():

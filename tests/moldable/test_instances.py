@@ -6,7 +6,7 @@ import pytest
 
 from trace_lib import InputError
 from trace_lib.moldable import Instance, generate_instance
-from trace_lib.moldable.times import first_not_monotone
+from trace_lib.moldable.bounds import first_not_monotone
 
 
 @pytest.mark.parametrize("bad", [0, -1, math.nan, math.inf, 1e300, 10**400, True, "8", None, [1]])

@@ -4,17 +4,16 @@ import warnings
 import pytest
 from scipy.optimize import OptimizeResult, milp
 
-from tests.moldable.cases import makespan, rows
+from tests.moldable.cases import makespan, rows, solve_each
 from trace_lib import InputError, TraceWarning
 from trace_lib.moldable import (
     Instance,
-    approx32,
+    approximations,
     compare,
     generate_instance,
     solve,
     validate,
 )
-from trace_lib.moldable.solving import solve_each
 
 INSTANCE = generate_instance(10, 4, 1, seed=0)
 
@@ -26,14 +25,12 @@ def test_the_table():
     assert set(schedule.attrs) == {"algorithm", "guarantee", "lambda", "timed_out", "solve_seconds"}
 
 
-def test_solving_several_agrees_with_solve():
-    schedules = solve_each(INSTANCE, time_limit=math.inf)
+def test_comparing_agrees_with_solve():
+    table = compare(INSTANCE, time_limit=math.inf).set_index("algorithm")
     variant = solve(INSTANCE, priority="ratio", sequential=True)
-    assert rows(schedules["heft-ratio-sequential"]) == rows(variant)
-    for name in ("approx2", "approx32", "pack", "best"):
-        assert rows(schedules[name]) == rows(solve(INSTANCE, name))
-    assert schedules["best"].attrs["guarantee"] == 1.515
-    assert list(solve_each(INSTANCE, "best")) == ["best"]
+    assert rows(solve(INSTANCE, "heft-ratio-sequential")) == rows(variant)
+    assert table["makespan"].to_dict() == {x: makespan(solve(INSTANCE, x)) for x in table.index}
+    assert table["guarantee"]["best"] == 1.515
 
 
 @pytest.mark.parametrize("algorithm", ["approx2", "approx32", "best"])
@@ -78,7 +75,7 @@ def test_an_undecided_guess_is_no_rejection(monkeypatch, status, cause):
         give_up = lambda *_, **__: OptimizeResult(status=status, x=None)  # noqa: E731
         return next(answers, give_up)(*args, **options)
 
-    monkeypatch.setattr(approx32, "milp", first_only)
+    monkeypatch.setattr(approximations, "milp", first_only)
     with pytest.warns(TraceWarning, match=f"{cause}.*no guarantee"):
         schedule = solve(INSTANCE, "approx32")
     validate(schedule, INSTANCE)
@@ -90,7 +87,7 @@ def test_an_assignment_found_before_the_limit_keeps_the_guarantee(monkeypatch):
         result = milp(*args, **options)
         return OptimizeResult(status=result.status or 1, x=result.x)
 
-    monkeypatch.setattr(approx32, "milp", late)
+    monkeypatch.setattr(approximations, "milp", late)
     with pytest.warns(TraceWarning, match=r"time limit.*1\.515 times"):
         assert solve(INSTANCE, "approx32").attrs["timed_out"]
 

@@ -100,6 +100,8 @@ def test_summary_and_timeline(paper):
     assert summary.loc[("observed", "free"), "submissions"] == 0  # job 2 came before the window
     jobs = ["largest_job", "largest_job_share"]
     assert summary.loc[("observed", "production"), jobs].tolist() == ["3", 1]
+    errors = replays["same"].errors.set_index(["tier", "measure"])["observed"]
+    assert errors["all", "mean_wait_s"] == 2  # without the tasks that ran as the window opened
     assert list(summary["origin"].unique()) == ["real", "simulated"]
     timeline = sim.replay_timeline(replays, steps=2)
     free = timeline[(timeline["scenario"] == "same") & (timeline["tier"] == "free")]

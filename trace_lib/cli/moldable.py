@@ -8,40 +8,18 @@ from typing import Any
 
 import click
 
+_ALGORITHMS = click.Choice(["heft", "approx2", "approx32", "pack", "best"], case_sensitive=False)
+_ORDERS = click.Choice(["lpt", "spt", "ratio"], case_sensitive=False)
+
 
 @click.command()
-@click.option(
-    "-i",
-    "--input",
-    "path",
-    required=True,
-    metavar="INSTANCE",
-    help="JSON or YAML, compressed or not.",
-)
-@click.option(
-    "--algorithm",
-    type=click.Choice(["heft", "approx2", "approx32", "pack", "best"], case_sensitive=False),
-    default="heft",
-    show_default=True,
-    help="best runs them all and keeps the shortest schedule.",
-)
-@click.option(
-    "-p",
-    "--priorization",
-    "priority",
-    type=click.Choice(["lpt", "spt", "ratio"], case_sensitive=False),
-    help="HEFT's task order.  [default: lpt]",
-)
+@click.option("-i", "--input", "path", required=True, help="The instance, as JSON or YAML.")
+@click.option("--algorithm", type=_ALGORITHMS, default="heft", help="Default: heft. best runs all.")
+@click.option("-p", "--priorization", "priority", type=_ORDERS, help="HEFT's order. Default: lpt.")
 @click.option("-s", "--sequential", is_flag=True, help="HEFT gives a task one core, not all.")
 @click.option("--csv", type=click.Path(dir_okay=False), help="Write the schedule as CSV.")
 @click.option("-j", "--jedule", type=click.Path(dir_okay=False), help="Write it as Jedule XML.")
-@click.option(
-    "--time-limit",
-    default=60.0,
-    show_default=True,
-    metavar="SECONDS",
-    help="The most that approx32 may spend.",
-)
+@click.option("--time-limit", default=60.0, show_default=True, help="Seconds for approx32.")
 @click.option("--seed", default=0, show_default=True, help="Seeds the retries of pack.")
 @click.option("--compat", is_flag=True, help="Order tasks as the published program does.")
 def moldable(path: str, csv: str | None, jedule: str | None, **options: Any) -> None:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -21,8 +22,11 @@ if TYPE_CHECKING:
     from trace_lib.sim import Cluster, Scheduler, Workload
 
 _RULES = ("order", "place", "backfill", "backfill_order", "preempt", "predict")
+_OPTIONS = ("overcommit", "compat", "kill_at_requested", "decision_s", "horizon")
+_CLUSTER = ("machines", "machine_type", "resource", "cpu", "memory", "disk", "gpu")
 _ROWS_PER_WRITE = 100_000
 COUNT, _AMOUNT = click.IntRange(min=1), click.FloatRange(min=0)
+_TYPE = (click.IntRange(1, 1_000_000), _AMOUNT, _AMOUNT)
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -35,51 +39,24 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--memory", type=_AMOUNT, help="Per machine. Default: 1.")
     @click.option("--disk", type=_AMOUNT, help="Per machine. Default: 1.")
     @click.option("--gpu", type=_AMOUNT, help="Per machine. Default: none.")
-    @click.option(
-        "--resource",
-        "resources",
-        type=(str, _AMOUNT),
-        multiple=True,
-        metavar="NAME AMOUNT",
-        help="Any other resource, per machine. The workload's column NAME is its demand.",
-    )
-    @click.option(
-        "--machine-type",
-        "types",
-        type=(click.IntRange(1, 1_000_000), _AMOUNT, _AMOUNT),
-        multiple=True,
-        metavar="COUNT CPU MEMORY",
-        help="Repeat for machines of mixed sizes.",
-    )
+    @click.option("--resource", type=(str, _AMOUNT), multiple=True, help="Any other: NAME AMOUNT.")
+    @click.option("--machine-type", type=_TYPE, multiple=True, help="COUNT CPU MEMORY, repeatable.")
     @click.option("--nodes", type=FILE, help="For Alibaba's GPU trace: its list of nodes.")
     @click.option("--from-cell", metavar="NAME", help="If WORKLOAD is a store: its cell.")
     @click.option("--where", multiple=True, metavar="SQL", help="If it is a store: which jobs.")
-    @click.option("--start-h", type=float, help="If it is a store: the hour at which to begin.")
+    @click.option("--start-h", default=0.0, help="If it is a store: the hour at which to begin.")
     @click.option("--hours", type=float, help="If it is a store: how many hours to take.")
     @click.option("--offset", type=click.IntRange(min=0), default=0, help="Jobs to skip.")
     @click.option("--overcommit", type=float, default=1.0, help="A factor on every capacity.")
     @click.option("--compat", is_flag=True, help="Give CloudSimPy's numbers, its faults included.")
     @click.option("--seed", type=click.IntRange(min=0), default=0, help="For all that draws lots.")
     @functools.wraps(command)
-    def run(
-        path: Path, machines: int | None, types: list[tuple[int, float, float]], **options: Any
-    ) -> None:
+    def run(path: Path, from_cell: str | None, where: list[str], **options: Any) -> None:
         from trace_lib import sim
 
-        given = {name: options.pop(name) for name in ("cpu", "memory", "disk", "gpu")}
-        given |= dict(options.pop("resources"))
-        sizes = {name: amount for name, amount in given.items() if amount is not None}
-        if types:
-            if machines or sizes.keys() & {"cpu", "memory"}:
-                raise click.UsageError("--machine-type replaces --machines, --cpu and --memory.")
-            sizes["cpu"] = [cpu for count, cpu, _ in types for _ in range(count)]
-            sizes["memory"] = [memory for count, _, memory in types for _ in range(count)]
-        window = {name: options.pop(name) for name in ("start_h", "hours", "nodes")}
-        window |= {"cell": options.pop("from_cell"), "where": list(options.pop("where")) or None}
-        workload = sim.read_workload(path, **{k: x for k, x in window.items() if x is not None})
-        if sizes or machines:
-            machines = len(sizes["cpu"]) if types else machines
-            workload.cluster = _resized(workload.cluster, sizes, machines)
+        part = {name: options.pop(name) for name in ("start_h", "hours", "nodes")}
+        workload = sim.read_workload(path, cell=from_cell, where=list(where) or None, **part)
+        workload.cluster = _resized(workload.cluster, **{x: options.pop(x) for x in _CLUSTER})
         command(workload=workload, **options)
 
     return run
@@ -92,10 +69,21 @@ def refuse_overwriting(flag: str, target: Path | None, **inputs: Path | str | No
             raise click.UsageError(f"{flag} would overwrite the {what}. Name another file.")
 
 
-def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Cluster:
-    """The workload's own cluster with these amounts, and with so many machines if that is given."""
+def _resized(
+    own: Cluster, machines: int | None, machine_type: Any, resource: Any, **amounts: Any
+) -> Cluster:
+    """The workload's own cluster, changed as the flags say."""
     from trace_lib import sim
 
+    sizes = {name: amount for name, amount in amounts.items() if amount is not None}
+    sizes |= dict(resource)
+    if machine_type:
+        if machines or sizes.keys() & {"cpu", "memory"}:
+            raise click.UsageError("--machine-type replaces --machines, --cpu and --memory.")
+        each = [size for count, *size in machine_type for _ in range(count)]
+        (sizes["cpu"], sizes["memory"]), machines = zip(*each, strict=True), len(each)
+    if not (sizes or machines):
+        return own
     if sizes.keys() & {"machines", "names"}:
         raise click.UsageError("--resource cannot be named machines or names.")
     if own.machines.equals(sim.Cluster().machines):  # nobody gave those
@@ -104,9 +92,7 @@ def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Clust
     if machines is None:
         return sim.Cluster(names=own.names, features=own._features or None, **kept, **sizes)
     for name in kept.columns[kept.nunique() > 1]:
-        raise click.UsageError(
-            f"The workload's machines differ in {name}, so another number of them needs --{name}."
-        )
+        raise click.UsageError(f"The workload's machines differ in {name}, so give --{name} too.")
     return sim.Cluster(machines, **kept.iloc[0], **sizes)
 
 
@@ -134,11 +120,7 @@ def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Clust
     "checkpoint_every=3600, gang=true or estimate=requested. Repeat for several.",
 )
 @click.option("--load", type=float, help="Scale the arrivals to this offered load.")
-@click.option(
-    "--outages",
-    type=FILE,
-    help="A CSV file of machine, down, up. Machines count from 0, and seconds from the first job.",
-)
+@click.option("--outages", type=FILE, help="A CSV of machine, down, up, each counted from 0.")
 @click.option("--kill-at-requested", is_flag=True, help="End a job at its requested time.")
 @click.option("--decision-s", type=float, default=0.0, help="Seconds that each start takes.")
 @click.option("--horizon", type=float, help="Stop this many seconds after the first job.")
@@ -147,87 +129,62 @@ def _resized(own: Cluster, sizes: dict[str, Any], machines: int | None) -> Clust
 @click.option("--jobs", type=COUNT, help="Jobs in a window. Default: the rest, shared evenly.")
 @click.option("--windows", type=COUNT, default=1, help="Consecutive windows, a row for each.")
 @click.option("--schedule", type=FILE, help="Write a CSV row per attempt to this file.")
-@click.option(
-    "--store",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Write the run into this trace store, for `table` and `figures`.",
-)
+@click.option("--store", metavar="DIR", help="Write the run into this store, for `table`.")
 @click.option("--cell", help="Its name there. Default: simulated.")
 @click.option("--replace", is_flag=True, help="Replace an earlier run of that name.")
 @engine_options
-def simulate(
-    workload: Workload,
-    policy: str | None,
-    columns: list[str],
-    load: float | None,
-    outages: Path | None,
-    warmup: float,
-    by: str | None,
-    offset: int,
-    jobs: int | None,
-    windows: int,
-    seed: int,
-    schedule: Path | None,
-    store: Path | None,
-    cell: str | None,
-    replace: bool,
-    engine: Engine,
-    **options: Any,
-) -> None:
+def simulate(workload: Workload, engine: Engine, **flags: Any) -> None:
     """Schedule a workload file or a trace store, and print its measures as CSV."""
     from trace_lib import sim
-    from trace_lib.sim.tasks import MODEL_COLUMNS
     from trace_lib.sim.workloads.tables import read_table
 
-    refuse_overwriting("--schedule", schedule, policy=policy, outages=outages)
-    for flag, given in {"--schedule": schedule, "--store": store, "--by": by}.items():
-        if given and windows > 1:
-            raise click.UsageError(f"{flag} holds one window. Choose it with --offset and --jobs.")
-    if cell is not None and not store:
+    given, options = SimpleNamespace(**flags), {name: flags[name] for name in _OPTIONS}
+    refuse_overwriting("--schedule", given.schedule, policy=given.policy, outages=given.outages)
+    for flag in (x for x in ("schedule", "store", "by") if flags[x] and given.windows > 1):
+        raise click.UsageError(f"--{flag} holds one window. Choose it with --offset and --jobs.")
+    if given.cell is not None and not given.store:
         raise click.UsageError("--cell names the run in a store. Give --store too.")
-    scheduler = _scheduler(policy, {rule: options.pop(rule) for rule in _RULES})
-    if settings := dict(map(_column, columns)):
-        known = dict.fromkeys([*MODEL_COLUMNS, *workload.cluster.resources])
-        for name in settings:
-            check_choice("column for --set", name, known)
-        workload = workload.assign(**settings)
-    parts = workload.windows(windows, jobs, offset=offset)
-    if load is not None:
-        parts = [part.with_load(load) for part in parts]
-    if outages:
-        with errors_at(outages):
-            options["outages"] = read_table(outages, ("machine", "down", "up"))
-    if windows == 1:
-        run = sim.simulate(parts[0], scheduler, seed=seed, **options).trimmed(warmup)
-        rows = run.metrics_by(by).drop(columns="origin") if by else run.metrics
-        if schedule:
-            _write_schedule(schedule, run.schedule)
-        if store:
-            sim.write_store(run, store, cell="simulated" if cell is None else cell, replace=replace)
+    scheduler = _scheduler(given.policy or "first_fit", {x: flags[x] for x in _RULES if flags[x]})
+    if given.columns:
+        workload = workload.assign(**dict(_column(x, workload) for x in given.columns))
+    parts = workload.windows(given.windows, given.jobs, offset=given.offset)
+    if given.load is not None:
+        parts = [part.with_load(given.load) for part in parts]
+    if given.outages:
+        with errors_at(given.outages):
+            options["outages"] = read_table(given.outages, ("machine", "down", "up"))
+    if given.windows == 1:
+        run = sim.simulate(parts[0], scheduler, seed=given.seed, **options).trimmed(given.warmup)
+        rows = run.metrics_by(given.by).drop(columns="origin") if given.by else run.metrics
+        if given.schedule:
+            _write_schedule(given.schedule, run.schedule)
+        if given.store:
+            cell = "simulated" if given.cell is None else given.cell
+            sim.write_store(run, given.store, cell=cell, replace=given.replace)
     else:
-        runs = sim.compare(
-            parts, [scheduler], seeds=[seed], warmup=warmup, engine=engine, **options
-        )
-        rows = runs.loc[:, "policy":"makespan_bound"].iloc[:, :-1]
-    _report_load([sim.offered_load(part, overcommit=options["overcommit"]) for part in parts])
+        options |= {"seeds": [given.seed], "warmup": given.warmup, "engine": engine}
+        rows = sim.compare(parts, [scheduler], **options).loc[:, "policy":"makespan_bound"]
+        del rows["makespan_bound"]
+    _report_load([sim.offered_load(part, overcommit=given.overcommit) for part in parts])
     click.echo(csv_text(rows), nl=False)
 
 
-def _scheduler(policy: str | None, rules: dict[str, str | None]) -> str | Scheduler:
+def _scheduler(policy: str, rules: dict[str, Any]) -> str | Scheduler:
     from trace_lib import sim
 
-    given: dict[str, Any] = {rule: value for rule, value in rules.items() if value is not None}
-    if not given:
-        return policy or "first_fit"
-    check_choice("policy for these rules", policy or "first_fit", sim.SCHEDULERS)
-    return dataclasses.replace(sim.SCHEDULERS[policy or "first_fit"], name=None, **given)
+    if not rules:
+        return policy
+    check_choice("policy for these rules", policy, sim.SCHEDULERS)
+    return dataclasses.replace(sim.SCHEDULERS[policy], name=None, **rules)
 
 
-def _column(setting: str) -> tuple[str, Any]:
+def _column(setting: str, workload: Workload) -> tuple[str, Any]:
+    from trace_lib.sim.tasks import MODEL_COLUMNS
+
     name, _, text = map(str.strip, setting.partition("="))
     if not (name and text):
         raise click.UsageError(f"--set {setting} needs the form COLUMN=VALUE.")
+    check_choice("column for --set", name, [*MODEL_COLUMNS, *workload.cluster._named])
     try:
         return name, float(text)
     except ValueError:

@@ -13,29 +13,15 @@ from trace_lib.files import csv_text
 if TYPE_CHECKING:
     from trace_lib.sim import Workload
 
+_OBJECTIVES = "makespan (the default), completion, slowdown, or a measure such as mean_wait."
+_METHODS = click.Choice(["evolution", "deepjs"], case_sensitive=False)
+
 
 @click.command()
 @workload_options
-@click.option(
-    "--objective",
-    type=str.lower,
-    default="makespan",
-    show_default=True,
-    metavar="NAME",
-    help="makespan, completion or slowdown; or a measure of `simulate`, such as mean_wait.",
-)
-@click.option(
-    "--method",
-    type=click.Choice(["evolution", "deepjs"], case_sensitive=False),
-    default="evolution",
-    show_default=True,
-)
-@click.option(
-    "--out",
-    required=True,
-    type=FILE,
-    help="The policy file. The same command goes on from it, and another keeps it as a copy.",
-)
+@click.option("--objective", type=str.lower, default="makespan", help=_OBJECTIVES)
+@click.option("--method", type=_METHODS, default="evolution", help="Default: evolution.")
+@click.option("--out", required=True, type=FILE, help="The same command goes on from this file.")
 @click.option("--resume", is_flag=True, help="Refuse if --out is from another command.")
 @click.option("--iterations", type=COUNT, help="In all. Default: 60, or 100 for deepjs.")
 @click.option("--jobs", type=COUNT, default=10, show_default=True, help="Jobs in a window.")

@@ -1,13 +1,42 @@
-"""A makespan that no schedule can beat."""
+"""What an instance's times allow: a makespan that no schedule can beat, and the guarantees."""
 
 import numpy as np
 
-from trace_lib.moldable.instance import Floats, Instance
-from trace_lib.moldable.times import cpu_work, gpu_times, shortest_times
+from trace_lib.moldable.instance import ROUNDING, Floats, Instance
 
 _PRECISION = 1e-10
 # Rounding in a sum must never rule out a makespan that some schedule reaches.
 _SLACK = 1 + 1e-13
+
+
+def gpu_times(instance: Instance) -> Floats:
+    """Each task's GPU time, which is infinite on a machine without a GPU."""
+    if instance.gpu_times is None or not instance.gpus:
+        return np.full(instance.tasks, np.inf)
+    return instance.gpu_times
+
+
+def shortest_times(instance: Instance) -> Floats:
+    """Each task's time with the whole machine to choose from."""
+    shortest: Floats = np.minimum(instance.cpu_times.min(axis=1), gpu_times(instance))
+    return shortest
+
+
+def cpu_work(instance: Instance) -> Floats:
+    """Cores x time, for every task and core count."""
+    return instance.cpu_times * np.arange(1, instance.cores + 1)
+
+
+def first_not_monotone(instance: Instance) -> str:
+    """Describe the first task that more cores slow down or save work for, or return ""."""
+    times, work = instance.cpu_times, cpu_work(instance)
+    slower = times[:, 1:] > times[:, :-1] * (1 + ROUNDING)
+    faults = slower | (work[:, 1:] < work[:, :-1] * (1 - ROUNDING))
+    if not faults.any():
+        return ""
+    task, column = np.unravel_index(faults.argmax(), faults.shape)
+    fault = "takes longer" if slower[task, column] else "does less work (cores x time)"
+    return f"t{task + 1} {fault} on {column + 2} cores than on {column + 1}"
 
 
 def lower_bound(instance: Instance) -> float:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from trace_lib.moldable.bounds import gpu_times
 from trace_lib.moldable.instance import Instance, Ints
 from trace_lib.moldable.plan import Block, Plan
-from trace_lib.moldable.times import gpu_times
 
 PRIORITIES = ("lpt", "spt", "ratio")
 

@@ -50,9 +50,7 @@ class Instance:
         except TypeError:
             raise InputError("cpu_times must hold one list of times for each task.") from None
         check_size(self.tasks, self.cores, gpus)
-        self.gpus = int(gpus)
-        self.name = name
-        self.origin = origin
+        self.gpus, self.name, self.origin = int(gpus), name, origin
         self.cpu_times = _checked_cpu_times(cpu_times, self.cores)
         if gpu_times is None and gpus:
             raise InputError("There are GPUs but no GPU times. Give one for each task.")
@@ -75,16 +73,12 @@ def check_size(tasks: int, cores: int, gpus: int) -> None:
 
 def check_row(task: int, times: Any, cores: int) -> None:
     """Raise `InputError` unless `times` is a list with an entry for each core count."""
-    if not _is_list(times):
-        found = f"has only {reprlib.repr(times)}"
-    elif len(times) != cores:
-        found = f"has {len(times)}"
-    else:
-        return
-    raise InputError(
-        f"Task t{task} needs a list of {cores} CPU times, one for each core count, but {found}. "
-        "Separate them with commas, and write decimals with a point."
-    )
+    if not _is_list(times) or len(times) != cores:
+        found = len(times) if _is_list(times) else f"only {reprlib.repr(times)}"
+        raise InputError(
+            f"Task t{task} needs a list of {cores} CPU times, one for each core count, but has "
+            f"{found}. Separate them with commas, and write decimals with a point."
+        )
 
 
 def _is_list(value: Any) -> bool:

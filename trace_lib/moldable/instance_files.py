@@ -36,9 +36,9 @@ def read_instance(path: PathLike) -> Instance:
     Examples
     --------
     >>> from trace_lib import moldable
-    >>> instance = moldable.Instance([[4, 3], [4, 3]], gpus=0)
-    >>> moldable.write_instance(instance, "two.json")
-    >>> same = moldable.read_instance("two.json")
+    >>> moldable.write_instance(moldable.Instance([[4, 3], [4, 3]], gpus=0), "two.json")
+    >>> moldable.read_instance("two.json").cores
+    2
     """
     with open_text(path) as stream:
         text = stream.read(MAX_CHARACTERS + 1)
@@ -135,7 +135,7 @@ def _mapping(pairs: Iterable[Any]) -> dict[str, Any]:
     return mapping
 
 
-def _instance(document: object, name: str) -> Instance:
+def _instance(document: Any, name: str) -> Instance:
     meta = _section(document, "meta")
     tasks, cores, gpus = (_count(meta, key) for key in "nmk")
     check_size(tasks, cores, gpus)
@@ -145,10 +145,9 @@ def _instance(document: object, name: str) -> Instance:
         check_row(task, row, cores)
         cpu_times.append(row if set(map(type, row)) == {float} else list(map(_number, row)))
     gpu_times = None
-    if gpus or (isinstance(document, dict) and _is_filled(document.get("gpudata"))):
+    if gpus or (isinstance(document.get("gpudata"), dict) and document["gpudata"]):
         gpu_times = list(map(_number, _by_task(document, "gpudata", tasks)))
-    label = meta.get("origin")
-    origin = "synthetic" if isinstance(label, str) and label.lower() == "synthetic" else "real"
+    origin = "synthetic" if str(meta.get("origin")).lower() == "synthetic" else "real"
     return Instance(cpu_times, gpu_times, gpus=gpus, name=name, origin=origin)
 
 
@@ -161,10 +160,6 @@ def _section(document: object, name: str) -> dict[str, Any]:
             f"start with #, and an instance looks like {_SHAPE}"
         )
     return section
-
-
-def _is_filled(section: object) -> bool:
-    return isinstance(section, dict) and bool(section)
 
 
 def _count(meta: dict[str, Any], key: str) -> Any:

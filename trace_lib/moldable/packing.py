@@ -4,10 +4,9 @@ from bisect import bisect_left, bisect_right
 
 import numpy as np
 
-from trace_lib.moldable.bounds import lower_bound
+from trace_lib.moldable.bounds import cpu_work, gpu_times, lower_bound
 from trace_lib.moldable.instance import ROUNDING, Floats, Instance
 from trace_lib.moldable.plan import Plan, blocks_of
-from trace_lib.moldable.times import cpu_work, gpu_times
 
 _STEP = 0.005
 # The deviation of each retry's noise. Few tasks need a hard shake, and many a gentle one.

@@ -73,12 +73,9 @@ def write_jedule(schedule: pd.DataFrame, instance: Instance, path: PathLike) -> 
     _add(clusters, "cluster", id=0, hosts=instance.cores, first_host=0)
     _add(clusters, "cluster", id=1, hosts=instance.gpus, first_host=0)
 
-    blocks_of_task: dict[object, list[Any]] = {}
-    for block in schedule.itertuples(index=False):
-        blocks_of_task.setdefault(block.task, []).append(block)
-    nodes = _add(root, "node_infos")
-    for blocks in blocks_of_task.values():
-        _add_task(nodes, blocks, kind.format(getattr(blocks[0], "set", 0)))
+    nodes, blocks = _add(root, "node_infos"), list(schedule.itertuples())
+    for rows in schedule.groupby("task", sort=False).indices.values():
+        _add_task(nodes, [blocks[row] for row in rows], kind)
     xml.indent(root, "\t")
     write_text(path, f'<?xml version="1.0"?>\n{xml.tostring(root, encoding="unicode")}\n')
 
@@ -91,7 +88,7 @@ def twelve_digits(time: float) -> str:
 def _add_task(nodes: xml.Element, blocks: list[Any], kind: str) -> None:
     first, node = blocks[0], _add(nodes, "node_statistics")
     _add(node, "node_property", name="id", value=first.task)
-    _add(node, "node_property", name="type", value=kind)
+    _add(node, "node_property", name="type", value=kind.format(getattr(first, "set", 0)))
     _add(node, "node_property", name="start_time", value=twelve_digits(first.start))
     _add(node, "node_property", name="end_time", value=twelve_digits(first.end))
     place = _add(node, "configuration")

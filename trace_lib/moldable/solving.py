@@ -1,21 +1,21 @@
-"""Running an algorithm by name, and giving its schedule as a table."""
+"""Running algorithms by name, one at a time or side by side."""
 
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from numbers import Real
+from typing import Any
 
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice, check_count, listed, warn
-from trace_lib.moldable.approx2 import approx2
-from trace_lib.moldable.approx32 import approx32
+from trace_lib.errors import InputError, check_choice, check_count, errors_at, warn
+from trace_lib.moldable.approximations import approx2, approx32
+from trace_lib.moldable.bounds import first_not_monotone, lower_bound
 from trace_lib.moldable.heft import PRIORITIES, heft
 from trace_lib.moldable.instance import Instance
 from trace_lib.moldable.packing import pack
 from trace_lib.moldable.plan import Block, Plan
-from trace_lib.moldable.times import first_not_monotone
+from trace_lib.moldable.validation import validate
 
 ALGORITHMS = ("heft", "approx2", "approx32", "pack", "best")
 HEFT_VARIANTS = {
@@ -25,6 +25,8 @@ HEFT_VARIANTS = {
 }
 NAMES = (*ALGORITHMS, *HEFT_VARIANTS)
 TIME_LIMIT = 60.0
+
+Algorithm = str | Callable[[Instance], pd.DataFrame]
 
 
 def solve(
@@ -64,102 +66,165 @@ def solve(
     >>> float(moldable.solve(instance, "pack")["end"].max())
     4.0
     """
-    check_choice("algorithm", algorithm, NAMES)
-    if algorithm in HEFT_VARIANTS:
-        if priority or sequential:
-            raise InputError(f"{algorithm} names its variant. Give `priority` with plain 'heft'.")
-        algorithm, (priority, sequential) = "heft", HEFT_VARIANTS[algorithm]
-    if priority is not None:
-        check_choice("priority", priority, PRIORITIES)
-    solvers = _solvers(instance, time_limit, seed)
+    if algorithm in HEFT_VARIANTS and (priority or sequential):
+        raise InputError(f"{algorithm} names its variant. Give `priority` with plain 'heft'.")
+    check_choice("priority", priority or "lpt", PRIORITIES)
     if algorithm != "heft" and (priority or sequential):
         warn(f"The priority and sequential mode apply to heft, so {algorithm} ignores them.")
-    if algorithm == "heft":
-        order = priority or (None if compat else "lpt")
-        solvers = {"heft": partial(heft, instance, order, sequential, compat)}
-    elif algorithm == "approx2" and compat:
+    if algorithm == "approx2" and compat:
         warn("In compatibility mode approx2 has no guarantee: it can be many times too long.")
-        solvers = {"approx2": partial(approx2, instance, compat=True)}
-    return _schedules(instance, solvers, {algorithm}, time_limit)[algorithm]
+    variant = priority or (None if compat else "lpt"), sequential
+    solver = _Solver(instance, time_limit, seed, compat and algorithm != "best", variant)
+    return solver.schedule(algorithm)
 
 
-def solve_each(
-    instance: Instance,
-    algorithms: Iterable[str] = ALGORITHMS,
+def compare(
+    instances: Instance | Iterable[Instance],
+    algorithms: Algorithm | Iterable[Algorithm] | Mapping[str, Algorithm] = ALGORITHMS,
     *,
     time_limit: float = TIME_LIMIT,
     seed: int = 0,
-) -> dict[str, pd.DataFrame]:
-    """Each algorithm's schedule by name, running none twice. "heft" stands for its six variants."""
-    wanted = listed(algorithms)
-    for algorithm in wanted:
+) -> pd.DataFrame:
+    """A row for each instance and algorithm. Every schedule is validated.
+
+    `makespan_over_bound` divides by `lower_bound`, so it never understates the distance from the
+    optimum. `guarantee` is the proven limit on makespan / optimum, and missing where there is
+    none. `solve_seconds` is wall time, without reading, bounding or validating; the instances run
+    one after another so as not to disturb it. Unless `timed_out`, it alone differs between runs.
+
+    Parameters
+    ----------
+    instances
+        One or several.
+    algorithms
+        Names, of which "heft" stands for its six variants, and functions from an instance to a
+        schedule with `task, device, first_unit, units, start, end`. A dict names them your way.
+    time_limit, seed
+        As in `solve`. They do not reach your functions.
+
+    Examples
+    --------
+    >>> from trace_lib import moldable
+    >>> def one_core_each(instance):
+    ...     return moldable.solve(instance, sequential=True)
+    >>> instance = moldable.Instance([[4, 3]] * 3, gpus=0)
+    >>> moldable.compare(instance, ["heft-lpt", one_core_each])[["algorithm", "makespan"]]
+           algorithm  makespan
+    0       heft-lpt       9.0
+    1  one_core_each       8.0
+    """
+    named, rows = _by_label(algorithms), []
+    for instance in [instances] if isinstance(instances, Instance) else instances:
+        solver, bound = _Solver(instance, time_limit, seed), lower_bound(instance)
+        size = {"tasks": instance.tasks, "cores": instance.cores, "gpus": instance.gpus}
+        for label, algorithm in named.items():
+            with errors_at(f"{label} on {instance.name or 'the instance'}"):
+                schedule = solver.schedule(algorithm)
+                validate(schedule, instance)
+            makespan = schedule["end"].max()
+            row = {"instance": instance.name, **size, "algorithm": label, "makespan": makespan}
+            row |= {"lower_bound": bound, "makespan_over_bound": makespan / bound}
+            row |= {x: schedule.attrs[x] for x in ("guarantee", "timed_out", "solve_seconds")}
+            rows.append(row | {"origin": instance.origin})
+    if not rows:
+        raise InputError("There is nothing to compare. Give at least one instance and algorithm.")
+    return pd.DataFrame(rows).astype({"guarantee": float})
+
+
+def _by_label(algorithms: Any) -> dict[str, Algorithm]:
+    """By their names in the table, where "heft" becomes its six variants."""
+    if isinstance(algorithms, str) or callable(algorithms):
+        algorithms = [algorithms]
+    if isinstance(algorithms, Mapping):
+        pairs = list(algorithms.items())
+    else:
+        pairs = [
+            (x if isinstance(x, str) else getattr(x, "__name__", type(x).__name__), x)
+            for x in algorithms
+        ]
+    named: dict[str, Algorithm] = {}
+    for label, algorithm in pairs:
+        variants = {label + name.removeprefix("heft"): name for name in HEFT_VARIANTS}
+        for name, one in (variants if algorithm == "heft" else {label: algorithm}).items():
+            if named.setdefault(name, one) != one:
+                raise InputError(f"Two algorithms are called {name}. Name them in a dict.")
+    return named
+
+
+@dataclass
+class _Solver:
+    """One instance and its options. No algorithm runs twice, though "best" needs them all."""
+
+    instance: Instance
+    time_limit: float
+    seed: int
+    compat: bool = False
+    variant: tuple[str | None, bool] = ("lpt", False)  # what plain "heft" stands for
+    plans: dict[str, Plan] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.instance, Instance):
+            raise InputError("Give an Instance, as from read_instance or generate_instance.")
+        if not isinstance(self.time_limit, Real) or not self.time_limit > 0:
+            raise InputError("Give the time limit as a positive number of seconds.")
+        check_count("The seed", self.seed, 0)
+
+    def schedule(self, algorithm: Algorithm) -> pd.DataFrame:
+        """The table, with a warning for each promise that it cannot keep."""
+        if callable(algorithm):
+            return self._of_function(algorithm)
         check_choice("algorithm", algorithm, NAMES)
-    return _schedules(instance, _solvers(instance, time_limit, seed), set(wanted), time_limit)
-
-
-def _solvers(instance: Instance, time_limit: float, seed: int) -> dict[str, Callable[[], Plan]]:
-    """Every algorithm and variant by name, ready to run with these options."""
-    if not isinstance(instance, Instance):
-        raise InputError(
-            f"Expected an Instance, not a {type(instance).__name__}. "
-            "Get one from read_instance or generate_instance."
-        )
-    if not isinstance(time_limit, Real) or not time_limit > 0:
-        raise InputError(
-            f"The time limit must be a positive number of seconds, not {time_limit!r}."
-        )
-    check_count("The seed", seed, 0)
-    return {
-        **{name: partial(heft, instance, *variant) for name, variant in HEFT_VARIANTS.items()},
-        "approx2": partial(approx2, instance),
-        "approx32": partial(approx32, instance, time_limit),
-        "pack": partial(pack, instance, seed),
-    }
-
-
-def family(name: str) -> str:
-    """The algorithm of which `name` may be a variant."""
-    return name.partition("-")[0]
-
-
-def _schedules(
-    instance: Instance, solvers: dict[str, Callable[[], Plan]], wanted: set[str], time_limit: float
-) -> dict[str, pd.DataFrame]:
-    """The wanted schedules as tables, with a warning for each promise that they cannot keep."""
-    plans = {
-        name: _timed(solvers[name]) for name in solvers if {"best", name, family(name)} & wanted
-    }
-    if "best" in wanted:
-        plans["best"] = _best(list(plans.values()))
-    plans = {name: plan for name, plan in plans.items() if {name, family(name)} & wanted}
-
-    where = f"{instance.name}: " if instance.name else ""
-    promised = [name for name, plan in plans.items() if plan.guarantee]
-    if promised and (fault := first_not_monotone(instance)):
-        warn(
-            f"{where}The times are not monotone ({fault}). The schedule is valid, but the "
-            f"guarantee of {', '.join(promised)} does not hold."
-        )
-        plans = {name: replace(plan, guarantee=None) for name, plan in plans.items()}
-    for name, plan in plans.items():
+        plan, where = self._plan(algorithm), self.instance.name and f"{self.instance.name}: "
+        if plan.guarantee and (fault := first_not_monotone(self.instance)):
+            plan = replace(plan, guarantee=None)
+            warn(
+                f"{where}The times are not monotone ({fault}). The schedule is valid, but the "
+                f"guarantee of {algorithm} does not hold."
+            )
         if plan.timed_out or plan.undecided:
-            warn(f"{where}{_solver_note(name, plan, time_limit)}")
-    return {name: _table(instance, name, plan) for name, plan in plans.items()}
+            warn(where + _solver_note(algorithm, plan, self.time_limit))
+        schedule = pd.DataFrame(plan.blocks, columns=Block._fields)
+        schedule = schedule.assign(task=schedule["task"] + 1, origin=self.instance.origin)
+        schedule.attrs = {
+            "algorithm": algorithm.partition("-")[0],
+            "guarantee": plan.guarantee,
+            "lambda": plan.guess,
+            "timed_out": plan.timed_out,
+            "solve_seconds": plan.seconds,
+        }
+        return schedule
 
+    def _plan(self, name: str) -> Plan:
+        if name == "best":
+            plans = list(map(self._plan, [*HEFT_VARIANTS, "approx2", "approx32", "pack"]))
+            return Plan(
+                min(plans, key=lambda plan: plan.makespan).blocks,
+                guarantee=min(plan.guarantee for plan in plans if plan.guarantee),
+                timed_out=any(plan.timed_out for plan in plans),
+                undecided=any(plan.undecided for plan in plans),
+                seconds=sum(plan.seconds for plan in plans),
+            )
+        if name not in self.plans:
+            start = time.perf_counter()
+            if name == "approx2":
+                plan = approx2(self.instance, self.compat)
+            elif name == "approx32":
+                plan = approx32(self.instance, self.time_limit)
+            elif name == "pack":
+                plan = pack(self.instance, self.seed)
+            else:
+                plan = heft(self.instance, *HEFT_VARIANTS.get(name, self.variant), self.compat)
+            self.plans[name] = replace(plan, seconds=time.perf_counter() - start)
+        return self.plans[name]
 
-def _timed(solver: Callable[[], Plan]) -> Plan:
-    start = time.perf_counter()
-    return replace(solver(), seconds=time.perf_counter() - start)
-
-
-def _best(plans: list[Plan]) -> Plan:
-    return Plan(
-        min(plans, key=lambda plan: plan.makespan).blocks,
-        guarantee=min(plan.guarantee for plan in plans if plan.guarantee),
-        timed_out=any(plan.timed_out for plan in plans),
-        undecided=any(plan.undecided for plan in plans),
-        seconds=sum(plan.seconds for plan in plans),
-    )
+    def _of_function(self, function: Callable[[Instance], pd.DataFrame]) -> pd.DataFrame:
+        start, schedule = time.perf_counter(), function(self.instance)
+        seconds = time.perf_counter() - start
+        if not isinstance(schedule, pd.DataFrame):
+            raise InputError(f"It returned a {type(schedule).__name__}. Return a DataFrame.")
+        schedule = schedule.copy()  # one that `solve` began does not inherit its guarantee
+        schedule.attrs = {"guarantee": None, "timed_out": False, "solve_seconds": seconds}
+        return schedule
 
 
 def _solver_note(name: str, plan: Plan, time_limit: float) -> str:
@@ -171,16 +236,3 @@ def _solver_note(name: str, plan: Plan, time_limit: float) -> str:
         promise = f"at most {plan.guarantee:g} times as long as the optimum"
     remedy = " A higher time limit may shorten it." if plan.timed_out else ""
     return f"approx32 {cause}. The schedule of {name} is valid and {promise}.{remedy}"
-
-
-def _table(instance: Instance, name: str, plan: Plan) -> pd.DataFrame:
-    schedule = pd.DataFrame(plan.blocks, columns=Block._fields).assign(origin=instance.origin)
-    schedule["task"] += 1
-    schedule.attrs = {
-        "algorithm": family(name),
-        "guarantee": plan.guarantee,
-        "lambda": plan.guess,
-        "timed_out": plan.timed_out,
-        "solve_seconds": plan.seconds,
-    }
-    return schedule

@@ -64,8 +64,8 @@ class Replay:
 
         A measure is `reproduced` if the `ratio` of `simulated` to `observed` is within a factor of
         two, and at most half of a log's waiting is `unexplained`, as by `borg.wait_causes`.
-        `job_error` is the mean of |log10((simulated + 10 s) / (observed + 10 s))| over the waits of
-        the `submissions`, and `guess_error` the same for guessing the median for each.
+        All waits are of the `submissions` made inside the window. `job_error` is their mean
+        |log10((simulated + 10 s) / (observed + 10 s))|, and `guess_error` that of the median.
         """
         return self._window.with_caveats(self._window.errors(self.simulated))
 
@@ -162,8 +162,9 @@ def replay_summary(replays: Replays) -> pd.DataFrame:
     nothing. A wait ends with the window at the latest, and percentiles are by nearest rank.
 
     - `tasks`, `mean_wait_s`, `p95_wait_s`: those replayed, and their whole time in the queue
-    - `submissions`, `median_wait_s`, `p90_wait_s`: those made inside the window, and their time in
-      the queue with that of their retries after evictions. `largest_job` has the most of them.
+    - `submissions`, `mean_submission_wait_s`, `median_wait_s`, `p90_wait_s`: those made inside the
+      window, and their time in the queue with that of their retries after evictions.
+      `largest_job` has the most of them.
     - `backlog`: the mean number of tasks that wait
 
     Parameters

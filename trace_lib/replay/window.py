@@ -105,7 +105,10 @@ class Window:
         # A log's requeues are copied from it, so they are no test of the model.
         measures = MEASURES if self.site.evicts else MEASURES[:-1]
         kept = ["cell", self.group, "submissions", "origin"]
-        return self.summary(attempts, whole=True).melt(kept, measures, "measure", name)
+        table = self.summary(attempts, whole=True)
+        # A mean over tasks would be watered down by all that already ran as the window opened.
+        table["mean_wait_s"] = table["mean_submission_wait_s"]
+        return table.melt(kept, measures, "measure", name)
 
     def waits(self, attempts: pd.DataFrame) -> pd.Series:
         """The time in the queue of each submission made inside the window."""
@@ -222,6 +225,7 @@ def _measures(rows: pd.DataFrame, seconds: float) -> dict[str, Any]:
         "running_memory": (rows["memory"] * ran).sum() / seconds,
         "never_started": len(rows) - len(replayed),
         "submissions": len(waits),
+        "mean_submission_wait_s": waits.mean() * known,
         "median_wait_s": nearest_rank(waits.to_numpy(), 0.5) * known,
         "p90_wait_s": nearest_rank(waits.to_numpy(), 0.9) * known,
         "backlog": waited.sum() / seconds * known,

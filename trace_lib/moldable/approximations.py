@@ -1,21 +1,25 @@
-"""The 3/2-approximation: an integer program sorts the tasks into seven sets, laid on two shelves.
+"""The two dual approximations, which guess the makespan and bisect on the guess.
 
-With the makespan guessed at 1, the early shelf is 1 long and the late one 1/2.
+In the 2-approximation a greedy knapsack fills the GPUs, and a list schedule the cores. In the
+3/2-approximation an integer program sorts the tasks into seven sets, laid on two shelves. With the
+guess at 1, the early shelf is 1 long and the late one 1/2.
 """
 
+import heapq
 import time
+from collections.abc import Callable
 from enum import IntEnum
 
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 
-from trace_lib.moldable.approx2 import approx2
+from trace_lib.moldable.bounds import gpu_times, shortest_times
 from trace_lib.moldable.instance import Floats, Instance, Ints
-from trace_lib.moldable.plan import GAP, Block, Gpus, Plan, bisect_guess
-from trace_lib.moldable.times import fewest_cores, gpu_times
+from trace_lib.moldable.plan import Block, Plan, blocks_of
 
-GUARANTEE = round(1.5 * GAP, 3)
+# The search ends when the accepted guess is within this factor of a rejected one.
+GAP = 1.01
 _LIMIT_REACHED, _INFEASIBLE = 1, 2  # statuses of `milp`
 # Presolve halves the time for 1,000 tasks, but for 10,000 it runs far past the time limit.
 _MOST_TASKS_TO_PRESOLVE = 2_000
@@ -31,15 +35,103 @@ class Set(IntEnum):
     GPU_SHORT = 6  # up to 1/2
 
 
+class Gpus:
+    """The GPUs, each taking tasks one after another."""
+
+    def __init__(self, instance: Instance) -> None:
+        self.free_at = np.zeros(min(instance.gpus, instance.tasks))
+
+    def append(self, task: int, time: float, set: int = 0) -> Block:
+        """Run the task on the least loaded GPU, the lowest on a tie."""
+        gpu = int(self.free_at.argmin())
+        start = float(self.free_at[gpu])
+        self.free_at[gpu] = start + time
+        return Block(task, "gpu", gpu, 1, start, start + time, set)
+
+
+def _bisect(instance: Instance, attempt: Callable[[float], list[Block] | None]) -> Plan | None:
+    """The schedule of the last guess that `attempt` accepts, or None if it accepts none."""
+    # Starting well below `lower_bound` pays: a guess under the optimum is often accepted.
+    low = 2 / 3 * float(shortest_times(instance).sum()) / (instance.cores + instance.gpus)
+    longest = instance.cpu_times.max(axis=1)
+    high = float((np.maximum(longest, gpu_times(instance)) if instance.gpus else longest).sum())
+    accepted = None
+    while high / low > GAP:
+        guess = low + (high - low) / 2
+        if blocks := attempt(guess):
+            accepted, high = Plan(blocks, guess), guess
+        else:
+            low = guess
+    if accepted is None and (blocks := attempt(high)):
+        accepted = Plan(blocks, high)
+    return accepted
+
+
+def fewest_cores(instance: Instance, deadline: float) -> tuple[Ints, Floats]:
+    """The fewest cores on which each task meets the deadline, and its time on them.
+
+    The time is infinite where no core count does, and the count then means nothing.
+    """
+    column = (instance.cpu_times <= deadline).argmax(axis=1)
+    time = instance.cpu_times[np.arange(instance.tasks), column]
+    return column + 1, np.where(time <= deadline, time, np.inf)
+
+
+def approx2(instance: Instance, compat: bool = False) -> Plan:
+    """With `compat`, GPUs go by the CPU time saved instead of the work, which voids the bound."""
+    plan = _bisect(instance, lambda guess: attempt2(instance, guess, compat))
+    assert plan is not None  # the highest guess has room for all the tasks in a row
+    plan.guarantee = None if compat else 2 * GAP
+    return plan
+
+
+def attempt2(instance: Instance, guess: float, compat: bool = False) -> list[Block] | None:
+    """A schedule that ends by twice the guess, or None."""
+    width, on_cpu = fewest_cores(instance, guess)
+    on_gpu = gpu_times(instance)
+    gpu_only, cpu_only = np.isinf(on_cpu), on_gpu > guess
+    if (gpu_only & cpu_only).any():
+        return None
+
+    forced, either = np.flatnonzero(gpu_only), np.flatnonzero(~gpu_only & ~cpu_only)
+    saved = on_cpu if compat else width * on_cpu
+    queue = np.concatenate(
+        [_decreasing(forced, on_gpu[forced]), _decreasing(either, saved[either] / on_gpu[either])]
+    )
+    # The task that crosses the capacity is still taken.
+    taken = 1 + int((on_gpu[queue].cumsum() <= instance.gpus * guess).sum())
+    if taken < len(forced):
+        return None
+    gpus = Gpus(instance)
+    blocks = [gpus.append(task, on_gpu.item(task)) for task in queue[:taken].tolist()]
+
+    rest = np.concatenate([queue[taken:], np.flatnonzero(cpu_only)[::-1]])
+    free = [(0.0, core) for core in range(instance.cores)]
+    for task in rest[np.argsort(-width[rest], kind="stable")].tolist():
+        free_at, cores = zip(*(heapq.heappop(free) for _ in range(width[task])), strict=True)
+        start, end = free_at[-1], free_at[-1] + on_cpu.item(task)
+        if end > 2 * guess:
+            return None
+        for core in cores:
+            heapq.heappush(free, (end, core))
+        blocks += blocks_of(task, "cpu", cores, start, end)
+    return blocks
+
+
+def _decreasing(tasks: Ints, key: Floats) -> Ints:
+    """`tasks`, which come in ascending order, by decreasing key and then decreasing number."""
+    return tasks[np.argsort(key, kind="stable")[::-1]]
+
+
 def approx32(instance: Instance, time_limit: float) -> Plan:
     """If no guess is accepted within `time_limit` seconds, the 2-approximation stands in."""
     search = Search(instance, time_limit)
-    plan = bisect_guess(instance, search.attempt)
+    plan = _bisect(instance, search.attempt)
     if plan is None:
         plan = approx2(instance)
         plan.guess = None
     elif not search.undecided:
-        plan.guarantee = GUARANTEE
+        plan.guarantee = round(1.5 * GAP, 3)
     plan.timed_out, plan.undecided = search.timed_out, search.undecided
     return plan
 
@@ -48,10 +140,8 @@ class Search:
     """Tries guesses against one clock, and remembers whether any was left undecided."""
 
     def __init__(self, instance: Instance, time_limit: float) -> None:
-        self.instance = instance
-        self.stop_at = time.monotonic() + time_limit
-        self.timed_out = False
-        self.undecided = False
+        self.instance, self.stop_at = instance, time.monotonic() + time_limit
+        self.timed_out = self.undecided = False
 
     def attempt(self, guess: float) -> list[Block] | None:
         """A schedule that ends by 3/2 of the guess, or None."""
