@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,10 @@ def holds(condition: pa.Array) -> Mask:
     return np.asarray(condition.fill_null(False).to_numpy(zero_copy_only=False))
 
 
+def first_known(*choices: Numbers) -> Numbers:
+    return reduce(lambda first, other: np.where(np.isnan(first), other, first), choices)
+
+
 def without(values: pa.Array, absent: pa.Array) -> pa.Array:
     return pc.if_else(absent, None, values) if absent.true_count else values
 
@@ -58,7 +62,7 @@ class Fields:
     ) -> None:
         self._columns = {name: _in_one_piece(column) for name, column in columns.items()}
         self.lines, self.reading = lines, reading
-        self._rejected = np.zeros(len(lines), bool)
+        self.rejected = np.zeros(len(lines), bool)
 
     def __contains__(self, name: str | None) -> bool:
         return name in self._columns
@@ -74,7 +78,7 @@ class Fields:
             return self
         columns = {name: column.filter(wanted) for name, column in self._columns.items()}
         some = Fields(columns, self.lines[wanted], self.reading)
-        some._rejected = self._rejected[wanted]
+        some.rejected = self.rejected[wanted]
         return some
 
     def text(self, name: str | None) -> pa.Array:
@@ -162,17 +166,17 @@ class Fields:
 
     def reject(self, wrong: Mask, reason: str = "", name: str | None = None) -> None:
         """Leave rows out for a reason, or else as unreadable, which their values of `name` show."""
-        rows = np.flatnonzero(wrong & ~self._rejected)
+        rows = np.flatnonzero(wrong & ~self.rejected)
         if len(rows):
             examples = self[name].take(rows[:3]).drop_null().to_pylist()
             reason = reason or f"have an unreadable {name}"
             self.reading.drop(reason, self.lines[rows], *map(str, examples))
-            self._rejected |= wrong
+            self.rejected |= wrong
 
     def table(self, columns: Mapping[str, pa.Array]) -> pa.Table:
         """The rows that could be read."""
         rows = pa.table(columns)
-        return rows.filter(~self._rejected) if self._rejected.any() else rows
+        return rows.filter(~self.rejected) if self.rejected.any() else rows
 
     def frame(self, columns: Mapping[str, Any]) -> pd.DataFrame:
         """The rows that could be read, indexed by line."""
@@ -180,8 +184,8 @@ class Fields:
             name: pd.arrays.ArrowExtensionArray(values) if isinstance(values, pa.Array) else values
             for name, values in columns.items()
         }
-        rows = pd.DataFrame(arrays, index=self.lines)
-        return rows[~self._rejected] if self._rejected.any() else rows
+        rows = pd.DataFrame(arrays, index=self.lines, copy=False)
+        return rows[~self.rejected] if self.rejected.any() else rows
 
     def _flat(self, name: str | None) -> pa.Array:
         column = self[name]

@@ -110,7 +110,9 @@ def first_keys(path: Path) -> list[KeyPath]:
     return next((_keys_in(block) for block in line_blocks(path, size=_PEEK_BYTES)), [])
 
 
-def read_json_columns(reading: Reading, accepted: Mapping[str, list[str]]) -> Iterator[pa.Table]:
+def read_json_columns(
+    reading: Reading, accepted: Mapping[str, list[str]], early_keys: list[KeyPath]
+) -> Iterator[pa.Table]:
     """Batches of a JSON-lines file. Each column comes from any of its accepted names.
 
     A dot in a name reaches into a record, whose members are numbers. Other values are read as
@@ -119,7 +121,7 @@ def read_json_columns(reading: Reading, accepted: Mapping[str, list[str]]) -> It
     # An absent key is a null, so a key may first appear on any line. All usual spellings are
     # therefore asked for. Where the first lines show another, every piece is searched for more.
     usual = {column: _usual_keys(names) for column, names in accepted.items()}
-    first = _matching(first_keys(reading.path), accepted)
+    first = _matching(early_keys, accepted)
     is_unusual = any(set(first[column]) - set(usual[column]) for column in accepted)
     # Each spelling costs time, and a column that its best one fills has no room for another.
     best = {c: keys[:1] for c, keys in usual.items() if keys[1:] and keys[0] in first[c]}

@@ -4,27 +4,41 @@ Working columns in SQL begin with an underscore, which the name of a user's attr
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from trace_lib.formats.fields import Numbers, first_known, holds
 from trace_lib.formats.logs.records import WHOLE_JOB
 from trace_lib.formats.schema import CONTINUED, HOUR, MOVED, SECOND, TERMINATIONS
+from trace_lib.history.runs import Mask, Positions, Runs, changes
 from trace_lib.store.database import Connection, identifier
 
 # A job of several tasks has the first of these outcomes that any of them has.
 WORST_FIRST = ["FAIL", "KILL", "EVICT", "LOST", "FINISH"]
-_COUNTS = {f"{name.lower()}_count": name for name in TERMINATIONS}
 # A job that is requeued is submitted again at once. After this time its id is another job's.
 _ID_IS_FREE = f"""CASE WHEN serial = {WHOLE_JOB} THEN submit_time
     WHEN outcome IN ('FINISH', 'FAIL', 'KILL') THEN last_time + {24 * HOUR}
     ELSE last_time + {30 * 24 * HOUR} END"""
 _RECORDS_AT_ONCE = 150_000
 _OF_RECORD = ["cpu", "memory", "gpu", "nodes", "node_list", "time_limit_s", "used_memory"]
-_TEXT = {pa.string(): pd.ArrowDtype(pa.string())}
-_AS_IN_A_TRACE = """
-    NULL::INTEGER AS scheduling_class, 'SUBMIT' AS first_event, true AS opens_history"""
+_SUBMIT = pa.scalar("SUBMIT", pa.dictionary(pa.int8(), pa.string()))
+# A trace's tables have these columns too.
+_OF_ALL = {
+    "scheduling_class": pa.scalar(None, "int32"),
+    "first_event": _SUBMIT,
+    "opens_history": True,
+}
+_NO_ID = pa.scalar(None, "int64")
+_OF_STRETCHES = _OF_ALL | {"alloc_set": False, "machine": _NO_ID, "alloc_job": _NO_ID}
+_OF_TASKS = _OF_ALL | {"alloc_set": False, "run_first_event": _SUBMIT}
+_OF_JOBS = _OF_ALL | {"parent": _NO_ID, "run_first_event": _SUBMIT}
+
+# Columns by name. Times are floats until they are written, and NaN where they are unknown. An
+# `ending` is a place in WORST_FIRST, or NaN.
+Columns = dict[str, Any]
 
 
 def log_products(
@@ -33,62 +47,63 @@ def log_products(
     """The "stretches", "tasks" and "jobs" of a bucket, with the columns that a trace's have."""
     unstated = "".join(f", NULL::TEXT AS {identifier(name)}" for name in further)
     rows = f"(FROM {rows} UNION ALL BY NAME SELECT 0 AS job {unstated} WHERE false)"
-    attributes = ["user", "program", "priority", *further]
-    for records in _in_pieces(connection, rows):
-        stretches, tasks = _stretches_and_tasks(records, attributes)
-        connection.register("stretches", stretches)
-        connection.register("tasks", tasks)
-        queries = {
-            "stretches": f"""SELECT *, {_AS_IN_A_TRACE}, false AS alloc_set,
-                NULL::BIGINT AS machine, NULL::BIGINT AS alloc_job FROM stretches""",
-            "tasks": f"""SELECT *, {_AS_IN_A_TRACE}, false AS alloc_set,
-                'SUBMIT' AS run_first_event FROM tasks""",
-            "jobs": _jobs_sql(attributes),
-            "counts": """
-                SELECT count_if(attempt > 0)::BIGINT AS retries, count(start_time) AS started,
-                    count_if(start_time IS NOT NULL AND wait_s IS NULL)::BIGINT AS unknown_waits
-                FROM stretches WHERE NOT is_resize""",
+    for piece in _in_pieces(connection, rows):
+        records, jobs, tasks = _in_tasks(piece)
+        # An attempt has the attributes of its first record, and a task those of its first attempt.
+        attributes = records.select(["job", "task", "user", "program", "priority", *further])
+        stretches, attempts = _stretches(records, tasks)
+        of_attempts = {name: column[attempts.first] for name, column in stretches.items()}
+        histories = _task_histories(of_attempts, Runs(changes(tasks.of_row[attempts.first])))
+        of_tasks = _take(attributes, tasks.first)
+        yield "tasks", _table(of_tasks, histories, _OF_TASKS)
+
+        for name in ("last_termination", "ended", "first_time"):
+            stretches[name] = histories[name][tasks.of_row]
+        del stretches["response_us"], stretches["is_requeued"]
+        stretches["state"] = _take(records["state"], attempts.last[attempts.of_row])
+        stretches |= {name: records[name] for name in _OF_RECORD}
+        of_stretches = _take(attributes, attempts.first[attempts.of_row])
+        yield "stretches", _table(of_stretches, stretches, _OF_STRETCHES)
+
+        jobs = Runs(changes(jobs.of_row[tasks.first]))
+        stated = {
+            name: _take(of_tasks[name], jobs.first_where(holds(of_tasks[name].is_valid())))
+            for name in of_tasks.drop_columns("task").column_names
         }
-        for product, query in queries.items():
-            yield product, connection.sql(query).to_arrow_table()
+        yield "jobs", _table(pa.table(stated), _job_histories(histories, jobs), _OF_JOBS)
+
+        started = _known(of_attempts["start_time"])
+        counts = {
+            "retries": (of_attempts["attempt"] > 0).sum(),
+            "started": started.sum(),
+            "unknown_waits": (started & ~_known(of_attempts["wait_s"])).sum(),
+        }
+        yield "counts", pa.Table.from_pylist([counts])
 
 
 def _in_pieces(connection: Connection, rows: str) -> Iterator[pa.Table]:
     """The records of some whole jobs at a time. Most have one owner and one record per task."""
     name = f"hash(job_id, {_owner(connection.sql(f'FROM {rows}').columns)})"
     connection.execute(f"""
-        CREATE TEMP TABLE tangled AS SELECT job FROM {rows}
+        CREATE TEMP TABLE tangled AS SELECT job, count(*) AS _records FROM {rows}
         WHERE job IN (SELECT job FROM {rows} GROUP BY job HAVING count(*) > 1)
         GROUP BY job HAVING count(DISTINCT task) < count(*) OR min({name}) < max({name})
             OR max(submit_time) > min({_ID_IS_FREE})""")
-    [(records,)] = connection.sql(f"SELECT count(*) FROM {rows}").fetchall()
-    pieces = 1 + records // _RECORDS_AT_ONCE
-    for piece in range(pieces):
-        of_piece = f"(FROM {rows} WHERE hash(job) % {pieces} = {piece})"
-        connection.execute(
-            f"CREATE OR REPLACE TEMP TABLE piece AS FROM {of_piece} SEMI JOIN tangled USING (job)"
-        )
-        plain = connection.sql(f"""
-            SELECT job_id AS job, * EXCLUDE (job, shard)
-            FROM {of_piece} ANTI JOIN tangled USING (job)
-            WHERE outcome IS DISTINCT FROM '{MOVED}' ORDER BY job_id, task""").to_arrow_table()
-        latest = _latest_records(connection, "piece")
-        yield pa.concat_tables([plain, latest.select(plain.column_names)])
-
-
-def _jobs_sql(attributes: list[str]) -> str:
-    """A job has ended once all its tasks have. It has the attributes of the first."""
-    of_first = (f"arg_min({name}, task) AS {name}" for name in map(identifier, attributes))
-    span = "if(count(total_response_us) = count(*), max(end_time) - min(first_time), NULL)"
-    return f"""
-        SELECT job, {", ".join(of_first)}, NULL::BIGINT AS parent, count(*) AS task_count,
-            {WORST_FIRST}[min(list_position({WORST_FIRST}, last_termination))] AS last_termination,
-            bool_and(ended) AS ended, min(first_time) AS first_time, min(start_time) AS start_time,
-            max(end_time) AS end_time, min(first_time) AS begin_time, begin_time AS run_begin_time,
-            {", ".join(f"{span} AS {kind}_response_us" for kind in ("last", "total", "run"))},
-            {", ".join(f"sum({name})::BIGINT AS {name}" for name in _COUNTS)},
-            {_AS_IN_A_TRACE}, 'SUBMIT' AS run_first_event
-        FROM tasks GROUP BY job"""
+    [(count,)] = connection.sql("SELECT sum(_records) FROM tangled").fetchall()
+    for piece in range(pieces := -(-(count or 0) // _RECORDS_AT_ONCE)):
+        connection.execute(f"""
+            CREATE OR REPLACE TEMP TABLE piece AS FROM {rows} SEMI JOIN tangled USING (job)
+            WHERE hash(job) % {pieces} = {piece}""")
+        yield _latest_records(connection, "piece")
+    plain = connection.sql(f"""
+        SELECT job AS _number, job_id AS job, * EXCLUDE (job, job_id, shard)
+        FROM {rows} ANTI JOIN tangled USING (job)
+        WHERE outcome IS DISTINCT FROM '{MOVED}'""").to_arrow_table(_RECORDS_AT_ONCE * 100)
+    numbers = plain["_number"].to_numpy()
+    order = np.lexsort([_numbers(plain, "task"), numbers])
+    cuts = np.searchsorted(numbers[order], numbers[order[_RECORDS_AT_ONCE::_RECORDS_AT_ONCE]])
+    for part in np.split(order, cuts):
+        yield plain.take(part)
 
 
 def _owner(columns: list[str]) -> str:
@@ -159,117 +174,156 @@ def _latest_records(connection: Connection, rows: str) -> pa.Table:
         """).to_arrow_table()
 
 
-def _stretches_and_tasks(records: pa.Table, attributes: list[str]) -> tuple[pa.Table, pa.Table]:
-    """An attempt has the attributes of its first record, and a task those of its first attempt."""
-    rows = _in_tasks(records.to_pandas(types_mapper=_TEXT.get))
-    stretches = _stretches(rows, attributes)
-    attempts = stretches[~stretches["is_resize"]]
-    tasks = attempts.drop_duplicates("task_id").set_index("task_id")[["job", "task", *attributes]]
-    tasks = tasks.join(_histories(attempts))
-    stretches = stretches.join(tasks[["last_termination", "ended", "first_time"]], on="task_id")
-    return _typed(stretches.drop(columns=["task_id", "response_us"])), _typed(tasks)
-
-
-def _in_tasks(rows: pd.DataFrame) -> pd.DataFrame:
-    """The records with the number of their `task` in its job, and a `task_id` among all.
+def _in_tasks(records: pa.Table) -> tuple[pa.Table, Runs, Runs]:
+    """The records with the number of their `task`, and the runs of each job and of each task.
 
     Unnumbered rows of a job are one task if each broke off before the next began.
     """
-    job = pd.Series(pd.factorize(rows["job"])[0])
-    broke_off = rows["outcome"].isin(["EVICT", "FAIL", "LOST"])
-    overlaps = rows["end_time"] > rows["start_time"].shift(-1)
-    is_array = (job.duplicated(keep="last") & (overlaps | ~broke_off)).groupby(job).transform("any")
-    task = rows["task"].fillna(job.groupby(job).cumcount() * is_array)
-    ids = ((job.diff() != 0) | (task.diff() != 0)).cumsum()
+    names = records["job"].combine_chunks()
+    jobs = Runs(np.append(True, holds(pc.not_equal(names[1:], names[:-1])))[: len(names)])
+    start, end, task = (_numbers(records, name) for name in ("start_time", "end_time", "task"))
+    place, job = np.arange(len(task)), jobs.of_row
+    goes_on = _is_in(records, "outcome", "EVICT", "FAIL", "LOST") & ~(end > np.roll(start, -1))
+    is_array = jobs.sum(~goes_on & (place < jobs.last[job])) > 0
+    task = first_known(task, (place - jobs.first[job]) * is_array[job]).astype(np.int32)
     # An earlier export's pending record is outdated by whatever follows it.
-    pending = rows["start_time"].isna() & rows["end_time"].isna()
-    return rows.assign(task=task, task_id=ids)[~(pending & (ids.shift(-1) == ids))]
+    kept = _known(start) | _known(end) | np.roll(changes(job) | changes(task), -1)
+    records = records.drop_columns("task").append_column("task", [task])
+    job, task = job[kept], task[kept]
+    records = records if kept.all() else records.filter(kept)
+    return records, Runs(changes(job)), Runs(changes(job) | changes(task))
 
 
-def _stretches(rows: pd.DataFrame, attributes: list[str]) -> pd.DataFrame:
+def _stretches(records: pa.Table, tasks: Runs) -> tuple[Columns, Runs]:
     """A resized attempt has several records. Each later one restates the start and the time run."""
-    times = rows[["submit_time", "start_time", "end_time", "run_us"]].astype(float)
-    submit, start, end, run = (times[name] for name in times)
-    resized = rows["outcome"].isin([CONTINUED])
-    before = times.assign(resized=resized).groupby(rows["task_id"]).shift()
+    names = ("submit_time", "ready_time", "start_time", "end_time", "run_us", "cpu_time_s")
+    submit, ready, start, end, run, cpu_time = (_numbers(records, name) for name in names)
+    place = np.arange(len(records))
+    before = np.where(changes(tasks.of_row), -1, place - 1)
+    start_before, end_before, run_before = (_at(times, before) for times in (start, end, run))
     restated = start < submit
-    continues = before["resized"].eq(True) | (restated & (start == before["start_time"]))
-    place = np.arange(len(rows))
-    number = (~continues).cumsum().to_numpy(int) - 1
-    firsts = place[~continues]
-    first, last = firsts[number], np.append(firsts[1:] - 1, len(rows) - 1)[number]
-
-    since = start.mask(continues & restated, submit)
-    own_run = run.mask(continues & restated, (run - before["run_us"]).clip(lower=0))
-    # Some logs give every attempt its job's submit time.
-    begin = np.fmin(np.fmax(submit, before["end_time"]), start.fillna(end))
-    ended_when_known = before["start_time"].isna() | before["run_us"].notna()
-    wait_known = rows["wait_known"] & ~restated & ended_when_known
-    ready = np.fmin(np.fmax(rows["ready_time"], begin), start.fillna(end))
-    opening = rows[["job", "task", "task_id", *attributes, "start_time"]].assign(
-        on_hold=start.isna() & rows["ready_time"].isna(),
-        previous_end_time=before["end_time"],
-        begin_time=begin,
-        ready_time=ready.where(wait_known),
-        wait_s=((start - begin) / SECOND).where(wait_known),
-    )
+    was_resized = _at(_is_in(records, "outcome", CONTINUED), before) == 1
+    continues = was_resized | (restated & (start == start_before))
+    attempts = Runs(~continues)
     # An attempt opens as its first record does, and closes as its last.
-    closing = rows[["state", "outcome", "end_time"]].iloc[last].set_axis(rows.index)
-    attempts = opening.iloc[first].set_axis(rows.index).join([closing, rows[_OF_RECORD]])
-    ended = attempts["outcome"].isin(TERMINATIONS)
-    end = attempts["end_time"].where(ended)
-    running = own_run.groupby(number).transform("sum", min_count=1).where(ended)
-    timed = attempts["ready_time"].notna() & (running.notna() | start.isna())
-    return attempts.assign(
-        attempt=(~continues).groupby(rows["task_id"]).cumsum().astype(np.int32) - 1,
-        is_resize=place > first,
-        outcome=attempts["outcome"].where(ended),
-        end_time=end,
-        running_s=running / SECOND,
-        response_us=(end - attempts["begin_time"]).where(timed),
-        since=since,
-        until=since + own_run,
-        used_cpu=(rows["cpu_time_s"] * SECOND / own_run).where(own_run > 0),
-        not_ended=~ended & ~rows["task_id"].duplicated(keep="last").to_numpy()[last],
-    )
+    first, last = attempts.first[attempts.of_row], attempts.last[attempts.of_row]
+
+    since = np.where(continues & restated, submit, start)
+    own_run = np.where(continues & restated, np.maximum(run - run_before, 0), run)
+    # Some logs give every attempt its job's submit time.
+    waits_until = first_known(start, end)
+    begin = np.fmin(np.fmax(submit, end_before), waits_until)[first]
+    ended_when_known = ~_known(start_before) | _known(run_before)
+    wait_known = (holds(records["wait_known"]) & ~restated & ended_when_known)[first]
+    ready_time = _where(wait_known, np.fmin(np.fmax(ready[first], begin), waits_until[first]))
+    endings = pc.index_in(records["outcome"], pa.array(WORST_FIRST))
+    ending = np.asarray(endings.to_numpy(), float)[last]
+    ended = _known(ending)
+    running = _where(attempts.sum(_known(own_run)) > 0, attempts.sum(np.nan_to_num(own_run)))
+    running = _where(ended, running[attempts.of_row])
+    is_timed = _known(ready_time) & (_known(running) | ~_known(start))
+    return {
+        "attempt": (attempts.of_row - attempts.of_row[tasks.first][tasks.of_row]).astype(np.int32),
+        "is_resize": continues,
+        "on_hold": (~_known(start) & ~_known(ready))[first],
+        "previous_end_time": end_before[first],
+        "begin_time": begin,
+        "ready_time": ready_time,
+        "start_time": start[first],
+        "end_time": _where(ended, end[last]),
+        "outcome": ending,
+        "is_requeued": _is_in(records, "state", "REQUEUED")[last],
+        "not_ended": ~ended & (last == tasks.last[tasks.of_row]),
+        "wait_s": _where(wait_known, (start[first] - begin) / SECOND),
+        "running_s": running / SECOND,
+        "response_us": _where(ended & is_timed, end[last] - begin),
+        "since": since,
+        "until": since + own_run,
+        "used_cpu": cpu_time * SECOND / _where(own_run > 0, own_run),
+    }, attempts
 
 
-def _histories(attempts: pd.DataFrame) -> pd.DataFrame:
-    """One row per task. A response is unknown if that of any of its attempts is."""
-    outcome, task = attempts["outcome"], attempts["task_id"]
-    ending = outcome.where(outcome.isin(TERMINATIONS)).astype("category")
-    is_last = ~task.duplicated(keep="last")
-    finished_earlier = (ending == "FINISH") & ~is_last
-    in_last_run = finished_earlier[::-1].groupby(task).cumsum()[::-1] == 0
-    # An attempt that has not ended adds nothing, and an unknown response makes the sum infinite.
-    response = attempts["response_us"].fillna(np.inf).where(ending.notna())
-    tasks = attempts.assign(
-        ending=ending,
-        response=response,
-        run_begin=attempts["begin_time"].where(in_last_run),
-        run_response=response.where(in_last_run),
-        ended=is_last & ending.notna() & ~attempts["state"].isin(["REQUEUED"]),
-        **{count: ending == name for count, name in _COUNTS.items()},
-    ).groupby("task_id")
-    histories = tasks.agg(
-        last_termination=("ending", "last"),
-        ended=("ended", "any"),
-        first_time=("begin_time", "first"),
-        start_time=("start_time", "first"),
-        end_time=("end_time", "last"),
-        last_response_us=("response", "last"),
-        total_response_us=("response", "sum"),
-        run_begin_time=("run_begin", "first"),
-        run_response_us=("run_response", "sum"),
-        **{count: (count, "sum") for count in _COUNTS},
-    )
-    return histories.assign(**histories.filter(like="response").replace(np.inf, np.nan))
+def _task_histories(attempts: Columns, tasks: Runs) -> Columns:
+    """A response is unknown if that of any attempt is. One that has not ended adds nothing."""
+    ending, response, begin = (attempts[name] for name in ("outcome", "response_us", "begin_time"))
+    place, has_ended = np.arange(len(ending)), _known(ending)
+    finished_earlier = (ending == WORST_FIRST.index("FINISH")) & (place < tasks.last[tasks.of_row])
+    in_last_run = place > tasks.last_where(finished_earlier)[tasks.of_row]
+    last_ended = tasks.last_where(has_ended)
+
+    def total(counted: Mask) -> Numbers:
+        is_known = tasks.sum(counted & ~_known(response)) == 0
+        return _where(is_known, tasks.sum(np.nan_to_num(response) * counted))
+
+    start, end = attempts["start_time"], attempts["end_time"]
+    return {
+        "last_termination": _at(ending, last_ended),
+        "ended": (has_ended & ~attempts["is_requeued"])[tasks.last],
+        "first_time": begin[tasks.first],
+        "start_time": _at(start, tasks.first_where(_known(start))),
+        "end_time": _at(end, last_ended),
+        "last_response_us": _at(response, last_ended),
+        "total_response_us": total(has_ended),
+        "run_begin_time": _at(begin, tasks.first_where(in_last_run)),
+        "run_response_us": total(has_ended & in_last_run),
+        **{f"{n.lower()}_count": tasks.sum(ending == WORST_FIRST.index(n)) for n in TERMINATIONS},
+    }
 
 
-def _typed(rows: pd.DataFrame) -> pa.Table:
-    """Whole numbers with gaps have become floats in pandas."""
-    times = rows.filter(regex="_time$|_us$|^since$|^until$").columns
-    types = dict.fromkeys([*times, "priority"], pa.int64())
-    types |= {"task": pa.int32(), "nodes": pa.int32(), "last_termination": pa.string()}
-    table = pa.Table.from_pandas(rows, preserve_index=False)
-    return table.cast(pa.schema((f.name, types.get(f.name, f.type)) for f in table.schema))
+def _job_histories(tasks: Columns, jobs: Runs) -> Columns:
+    """A job has ended once all its tasks have."""
+    earliest = ("last_termination", "first_time", "start_time")
+    least = {name: np.fmin.reduceat(tasks[name], jobs.first) for name in earliest}
+    begin, end = least["first_time"], np.fmax.reduceat(tasks["end_time"], jobs.first)
+    span = _where(jobs.sum(~_known(tasks["total_response_us"])) == 0, end - begin)
+    return {
+        **least,
+        "task_count": jobs.last - jobs.first + 1,
+        "ended": jobs.sum(~tasks["ended"]) == 0,
+        "end_time": end,
+        "begin_time": begin,
+        "run_begin_time": begin,
+        **{f"{kind}_response_us": span for kind in ("last", "total", "run")},
+        **{name: jobs.sum(tasks[name]) for name in tasks if name.endswith("_count")},
+    }
+
+
+def _table(attributes: pa.Table, columns: Columns, constants: Columns) -> pa.Table:
+    for name, values in columns.items():
+        if isinstance(values, np.ndarray):
+            values = pa.array(values, from_pandas=True)
+        if name in ("outcome", "last_termination"):
+            values = pa.DictionaryArray.from_arrays(values.cast(pa.int8()), WORST_FIRST)
+        elif name.endswith(("_time", "_us", "since", "until")):
+            values = values.cast(pa.int64())
+        attributes = attributes.append_column(name, values)
+    for name, value in constants.items():
+        attributes = attributes.append_column(name, pa.repeat(value, len(attributes)))
+    return attributes
+
+
+def _numbers(records: pa.Table, name: str) -> Numbers:
+    return np.asarray(records[name].to_numpy(), float)
+
+
+def _is_in(records: pa.Table, name: str, *words: str) -> Mask:
+    return holds(pc.is_in(records[name], pa.array(words)))
+
+
+def _known(values: Numbers) -> Mask:
+    return np.asarray(~np.isnan(values))
+
+
+def _where(condition: Mask, values: Any) -> Numbers:
+    return np.where(condition, values, np.nan)
+
+
+def _at(values: Any, rows: Positions) -> Numbers:
+    """The values at these rows, of which -1 has none."""
+    return _where(rows >= 0, values[rows])
+
+
+def _take(values: Any, rows: Positions) -> Any:
+    """As `_at`, for Arrow. In most logs each record is a job of its own, and nothing is copied."""
+    is_all = np.array_equal(rows, np.arange(len(values)))
+    return values if is_all else values.take(pa.array(rows, mask=rows < 0))

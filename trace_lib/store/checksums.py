@@ -1,6 +1,7 @@
 """Telling whether a file of the store is as it was written. DuckDB checks nothing as it reads."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -35,12 +36,10 @@ def is_sound(store: Path, segment: Segment, *, again: bool = False) -> bool:
     return _passes(path, segment.checksum, lambda: checksum_of(path) == segment.checksum, again)
 
 
-def checksum_of(path: Path, skipping: int | None = None) -> int:
-    """The CRC-32 of a file, without the seal at offset `skipping` if one is given."""
+def checksum_of(path: Path, spans: Iterable[tuple[int, int]] = ((0, sys.maxsize),)) -> int:
+    """The CRC-32 of a file, or of some spans of it."""
     checksum, buffer = 0, memoryview(bytearray(2**18))
     with path.open("rb") as file:
-        end = os.fstat(file.fileno()).st_size
-        spans = [(0, end)] if skipping is None else [(0, skipping), (skipping + _SEAL_BYTES, end)]
         for start, stop in spans:
             file.seek(start)
             while count := file.readinto(buffer[: max(stop - file.tell(), 0)]):
@@ -65,7 +64,8 @@ def is_sealed(path: Path, *, again: bool = False) -> bool:
         place = _footer_offset(path) - _SEAL_BYTES
         with path.open("rb") as file:
             file.seek(place)
-            return int.from_bytes(file.read(_SEAL_BYTES), "little") == checksum_of(path, place)
+            stated = int.from_bytes(file.read(_SEAL_BYTES), "little")
+        return stated == checksum_of(path, [(0, place), (place + _SEAL_BYTES, sys.maxsize)])
 
     return _passes(path, None, matches, again)
 

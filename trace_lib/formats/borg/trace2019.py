@@ -14,7 +14,7 @@ from trace_lib.formats.borg import tables
 from trace_lib.formats.delimited import simplified
 from trace_lib.formats.fields import Fields, holds
 from trace_lib.formats.format import Options, Reading, Source
-from trace_lib.formats.json_text import read_json_columns
+from trace_lib.formats.json_text import first_keys, read_json_columns
 from trace_lib.formats.schema import BORG_2019, TERMINATIONS, profile_of_2019
 
 # These are in the order of their codes.
@@ -162,11 +162,12 @@ def _accepted(field: str, form: str) -> list[str]:
 
 def _batches(table: str, form: str, reading: Reading) -> Iterator[Fields]:
     """The values as written, under the store's names. An amount may still lie in its record."""
-    if SYNTHETIC in tables.field_names(reading.path, form):
+    keys = first_keys(reading.path) if form == "json" else []
+    if SYNTHETIC in ([key for key, *_ in keys] or tables.field_names(reading.path, form)):
         reading.origin = "synthetic"
     headings = {column: _accepted(field, form) for column, field in FIELDS[table].items()}
     if form == "json":
-        return tables.numbered(reading, read_json_columns(reading, headings))
+        return tables.numbered(reading, read_json_columns(reading, headings, keys))
     return tables.read_by_heading(reading, table, form, headings | {"cluster": ["cluster"]})
 
 

@@ -19,7 +19,7 @@ import yaml
 from trace_lib.errors import InputError, check_choice, errors_at, listed
 from trace_lib.files import PathLike, open_text
 from trace_lib.formats.delimited import Layout, Row, read_fields, top_rows
-from trace_lib.formats.fields import Fields, Numbers, amount, holds, signed
+from trace_lib.formats.fields import Fields, Numbers, amount, first_known, holds, signed
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.logs import records
 from trace_lib.formats.logs.records import ANY_OTHER, NOT_ENDED, SLURM_STATES, UNDATED_START
@@ -204,7 +204,7 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         run, wait, limit, cpu_time = (seconds(fields, n, unit_s, in_minutes) for n in lengths)
         names = (self.submit, self.start, self.end)
         moments = attempt_times(fields, *names, span=run, unit_s=unit_s, pattern=self.time_format)
-        start = np.where(np.isnan(moments["start"]), moments["submit"] + wait, moments["start"])
+        start = first_known(moments["start"], moments["submit"] + wait)
         span = np.where(start > 0, moments["end"] - start, np.nan)
         self._check_lengths(fields, run, span)
         task = fields.numbers(self.task, _index)

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.errors import InputError, check_choice
-from trace_lib.formats.fields import Fields, holds, without
+from trace_lib.formats.fields import Fields, Numbers, first_known, holds, without
 from trace_lib.formats.format import UNKNOWN_STATE, Options, Reading, Source
 from trace_lib.formats.logs.cluster import cluster_profile, read_pairs
 from trace_lib.formats.logs.spellings import is_zone
@@ -138,98 +138,89 @@ def _fingerprint(path: Path) -> str:
 
 def _records(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> pa.Table:
     """The sound rows as `job_records`, with their attributes. The others are counted."""
-    rows = rows.assign(**{name: np.nan for name in _TIMES if name not in rows})
-    rows = _with_times(_with_lost_ends(_usable(rows, states, reading), reading))
-    columns = {"job": job_numbers(_arrow(rows["job_id"], pa.string()))}
-    schema = COLUMNS["job_records"]
-    for name in rows.columns.difference([*_TIMES, "placed"], sort=False):
+    schema, columns = COLUMNS["job_records"], {}
+    for name in rows:
         if pd.api.types.is_numeric_dtype(rows[name]):  # an attribute is text
-            check_choice("column of numbers", name, [*_TIMES, *schema.names])
+            check_choice("column of numbers", name, [*_TIMES, "placed", *schema.names])
+        columns[name] = pa.array(rows[name], from_pandas=True)
+    fields = Fields(columns, rows.index.to_numpy(), reading)
+    _add_outcomes(fields, states)
+    _reject_impossible(fields)
+    fields = fields.only(~fields.rejected)
+    columns = {name: fields[name] for name in rows.columns.difference([*_TIMES, "placed"], False)}
+    for name, values in (columns | _completed(fields)).items():
         kind = schema.field(name).type if name in schema.names else pa.string()
-        columns[name] = _arrow(rows[name], kind)
+        columns[name] = pa.array(values, from_pandas=True).cast(kind, safe=False)
     if "partition" in columns:  # a job that never started lists all that it would have taken
         listed = pc.match_substring(columns["partition"], ",")
         columns["partition"] = without(columns["partition"], listed)
-    return pa.table(columns)
+    return pa.table({"job": job_numbers(columns["job_id"]), **columns})
 
 
-def _usable(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> pd.DataFrame:
-    """The rows that are possible, with their outcome, and their state as `states` spells it."""
-    written = _arrow(rows["state"], pa.string()).dictionary_encode()
+def _add_outcomes(fields: Fields, states: Mapping[str, str]) -> None:
+    """Each state is spelt as in `states`, and has its outcome from there."""
+    written = fields.text("state").dictionary_encode()
     spellings = {word.upper(): word for word in states}
     words = [re.sub(r" by \S+$", "", word) for word in written.dictionary.to_pylist()]
     words = [spellings.get(word.upper(), word) for word in words]
     outcomes = [states.get(word) or states.get(ANY_OTHER) or None for word in words]
-    state, outcome = (pa.array(t, pa.string()).take(written.indices) for t in (words, outcomes))
-    ids = _arrow(rows["job_id"], pa.string())
-    fields = Fields({"state": state, "id": ids}, rows.index.to_numpy(), reading)
-    fields.reject(holds(state.is_null()), "have no state")
-    fields.reject(holds(outcome.is_null()), UNKNOWN_STATE, "state")
-    submit, start, end = (rows[name].to_numpy(float) for name in ("submit", "start", "end"))
+    fields["state"] = pa.array(words, pa.string()).take(written.indices)
+    fields["outcome"] = pa.array(outcomes, pa.string()).take(written.indices)
+    fields.reject(holds(written.is_null()), "have no state")
+    fields.reject(holds(fields["outcome"].is_null()), UNKNOWN_STATE, "state")
+
+
+def _reject_impossible(fields: Fields) -> None:
+    submit, start, end, serial = _floats(fields, "submit", "start", "end", "serial")
     last = np.fmax(submit, np.fmax(start, end))
-    # After a resize Slurm restates the first start beside a later submission, and `serial` is 0.
-    restated = np.asarray(rows.get("serial", 1) == 0)
-    for reason, fault in {
-        "have no job id": holds(ids.is_null()),
-        "have an id that a spreadsheet has rounded": fields.matches("id", r"^\d[.,]\d+E\+\d+$"),
+    faults = {
+        "have no job id": holds(fields["job_id"].is_null()),
+        "have an id that a spreadsheet has rounded": fields.matches("job_id", r"^\d[.,]\d+E\+\d+$"),
         "have no submit time": np.isnan(submit),
         "have a time before 1970 or after 2200": (submit < 86400) | (last > _YEAR_2200),
         "end before they start": end < start,
         "end before they are submitted": end < submit,
-        "start before they are submitted": (start < submit) & ~restated,
-    }.items():
-        fields.reject(fault, reason)
-    columns = {name: rows[name].array for name in rows}
-    return fields.frame(columns | {"state": state, "outcome": outcome})
-
-
-def _with_lost_ends(rows: pd.DataFrame, reading: Reading) -> pd.DataFrame:
-    """A job that is written as running far past its limit had ended by that limit."""
-    if "time_limit_s" not in rows:
-        return rows
-    start, limit = rows["start"], rows["time_limit_s"]
-    so_far = rows["run"].fillna(rows[["submit", "start", "end"]].max().max() - start)
-    is_running = (rows["outcome"] == NOT_ENDED).to_numpy(bool) & start.notna() & rows["end"].isna()
-    lost = is_running & (limit > 0) & (so_far > limit + limit.clip(*_OVERRUN_S))
-    if not lost.any():
-        return rows
-    reading.facts.lost_ends += int(lost.sum())
-    return rows.assign(
-        outcome=rows["outcome"].mask(lost, "LOST"),
-        run=rows["run"].mask(lost, limit),
-        end=rows["end"].mask(lost, start + limit),
-    )
-
-
-def _with_times(rows: pd.DataFrame) -> pd.DataFrame:
-    """Complete the times. One that had to be assumed gives no wait and no running time."""
-    submit, ready, start, end, run = (rows[name] for name in _TIMES)
-    outcome = rows["outcome"]
-    ended = (outcome != NOT_ENDED).to_numpy(bool)
-    killed, finished = ((outcome == name).to_numpy(bool) for name in ("KILL", "FINISH"))
-    run = run.fillna(end - start)
-    # A job that is cancelled in the queue is often written as if it had run for no time.
-    ran = (start.notna() | (run > 0) | (end.isna() & ended & run.notna())) & ~(killed & (run == 0))
-    ran |= rows.get("placed", False) | finished
-    ran &= (rows["state"] != "PENDING").to_numpy(bool)
-    start, run, end = start.fillna(end - run).where(ran), run.where(ran), end.where(ended)
-    wait_known = start.notna().where(ran, end.notna() | ~ended).astype(bool)
-    start = start.fillna(end).fillna(submit).where(ran)
-    latest = end.fillna(start + run).fillna(start).fillna(submit)
-    times = {
-        "submit_time": submit,
-        "ready_time": ready,
-        "start_time": start,
-        "end_time": latest.where(ended),
-        "last_time": latest,
-        "run_us": run,
+        # After a resize Slurm restates the first start beside a later submission.
+        "start before they are submitted": (start < submit) & (serial != 0),
     }
-    return rows.assign(
-        **{name: (seconds * SECOND).round() for name, seconds in times.items()},
-        wait_known=wait_known,
-        outcome=outcome if ended.all() else outcome.where(ended),
-        serial=rows.get("serial", (start.fillna(latest.where(ended)) * SECOND).round()),
-    )
+    for reason, fault in faults.items():
+        fields.reject(fault, reason)
+
+
+def _completed(fields: Fields) -> dict[str, Any]:
+    """The outcome and the times. One that had to be assumed gives no wait and no running time."""
+    submit, ready, start, end, run, limit = _floats(fields, *_TIMES, "time_limit_s")
+    outcome = fields["outcome"]
+    # A job that is written as running far past its limit had ended by that limit.
+    so_far = first_known(run, np.fmax.reduce([submit, start, end], None, initial=0) - start)
+    is_lost = holds(pc.equal(outcome, NOT_ENDED)) & ~np.isnan(start) & np.isnan(end)
+    is_lost &= (limit > 0) & (so_far > limit + limit.clip(*_OVERRUN_S))
+    fields.reading.facts.lost_ends += int(is_lost.sum())
+    outcome = pc.if_else(is_lost, "LOST", outcome)
+    run, end = np.where(is_lost, limit, run), np.where(is_lost, start + limit, end)
+
+    run = first_known(run, end - start)
+    goes_on, killed, finished = (holds(pc.equal(outcome, o)) for o in (NOT_ENDED, "KILL", "FINISH"))
+    ran = ~np.isnan(start) | (run > 0) | (np.isnan(end) & ~goes_on & ~np.isnan(run))
+    # A job that is cancelled in the queue is often written as if it had run for no time.
+    ran = ran & ~(killed & (run == 0)) | (_floats(fields, "placed")[0] == 1) | finished
+    ran &= holds(pc.not_equal(fields["state"], "PENDING"))
+    start, run = (np.where(ran, times, np.nan) for times in (first_known(start, end - run), run))
+    end = np.where(goes_on, np.nan, end)
+    wait_known = np.where(ran, ~np.isnan(start), ~np.isnan(end) | goes_on)
+    start = np.where(ran, first_known(start, end, submit), np.nan)
+    last = first_known(end, start + run, start, submit)
+    end = np.where(goes_on, np.nan, last)
+    times = {"submit_time": submit, "ready_time": ready, "start_time": start, "end_time": end}
+    times |= {"last_time": last, "run_us": run}
+    if "serial" not in fields:
+        times["serial"] = first_known(start, end)
+    microseconds = {name: (seconds * SECOND).round() for name, seconds in times.items()}
+    return microseconds | {"wait_known": wait_known, "outcome": pc.if_else(goes_on, None, outcome)}
+
+
+def _floats(fields: Fields, *names: str) -> list[Numbers]:
+    return [fields[name].cast(pa.float64()).to_numpy(zero_copy_only=False) for name in names]
 
 
 def job_numbers(ids: pa.Array) -> pa.Array:
@@ -244,8 +235,3 @@ def job_numbers(ids: pa.Array) -> pa.Array:
         for text in distinct.dictionary.to_pylist()
     ]
     return pa.array(numbers, pa.int64()).take(distinct.indices)
-
-
-def _arrow(values: "pd.Series[Any]", kind: pa.DataType) -> pa.Array:
-    array = pa.array(values, from_pandas=True).cast(kind, safe=False)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

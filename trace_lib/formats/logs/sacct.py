@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from trace_lib.display import counted
 from trace_lib.errors import InputError
 from trace_lib.formats.delimited import TOP_LINES, Layout, first_lines, read_fields, top_rows
-from trace_lib.formats.fields import Fields, Mask, Numbers, amount, holds
+from trace_lib.formats.fields import Fields, Mask, Numbers, amount, first_known, holds
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.json_text import read_json
 from trace_lib.formats.logs import spellings
@@ -183,11 +183,10 @@ def _summary(rows: pd.DataFrame) -> pd.DataFrame:
     """Without a record of the export, only its rows can show `-D` or `-T`."""
     job = rows["job_id"].astype("int64[pyarrow]").to_numpy("int64")
     # -T gives an end to a job that is running, and leaves the CPU time of one that it cuts.
-    has_false_end = rows["state"].isin(["RUNNING"]) & rows["end"].notna()
     return rows[["submit", "ready", "start", "end"]].assign(
         task=job << 22 ^ rows["task"].to_numpy("int64"),
         is_last=~rows["state"].isin(["RESIZING", "REVOKED"]),
-        has_false_end=has_false_end,
+        has_false_end=rows["state"].isin(["RUNNING"]) & rows["end"].notna(),
         has_spare_cpu_time=rows["cpu_time_s"] > 1.05 * rows["cpu"] * rows["run"] + 60,
     )
 
@@ -310,16 +309,16 @@ def _amounts(fields: Fields) -> dict[str, Numbers]:
         return [np.where(count > 0, count, np.nan) for count in stated]
 
     held, asked = tres("alloctres"), tres("reqtres")
-    either = {name: _first(held[name], asked[name]) for name in _TRES}
-    cpu = _first(held["cpu"], *counts("alloccpus", "ncpus"), asked["cpu"], *counts("reqcpus"))
-    nodes = _first(held["node"], *counts("allocnodes", "nnodes"), asked["node"])
+    either = {name: first_known(held[name], asked[name]) for name in _TRES}
+    cpu = first_known(held["cpu"], *counts("alloccpus", "ncpus"), asked["cpu"], *counts("reqcpus"))
+    nodes = first_known(held["node"], *counts("allocnodes", "nnodes"), asked["node"])
 
     # Old versions give ReqMem per CPU or per node, and some mark the former by adding 2**31 MiB.
     size = fields.numbers("reqmem", lambda text: gibibytes(text.rstrip("cn?")))
     per_cpu = fields.matches("reqmem", "c$") | (size >= _PER_CPU_FLAG_GIB)
     units = np.select([per_cpu, fields.matches("reqmem", "n$")], [cpu, nodes], 1)
     memory = np.fmod(size, _PER_CPU_FLAG_GIB) * units
-    memory = _first(either["mem"], np.where(memory > 0, memory, np.nan))
+    memory = first_known(either["mem"], np.where(memory > 0, memory, np.nan))
 
     # Where GPUs are not among the TRES, old versions still give them per node in ReqGRES.
     gpu = np.fmax(either["gres/gpu"], fields.numbers("reqgres", spellings.gres_gpus) * nodes)
@@ -327,10 +326,6 @@ def _amounts(fields: Fields) -> dict[str, Numbers]:
     # A shard is a part of a GPU whose size the log does not give.
     gpu[either["gres/shard"] + either["gres/mps"] > 0] = np.nan
     return {"cpu": cpu, "nodes": nodes, "memory": memory, "gpu": gpu}
-
-
-def _first(*choices: Numbers) -> Numbers:
-    return reduce(lambda first, other: np.where(np.isnan(first), other, first), choices)
 
 
 def _count(text: str) -> float:
