@@ -21,11 +21,11 @@ from .paper.text import Latex as Latex
 from .parallel import Engine as Engine
 from .parallel import map_reduce as map_reduce
 from .sample.sample import write_sample as write_sample
-from .workbench.by_hand import check_parameters as check_parameters
-from .workbench.journal import skip_if_missing as skip_if_missing
+from .workbench.in_notebook import check_parameters as check_parameters
+from .workbench.in_notebook import skip_if_missing as skip_if_missing
+from .workbench.notebook import init_notebooks as init_notebooks
 from .workbench.rebuild import figures as figures
 from .workbench.results import read_sweep as read_sweep
-from .workbench.starting import init_notebooks as init_notebooks
 from .workbench.sweeps import sweep as sweep
 
 __version__: str

@@ -11,8 +11,6 @@ import sys
 import warnings
 from collections.abc import Iterable
 from importlib import import_module
-from itertools import pairwise
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trace_lib.errors import TraceWarning
@@ -34,20 +32,6 @@ def is_unattended() -> bool:
     """Whether a program such as papermill is running this notebook. Those allow no input."""
     shell = notebook_shell()
     return bool(shell) and not shell.kernel.get_parent().get("content", {}).get("allow_stdin")
-
-
-def notebook_file() -> Path | None:
-    """The notebook that JupyterLab or VS Code has open on this kernel."""
-    names = shell.user_ns if (shell := notebook_shell()) and not is_unattended() else {}
-    name = names.get("__vsc_ipynb_file__") or names.get("__session__") or ""
-    return Path(name) if name.endswith(".ipynb") else None
-
-
-def injected_parameters() -> tuple[str, str] | None:
-    """Under plain papermill, the cell of defaults and the cell that papermill put after it."""
-    cells = notebook_shell().history_manager.input_hist_raw if is_unattended() else []
-    pairs = [pair for pair in pairwise(cells) if pair[1].startswith("# Parameters\n")]
-    return pairs[-1] if pairs else None
 
 
 def say(message: str) -> None:

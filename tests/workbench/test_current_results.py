@@ -9,8 +9,8 @@ import pytest
 
 import trace_lib as tl
 from tests.workbench.building import SAVE, write_notebook
-from trace_lib.workbench import records
-from trace_lib.workbench.fingerprints import mark_of
+from trace_lib.workbench import runs
+from trace_lib.workbench.dependencies import mark_of
 
 
 def actions(**options):
@@ -104,13 +104,13 @@ def test_a_stopped_forced_sweep_still_owes_its_points(monkeypatch):
     write_notebook("n.ipynb", "a = 0", SAVE + "save(seen=os.access('unnoticed', os.R_OK))")
     tl.sweep("n", grid={"a": [1, 2, 3]}, out="out")
     Path("unnoticed").touch()
-    publish = records.publish
+    finish = runs.Run.finish
 
-    def publish_and_stop(*arguments):
-        publish(*arguments)
+    def finish_and_stop(*arguments, **options):
+        finish(*arguments, **options)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(records, "publish", publish_and_stop)
+    monkeypatch.setattr(runs.Run, "finish", finish_and_stop)
     with pytest.raises(KeyboardInterrupt):
         tl.sweep("n", grid={"a": [1, 2]}, out="out", force=True, engine=tl.Engine(workers=1))
     with pytest.warns(tl.TraceWarning, match="1 of 2 points have not run"):
@@ -164,7 +164,7 @@ def test_failures_that_the_kernel_swallows_fail_the_run(cli):
         write_notebook(f"notebooks/{name}.ipynb", "", imports, code, "save(v=1)")
     messages = cli("figures", "--workers", 2).stderr
     assert f"{len(SWALLOWED)} of {len(SWALLOWED) + 1} runs failed" in messages
-    errors = {name: records.read_record(Path("figures", name)).error for name in SWALLOWED}
+    errors = {name: runs.read_record(Path("figures", name)).error for name in SWALLOWED}
     assert [name for name, error in errors.items() if not error.startswith("cell 4")] == []
     assert "handled: Skipped from cell 4: No usage." in messages
     assert list(Path("figures").glob("*/result.csv")) == []

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 import trace_lib as tl
 from tests.workbench.building import write_notebook
 from trace_lib.project import Design
-from trace_lib.workbench.grids import expand, read_sweep_file
-from trace_lib.workbench.kinds import Untyped, convert, source_of
 from trace_lib.workbench.notebook import read_notebook
+from trace_lib.workbench.parameters import Untyped, convert, source_of
+from trace_lib.workbench.sweeps import expand, read_sweep_file
 
 
 def converted(declaration, value):

@@ -53,6 +53,20 @@ def test_the_sample_replaces_real_results_only_on_request(cli, tmp_path):
     assert "would run" in cli("figures", "--replace", "--dry-run").stderr
 
 
+def test_a_forgotten_workload_replaces_no_real_result(cli):
+    code = """import pandas as pd, trace_lib as tl
+origin = "simulated" if log else "synthetic"
+tl.save_table(pd.DataFrame({"n": [len(log)], "origin": origin}), "t")"""
+    write_notebook("notebooks/n.ipynb", "log = ''", code)
+    assert cli("figures", "-p", "log=kth").exit_code == 0
+    for _ in "ab":
+        done = cli("figures")
+        assert done.exit_code == 1 and "would replace those of your data" in done.stderr
+        assert Path("figures/n/t.csv").read_text() == "n,origin\n3,simulated\n"
+    assert cli("figures", "--replace").exit_code == 0
+    assert Path("figures/n/t.csv").read_text() == "n,origin\n0,synthetic\n"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -12,7 +12,7 @@ from trace_lib.files import csv_text
 
 
 def _assignments(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    from trace_lib.workbench.kinds import Untyped
+    from trace_lib.workbench.parameters import Untyped
 
     values: dict[str, str] = {}
     for pair in pairs:

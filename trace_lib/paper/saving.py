@@ -22,7 +22,7 @@ from trace_lib.paper import tables, text
 from trace_lib.paper.tables import Format
 from trace_lib.plots import style, words
 from trace_lib.plots.drawing import drawing_of, origin_of, render
-from trace_lib.workbench import journal
+from trace_lib.workbench import in_notebook
 
 Folder = PathLike | None
 _MOST_ROWS = 40
@@ -172,7 +172,7 @@ class _Result:
         stem = re.sub(r"^\.|[^\w.,=+ -]", "_", name)
         if stem != name or len(name.encode()) > 150:
             stem = f"{stem:.40}-{hashlib.sha256(name.encode(errors='replace')).hexdigest():.8}"
-        self.table, self.path = _tidy(table), Path(out or journal.output_folder(), stem)
+        self.table, self.path = _tidy(table), Path(out or in_notebook.output_folder(), stem)
         stated = pd.DataFrame({"origin": [origin] if origin else sorted(ORIGINS_OPENED)})
         self.origin = origin_of(self.table if "origin" in self.table else stated)
         self.entry: dict[str, Any] = {"name": name, "stem": stem}  # for the runner's journal
@@ -193,7 +193,7 @@ class _Result:
 
     def save(self, kind: str, value: str, **fields: Any) -> None:
         """Write the files, and tell the runner or the user. `value` is the column to sweep."""
-        journal.protect_real_data(Path(f"{self.path}.csv"), self.origin)
+        in_notebook.protect_real_data(Path(f"{self.path}.csv"), self.origin)
         table = self.table.copy(deep=False)
         for name in table.columns.intersection(["user", "program"]):
             if not (aliases := table[name].map(words.alias)).equals(table[name]):
@@ -201,12 +201,13 @@ class _Result:
         for extension, content in (self.files | {".csv": csv_text(table)}).items():
             with output_file(f"{self.path}{extension}") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
-        if journal.OUT_VARIABLE not in os.environ:
+        if in_notebook.OUT_VARIABLE not in os.environ:
             display.say(
                 f"Saved {os.path.relpath(self.path)}{'.pdf' if kind == 'figure' else '.tex'}"
             )
-        elif self.path.parent.resolve() == journal.output_folder().resolve():
-            journal.record_result(kind, table, value, origin=self.origin, **self.entry, **fields)
+        elif self.path.parent.resolve() == in_notebook.output_folder().resolve():
+            fields |= self.entry | {"synthetic": "synthetic" in self.origin.lower()}
+            in_notebook.record_result(kind, table, value, **fields)
 
 
 def _tidy(table: pd.DataFrame) -> pd.DataFrame:

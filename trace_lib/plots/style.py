@@ -58,7 +58,7 @@ _SETTINGS: dict[Any, Any] = {
     **dict.fromkeys(("axes.axisbelow", "figure.constrained_layout.use"), True),
     **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 3),
     **dict.fromkeys(("grid.linewidth", "hatch.linewidth"), 0.4),
-    "axes.titlepad": 8,
+    **{"axes.titlepad": 8, "axes.titley": 1},  # a fixed place spares a pass of layout
     "grid.color": "#E0E0E0",
     "lines.linewidth": 1.2,
     "lines.markersize": 4,

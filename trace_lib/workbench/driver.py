@@ -1,10 +1,12 @@
-"""One run's driver: it forks the kernel, has papermill run the cells, and leaves no process."""
+"""One run's driver: it forks the kernel, has papermill run the cells, and writes their page."""
 
 import ctypes
 import faulthandler
+import html
 import json
 import math
 import os
+import re
 import shutil
 import signal
 import sys
@@ -15,25 +17,32 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import nbformat
 import papermill
 import psutil
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_client.provisioning.local_provisioner import LocalProvisioner
+from latex2mathml.converter import convert
+from nbconvert.exporters.html import HTMLExporter
+from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from papermill.engines import NBClientEngine, papermill_engines
+from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
 
 from trace_lib.errors import HEADLINE
 from trace_lib.files import without_local_paths
-from trace_lib.workbench import journal
+from trace_lib.workbench import in_notebook
 from trace_lib.workbench.kernel import run_kernel
-from trace_lib.workbench.kinds import source_of
-from trace_lib.workbench.launcher import STEP_LIMIT_S, Job
-from trace_lib.workbench.notebook_page import render
-from trace_lib.workbench.parameters import INJECTED_TAG, TAG
-from trace_lib.workbench.records import EXECUTED, RENDERED
+from trace_lib.workbench.launcher import STEP_LIMIT_S
+from trace_lib.workbench.notebook import TEMPLATES
+from trace_lib.workbench.parameters import INJECTED_TAG, TAG, source_of
+from trace_lib.workbench.runs import EXECUTED, RENDERED, Run
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PAPERMILL = {"engine_name": "forked", "kernel_name": "python3", "progress_bar": False}
+_PAPERMILL |= {"start_timeout": STEP_LIMIT_S, "iopub_timeout": STEP_LIMIT_S}
+_BANNER_TAG = "papermill-error-cell-tag"
 _FORMAT: Any = nbformat
 
 
@@ -55,14 +64,14 @@ class _Engine(NBClientEngine):  # type: ignore[misc]
         return super().execute_managed_notebook(progress, *names, **options)
 
 
-def drive(job: Job, caller: int) -> None:
+def drive(run: Run, caller: int) -> None:
     """Make the run, and end its journal with the verdict. `caller` is readable once it has gone."""
     os.setsid()
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    shutil.rmtree(job.staging, ignore_errors=True)  # an engine repeats the run of a lost worker
-    job.staging.mkdir()
-    os.environ[journal.OUT_VARIABLE] = str(job.staging)
+    shutil.rmtree(run.staging, ignore_errors=True)  # an engine repeats the run of a lost worker
+    run.staging.mkdir()
+    os.environ[in_notebook.OUT_VARIABLE] = str(run.staging)
     is_short = len(tempfile.gettempdir()) < 50  # a socket's whole path may have about 100 bytes
     scratch = Path(tempfile.mkdtemp(prefix="tl-", dir=None if is_short else "/tmp"))
     _linux_option(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, so they can be found
@@ -70,12 +79,12 @@ def drive(job: Job, caller: int) -> None:
     if (pid := os.fork()) == 0:
         _linux_option(_PR_SET_PDEATHSIG, signal.SIGKILL)
         os.setsid()
-        return run_kernel(job, scratch, ready)
+        return run_kernel(run, scratch, ready)
     os.close(ready)
     kernel, start = psutil.Process(pid), time.monotonic()
 
     def watch() -> None:
-        if not wait([caller], job.timeout):
+        if not wait([caller], run.timeout):
             with suppress(psutil.Error):
                 kernel.kill()
         wait([caller])
@@ -85,19 +94,19 @@ def drive(job: Job, caller: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
     try:
         wait([waiting], STEP_LIMIT_S)
-        interruption = _execute(job, scratch / "kernel.json", kernel)
+        interruption = _execute(run, scratch / "kernel.json", kernel)
         seconds = time.monotonic() - start
-        if interruption and seconds > (job.timeout or math.inf):
-            interruption = f"timed out after {job.timeout:g} s"
+        if interruption and seconds > (run.timeout or math.inf):
+            interruption = f"timed out after {run.timeout:g} s"
         _exit_status(kernel, STEP_LIMIT_S)
     finally:
         _clean_up(kernel, scratch)
     faulthandler.dump_traceback_later(STEP_LIMIT_S, exit=True, file=2)
-    error = _save(job, _Engine.executed, interruption) if _Engine.executed else interruption
-    journal.record("end", text=error, seconds=round(seconds, 3))
+    error = _save(run, _Engine.executed, interruption) if _Engine.executed else interruption
+    in_notebook.record("end", text=error, seconds=round(seconds, 3))
 
 
-def _execute(job: Job, connection_file: Path, kernel: psutil.Process) -> str:
+def _execute(run: Run, connection_file: Path, kernel: psutil.Process) -> str:
     """Run the cells, and ask the kernel to stop. Returns what interrupted papermill, or ""."""
     manager: Any = AsyncKernelManager(connection_file=str(connection_file))
     manager.provisioner = _Provisioner()
@@ -106,16 +115,7 @@ def _execute(job: Job, connection_file: Path, kernel: psutil.Process) -> str:
     try:
         manager.load_connection_file()
         with suppress(papermill.PapermillExecutionError):  # `_judge` finds it in the cells
-            papermill.execute_notebook(
-                _parameterized(job),
-                None,
-                engine_name="forked",
-                kernel_name="python3",
-                km=manager,
-                progress_bar=False,
-                start_timeout=STEP_LIMIT_S,
-                iopub_timeout=STEP_LIMIT_S,
-            )
+            papermill.execute_notebook(_parameterized(run), None, km=manager, **_PAPERMILL)
     except Exception as error:
         if (status := _exit_status(kernel, 0)) is None:
             kernel.kill()
@@ -128,14 +128,14 @@ def _execute(job: Job, connection_file: Path, kernel: psutil.Process) -> str:
     return ""
 
 
-def _parameterized(job: Job) -> Any:
+def _parameterized(run: Run) -> Any:
     """We write the injected cell ourselves, since papermill turns tuples into text."""
-    notebook = _FORMAT.from_dict(job.notebook.document)
+    notebook = _FORMAT.from_dict(run.notebook.document)
     notebook.nbformat_minor = 5
     notebook.metadata.kernelspec = {"name": "python3", "display_name": "", "language": "python"}
     for number, cell in enumerate(notebook.cells, start=1):
         cell.setdefault("id", f"cell-{number}")
-    lines = [f"{name} = {source_of(value, typed=True)}" for name, value in job.values.items()]
+    lines = [f"{name} = {source_of(value, typed=True)}" for name, value in run.values.items()]
     injected = _FORMAT.v4.new_code_cell("\n".join(["# Values of this run", *lines]))
     injected.update(id=INJECTED_TAG, metadata={"tags": [INJECTED_TAG]})
     for position, cell in enumerate(notebook.cells):
@@ -147,34 +147,29 @@ def _parameterized(job: Job) -> Any:
     return notebook
 
 
-def _save(job: Job, notebook: Any, interruption: str) -> str:
+def _save(run: Run, notebook: Any, interruption: str) -> str:
     """Write the executed notebook and its page, without this machine's paths. Returns the error."""
 
     def portable(text: str) -> str:
-        return without_local_paths(text, job.staging, job.cwd)
+        return without_local_paths(text, run.staging, run.cwd)
 
-    notebook.cells = [
-        c for c in notebook.cells if "papermill-error-cell-tag" not in c.metadata.tags
-    ]
-    values = json.dumps(job.values, default=str, skipkeys=True)
-    notebook.metadata.papermill.update(
-        input_path=job.notebook.path.name, parameters=json.loads(values, parse_constant=str)
-    )
+    notebook.cells = [c for c in notebook.cells if _BANNER_TAG not in c.metadata.tags]
+    values = json.loads(json.dumps(run.values, default=str, skipkeys=True), parse_constant=str)
+    notebook.metadata.papermill.update(input_path=run.notebook.path.name, parameters=values)
     for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
         for holder in (output, output.get("data", {})):
             for key in holder.keys() & {"text", "evalue", "text/plain", "text/html"}:
                 holder[key] = portable(holder[key])
         if "traceback" in output:
             output.traceback = list(map(portable, output.traceback))
-    if error := portable(_judge(notebook, interruption, journal.entries(job.staging))):
+    if error := portable(_judge(notebook, interruption, in_notebook.read_journal(run.staging))):
         notebook.metadata.papermill.exception = True
         banner = "**This run failed.**\n\n" + "".join(f"    {s}\n" for s in error.split("\n"))
         notebook.cells.insert(0, _FORMAT.v4.new_markdown_cell(banner))
-    (job.staging / EXECUTED).write_text(_FORMAT.v4.writes(notebook) + "\n", "utf-8", "replace")
+    (run.staging / EXECUTED).write_text(_FORMAT.v4.writes(notebook) + "\n", "utf-8", "replace")
     with suppress(Exception):  # without its page, the gallery links to the notebook itself
-        (job.staging / RENDERED).write_text(
-            render(notebook, job.label, job.gallery), "utf-8", "replace"
-        )
+        gallery = f"{'../' * (1 + (run.folder != run.area))}index.html"
+        (run.staging / RENDERED).write_text(_page(notebook, run.label, gallery), "utf-8", "replace")
     return error
 
 
@@ -191,7 +186,7 @@ def _judge(notebook: Any, interruption: str, entries: list[dict[str, Any]]) -> s
         if "raises-exception" in cell.metadata.tags:
             causes = []
         elif not causes and errors and errors[0].ename == "MissingDataError":
-            journal.record("note", text=f"Skipped from cell {number}: {errors[0].evalue}")
+            in_notebook.record("note", text=f"Skipped from cell {number}: {errors[0].evalue}")
             return ""
         elif errors:
             causes.append(_cause(errors[0]))
@@ -233,3 +228,57 @@ def _clean_up(kernel: psutil.Process, scratch: Path) -> None:
 def _linux_option(option: int, value: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def _page(notebook: Any, title: str, gallery: str) -> str:
+    """An executed notebook as HTML that needs no network: formulas become MathML."""
+    prose = [cell for cell in notebook.cells if cell.cell_type == "markdown"]
+    contents = [(c.id, heading) for c in prose for heading in re.findall("(?m)^## (.+)", c.source)]
+    resources = {"title": title, "gallery": gallery, "contents": contents, "code_styles": _STYLES}
+    return str(_EXPORTER.from_notebook_node(notebook, resources)[0])
+
+
+class _MathRenderer(IPythonRenderer):
+    def inline_math(self, body: str) -> str:
+        return _mathml(body, "inline")
+
+    def block_math(self, body: str) -> str:
+        return _mathml(body, "block")
+
+    def latex_environment(self, name: str, body: str) -> str:
+        return _mathml(rf"\begin{{{name}}}{body}\end{{{name}}}", "block")
+
+
+def _mathml(source: str, display: str) -> str:
+    with suppress(Exception):  # what the converter cannot read is shown as it was typed
+        markup = convert(source, display=display)
+        ElementTree.fromstring(markup)  # it leaves `<` and `&` in \text{} unescaped
+        return str(markup)
+    return f"<code>{html.escape(source)}</code>"
+
+
+def _markdown(source: str, attachments: Any = None) -> str:
+    renderer = _MathRenderer(escape=False, exclude_anchor_links=True, attachments=attachments)
+    return str(MarkdownWithMath(renderer=renderer).render(source))
+
+
+_STYLES = [
+    "\n".join(HtmlFormatter(style=name).get_token_style_defs(".highlight"))
+    for name in ("default", "github-dark")
+]
+_EXPORTER = HTMLExporter(  # type: ignore[no-untyped-call]
+    template_name="basic",
+    template_file="notebook.html",
+    extra_template_paths=[str(TEMPLATES)],
+    filters={"markdown2html": _markdown},
+    exclude_input_prompt=True,
+    exclude_output_prompt=True,
+)
+
+
+def warm_up() -> None:
+    """Render a page and a figure, so that processes forked from this one are quick at both."""
+    cells = [_FORMAT.v4.new_markdown_cell("# *A*\n- $x$ `y`"), _FORMAT.v4.new_code_cell("x = 'y'")]
+    _page(_FORMAT.v4.new_notebook(cells=cells), "", "")
+    if drawing := sys.modules.get("trace_lib.plots.drawing"):
+        drawing.render(drawing.Figure((1, 1)).add_subplot(title="A").figure)

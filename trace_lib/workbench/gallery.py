@@ -10,25 +10,19 @@ from trace_lib import display
 from trace_lib.errors import InputError
 from trace_lib.files import write_text
 from trace_lib.workbench.notebook import TEMPLATES
-from trace_lib.workbench.records import SAVED
-from trace_lib.workbench.runs import Run
+from trace_lib.workbench.runs import SAVED, Run
 
 PAGE = "index.html"
 TOPICS = (
-    "Getting started",
-    "Workload and machines",
-    "Waiting and users",
-    "Failures and waste",
-    "Scheduling",
-    "Moldable tasks",
-    "Sweeps and engines",
+    *("Getting started", "Workload and machines", "Waiting and users", "Failures and waste"),
+    *("Scheduling", "Moldable tasks", "Sweeps and engines"),
 )
+_EXTENSION = re.compile(r"(\.\w*caption)?\.\w+$")
 _SIGNATURE = b'<meta name="generator" content="trace-lib">'
 
 
 def counted(runs: list[Run]) -> str:
-    good = [run.record for run in runs if run.record and run.record.status == "ok"]
-    counts = Counter(entry["kind"] for record in good for entry in record.saved())
+    counts = Counter(e["kind"] for r in runs if r.record and r.succeeded for e in r.record.saved())
     return ", ".join(display.counted(counts[kind], kind) for kind in SAVED if counts[kind])
 
 
@@ -51,9 +45,7 @@ def write_gallery(out: Path, title: str, runs: list[Run]) -> None:
             "url": f"./{quote(folder, errors='replace')}/",
             "record": record,
             "outdated": run.reason if record.status == "ok" else "",
-            "others": [
-                f for f in record.files if re.sub(r"(\.\w*caption)?\.\w+$", "", f) not in stems
-            ],
+            "others": [name for name in record.files if _EXTENSION.sub("", name) not in stems],
         }
         topics.setdefault("Points" if is_point else record.topic or "Other", []).append(view)
     ordered = sorted(topics.items(), key=lambda item: item[0] == "Other")

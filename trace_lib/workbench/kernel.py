@@ -20,24 +20,29 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
+import msgspec
 from ipykernel.kernelapp import IPKernelApp
 from IPython.utils.text import SList
 
 from trace_lib.display import adapt_notebook
 from trace_lib.errors import MissingDataError, TraceWarning
-from trace_lib.workbench.journal import record
-from trace_lib.workbench.launcher import STEP_LIMIT_S, Job
-from trace_lib.workbench.observer import Observer, calling_package, is_users_code
+from trace_lib.project import RUN_VARIABLE
+from trace_lib.workbench.dependencies import Observer, calling_package, is_users_code
+from trace_lib.workbench.in_notebook import record
+from trace_lib.workbench.launcher import STEP_LIMIT_S
+from trace_lib.workbench.runs import CHECK, Run
 
 _ENDS_CELL = ("run_code", "run_ast_nodes", "run_cell_async")
 _BROKEN_PIPE = 128 + signal.SIGPIPE  # how a command ends before `| head`
 
 
-def run_kernel(job: Job, scratch: Path, ready: int) -> None:
+def run_kernel(run: Run, scratch: Path, ready: int) -> None:
     """Serve until terminated. Writes kernel.json into `scratch`, and then closes `ready`."""
-    os.chdir(job.cwd)
+    os.chdir(run.cwd)
     os.environ.pop("PYTHONSAFEPATH", None)
-    os.environ.update(job.environment)
+    os.environ[RUN_VARIABLE] = msgspec.json.encode(run.settings).decode()
+    if run.reason == CHECK:
+        os.environ["TRACE_LIB_ANSWERS_MB"] = "0"  # so that no kept table stands in for a rebuild
     os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()  # or all forks would draw the same "random" numbers
@@ -49,11 +54,11 @@ def run_kernel(job: Job, scratch: Path, ready: int) -> None:
     atexit.unregister(application.close)  # it can stall for ten seconds on a flush
     shell, kernel = application.shell, os.getpid()
     # The user's modules import as under JupyterLab, and as under papermill.
-    sys.path += [str(job.notebook.path.parent), str(job.cwd)]
+    sys.path += [str(run.notebook.path.parent), str(run.cwd)]
     sys.dont_write_bytecode = True  # a cached module would hide an edit within the same second
     adapt_notebook()
     report_unheeded = _report_failures(shell)
-    Observer(job.cwd, [job.staging, scratch]).start()
+    Observer(run.cwd, [run.staging, scratch]).start()
     if Path("matplotlibrc").exists() and "matplotlib" in sys.modules:
         sys.modules["matplotlib"].rc_file("matplotlibrc", use_default_template=False)
 
@@ -172,9 +177,7 @@ def _report_failures(shell: Any) -> Callable[[], None]:
     _after(subprocess.Popen, "__init__", started)
     _after(subprocess, "call", check)
     _after(subprocess, "run", lambda done, *_, **named: check(done.returncode, done.args, **named))
-    _after(
-        BaseProcess, "join", lambda _, own, *__, **___: check(max(own.exitcode or 0, 0), own.name)
-    )
+    _after(BaseProcess, "join", lambda _, p, *__, **___: check(max(p.exitcode or 0, 0), p.name))
     _after(shell, "_showtraceback", shown)
     _after(threading, "excepthook", thread_failed)
     _after(Future, "set_exception", future_failed)

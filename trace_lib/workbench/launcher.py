@@ -7,6 +7,7 @@ import gc
 import os
 import pickle
 import re
+import signal
 import socket
 import sys
 import threading
@@ -19,102 +20,85 @@ from pathlib import Path
 from typing import Any
 
 from trace_lib.parallel import interruptible
-from trace_lib.workbench.notebook import PACKAGE, Notebook
+from trace_lib.workbench.notebook import PACKAGE
+from trace_lib.workbench.runs import Run
 
 STEP_LIMIT_S = 120  # for any step that is the runner's own, and not a notebook's cell
 # Imported once for all runs, if a notebook's code has the word. All survive a fork.
 _PRELOAD = {
-    "numpy": ["numpy.random"],
-    "pandas": ["pandas"],
-    "matplotlib": ["matplotlib.pyplot"],
-    "seaborn|machines_per_job|slowdown_distribution|moldable_makespans": ["seaborn"],
-    "numba|sim|moldable": ["numba"],
-    r"plots|save_\w+": ["trace_lib.paper.saving"],
-    "savefig|save_figure": [
-        *(f"matplotlib.backends.backend_{name}" for name in ("agg", "pdf", "svg")),
-        *("fontTools.subset", "matplotlib_inline.backend_inline"),
-    ],
+    "numpy": "numpy.random",
+    "pandas": "pandas",
+    "seaborn|machines_per_job|slowdown_distribution": "seaborn",
+    "numba|sim|moldable": "numba",
+    "borg": "trace_lib.borg",
+    r"plots|save_\w+": "trace_lib.paper.saving",
+    "matplotlib|seaborn|plots": "matplotlib_inline.backend_inline",
 }
-_servers: dict[Path, Any] = {}  # by the folder that holds a command's jobs
+# Optional to papermill and nbformat, of no use to us, and most of the time their import takes.
+_UNWANTED = ("boto3", "gcsfs", "pyarrow", "rfc3987_syntax")
+_PRELOAD_VARIABLE = "TRACE_LIB_PRELOAD"
+_servers: dict[Path, Any] = {}  # by the folder that holds a command's runs
 _starting = threading.Lock()
-
-
-@dataclass
-class Job:
-    """One run as its processes need it. They write their results and journal into `staging`."""
-
-    label: str
-    notebook: Notebook
-    values: dict[str, Any]
-    staging: Path
-    cwd: Path
-    environment: dict[str, str]
-    timeout: float | None
-    gallery: str  # the way back to it from the run's folder
 
 
 @dataclass
 class _Start:
     """What the server's child runs. A `Process` would import the caller's script again."""
 
-    job_file: Path
+    run_file: Path
 
-    def _bootstrap(self, caller: int) -> int:
+    def _bootstrap(self, caller: int) -> None:
         gc.freeze()  # or the collector would touch, and so copy, every imported object
         gc.enable()
-        job = pickle.loads(self.job_file.read_bytes())
-        import_module("trace_lib.workbench.driver").drive(job, caller)
-        return 0
+        run = pickle.loads(self.run_file.read_bytes())
+        import_module("trace_lib.workbench.driver").drive(run, caller)
+        os._exit(0)
 
 
 def modules_to_preload(code: str) -> list[str]:
-    wanted = [names for word, names in _PRELOAD.items() if re.search(rf"\b({word})\b", code)]
-    modules = ["trace_lib.workbench.preload", *(name for names in wanted for name in names)]
-    # On macOS a process that has loaded the system's frameworks cannot safely be forked.
-    return modules if sys.platform == "linux" else []
+    return [name for words, name in _PRELOAD.items() if re.search(rf"\b({words})\b", code)]
 
 
-def launch(job: Job, preload: list[str]) -> None:
+def launch(run: Run, preload: list[str]) -> None:
     """Make the run in processes of its own. They stop when this one closes their pipe, or dies."""
-    job_file = job.staging.with_suffix(".job")
-    job_file.write_bytes(pickle.dumps(job))
+    (run_file := run.staging.with_suffix(".run")).write_bytes(pickle.dumps(run))
     stop_servers()
-    status, pipe = _fork(job.staging.parent, preload)
+    status, pipe = _fork(run.staging.parent, preload)
     woken, waker = socket.socketpair()
     with open(status, "rb"), woken, waker, interruptible(waker.close):  # noqa: PTH123
         with suppress(OSError, EOFError), open(pipe, "wb", buffering=0) as stream:  # noqa: PTH123
-            stream.write(pickle.dumps({}) + pickle.dumps(_Start(job_file)))
+            stream.write(pickle.dumps({}) + pickle.dumps(_Start(run_file)))
             if status not in wait([status, woken], 5 * STEP_LIMIT_S):
                 return
             read_signed(status)  # the driver's id; its exit status follows
-            wait([status, woken], job.timeout and job.timeout + 2 * STEP_LIMIT_S)
+            wait([status, woken], run.timeout and run.timeout + 2 * STEP_LIMIT_S)
         wait([status], STEP_LIMIT_S)
 
 
 def stop_servers() -> None:
     """End the servers of commands that have removed their folder."""
     with _starting:
-        for folder in [folder for folder in _servers if not folder.exists()]:
-            server = _servers.pop(folder)
+        for server in [_servers.pop(folder) for folder in list(_servers) if not folder.exists()]:
             with suppress(OSError):
-                os.kill(server._forkserver_pid, 9)
+                os.kill(server._forkserver_pid, signal.SIGKILL)
                 server._stop()
 
 
 def _fork(folder: Path, preload: list[str]) -> tuple[int, int]:
     """Each command has its own server, since a server keeps the environment that it began with."""
+    paths = [] if PACKAGE.parent.name == "site-packages" else [str(PACKAGE.parent)]
     environment = {
+        "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")])),
         "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),  # so the order of sets repeats
         "PYTHONSAFEPATH": "1",  # so that no module of the user's stands in for the server's
         "PYDEVD_DISABLE_FILE_VALIDATION": "1",
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+        _PRELOAD_VARIABLE: " ".join(["ipykernel.debugger", "IPython.core.completerlib", *preload]),
     }
-    if PACKAGE.parent.name != "site-packages":
-        paths = [str(PACKAGE.parent), os.environ.get("PYTHONPATH", "")]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     with _starting:
         server = _servers.setdefault(folder, ForkServer())
-        server.set_forkserver_preload(preload)
+        # On macOS a process that has loaded the system's frameworks cannot safely be forked.
+        server.set_forkserver_preload([__name__] if sys.platform == "linux" else [])
         before = {name: os.environ[name] for name in environment if name in os.environ}
         os.environ.update(environment)
         try:
@@ -123,3 +107,20 @@ def _fork(folder: Path, preload: list[str]) -> tuple[int, int]:
             for name in environment:
                 del os.environ[name]
             os.environ.update(before)
+
+
+def _warm_up(modules: list[str]) -> None:
+    """What the server does first. It never runs a notebook, so every run starts alike."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.disable()  # imports make little garbage
+    sys.modules.update(dict.fromkeys(_UNWANTED))  # type: ignore[arg-type]
+    driver = import_module("trace_lib.workbench.driver")
+    for name in _UNWANTED:
+        del sys.modules[name]
+    for name in modules:
+        import_module(name)
+    driver.warm_up()
+
+
+if (_modules := os.environ.pop(_PRELOAD_VARIABLE, "")) and sys.platform == "linux":
+    _warm_up(_modules.split())

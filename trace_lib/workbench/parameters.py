@@ -1,21 +1,30 @@
-"""What a notebook's parameters cell declares, read without a kernel, and checking values by it."""
+"""A notebook's parameters: what its cell declares, and converting values to their types."""
 
 import ast
 import builtins
 import datetime
+import functools
+import math
+import operator
+import os
 import pathlib
 import re
 import reprlib
 import typing
 import warnings
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Set
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from datetime import date, timedelta
+from itertools import pairwise
+from pathlib import Path
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+import msgspec
+import yaml
 
 from trace_lib.errors import InputError, check_choice, errors_at
-from trace_lib.workbench.kinds import convert, kind_of, takes
 
 TAG = "parameters"
 INJECTED_TAG = "injected-parameters"
@@ -29,21 +38,43 @@ _USUAL_NAMES = {
     **{name: getattr(typing, name) for name in typing.__all__},
     **{"typing": typing, "pathlib": pathlib, "Path": pathlib.Path, "date": datetime.date},
 }
+_UNPARSED = (SyntaxError, ValueError, RecursionError, MemoryError)
 _MAGIC = re.compile(r"(?m)^[%!].*")
+COLLECTIONS = (dict, list, tuple, set, frozenset)
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_LOOSE_WORDS = dict.fromkeys(("yes", "on", "1"), True) | dict.fromkeys(("no", "off", "0"), False)
+_NUMBER = re.compile(r"[-+]?(?!0\d)(\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?", re.ASCII | re.IGNORECASE)
+_QUOTED = r"""'(?:[^']|'')*'|"(?:[^"\\]|\\.)*\""""
+
+
+class Untyped(str):
+    """Text as typed, without quotes, so that `007` and `no` wait for their parameter's type."""
 
 
 class Repeated(list[Any]):
     """The items of --store or --where, which a notebook may declare as one value or as a list."""
 
 
-@dataclass
-class Parameters:
+class Loader(yaml.BaseLoader):
+    """Reads YAML without its guesses."""
+
+    def construct_scalar(self, node: Any) -> str:
+        return str(node.value) if node.style else Untyped(node.value)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        counts = Counter(str(key.value) for key, _ in node.value)
+        for key in (key for key, _ in node.value[::-1] if counts[str(key.value)] > 1):
+            raise yaml.MarkedYAMLError(None, None, f"{key.value!r} is given twice", key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+class Parameters(msgspec.Struct):
     """`refusals` says, for each name that cannot safely be given a value, why not."""
 
     notebook: str
-    defaults: dict[str, Any] = field(default_factory=dict)
-    kinds: dict[str, Any] = field(default_factory=dict)
-    refusals: dict[str, str] = field(default_factory=dict)
+    defaults: dict[str, Any] = {}
+    kinds: dict[str, Any] = {}
+    refusals: dict[str, str] = {}
 
     def __contains__(self, name: str) -> bool:
         return name in self.defaults or name in self.refusals
@@ -71,23 +102,33 @@ class Parameters:
             return convert(value, kind)
         except ValueError:
             shown = reprlib.repr(str(value) if isinstance(value, str) else value)
-            expected = (
-                "made of numbers, text, lists and dicts"
-                if kind is Any
-                else re.sub(r"<class '(.*)'>|typing\.", r"\1", str(kind))
-            )
+            expected = re.sub(r"<class '(.*)'>|typing\.", r"\1", str(kind))
+            expected = "made of numbers, text, lists and dicts" if kind is Any else expected
             hint = f" For fractions, declare `{name}: float`." if kind is int else ""
-            raise InputError(
-                f"{self.notebook}: parameter {name} must be {expected}, not {shown}.{hint}"
-            ) from None
+            message = f"parameter {name} must be {expected}, not {shown}.{hint}"
+            raise InputError(f"{self.notebook}: {message}") from None
+
+    def axis(self, name: str, values: Any) -> Iterator[Any]:
+        """A grid's values. As text: `a,b`; `1..5` for a number; `[a,b],[c]` for a list."""
+        kind = self.kind(name)
+        if isinstance(values, Untyped):
+            nests = name == WHERE or takes(kind, *COLLECTIONS, Any)
+            items = () if not values else split_items(values) if nests else values.split(",")
+            for item in map(str.strip, items):
+                ends = takes(kind, int, float) and re.fullmatch(r"(-?\d+)\.\.(-?\d+)", item)
+                yield from range(int(ends[1]), int(ends[2]) + 1) if ends else [Untyped(item)]
+        elif isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+            yield values
+        else:
+            yield from sorted(values, key=repr) if isinstance(values, Set) else values
 
 
 def check_declared(name: str, names: list[str], place: str) -> None:
+    if not names:
+        raise InputError(
+            f"{place}: no cell has the tag '{TAG}', so {name} is unknown. {TAG_ADVICE}"
+        )
     with errors_at(place):
-        if not names:
-            raise InputError(
-                f"Unknown parameter {name!r}. No cell has the tag '{TAG}'. {TAG_ADVICE}"
-            )
         check_choice("parameter", name, names)
 
 
@@ -108,8 +149,9 @@ def read_parameters(notebook: str, source: str) -> Parameters:
         refuse(re.findall(r"(\w+) *=", magic[0]), source.count("\n", 0, magic.start()) + 1)
     try:
         statements = _statements(source)
-    except SyntaxError as error:
-        refuse(re.findall(r"(\w+) *[:=]", source), min(error.lineno or 1, source.count("\n") + 1))
+    except _UNPARSED as error:
+        line = min(getattr(error, "lineno", 1) or 1, source.count("\n") + 1)
+        refuse(re.findall(r"(\w+) *[:=]", source), line)
         return found
     for statement in statements:
         names = [node for node in ast.walk(statement) if isinstance(node, ast.Name)]
@@ -125,7 +167,7 @@ def read_parameters(notebook: str, source: str) -> Parameters:
 def constants_set(source: str) -> list[str]:
     """Names that a cell sets to a literal at its top level."""
     names = []
-    with suppress(SyntaxError):
+    with suppress(*_UNPARSED):
         for statement in _statements(source):
             with suppress(ValueError, TypeError):
                 name, value = _assignment(statement)
@@ -135,11 +177,8 @@ def constants_set(source: str) -> list[str]:
 
 
 def _statements(source: str) -> list[ast.stmt]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the kernel will give any warning itself
-            return ast.parse(_MAGIC.sub("", source)).body
-    except (ValueError, RecursionError, MemoryError):
-        raise SyntaxError from None
+    with warnings.catch_warnings(action="ignore"):  # the kernel will give any warning itself
+        return ast.parse(_MAGIC.sub("", source)).body
 
 
 def _assignment(statement: ast.stmt) -> tuple[str, ast.expr]:
@@ -163,7 +202,7 @@ def _declare(statement: ast.stmt, found: Parameters, scope: dict[str, Any]) -> N
         if isinstance(node, ast.Call) and not isinstance(eval(ast.unparse(node.func), scope), type):
             raise ValueError
     default = eval(ast.unparse(expression), scope)
-    kind = kind_of(default)
+    kind = _kind_of(default)
     if isinstance(statement, ast.AnnAssign):
         with suppress(Exception):  # an annotation that we cannot read says nothing
             note = statement.annotation
@@ -172,3 +211,116 @@ def _declare(statement: ast.stmt, found: Parameters, scope: dict[str, Any]) -> N
             if text == "Any" or declared is not Any:
                 kind = declared | None if default is None else declared
     found.defaults[name], found.kinds[name], scope[name] = default, kind, default
+
+
+def _kind_of(default: Any, *, inner: bool = False) -> Any:
+    """The type that a default implies. Whole numbers in a collection do not rule out fractions."""
+
+    def union(items: Any) -> Any:
+        return functools.reduce(operator.or_, [_kind_of(i, inner=True) for i in items] or [Any])
+
+    own: Any = list if isinstance(default, range) else type(default)
+    if own in COLLECTIONS:
+        parts = (union(default), union(default.values())) if own is dict else (union(default),)
+        return own[(*parts, ...) if own is tuple else parts]
+    if own is int and inner:
+        return int | float
+    return Path if isinstance(default, Path) else Any if default is None else own
+
+
+def _members(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+
+
+def takes(kind: Any, *bases: Any) -> bool:
+    return any((get_origin(member) or member) in bases for member in _members(kind))
+
+
+def convert(value: Any, kind: Any) -> Any:
+    """The first reading of `value` that has this type. Raises ValueError if there is none."""
+    for reading in _readings(value, kind):
+        for member in sorted(_members(kind), key=lambda member: member is not type(reading)):
+            with suppress(msgspec.ValidationError, TypeError):
+                return msgspec.convert(reading, member, dec_hook=lambda own, text: own(text))
+    raise ValueError
+
+
+def _readings(value: Any, kind: Any) -> Iterator[Any]:
+    yield (guess := _python(value, guessing=True))
+    yield (text := _python(value, guessing=False))
+    if isinstance(value, Untyped):
+        with suppress(KeyError):
+            yield _LOOSE_WORDS[value.lower()]
+        with suppress(ValueError):
+            yield (guess := float(value.replace(".inf", "inf")))
+    if isinstance(guess, float) and guess.is_integer():
+        yield int(guess)
+    if isinstance(value, Untyped) and not takes(kind, str):
+        yield from (_python(_parsed(value), guessing=guessing) for guessing in (True, False))
+    elif text is not None and not isinstance(text, COLLECTIONS):
+        yield [text]
+
+
+def _python(value: Any, *, guessing: bool) -> Any:
+    """Plain values only. With `guessing`, text becomes what nobody would doubt that it means."""
+    own = functools.partial(_python, guessing=guessing)
+    if guessing and isinstance(value, Untyped):
+        if _NUMBER.fullmatch(value):
+            return int(value) if value.lstrip("+-").isdigit() else float(value)
+        with suppress(ValueError):
+            word = _WORDS.get(value.lower(), str(value))
+            return own(_parsed(value)) if value.startswith(("[", "{")) else word
+    if hasattr(value, "dtype"):  # float32(0.1) means 0.1, and not 0.10000000149
+        is_float = value.dtype.kind == "f"
+        value = list(value) if value.ndim else float(str(value)) if is_float else value.item()
+    if isinstance(value, Mapping):
+        return {own(key): own(item) for key, item in value.items()}
+    if isinstance(value, (*COLLECTIONS, range)):
+        return (list if isinstance(value, list | range) else type(value))(map(own, value))
+    if isinstance(value, str | os.PathLike):
+        return "".join(os.fspath(value))
+    if value is None or isinstance(value, int | float | date | timedelta):
+        return value
+    raise ValueError
+
+
+def _parsed(text: str) -> Any:
+    """`{a: b}`, or the items of `a,b`, `[a, b]` or `(a, b)`. Only brackets remove quotes."""
+    with suppress(yaml.YAMLError, RecursionError):
+        if text.startswith("{"):
+            return yaml.load(text, Loader)
+        if re.fullmatch(r"\[.*\]|\([^()]*\)", text, re.DOTALL):
+            items = filter(None, split_items(text[1:-1]))
+            return [yaml.load(i, Loader) if re.fullmatch(_QUOTED, i) else i for i in items]
+        if not text.startswith("["):
+            return split_items(text) if text else []
+    raise ValueError
+
+
+def split_items(text: str) -> list[Untyped]:
+    """Split at the commas that are outside brackets and quotes."""
+    depth, cuts = 0, [-1]
+    for mark in re.finditer(rf"(?<!\w)(?:{_QUOTED})|[\[\]{{}}(),]", text):
+        depth = max(0, depth + (mark[0] in "[{(") - (mark[0] in "]})"))
+        cuts += [mark.start()] if mark[0] == "," and not depth else []
+    return [Untyped(text[start + 1 : end].strip()) for start, end in pairwise([*cuts, len(text)])]
+
+
+def source_of(value: Any, *, typed: bool = False) -> str:
+    """Python source for a converted value. Unless `typed`, a path or a date is written as text."""
+    source = functools.partial(source_of, typed=typed)
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float('{value}')"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{source(k)}: {source(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, set | frozenset):
+        return f"{type(value).__name__}([{', '.join(sorted(map(source, value)))}])"
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(source, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    # An import statement could replace one of the notebook's own names.
+    if typed and isinstance(value, Path):
+        return f"__import__('pathlib').Path({str(value)!r})"
+    if typed and isinstance(value, date | timedelta):
+        return repr(value).replace("datetime.", "__import__('datetime').", 1)
+    return repr(str(value) if isinstance(value, Path | date | timedelta) else value)

@@ -4,7 +4,6 @@ import dataclasses
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,8 @@ from trace_lib.errors import InputError, TraceLibError, errors_at, listed, warn
 from trace_lib.files import PathLike, relative
 from trace_lib.parallel import Engine
 from trace_lib.project import FILE
-from trace_lib.workbench import gallery, records
-from trace_lib.workbench.fingerprints import mark_of
-from trace_lib.workbench.grids import override
+from trace_lib.workbench import gallery
+from trace_lib.workbench.dependencies import mark_of, remembered_mark
 from trace_lib.workbench.notebook import (
     SHIPPED,
     Notebook,
@@ -26,15 +24,15 @@ from trace_lib.workbench.notebook import (
 )
 from trace_lib.workbench.parameters import STORE, WHERE, check_declared
 from trace_lib.workbench.results import INDEX, TABLES
-from trace_lib.workbench.runner import Runner, shown
-from trace_lib.workbench.runs import CHECK, Run
-from trace_lib.workbench.sweeps import Sweep
+from trace_lib.workbench.runner import Paths, Runner, report, shown
+from trace_lib.workbench.runs import CHECK, Run, read_record
+from trace_lib.workbench.sweeps import Sweep, override
 
 
 def figures(
-    notebooks: PathLike | Iterable[PathLike] = (),
+    notebooks: Paths = (),
     *,
-    store: PathLike | Iterable[PathLike] = (),
+    store: Paths = (),
     where: str | Iterable[str] = (),
     out: PathLike | None = None,
     parameters: Mapping[str, Any] | None = None,
@@ -74,56 +72,48 @@ def figures(
     >>> tl.figures("tour", parameters={"top": 3}, dry_run=True).name
     'index.html'
     """
-    runner = Runner(out, store, cwd, timeout, engine)
+    runner = Runner(out, store, where, parameters, cwd, force, replace, timeout, engine)
     if (runner.out / INDEX).exists():
         raise InputError(f"{out}: this folder holds a sweep. Choose another for the figures.")
     gallery.check_replaceable(runner.out)
-    page = runner.out / gallery.PAGE
-    own, sweeps = _plan(runner, listed(notebooks), runner.given_values(parameters, where))
-    runs = [*(run for sweep in sweeps for run in sweep.runs), *own]
-    runner.judge(runs, force=force, replace=replace)
+    page, (own, sweeps) = runner.out / gallery.PAGE, _plan(runner, listed(notebooks))
+    runner.judge(runs := [*(run for sweep in sweeps for run in sweep.runs), *own])
     if dry_run:
         _announce(own, sweeps, "would run")
     elif check:
         _check(runner, runs, sweeps)
     else:
-        with ExitStack() as locks:
-            for folder in [runner.out, *(sweep.out for sweep in sweeps)]:
-                locks.enter_context(runner.holding(folder))
-            runner.judge(runs, force=force, replace=replace)  # another command may have written
+        with runner.writing(runs, [runner.out, *(sweep.out for sweep in sweeps)]):
             _announce(own, sweeps, "runs")
             try:
                 _make(runner, runs, sweeps)
             finally:
                 gallery.write_gallery(runner.out, "Figures", _everything(runner, own))
         say(f"Gallery: {shown(page)}. {gallery.counted(own)}".strip())
-        runner.report(runs, "runs")
-    return page
+        report(runs, "runs")
+    return Path(page)
 
 
-def _plan(runner: Runner, names: list[Any], given: dict[str, Any]) -> tuple[list[Run], list[Sweep]]:
-    project = runner.project
-    designs, swept = project.sweeps, {}
+def _plan(runner: Runner, names: list[Any]) -> tuple[list[Run], list[Sweep]]:
+    project, given, designs, swept = runner.project, runner.given, runner.project.sweeps, {}
     for name, design in designs.items():
         with errors_at(f"{FILE}: [sweeps.{name}]"):
             design.notebook = str(find_notebook(design.notebook, [runner.root, own_folder()]))
         swept[name] = read_notebook(Path(design.notebook))
     with errors_at(f"{FILE}: [notebooks]"):
-        listed_there = [find_notebook(name, [own_folder()]) for name in project.notebooks]
-    if project.parameters or project.notebooks:
-        known = [*map(read_notebook, _default_paths(runner) + listed_there), *swept.values()]
-        _check_names(project.parameters, known, f"{FILE}: [parameters]")
-        for notebook in known:
-            runner.project_values(notebook)
+        named = [read_notebook(find_notebook(name, [own_folder()])) for name in project.notebooks]
+    paths = notebooks_in(own_folder()) or ([] if named or swept else notebooks_in(SHIPPED))
+    usual = list(map(read_notebook, paths)) if project.parameters or not names else []
+    _check_names(project.parameters, [*usual, *named, *swept.values()], f"{FILE}: [parameters]")
+    for notebook in [*usual, *named, *swept.values()]:
+        runner.project_values(notebook)  # a wrong value is refused, whichever notebooks run
+    has_store = given.get(STORE) or project.store
+    chosen = [each for each in usual if not (has_store and _is_demonstration(each))] + named
     if names:
         swept = {name: notebook for name, notebook in swept.items() if name in names}
-        folders = {
-            name: notebooks_in(Path(name).expanduser()) for name in names if name not in swept
-        }
-        paths = [path for name, found in folders.items() for path in found or [find_notebook(name)]]
-        chosen = list(map(read_notebook, paths))
-    else:
-        chosen = _by_default(runner, given) + list(map(read_notebook, listed_there))
+        names = [name for name in names if name not in swept]
+        found = (notebooks_in(Path(name).expanduser()) or [find_notebook(name)] for name in names)
+        chosen = [read_notebook(path) for paths in found for path in paths]
     chosen = list({notebook.path.resolve(): notebook for notebook in chosen}.values())
     folders_taken = [name.lower() for name in (*swept, *(notebook.name for notebook in chosen))]
     for name in folders_taken:
@@ -155,24 +145,12 @@ def _plan(runner: Runner, names: list[Any], given: dict[str, Any]) -> tuple[list
     return runs, sweeps
 
 
-def _default_paths(runner: Runner) -> list[Path]:
-    names_its_own = runner.project.notebooks or runner.project.sweeps
-    return notebooks_in(own_folder()) or ([] if names_its_own else notebooks_in(SHIPPED))
-
-
-def _by_default(runner: Runner, given: dict[str, Any]) -> list[Notebook]:
-    """With a store, a shipped notebook runs if it reads the store, and does not replay it."""
-
-    def is_demonstration(notebook: Notebook) -> bool:
-        original = SHIPPED / notebook.path.name
-        is_shipped = original.is_file() and read_notebook(original).digest == notebook.digest
-        simulates = re.search(r"\bsim\b", notebook.code)
-        return is_shipped and (STORE not in notebook.parameters or bool(simulates))
-
-    notebooks = list(map(read_notebook, _default_paths(runner)))
-    if not (given.get(STORE) or runner.project.store):
-        return notebooks
-    return [notebook for notebook in notebooks if not is_demonstration(notebook)]
+def _is_demonstration(notebook: Notebook) -> bool:
+    """Whether it is a shipped notebook that does not read a store, or that replays it."""
+    original = SHIPPED / notebook.path.name
+    if STORE in notebook.parameters and not re.search(r"\bsim\b", notebook.code):
+        return False
+    return original.is_file() and read_notebook(original).digest == notebook.digest
 
 
 def _check_names(values: Mapping[str, Any], notebooks: list[Notebook], place: str) -> None:
@@ -190,21 +168,15 @@ def _announce(runs: list[Run], sweeps: list[Sweep], verb: str) -> None:
 
 
 def _make(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
-    def tell(run: Run) -> None:
-        if run.record and run.record.status == "ok" and run.folder == run.area:
-            say(
-                f"{run.label}: done in {run.record.seconds:.1f} s. {gallery.counted([run])}".strip()
-            )
-
     def settle() -> None:
         for sweep in sweeps:
             sweep.write()
 
     settle()
-    runner.marks.cache_clear()
+    remembered_mark.cache_clear()
     for run in runs if sweeps else ():  # a smaller grid changes the tables, and runs no point
-        run.reason = run.reason or run.changed_reads(runner.marks)
-    runner.make(runs, tell, settle)
+        run.reason = run.reason or run.changed_reads()
+    runner.make(runs, settle)
 
 
 def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
@@ -214,8 +186,8 @@ def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
             dataclasses.replace(run, folder=Path(scratch, str(number)), record=None, reason=CHECK)
             for number, run in enumerate(runs)
         ]
-        runner.make_together(copies, Path(scratch), lambda run: say(f"{run.label}: rebuilt"))
-        runner.report(copies, "runs")
+        runner.make_together(copies, Path(scratch))
+        report(copies, "runs")
         for run in runs:
             run.reason = ""  # another machine's packages are no reason to leave a point out
         pairs = {
@@ -226,13 +198,11 @@ def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
     differing = [path for path, mark in pairs.items() if mark_of("file", str(path)) != mark]
     for sweep in sweeps if not differing else ():
         texts = {sweep.out / TABLES / name: text for name, text in sweep.tables().items()}
-        differing += [
-            p for p, text in texts.items() if not p.is_file() or p.read_bytes() != text.encode()
-        ]
+        differing += [p for p in texts if not p.is_file() or p.read_bytes() != texts[p].encode()]
     if differing:
-        listing = "\n".join(sorted(f"  {shown(path)}" for path in differing))
+        listing = "".join(sorted(f"\n  {shown(path)}" for path in differing))
         raise TraceLibError(
-            f"{len(differing)} of {len(pairs)} files differ from a rebuild:\n{listing}"
+            f"{len(differing)} of {len(pairs)} files differ from a rebuild:{listing}"
         )
     say(f"All {len(pairs)} files equal a rebuild.")
 
@@ -241,16 +211,13 @@ def _everything(runner: Runner, runs: list[Run]) -> list[Run]:
     """These runs and all others in the folder, each with the reason if it is out of date."""
     others = []
     for folder in set(runner.out.iterdir()) - {run.folder for run in runs}:
-        if record := records.read_record(folder):
-            own: Any = {"label": folder.name, "folder": folder, "area": folder, "record": record}
-            run = dataclasses.replace(runs[0], values={}, trees={}, **own)
+        if record := read_record(folder):
+            path, shipped = runner.cwd / record.notebook, SHIPPED / f"{record.notebook}.ipynb"
             try:
-                name, shipped = record.notebook, SHIPPED / f"{record.notebook}.ipynb"
-                path = runner.cwd / name if name.endswith(".ipynb") else shipped
-                run.notebook = read_notebook(path)
-                run.settings = runner.plan("", run.notebook, {}, folder, folder).settings
-                run.reason = run.why_stale(runner.marks, any_values=True)
+                notebook, lack = read_notebook(path if path.suffix == ".ipynb" else shipped), ""
             except InputError:
-                run.reason = "its notebook is gone or cannot be read"
-            others.append(run)
+                notebook, lack = runs[0].notebook, "its notebook is gone or cannot be read"
+            others.append(run := runner.plan(folder.name, notebook, {}, folder, folder))
+            run.record = record
+            run.reason = lack or run.why_stale(any_values=True)
     return sorted([*runs, *others], key=lambda run: run.record.title.lower() if run.record else "")

@@ -9,11 +9,11 @@ import pandas as pd
 
 from trace_lib.errors import InputError, MissingDataError, check_choice, warn
 from trace_lib.files import PathLike
-from trace_lib.workbench import records
-from trace_lib.workbench.kinds import source_of, split_items
-from trace_lib.workbench.records import Record
+from trace_lib.workbench.parameters import source_of, split_items
+from trace_lib.workbench.runs import STALE, Record, read_record, read_versioned
 
 INDEX, RUNS, POINTS, TABLES = "sweep.json", "runs.csv", "points", "tables"
+_NULLABLE = "numpy_nullable"
 MAX_JOINED_ROWS = 5_000_000
 
 
@@ -48,12 +48,12 @@ def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
     2
     """
     out = Path(folder).expanduser()
-    if (index := records.read_versioned(out / INDEX)) is None:
+    if (index := read_versioned(out / INDEX)) is None:
         raise InputError(f"{folder}: no readable {INDEX} here. Give the --out folder of a sweep.")
     points = [Point(**entry, record=None) for entry in index["points"]]
     for point in points:
-        record = records.read_record(out / point.folder)
-        is_due = record and record.status == "ok" and (out / point.folder / records.STALE).exists()
+        record = read_record(out / point.folder)
+        is_due = record and record.status == "ok" and (out / point.folder / STALE).exists()
         point.record = record if record and record.key == point.key and not is_due else None
     names, good = table_names(points), _succeeded(points)
     if unfinished := sum(point.record is None for point in points):
@@ -113,10 +113,9 @@ def join(out: Path, points: list[Point], stem: str) -> pd.DataFrame:
     parts = [_read_table(out / point.folder, record, stem) for point, record in having]
     table = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     for name, column in table.items():  # plain types where nothing is missing, as seaborn prefers
-        if hasattr(column.dtype, "numpy_dtype") and (
-            column.dtype.kind == "f" or (column.dtype.kind in "iub" and not column.hasnans)
-        ):
-            table[name] = column.astype(column.dtype.numpy_dtype)
+        is_whole = column.dtype.kind in "iub" and not column.hasnans
+        if is_whole or column.dtype.kind == "f":
+            table[name] = column.astype(getattr(column.dtype, "numpy_dtype", column.dtype))
     return prefixed(table, [point for point, _ in having], list(map(len, parts)), merge=True)
 
 
@@ -132,21 +131,14 @@ def _read_table(folder: Path, record: Record, stem: str) -> pd.DataFrame:
     path = folder / f"{stem}.csv"
     if not record.is_intact(folder, path.name):
         raise InputError(f"{path}: missing or changed since its run. Run the sweep again.")
-    types = _entry(record, stem).get("types")
+    types: Any = _entry(record, stem).get("types")
     if types == {}:
         return pd.DataFrame()
-    text = [name for name, kind in (types or {}).items() if kind == "text"]
-    floats = [name for name, kind in (types or {}).items() if kind == "float"]
+    text, floats = ([n for n in types or () if types[n] == kind] for kind in ("text", "float"))
+    ours = {"keep_default_na": False, "na_values": [""], "skip_blank_lines": False} if types else {}
     try:
-        table = pd.read_csv(
-            path,
-            dtype=dict.fromkeys([*text, *floats], object),
-            dtype_backend="numpy_nullable",
-            keep_default_na=types is None,
-            na_values=[""],
-            skip_blank_lines=types is None,
-            low_memory=False,
-        )
+        objects = dict.fromkeys([*text, *floats], object)
+        table = pd.read_csv(path, dtype=objects, dtype_backend=_NULLABLE, low_memory=False, **ours)
     except ValueError as error:
         raise InputError(f"{path}: not a CSV table ({error}).") from None
     for name in table.columns.intersection(floats):  # exact, unlike the parser of older pandas

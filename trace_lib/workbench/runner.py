@@ -1,6 +1,5 @@
 """What `figures` and `sweep` share: planning runs, making them in order, and reporting."""
 
-import functools
 import graphlib
 import math
 import os
@@ -9,173 +8,161 @@ import shutil
 import time
 import uuid
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import trace_lib
 from trace_lib.display import say
-from trace_lib.errors import InputError, TraceLibError, errors_at, listed, warn
+from trace_lib.errors import InputError, TraceLibError, listed, warn
 from trace_lib.files import PathLike, relative
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.project import FILE, Project, project_root, read_project
-from trace_lib.workbench import records
-from trace_lib.workbench.fingerprints import mark_of
-from trace_lib.workbench.launcher import Job, launch, modules_to_preload, stop_servers
+from trace_lib.workbench.dependencies import remembered_mark
+from trace_lib.workbench.gallery import counted
+from trace_lib.workbench.in_notebook import project_values
+from trace_lib.workbench.launcher import launch, modules_to_preload, stop_servers
 from trace_lib.workbench.notebook import Notebook
 from trace_lib.workbench.parameters import STORE, WHERE, Repeated
-from trace_lib.workbench.runs import Run
+from trace_lib.workbench.runs import EXECUTED, Run, read_record
 
+Paths = PathLike | Iterable[PathLike]
 _MAX_LISTED = 10
 
 
+@dataclass
 class Runner:
-    """One command's output folder and settings. Arguments override the project file."""
+    """One command's options, which override the project file. See `figures`."""
 
-    def __init__(
-        self,
-        out: PathLike | None,
-        store: PathLike | Iterable[PathLike],
-        cwd: PathLike | None,
-        timeout: float | None,
-        engine: Engine | str | None,
-    ) -> None:
+    out: Any
+    store: Paths
+    where: str | Iterable[str]
+    parameters: Mapping[str, Any] | None
+    cwd: Any
+    force: bool
+    replace: bool
+    timeout: float | None
+    engine: Engine | str | None
+
+    def __post_init__(self) -> None:
         self.project, self.root = read_project(), project_root() or Path.cwd()
-        self.out = Path(out or self.root / "figures").expanduser().resolve()
-        self.cwd = Path(cwd or self.root / self.project.cwd).expanduser().resolve()
-        self.stores = [Path(path).expanduser() for path in listed(store)]
-        self.timeout, self.engine = timeout, engine
-        self.marks = functools.cache(mark_of)
-        if timeout is not None and not 0 < timeout < math.inf:
-            raise InputError(f"The timeout must be a number of seconds above 0, not {timeout!r}.")
+        self.out = Path(self.out or self.root / "figures").expanduser().resolve()
+        self.cwd = Path(self.cwd or self.root / self.project.cwd).expanduser().resolve()
+        if self.timeout is not None and not 0 < self.timeout < math.inf:
+            raise InputError(f"The timeout must be seconds above 0, not {self.timeout!r}.")
         if not self.cwd.is_dir():
             raise InputError(f"{self.cwd}: no such folder to run the notebooks in. Check the path.")
         if self.out.is_file():
-            raise InputError(f"{out}: the output folder's name is taken by a file. Choose another.")
+            raise InputError(f"{self.out}: a file has the output folder's name. Choose another.")
         if not hasattr(os, "fork"):
             raise TraceLibError("Running notebooks needs Linux or macOS. On Windows, use WSL.")
-
-    def given_values(
-        self, parameters: Mapping[str, Any] | None, where: str | Iterable[str]
-    ) -> dict[str, Any]:
-        """The caller's parameters, with the two that --store and --where stand for."""
-        values = dict(parameters or {})
-        for name, items in {STORE: self._located(self.stores), WHERE: listed(where)}.items():
-            if items and name in values:
+        self.given = dict(self.parameters or {})  # with the two that --store and --where stand for
+        stores = [relative(Path(path).expanduser(), self.cwd) for path in listed(self.store)]
+        for name, items in {STORE: stores, WHERE: listed(self.where)}.items():
+            if items and name in self.given:
                 raise InputError(f"{name} is given as --{name} and as a parameter. Keep one.")
-            if items:
-                values[name] = Repeated(items)
-        return values
+            self.given |= {name: Repeated(items)} if items else {}
+        own = [relative(Path(path), self.cwd) for path in self.project.store]
+        self.stores, self._shared = stores or own, {STORE: Repeated(own)} if own else {}
 
     def project_values(self, notebook: Notebook) -> dict[str, Any]:
-        """The checked values that the project file gives a notebook."""
-        shared = {STORE: Repeated(self._located(self.project.store))} if self.project.store else {}
-        shared = {
-            n: v for n, v in (shared | self.project.parameters).items() if n in notebook.parameters
-        }
-        with errors_at(FILE):
-            return notebook.parameters.checked(
-                shared | self.project.notebooks.get(notebook.name, {})
-            )
+        return project_values(self.project, notebook, self._shared)
 
-    def plan(
-        self, label: str, notebook: Notebook, values: dict[str, Any], folder: Path, area: Path
-    ) -> Run:
+    def plan(self, label: str, notebook: Notebook, values: Any, folder: Path, area: Path) -> Run:
         own = (notebook.parameters.defaults | values).get(STORE)
         is_ours = isinstance(own, str | Path | list | tuple) and "trace_lib" in notebook.code
-        paths = [self.cwd / Path(p).expanduser() for p in listed(own) if p] if is_ours else []
-        stores = [str(Path(path).resolve()) for path in paths or self.stores or self.project.store]
+        paths = [*filter(None, listed(own) if is_ours else ())] or self.stores
+        stores = [str((self.cwd / Path(path).expanduser()).resolve()) for path in paths]
         settings = Project(store=stores, style=self.project.style)
-        return Run(label, notebook, values, folder, area, self.cwd, settings, self.out)
+        return Run(
+            label, notebook, values, folder, area, self.out, self.cwd, settings, self.timeout
+        )
 
-    def judge(self, runs: list[Run], *, force: bool, replace: bool) -> None:
+    def judge(self, runs: list[Run]) -> None:
         """Find the stale runs. Refuses a bad store, or the sample in place of real data."""
-        self.marks.cache_clear()
+        remembered_mark.cache_clear()
         with warnings.catch_warnings(action="ignore"):  # the notebooks will give them
             for path in {path for run in runs for path in run.settings.store}:
                 trace_lib.open_store(path)
         for run in runs:
-            run.record = records.read_record(run.folder)
-            if run.would_lose_real_data() and not replace:
+            run.record = read_record(run.folder)
+            if run.lacks_its_store() and not self.replace:
                 raise InputError(
                     f"{shown(run.folder)} holds results from your data, and no store is given now. "
                     f"Add --store, or `store` to {FILE}. --replace takes the synthetic sample."
                 )
-            run.reason = run.why_stale(self.marks) or "forced" * force
+            run.reason = run.why_stale() or "forced" * self.force
 
     @contextmanager
-    def holding(self, folder: Path) -> Iterator[None]:
-        """Be the only command that writes to the folder."""
+    def writing(self, runs: list[Run], folders: list[Path]) -> Iterator[None]:
+        """Be the only command that writes to the folders, and see what others have left there."""
         from filelock import FileLock, Timeout
 
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock")
-        try:
-            held = lock.acquire(timeout=0)
-        except Timeout:
-            say(f"Waiting for another command that is writing to {folder}.")
+        with ExitStack() as held:
+            for folder in folders:
+                folder.mkdir(parents=True, exist_ok=True)
+                lock = FileLock(folder / ".lock", timeout=3600)
+                try:
+                    held.enter_context(lock.acquire(timeout=0))
+                except Timeout:
+                    say(f"Waiting up to an hour for another command that writes to {folder}.")
+                    held.enter_context(lock)
+            self.judge(runs)
             try:
-                held = lock.acquire(timeout=3600)
-            except Timeout:
-                raise TraceLibError(f"{folder}: still in use after an hour. Try later.") from None
-        with held:
-            yield
+                yield
+            except KeyboardInterrupt:
+                say("Interrupted. Finished runs are kept: run it again to resume.")
+                raise
 
-    def make(
-        self, runs: list[Run], on_end: Callable[[Run], None], settle: Callable[[], None]
-    ) -> None:
+    def make(self, runs: list[Run], settle: Callable[[], object]) -> None:
         """Make the stale runs, each after those that it reads, until none of their inputs change.
 
         A failed run is recorded, and the others go on. `settle` is called after each round.
         """
-        for run in runs:
-            if run.reason:
-                records.mark_stale(run.folder, run.reason)
         shutil.rmtree(self.out / ".running", ignore_errors=True)  # left by a killed command
         made = dict.fromkeys(runs, 0)
         most = len({run.area for run in runs}) + 1  # more than the longest chain of readers
-        try:
-            while ready := _ready([r for r in runs if r.reason and made[r] < most], runs):
-                self.make_together(ready, self.out / ".running", on_end)
-                settle()
-                made.update({run: made[run] + 1 for run in ready})
-                areas = {run.area for run in ready}
-                self.marks.cache_clear()
-                for run in (run for run in runs if not run.reason):
-                    # What a run wrote unseen is no reason to make it again at once.
-                    trees = areas != {run.area} and made[run] < 3
-                    run.reason = run.changed_reads(self.marks, trees=trees)
-                    if run.reason:
-                        records.mark_stale(run.folder, run.reason)
-                if all(made[run] for run in runs if run.reason):
-                    _refuse_cycle(runs)
-            _refuse_cycle(runs)
-        except KeyboardInterrupt:
-            say("Interrupted. Finished runs are kept: run it again to resume.")
-            raise
+        while True:
+            for run in runs:
+                run.mark_stale()
+            if any(made.values()) and all(made[run] for run in runs if run.reason):
+                _refuse_cycle(runs)
+            if not (ready := _ready([r for r in runs if r.reason and made[r] < most], runs)):
+                return _refuse_cycle(runs)
+            self.make_together(ready, self.out / ".running")
+            settle()
+            made.update({run: made[run] + 1 for run in ready})
+            remembered_mark.cache_clear()
+            areas = {run.area for run in ready}
+            for run in runs:
+                # What a run wrote unseen is no reason to make it again at once.
+                trees = areas != {run.area} and made[run] < 3
+                run.reason = run.reason or run.changed_reads(trees=trees)
 
-    def make_together(self, runs: list[Run], scratch: Path, on_end: Callable[[Run], None]) -> None:
-        """Make runs side by side. `on_end` gets each once its results are in place."""
+    def make_together(self, runs: list[Run], scratch: Path) -> None:
+        """Make runs side by side, and put each one's results in place as it ends."""
         if any(STORE in run.notebook.parameters and not run.settings.store for run in runs):
             trace_lib.open_store()  # builds the sample once for all
         staging, start = scratch / uuid.uuid4().hex, time.time()
         staging.mkdir(parents=True)
-        for run in runs:
-            run.look_around(self.marks)
+        for number, run in enumerate(runs):
+            run.begin(staging / str(number))
 
-        def finish(job: Job, _: None) -> None:
-            run = runs[int(job.staging.name)]
-            run.finish(job.staging, start, self.marks)
-            on_end(run)
+        def finish(run: Run, _: None) -> None:
+            run.finish(start, replace=self.replace)
+            if run.record and run.succeeded and run.area.parent == self.out:
+                say(f"{run.label}: done in {run.record.seconds:.1f} s. {counted([run])}".strip())
 
         try:
             map_reduce(
                 launch,
-                [run.job(staging / str(number), self.timeout) for number, run in enumerate(runs)],
+                runs,
                 shared=modules_to_preload("\n".join({run.notebook.code for run in runs})),
                 engine=self.engine,
-                name=lambda job: job.label,
+                name=lambda run: run.label,
                 progress="Notebooks",
                 on_result=finish,
                 needs=[staging, self.cwd],
@@ -187,37 +174,32 @@ class Runner:
             with suppress(OSError):
                 scratch.rmdir()
 
-    def report(self, runs: list[Run], noun: str) -> None:
-        """Repeat the runs' notes and warnings, each once, and raise if any run failed."""
-        ended = [(run, run.record) for run in runs if run.record]
-        for kind, tell in (("note", say), ("warning", warn)):
-            labels: dict[str, list[str]] = {}
-            for run, record in ended:
-                for text in record.texts(kind):
-                    labels.setdefault(text, []).append(run.label)
-            for text, (first, *others) in labels.items():
-                tell(f"{first}{f' and {len(others)} more' * bool(others)}: {text}")
-        failed = [(run, record) for run, record in ended if record.status != "ok"]
-        lines = [f"{len(failed)} of {len(runs)} {noun} failed."]
-        for run, record in failed[:_MAX_LISTED]:
-            lines += [
-                f"{run.label}: {record.error}",
-                f"  See {shown(run.folder / records.EXECUTED)}",
-            ]
-            if re.search("FileNotFoundError|[Nn]o such file|No files found", record.error):
-                lines.append(
-                    f"It ran in the working folder {self.cwd}. To run it beside the notebook, as "
-                    f"JupyterLab does, add --cwd {shown(run.notebook.path.parent)}"
-                )
-            if record.kept_from:
-                lines.append("  Its last good results are kept, and marked as stale.")
-        if failed:
-            raise TraceLibError("\n".join(lines))
-        for run in (run for run in runs if run.reason):
-            raise TraceLibError(f"{run.label} is out of date whenever it has run: {run.reason}.")
 
-    def _located(self, paths: Iterable[PathLike]) -> list[str]:
-        return [relative(Path(path), self.cwd) for path in paths]
+def report(runs: list[Run], noun: str) -> None:
+    """Repeat the runs' notes and warnings, each once, and raise if any run failed."""
+    ended = [(run, run.record) for run in runs if run.record]
+    for kind, tell in (("note", say), ("warning", warn)):
+        labels = defaultdict(list)
+        for run, record in ended:
+            for text in record.texts(kind):
+                labels[text].append(run.label)
+        for text, (first, *others) in labels.items():
+            tell(f"{first}{f' and {len(others)} more' * bool(others)}: {text}")
+    failed = [(run, record) for run, record in ended if not run.succeeded]
+    lines = [f"{len(failed)} of {len(runs)} {noun} failed."]
+    for run, record in failed[:_MAX_LISTED]:
+        lines.append(f"{run.label}: {record.error}\n  See {shown(run.folder / EXECUTED)}")
+        if re.search("FileNotFoundError|[Nn]o such file|No files found", record.error):
+            lines.append(
+                f"It ran in the working folder {run.cwd}. To run it beside the notebook, as "
+                f"JupyterLab does, add --cwd {shown(run.notebook.path.parent)}"
+            )
+        if record.kept_from:
+            lines.append("  Its last good results are kept, and marked as stale.")
+    if failed:
+        raise TraceLibError("\n".join(lines))
+    for run in (run for run in runs if run.reason):
+        raise TraceLibError(f"{run.label} is out of date whenever it has run: {run.reason}.")
 
 
 def shown(path: Path) -> Path:
@@ -229,7 +211,7 @@ def _sources(runs: list[Run]) -> dict[Path, set[Path]]:
     """For each run's area, the other areas whose results or written files it last read."""
     sources: dict[Path, set[Path]] = {run.area: set() for run in runs}
     writers = {path: run.area for run in runs for path in run.paths("output") if path.is_file()}
-    complete = {run.area for run in runs if run.record and run.record.status == "ok"}
+    complete = {run.area for run in runs if run.succeeded}
     for run in runs:
         for path in run.paths("file"):
             areas = {area for area in path.parents if area in sources}
@@ -242,18 +224,16 @@ def _ready(stale: list[Run], runs: list[Run]) -> list[Run]:
     """Those that wait for no other, and would not replace good results by those of a failed run."""
     sources = _sources(runs)
     due = {run.area for run in stale}
-    failed = {r.area for r in runs if not r.reason and r.record and r.record.status != "ok"}
+    failed = {r.area for r in runs if not r.reason and r.record and not r.succeeded}
 
     def named(run: Run) -> set[Path]:
         """Before its first run, the folders that a notebook names stand for what it reads."""
         text = run.notebook.code + repr(run.values)
-        return {
-            a for a in sources if re.search(rf"{re.escape(f'{a.parent.name}/{a.name}')}\b", text)
-        }
+        return {a for a in due if re.search(re.escape(f"{a.parent.name}/{a.name}") + r"\b", text)}
 
     stale = [run for run in stale if not (sources[run.area] & failed - {run.area})]
     free = [run for run in stale if not sources[run.area] & due] or stale
-    return [run for run in free if not named(run) & due - {run.area}] or free
+    return [run for run in free if not named(run) - {run.area}] or free
 
 
 def _refuse_cycle(runs: list[Run]) -> None:

@@ -1,5 +1,7 @@
-"""`sweep`: one notebook at many points, resumable, with its tables joined."""
+"""`sweep`: one notebook at the points of a grid, resumable, with its tables joined."""
 
+import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -7,20 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
+from msgspec import structs
 
 from trace_lib.display import say
-from trace_lib.errors import InputError
-from trace_lib.files import PathLike, csv_text, write_text
+from trace_lib.errors import InputError, errors_at
+from trace_lib.files import PathLike, csv_text, open_text, write_text
 from trace_lib.parallel import Engine
-from trace_lib.project import Design
-from trace_lib.workbench import gallery, records, results
-from trace_lib.workbench.fingerprints import digest
-from trace_lib.workbench.grids import expand, override, read_sweep_file
-from trace_lib.workbench.kinds import source_of
+from trace_lib.project import Design, checked
+from trace_lib.workbench import gallery, results
+from trace_lib.workbench.dependencies import digest
 from trace_lib.workbench.notebook import Notebook, find_notebook, read_notebook
-from trace_lib.workbench.parameters import STORE
+from trace_lib.workbench.parameters import STORE, Loader, Parameters, source_of
 from trace_lib.workbench.results import INDEX, POINTS, RUNS, TABLES, Point
-from trace_lib.workbench.runner import Runner, shown
+from trace_lib.workbench.runner import Paths, Runner, report, shown
+from trace_lib.workbench.runs import read_versioned, write_versioned
+
+MAX_POINTS = 10_000
+_MAX_CHARACTERS, _MAX_VALUES, _MAX_LEVELS = 2_000_000, 500_000, 20
 
 
 def sweep(
@@ -30,7 +36,7 @@ def sweep(
     grid: Mapping[str, Any] | None = None,
     points: Iterable[Mapping[str, Any]] | None = None,
     parameters: Mapping[str, Any] | None = None,
-    store: PathLike | Iterable[PathLike] = (),
+    store: Paths = (),
     where: str | Iterable[str] = (),
     cwd: PathLike | None = None,
     force: bool = False,
@@ -65,26 +71,25 @@ def sweep(
     >>> list(tl.sweep("tour", grid={"top": [3, 5]}, out="sweeps/tour", dry_run=True)["action"])
     ['run', 'run']
     """
-    runner, path = Runner(out, store, cwd, timeout, engine), Path(notebook).expanduser()
-    is_file = path.suffix.lower() in (".yaml", ".yml")
+    runner = Runner(out, store, where, parameters, cwd, force, replace, timeout, engine)
+    is_file = (path := Path(notebook).expanduser()).suffix.lower() in (".yaml", ".yml")
     design = read_sweep_file(path) if is_file else Design(str(find_notebook(notebook)))
-    override(design, grid or {}, points, runner.given_values(parameters, where))
+    override(design, grid or {}, points, runner.given)
     plan = Sweep(runner, design, runner.out)
-    runner.judge(plan.runs, force=force, replace=replace)
+    runner.judge(plan.runs)
     if dry_run:
         plan.announce("would run")
         actions = [{"action": "run" if r.reason else "skip", "reason": r.reason} for r in plan.runs]
         return results.prefixed(pd.DataFrame(actions), plan.points(), [1] * len(actions))
-    with runner.holding(plan.out):
-        runner.judge(plan.runs, force=force, replace=replace)  # another command may have written
+    with runner.writing(plan.runs, [plan.out]):
         plan.announce("to run")
         plan.write()
         try:
-            runner.make(plan.runs, lambda _: None, lambda: None)
+            runner.make(plan.runs, lambda: None)
         finally:
             plan.write()
     say(f"{RUNS}, {TABLES}/ and {gallery.PAGE} are in {shown(plan.out)}")
-    runner.report(plan.runs, "points")
+    report(plan.runs, "points")
     return results.runs_table(plan.points())
 
 
@@ -122,52 +127,37 @@ class Sweep:
     def tables(self) -> dict[str, str]:
         """Each table that the successful points saved, joined, as CSV by its file's name."""
         points = self.points()
-        stems = results.table_names(points).values()
-        return {
-            f"{s}.csv": csv_text(results.join(self.out, points, s))
-            for s in stems
-            if results.is_small(points, s)
-        }
+        stems = [s for s in results.table_names(points).values() if results.is_small(points, s)]
+        return {f"{stem}.csv": csv_text(results.join(self.out, points, stem)) for stem in stems}
 
     def write(self) -> None:
         """Make these points the folder's sweep. Nothing that they outdate stays."""
-        points, earlier = self.points(), records.read_versioned(self.out / INDEX) or {}
-        index = {
-            "notebook": self.notebook.name,
-            "varied": self.varied,
-            "points": [
-                {"folder": p.folder, "parameters": p.parameters, "key": p.key} for p in points
-            ],
-            "ended": digest([p.record and [p.record.started, p.record.marks] for p in points]),
-        }
+        points, earlier = self.points(), read_versioned(self.out / INDEX) or {}
+        entries = [{"folder": p.folder, "parameters": p.parameters, "key": p.key} for p in points]
+        state = digest([p.record and [p.record.started, p.record.marks] for p in points])
+        index = {"notebook": self.notebook.name, "varied": self.varied, "points": entries}
+        index["ended"] = state
         if index == earlier and (self.out / RUNS).exists():
             return
         for path in self.out.glob(f"{TABLES}/*.csv"):
-            if any(
-                (self.out / point["folder"] / path.name).exists() for point in earlier["points"]
-            ):
+            if any((self.out / old["folder"] / path.name).exists() for old in earlier["points"]):
                 path.unlink()
-        records.write_versioned(self.out / INDEX, index | {"ended": ""})
+        write_versioned(self.out / INDEX, index | {"ended": ""})
         write_text(self.out / RUNS, csv_text(results.runs_table(points)))
         ended = [run for run in self.runs if not run.reason]
         title = f"Sweep of {self.notebook.name}: {len(ended)} of {len(points)} points"
         gallery.write_gallery(self.out, title, ended)
         for name, text in self.tables().items():
             write_text(self.out / TABLES / name, text)
-        records.write_versioned(self.out / INDEX, index)
+        write_versioned(self.out / INDEX, index)
 
     def _check_folder(self) -> None:
-        index = records.read_versioned(self.out / INDEX)
-        for name in (INDEX, RUNS, TABLES, gallery.PAGE) if index is None else ():
-            if (self.out / name).exists():
-                raise InputError(
-                    f"{self.out}: holds {name}, which no sweep wrote. Use another folder."
-                )
-        if index and index["notebook"] != self.notebook.name:
-            raise InputError(
-                f"{self.out}: holds a sweep of {index['notebook']}, not {self.notebook.name}. Use "
-                "another folder."
-            )
+        index = read_versioned(self.out / INDEX)
+        found = [name for name in (INDEX, RUNS, TABLES, gallery.PAGE) if (self.out / name).exists()]
+        if index is None and found:
+            raise InputError(f"{self.out}: holds {found[0]}, which no sweep wrote. Move it.")
+        if index and (name := index["notebook"]) != self.notebook.name:
+            raise InputError(f"{self.out}: holds a sweep of {name}, not {self.notebook.name}.")
 
 
 def _folder_name(notebook: Notebook, values: dict[str, Any], varied: list[str]) -> str:
@@ -178,3 +168,74 @@ def _folder_name(notebook: Notebook, values: dict[str, Any], varied: list[str]) 
     words = [f"{n}={re.sub(r'[^A-Za-z0-9.-]+', '_', text).strip('_')}" for n, text in own.items()]
     likeness = ",".join(words).encode("ascii", "ignore").decode()[:60] or "defaults"
     return f"{likeness}-{digest(own)[:12]}"
+
+
+def read_sweep_file(path: Path) -> Design:
+    with open_text(path) as stream, errors_at(path):
+        try:
+            if _is_too_large(text := stream.read(_MAX_CHARACTERS + 1)):
+                raise InputError(
+                    f"A sweep file has at most {_MAX_CHARACTERS:,} characters, {_MAX_VALUES:,} "
+                    f"values and {_MAX_LEVELS} levels. Pass large values in a file of their own."
+                )
+            document = yaml.load(text, Loader)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise InputError(
+                "not valid YAML. Write `key: value`, indent with spaces, and start a title or "
+                f"comment with #.\n{error}"
+            ) from None
+    given = document.items() if isinstance(document, dict) else ()
+    settings = {key.lower(): own for key, own in given if own and (key, own) != ("version", "1")}
+    design: Design = checked(settings, Design, str(path))
+    with errors_at(path):
+        found = find_notebook(design.notebook, [path.parent, path.parent / ".."])
+    return structs.replace(design, notebook=str(found.resolve()))
+
+
+def _is_too_large(text: str) -> bool:
+    """An alias counts as all that it repeats, since a few lines of them can stand for billions."""
+    values, opened, sizes = 0, list[tuple[str | None, int]](), dict[str | None, int]()
+    for event in yaml.parse(text, yaml.CBaseLoader) if len(text) <= _MAX_CHARACTERS else ():
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        if isinstance(event, yaml.NodeEvent):
+            values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if values > _MAX_VALUES or len(opened) > _MAX_LEVELS:
+            return True
+    return len(text) > _MAX_CHARACTERS
+
+
+def override(design: Design, grid: Any, points: Any, fixed: Mapping[str, Any]) -> None:
+    """Let the caller's arguments replace what a file says of the same names."""
+    design.grid = {**{n: v for n, v in design.grid.items() if n not in fixed}, **grid}
+    design.parameters = {**{n: v for n, v in design.parameters.items() if n not in grid}, **fixed}
+    design.points = [{n: v for n, v in p.items() if n not in fixed} for p in design.points]
+    if points is not None:
+        rows = points.to_dict("records") if hasattr(points, "columns") else points
+        design.grid, design.points = dict(grid), _limited(map(dict, rows))
+
+
+def _limited(items: Iterable[Any]) -> list[Any]:
+    return list(itertools.islice(items, MAX_POINTS + 1))
+
+
+def expand(design: Design, parameters: Parameters) -> tuple[list[str], list[dict[str, Any]]]:
+    """The names that vary, and each distinct point's checked values, with the fixed ones."""
+    if bool(design.grid) == bool(design.points):
+        raise InputError("A sweep needs either a grid (--grid NAME=V1,V2) or points, and not both.")
+    if both := sorted(design.grid.keys() & design.parameters.keys()):
+        raise InputError(f"{', '.join(both)}: both fixed and in the grid. Remove one of the two.")
+    axes = {name: _limited(parameters.axis(name, own)) for name, own in design.grid.items()}
+    for name in (name for name, values in axes.items() if not values):
+        raise InputError(f"The grid has no values for {name}. Give it at least one.")
+    if max(len(design.points), math.prod(map(len, axes.values()))) > MAX_POINTS:
+        raise InputError(f"The sweep has too many points: the limit is {MAX_POINTS:,}. Split it.")
+    product = (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
+    rows = design.points or list(product)
+    varied = list(dict.fromkeys(str(name) for row in rows for name in row))
+    points, fixed = list(map(parameters.checked, rows)), parameters.checked(design.parameters)
+    base = {name: parameters.defaults[name] for name in varied} | fixed
+    return varied, list({source_of(base | point): base | point for point in points}.values())
