@@ -32,7 +32,7 @@ def test_a_repeat_does_no_work_and_has_its_caveats_and_notices(tmp_path, work):
     assert not work
     pd.testing.assert_frame_equal(*tables)
     assert tables[1].attrs == tables[0].attrs
-    assert tables[1].attrs["caveats"][0].text == "only job = 1"
+    assert tables[1].attrs["caveats"][0].text == "where job = 1"
 
 
 def test_other_options_selections_questions_and_rows_get_their_own(tmp_path, work):

@@ -92,7 +92,7 @@ def test_a_selection_takes_whole_tasks_or_whole_jobs(store, rows):
     assert rows(RUNS(early, by="job"), "job attempts") == [(1, 2), (2, 1)]
     assert rows(borg.job_terminations(early), "outcome mean_tasks") == [("FAIL", 2), ("KILL", 1)]
     assert len(early.sql("FROM task_events")) == 9
-    assert RUNS(early, where="job != 2").attrs["caveats"][0].text == "only day = 0 AND job != 2"
+    assert RUNS(early, where="job != 2").attrs["caveats"][0].text == "where day = 0 AND job != 2"
 
 
 def test_a_machines_context_counts_every_task(store, rows):
@@ -265,7 +265,7 @@ def test_selections_lie_side_by_side_each_with_its_own_caveat(store, rows):
     table = RUNS({"all": store, "calm": store.where("job != 2")})
     assert rows(table, "selection attempts") == [("all", 4), ("calm", 3)]
     assert caveats_of(table[table["selection"] == "all"]) == []
-    assert [caveat.text for caveat in caveats_of(table[1:])] == ["only job != 2"]
+    assert [caveat.text for caveat in caveats_of(table[1:])] == ["where job != 2"]
 
 
 def test_tab_completion_sees_the_options_and_no_modules():

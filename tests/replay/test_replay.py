@@ -237,7 +237,7 @@ def test_a_resized_task_asks_for_its_mean_request(tmp_path):
 def test_a_selection_runs_alone(paper):
     replay = sim.replay(paper.where("job != ?", [3]))
     assert rows(replay.simulated, 2) == [(0, 0, 40, "FINISH")]
-    assert "only job != 3" in [caveat.text for caveat in caveats_of(sim.replay_summary(replay))]
+    assert "where job != 3" in [caveat.text for caveat in caveats_of(sim.replay_summary(replay))]
 
 
 def test_a_store_as_a_workload(paper):

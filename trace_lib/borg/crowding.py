@@ -91,7 +91,7 @@ def _sweep(
         known = is_seen & own[name].is_valid().to_numpy()
         if name in sizes:
             known &= sizes[name] > 0
-            level = np.rint(level / np.maximum(sizes[name], 1) * STEPS).astype(np.int64)
+            level = np.rint(level / np.where(known, sizes[name], np.inf) * STEPS).astype(np.int64)
         levels = levels.append_column(f"found_{name}", pa.array(level, mask=~known))
     return levels
 

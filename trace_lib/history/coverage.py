@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from trace_lib.errors import check_choice
@@ -45,7 +45,11 @@ class Coverage:
     cell: StoredCell
     engine: Engine | str | None = None
 
-    def gaps(self, need: str) -> list[Gap]:
+    def __post_init__(self) -> None:
+        # Some answers take a query, and a table asks for them many times.
+        self.gaps, self._counts = cache(self._find_gaps), cache(self._read_counts)
+
+    def _find_gaps(self, need: str) -> list[Gap]:
         if need in COLUMNS:
             return list(self._for_table(need))
         methods = (name.removeprefix("_for_") for name in dir(self) if name.startswith("_for_"))
@@ -85,7 +89,7 @@ class Coverage:
         if record.sampling_fraction < 1 and {*tables} - {"machine_events"}:
             yield Caveat("sample", f"{100 * record.sampling_fraction:.3g}% of the jobs", cell.name)
 
-    def _counts(self, table: str) -> dict[str, list[int]]:
+    def _read_counts(self, table: str) -> dict[str, list[int]]:
         units = self.cell.derivations([table])
         derived.build(units, self.engine)
         return derived.read_counts(units, table)

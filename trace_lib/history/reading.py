@@ -11,10 +11,15 @@ from trace_lib.errors import InputError, warn
 from trace_lib.formats.schema import TIERS
 from trace_lib.history import derived
 from trace_lib.history.cells import StoredCell
-from trace_lib.history.log_views import views_of
 from trace_lib.history.selection import Selection
 from trace_lib.history.sql_text import check_texts, words_of
-from trace_lib.history.views import NO_USER, SOURCE_OF_VIEW, tables_behind, views_read_by
+from trace_lib.history.views import (
+    NO_USER,
+    SOURCE_OF_VIEW,
+    tables_behind,
+    views_of,
+    views_read_by,
+)
 from trace_lib.parallel import Engine
 from trace_lib.store.database import Connection, connect, first_line, identifier, literal
 

@@ -20,7 +20,7 @@ from trace_lib.history.views import views_read_by
 from trace_lib.store.segments import bucket_of
 
 _COLUMNS = ["event", "job", "task", "attempt", "priority", "machine", "cpu", "memory"]
-_WHOLE_NUMBERS = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}
+WHOLE_NUMBERS = {pa.int32(): pd.Int32Dtype(), pa.int64(): pd.Int64Dtype()}
 _OF_LOG = """
     SELECT unnest([begin_time, start_time, end_time]) AS time,
         unnest(['SUBMIT', 'SCHEDULE', outcome]) AS event, job, task, attempt, priority,
@@ -62,7 +62,7 @@ def _job_events(cell: StoredCell, job: str) -> pd.DataFrame:
             tables = [Histories(*batch).events for batch in ordered_events(bucket, int(job))]
             parts += [t.drop_columns("task") if bucket.table == "job_events" else t for t in tables]
     events = pa.concat_tables(parts, promote_options="default")
-    rows = events.to_pandas(types_mapper=_WHOLE_NUMBERS.get)
+    rows = events.to_pandas(types_mapper=WHOLE_NUMBERS.get)
     return rows.sort_values(["time", "task"], na_position="first", ignore_index=True)
 
 

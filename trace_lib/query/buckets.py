@@ -14,7 +14,7 @@ from trace_lib.errors import InputError
 from trace_lib.formats.schema import AFTER_WINDOW
 from trace_lib.history.selection import Selection
 from trace_lib.history.sql_text import tables_read_by
-from trace_lib.history.views import NO_USER
+from trace_lib.history.views import NO_USER, views_read_by
 from trace_lib.store.database import Connection, connect, first_line
 
 # Floating-point sums depend on the order of rows, so values are summed as whole multiples of this.
@@ -25,7 +25,7 @@ _MACROS = f"""
     CREATE TEMP MACRO user_hash(name) AS md5_number_lower(concat(name));
     CREATE TEMP MACRO exact_sum
         (x BIGINT) AS sum(x) * {EXACT_ONE},
-        (x) AS sum(x::BIGINT) * {EXACT_ONE} + sum(((x::DOUBLE - x::BIGINT) * {EXACT_ONE})::BIGINT);
+        (x) AS sum((x::DOUBLE * {EXACT_ONE})::HUGEINT);
 """
 
 
@@ -97,6 +97,10 @@ class BucketQueries:
     steps: Mapping[str, str] = field(default_factory=dict)
     inputs: Mapping[str, pa.Table] = field(default_factory=dict)
     whole_cell: bool = False
+
+    @property
+    def views(self) -> list[str]:
+        return views_read_by("\n;".join([*self.steps.values(), *self.queries.values()]))
 
     @cached_property
     def held(self) -> set[str]:

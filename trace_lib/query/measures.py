@@ -120,9 +120,7 @@ class Jobs(Count):
 
 
 @dataclass(frozen=True)
-class OfValue(Measure):
-    """Its last two terms count the known values, and the rows that should have one."""
-
+class _Value(Measure):
     value: str
     _: KW_ONLY
     where: str | None = None
@@ -130,6 +128,10 @@ class OfValue(Measure):
     @property
     def sql(self) -> str:
         return _only(self.value, self.where)
+
+
+class OfValue(_Value):
+    """Its last two terms count the known values, and the rows that should have one."""
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -288,17 +290,8 @@ class DistinctPerJob(Measure):
         return (Term("distinct", self.value),)
 
 
-@dataclass(frozen=True)
-class Distinct(Measure):
+class Distinct(_Value):
     """The number of different known values of an SQL `value`, in the rows that meet `where`."""
-
-    value: str
-    _: KW_ONLY
-    where: str | None = None
-
-    @property
-    def sql(self) -> str:
-        return _only(self.value, self.where)
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,13 @@ from trace_lib.history.caveats import Caveat, Kind
 from trace_lib.history.cells import StoredCell
 from trace_lib.history.clock import clock_of, date_of, hour_zero
 from trace_lib.history.coverage import TOLERANCE, Gap, coverage_of
-from trace_lib.history.log_views import views_of
 from trace_lib.history.opening import StoreLike, open_store
 from trace_lib.history.periods import EVENT_TABLES, Span
 from trace_lib.history.pooling import Pool, labels_of
 from trace_lib.history.reading import check_selection, prepare
 from trace_lib.history.selection import Selection
 from trace_lib.history.store import Cells, Store
-from trace_lib.history.views import tables_behind, views_read_by
+from trace_lib.history.views import tables_behind, views_of
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.query.buckets import Bucket, BucketQueries, open_parts, run_queries
 from trace_lib.query.grouping import LIKE_TIERS, Bins, By, Key, checked_edges, names_in
@@ -227,8 +226,7 @@ class Scope:
                         parts[name] = connection.sql(merge).to_arrow_table()
             return parts
 
-        views = views_read_by("\n;".join([*work.steps.values(), *work.queries.values()]))
-        return dict(self.map(run_queries, self.buckets(views, work.whole_cell), work, combine))
+        return dict(self.map(run_queries, self.buckets(work.views, work.whole_cell), work, combine))
 
     def map(
         self, function: Any, units: Sequence[Any], shared: Any = None, combine: Any = None
@@ -270,7 +268,7 @@ class Scope:
         records = {self.labels[cell.name]: cell.record for cell in self.stored}
         caveats = [c for cell in self.stored for c in self.coverage[cell.name].caveats(self.tables)]
         if self.stored[0].selection and self.tables & {*EVENT_TABLES, "task_usage"}:
-            caveats.append(Caveat("where", " ".join(f"only {self.stored[0].selection}".split())))
+            caveats.append(Caveat("where", " ".join(f"where {self.stored[0].selection}".split())))
         if self.compat:
             caveats.append(Caveat("compat", "the thesis's rules"))
         caveats = [
