@@ -74,10 +74,7 @@ def write_instance(instance: Instance, path: PathLike) -> None:
         document["gpudata"] = dict(zip(names, instance.gpu_times.tolist(), strict=True))
     text = json.dumps(document) + "\n"
     if len(text) > MAX_CHARACTERS:
-        raise InputError(
-            f"{path}: not written, since it would be longer than the {MAX_CHARACTERS:,} characters "
-            "that can be read back."
-        )
+        raise InputError(f"{path}: not written, as it passes {MAX_CHARACTERS:,} characters.")
     compression = _COMPRESSION.get(Path(path).suffix.lower())
     with replacing(path) as temporary, xopen(temporary, "wb", format=compression, threads=0) as out:
         out.write(text.encode())

@@ -135,15 +135,10 @@ def _by_label(algorithms: Any) -> dict[str, Algorithm]:
     """By their names in the table, where "heft" becomes its six variants."""
     if isinstance(algorithms, str) or callable(algorithms):
         algorithms = [algorithms]
-    if isinstance(algorithms, Mapping):
-        pairs = list(algorithms.items())
-    else:
-        pairs = [
-            (x if isinstance(x, str) else getattr(x, "__name__", type(x).__name__), x)
-            for x in algorithms
-        ]
     named: dict[str, Algorithm] = {}
-    for label, algorithm in pairs:
+    for given in algorithms:
+        algorithm = algorithms[given] if isinstance(algorithms, Mapping) else given
+        label = getattr(given, "__name__", type(given).__name__) if callable(given) else str(given)
         variants = {label + name.removeprefix("heft"): name for name in HEFT_VARIANTS}
         for name, one in (variants if algorithm == "heft" else {label: algorithm}).items():
             if named.setdefault(name, one) != one:

@@ -139,13 +139,10 @@ def merged_outages(table: pd.DataFrame | None, cluster: Cluster, start: float) -
             f"An outage names machine {name!r}, which the cluster lacks: its machines are "
             f"{cluster.names[0]} to {cluster.names[-1]}. Mend or remove that row."
         )
-    down, up = (
-        pd.to_numeric(table[name], errors="coerce").to_numpy(float, na_value=np.nan)
-        for name in ("down", "up")
-    )
+    times = table[["down", "up"]]
+    down, up = times.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan).T
     up = np.where(table["up"].isna(), np.inf, up)
-    in_seconds = table["down"].dtype.kind not in "mM" and table["up"].dtype.kind not in "mM"
-    for row in np.flatnonzero(~(down <= up) | (not in_seconds)):
+    for row in np.flatnonzero(~(down <= up) | any(x.kind in "mM" for x in times.dtypes)):
         raise InputError(
             f"The outage of machine {table['machine'].iloc[row]} goes down at "
             f"{table['down'].iloc[row]} and up at {table['up'].iloc[row]}. Give both in seconds, "

@@ -1,7 +1,5 @@
 """Comparing policies on the same workloads."""
 
-from __future__ import annotations
-
 import contextlib
 import pickle
 import zlib

@@ -203,15 +203,9 @@ class Run:
 
     def validate(self) -> None:
         """Raise `InputError` unless the schedule passes `sim.validate` with the run's options."""
-        validate(
-            self.schedule,
-            self.workload,
-            cluster=self.cluster,
-            overcommit=self.overcommit,
-            outages=self.outages,
-            kill_at_requested=self._scenario.kill_at_requested,
-            horizon=self._scenario.horizon,
-        )
+        names = ("cluster", "overcommit", "kill_at_requested", "horizon")
+        options = {name: getattr(self._scenario, name) for name in names}
+        validate(self.schedule, self.workload, outages=self.outages, **options)
 
     def __repr__(self) -> str:
         attempts = len(self._attempts)

@@ -1,7 +1,5 @@
 """Everything about a run except its scheduler, checked and in the form that the engine reads."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 from dataclasses import dataclass
@@ -12,21 +10,14 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_count
+from trace_lib.sim import tasks as task_table
 from trace_lib.sim.cluster import merged_outages
-from trace_lib.sim.tasks import (
-    DEFAULTS,
-    MODEL_COLUMNS,
-    REQUIRED,
-    Floats,
-    Integers,
-    check_factor,
-    check_seconds,
-    require,
-)
+from trace_lib.sim.tasks import Floats, Integers, check_factor, check_seconds, require
 from trace_lib.sim.workload import Workload
 
-# A log may well have columns that are named like these, such as `requested_cpu` or `machines`.
-_DESCRIPTIVE = {*REQUIRED, "task", "machine", "requested", "user", "spread"}
+_COLUMNS = {*task_table.MODEL_COLUMNS, "gpu"}
+# A log may well have columns that are named like the others, such as `machines`.
+_SETTINGS = _COLUMNS - {*task_table.REQUIRED, "task", "machine", "requested", "user", "spread"}
 _OTHER_NAMES = {"mem": "memory", "ram": "memory", "gpus": "gpu", "cpus": "cpu"}
 
 
@@ -107,7 +98,7 @@ class Scenario:
         for name in tasks.columns:
             meant = "" if name in resources else _setting_like(name)
             unset = meant not in tasks or (meant == "estimate" and not workload._has_estimates)
-            if meant and (unset or (tasks[meant] == DEFAULTS.get(meant)).all()):
+            if meant and (unset or (tasks[meant] == task_table.DEFAULTS.get(meant)).all()):
                 raise InputError(
                     f"The column {name} would have no effect. Did you mean {meant}? If not, give "
                     "it a name that is less like that."
@@ -185,6 +176,5 @@ class Scenario:
 def _setting_like(column: object) -> str:
     """The column of the model that this other one seems to misspell, or ""."""
     name = str(column).lower().replace("_interval", "_every").replace("_overhead", "_cost")
-    settings = {*MODEL_COLUMNS, "gpu"} - _DESCRIPTIVE
-    nearest = difflib.get_close_matches(_OTHER_NAMES.get(name, name), settings, n=1, cutoff=0.885)
-    return nearest[0] if nearest and column not in (*MODEL_COLUMNS, "gpu") else ""
+    nearest = difflib.get_close_matches(_OTHER_NAMES.get(name, name), _SETTINGS, n=1, cutoff=0.885)
+    return nearest[0] if nearest and column not in _COLUMNS else ""

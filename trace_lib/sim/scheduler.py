@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -198,9 +198,8 @@ class Scheduler:
             )
         if self.reserve_per and self.backfill not in ("easy", "none"):
             raise InputError('reserve_per needs the backfill "easy" or "none".')
-        if self.order in _CHOOSING_ORDERS and (
-            self.backfill != "greedy" or self.preempt not in (None, "priority")
-        ):
+        is_plain = self.backfill == "greedy" and self.preempt in (None, "priority")
+        if self.order in _CHOOSING_ORDERS and not is_plain:
             raise InputError(
                 f"The order {self.order} chooses among all that fits, so it needs greedy "
                 "backfilling, and can preempt by priority alone."
@@ -212,10 +211,9 @@ class Scheduler:
             warn("backfill_order or predict has no effect unless backfill is easy or conservative.")
 
     def __repr__(self) -> str:
-        given = {f.name: getattr(self, f.name) for f in fields(self)}
         changed = [
             f"{rule}={getattr(value, '__name__', value)}"
-            for rule, value in given.items()
+            for rule, value in vars(self).items()
             if value != getattr(Scheduler, rule)
         ]
         return self.name or f"Scheduler({', '.join(changed)})"

@@ -1,7 +1,5 @@
 """Running one policy on one workload."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import os
@@ -139,14 +137,13 @@ def resolve_policy(policy: Policy) -> Policy:
     """The policy's rules or object, read if it is a path. A policy's name outranks a file's."""
     if isinstance(policy, str) and policy in SCHEDULERS:
         return SCHEDULERS[policy]
-    if isinstance(policy, type) and hasattr(policy, "schedule"):
-        raise InputError(f"The policy is a class. Give an object of it: {policy.__name__}().")
-    if isinstance(policy, Scheduler) or hasattr(policy, "schedule") or hasattr(policy, "_play"):
+    is_object = hasattr(policy, "schedule") and not isinstance(policy, type)
+    if isinstance(policy, Scheduler) or is_object or hasattr(policy, "_play"):
         return policy
     if callable(policy):
         raise InputError(
-            "A function is no policy. Make it a rule, as in sim.Scheduler(order=function), or "
-            "write an object with a method schedule(state)."
+            "A function or a class is no policy. Make it a rule, as in sim.Scheduler(order="
+            "function), or give an object with a method schedule(state)."
         )
     like_a_path = isinstance(policy, str) and ("." in policy or os.sep in policy)
     if not (like_a_path or isinstance(policy, os.PathLike) or os.access(str(policy), os.F_OK)):

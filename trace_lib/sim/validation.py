@@ -11,6 +11,7 @@ from trace_lib.sim.workload import Workload
 _TASK = ["job", "task"]
 _INSTANCE = [*_TASK, "instance"]
 _COLUMNS = [*_INSTANCE, "attempt", "machine", "start", "end", "cpu", "memory", "outcome"]
+_ASKED = ["submit", "duration", "instances", "fail_after", "gang", "spread", "constraint"]
 _OPTIONAL = {"penalty": 0.0, "suspended": False, "device": -1}
 
 
@@ -61,9 +62,8 @@ def validate(
     _refuse(rows, rows["position"] < 0, "is not in the workload")
     _refuse(rows, ~rows["machine"].isin(machines.index), "runs on an unknown machine")
     rows = rows.sort_values(["position", "instance", "attempt"], ignore_index=True)
-    needed = [*settings, "gang", "fail_after", "submit", "duration", "instances", "machine"]
-    needed += ["spread", "constraint"]
-    asked = tasks[tasks.columns.intersection(needed)].take(rows["position"]).reset_index(drop=True)
+    asked = tasks.filter([*settings, *_ASKED, "machine"]).take(rows["position"])
+    asked = asked.reset_index(drop=True)
 
     _check_attempts(rows, asked, horizon)
     final = _check_times(rows, asked)
@@ -149,10 +149,8 @@ def _check_times(rows: pd.DataFrame, asked: pd.DataFrame) -> pd.Series:
         lasts = pd.Series(map(_time_of_failure, lasts, failures), dtype=float)
         lasts -= (ran.groupby([instance, failures]).cumsum() - ran) * listed
         slack = slack * (1 + rows["attempt"] * listed)
-    for ended, limit, name in (
-        (failed, lasts, "fail_after"),
-        (killed, asked["requested"], "request"),
-    ):
+    limits = [(failed, lasts, "fail_after"), (killed, asked["requested"], "request")]
+    for ended, limit, name in limits:
         _refuse(rows, ran > limit + slack, f"runs past its {name}")
         due = _in_any_member(rows, asked, ended & (ran >= limit - slack))
         _refuse(rows, ended & ~due, f"is ended before its {name}")
@@ -209,17 +207,15 @@ def _check_ends(rows: pd.DataFrame, tasks: pd.DataFrame, final: pd.Series, horiz
 def _check_gangs(rows: pd.DataFrame, tasks: pd.DataFrame) -> None:
     if rows.empty:
         return
-    together = rows.groupby(["job", "attempt"], observed=True)
+    attempt = [rows["job"], rows["attempt"]]
+    together = rows.groupby(attempt, observed=True)
     _refuse(rows, together["start"].transform("nunique") > 1, "starts apart from its gang")
     cut_short = rows["outcome"] != "FINISH"
     apart = rows["end"] < together["end"].transform("max")
-    ways = rows["outcome"].where(cut_short).groupby([rows["job"], rows["attempt"]], observed=True)
-    _refuse(
-        rows, cut_short & (apart | (ways.transform("nunique") > 1)), "stops apart from its gang"
-    )
-    counts = (
-        (~cut_short).groupby([rows["job"], rows["attempt"]], observed=True).agg(["size", "sum"])
-    )
+    ways = rows["outcome"].where(cut_short).groupby(attempt, observed=True)
+    apart |= ways.transform("nunique") > 1
+    _refuse(rows, cut_short & apart, "stops apart from its gang")
+    counts = (~cut_short).groupby(attempt, observed=True).agg(["size", "sum"])
     done_before = counts["sum"].groupby(level=0, observed=True).cumsum() - counts["sum"]
     size = tasks.groupby("job", observed=True)["instances"].sum()
     whole = counts["size"] + done_before == size[counts.index.get_level_values(0)].to_numpy()
@@ -233,15 +229,9 @@ def _check_outages(rows: pd.DataFrame, outages: pd.DataFrame) -> None:
     downs = outages.assign(lane=machines.get_indexer(pd.Index(outages["machine"])))
     downs = downs[["lane", "down", "up"]].astype({"down": float, "up": float}).fillna(np.inf)
     downs = downs.sort_values("down").assign(back=lambda d: d.groupby("lane")["up"].cummax())
-    rows = rows.assign(lane=machines.get_indexer(pd.Index(rows["machine"]))).astype({"end": float})
-    met = pd.merge_asof(
-        rows.sort_values("end"),
-        downs,
-        left_on="end",
-        right_on="down",
-        by="lane",
-        allow_exact_matches=False,
-    )
+    rows = rows.assign(lane=machines.get_indexer(pd.Index(rows["machine"])))
+    rows = rows.assign(down=rows["end"].astype(float)).sort_values("down")
+    met = pd.merge_asof(rows, downs, on="down", by="lane", allow_exact_matches=False)
     _refuse(met, met["back"] > met["start"], "runs on a machine that is down")
 
 
@@ -252,9 +242,7 @@ def _check_machines(rows: pd.DataFrame, asked: pd.DataFrame, cluster: Cluster) -
     if "constraint" in asked:
         for constraint, group in rows.groupby(asked["constraint"], observed=True):
             allowed = cluster.names[cluster._meets(str(constraint))]
-            _refuse(
-                group, ~group["machine"].isin(allowed), f"runs on a machine without {constraint}"
-            )
+            _refuse(group, ~group["machine"].isin(allowed), f"is on a machine without {constraint}")
 
 
 def _check_devices(rows: pd.DataFrame, gpu: pd.Series, capacity: pd.Series) -> None:

@@ -11,21 +11,9 @@ import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.history.caveats import ORIGINS_OPENED
+from trace_lib.sim import tasks as task_table
 from trace_lib.sim.cluster import RESOURCES, Cluster
-from trace_lib.sim.tasks import (
-    NEVER_EMPTY,
-    WHEN_EMPTY,
-    Floats,
-    Integers,
-    check_factor,
-    checked_tasks,
-    dependencies,
-    earliest_starts,
-    numbers,
-    refuse,
-    remaining_paths,
-    task_name,
-)
+from trace_lib.sim.tasks import Floats, Integers, check_factor, numbers
 
 
 class TaskArrays(NamedTuple):
@@ -94,12 +82,11 @@ class Workload:
     ) -> None:
         check_choice("origin", origin, ("real", "synthetic", "simulated"))
         self.cluster = Cluster() if cluster is None else cluster
-        self.origin = origin
+        self.origin, self.dropped = origin, dict(dropped or {})
         ORIGINS_OPENED.update({origin} & {"synthetic"})
-        self.dropped = dict(dropped or {})
         self._has_estimates = "estimate" in tasks
-        self._tasks = checked_tasks(tasks, self.cluster.resources)
-        self._arrays = _as_arrays(self._tasks, dependencies(self._tasks))
+        self._tasks = task_table.checked_tasks(tasks, self.cluster.resources)
+        self._arrays = _as_arrays(self._tasks, task_table.dependencies(self._tasks))
 
     @property
     def tasks(self) -> pd.DataFrame:
@@ -140,28 +127,13 @@ class Workload:
     def with_load(self, load: float) -> Workload:
         """As `scale_load`, by the factor that offers the workload's own cluster this `load`."""
         check_factor("The load", load)
-        present = offered_load(self)
-        if not present > 0:
-            raise InputError(
-                "The load cannot be scaled: all jobs arrive at once, or they demand nothing."
-            )
+        if not (present := offered_load(self)) > 0:
+            raise InputError("There is no load to scale: jobs arrive at once, or demand nothing.")
         return self.scale_load(load / present * (1 - 1e-12))  # so that 1 is not rounded above it
 
     def window(self, offset: int = 0, jobs: int | None = None) -> Workload:
         """`jobs` jobs (default: the rest) after the first `offset`, shifted to start at 0."""
-        check_count("The offset", offset, 0)
-        if jobs is not None:
-            check_count("The number of jobs", jobs, 1)
-        if offset >= self.jobs:
-            raise InputError(f"The offset is {offset:,}, but there are only {self.jobs:,} jobs.")
-        job, edges = self._arrays.job, self._arrays.edges
-        inside = (job >= offset) & (job < min(self.jobs, offset + (jobs or self.jobs)))
-        rows = np.flatnonzero(inside)
-        window = copy.copy(self)
-        window._tasks = self._tasks.iloc[rows].reset_index(drop=True)
-        window._tasks["submit"] -= self._arrays.submit[rows[0]]
-        window._arrays = _as_arrays(window._tasks, rows.searchsorted(edges[inside[edges[:, 0]]]))
-        return window
+        return self.windows(1, jobs, offset=offset)[0]
 
     def windows(self, count: int, jobs: int | None = None, *, offset: int = 0) -> list[Workload]:
         """`count` consecutive windows of `jobs` jobs each (default: as many as fill them all).
@@ -170,15 +142,23 @@ class Workload:
         """
         check_count("The number of windows", count, 1)
         check_count("The offset", offset, 0)
-        if jobs is None:
-            jobs = max(1, (self.jobs - offset) // count)
+        jobs = max(1, (self.jobs - offset) // count) if jobs is None else jobs
         check_count("The number of jobs", jobs, 1)
         if (last := offset + (count - 1) * jobs) >= self.jobs:
             raise InputError(
                 f"The last window would begin after {last:,} jobs, but there are only "
                 f"{self.jobs:,}. Take fewer or smaller windows, or a lower offset."
             )
-        return [self.window(offset + i * jobs, jobs) for i in range(count)]
+        return [self._window(offset + i * jobs, jobs) for i in range(count)]
+
+    def _window(self, offset: int, jobs: int) -> Workload:
+        job, edges = self._arrays.job, self._arrays.edges
+        inside = (job >= offset) & (job < min(self.jobs, offset + jobs))
+        rows, window = np.flatnonzero(inside), copy.copy(self)
+        window._tasks = self._tasks.iloc[rows].reset_index(drop=True)
+        window._tasks["submit"] -= self._arrays.submit[rows[0]]
+        window._arrays = _as_arrays(window._tasks, rows.searchsorted(edges[inside[edges[:, 0]]]))
+        return window
 
     def __repr__(self) -> str:
         return (
@@ -187,7 +167,7 @@ class Workload:
         )
 
     def _name(self, row: int | np.integer) -> str:
-        return task_name(self._tasks, row)
+        return task_table.task_name(self._tasks, row)
 
     def _numbers(self, given: float | str, empty: float = 0.0) -> Floats:
         """For each task: a number, or its value in the column of that name."""
@@ -199,7 +179,7 @@ class Workload:
 
     def _optional(self, name: str) -> Floats:
         """A setting or a demand, with what its absence means filled in."""
-        empty = WHEN_EMPTY.get(name, 0.0)
+        empty = task_table.WHEN_EMPTY.get(name, 0.0)
         if name not in self._tasks:
             return self._numbers(empty)
         return np.nan_to_num(numbers(self._tasks, name, may_be_empty=True), nan=empty)
@@ -242,10 +222,10 @@ class Workload:
 
 def _as_arrays(tasks: pd.DataFrame, edges: Integers) -> TaskArrays:
     job = pd.factorize(tasks["job"])[0]
-    plain = {name: tasks[name].to_numpy() for name in NEVER_EMPTY}
+    plain = {name: tasks[name].to_numpy() for name in task_table.NEVER_EMPTY}
     demand = np.column_stack([plain.pop(resource) for resource in RESOURCES])
-    path = remaining_paths(plain["duration"], edges)
-    refuse(tasks, np.isnan(path), "leads into a cycle of parents. Break the cycle")
+    path = task_table.remaining_paths(plain["duration"], edges)
+    task_table.refuse(tasks, np.isnan(path), "leads into a cycle of parents. Break the cycle")
     first_task, job_path = np.unique(job, return_index=True)[1], np.zeros(job.max() + 1)
     np.maximum.at(job_path, job, path)
     return TaskArrays(job, demand, edges, first_task, job_path, **plain)
@@ -291,8 +271,8 @@ def makespan_bound(
     >>> seconds = sim.makespan_bound(sim.generate_workload(5, seed=1))
     """
     arrays = workload._arrays
-    start = earliest_starts(arrays.submit, arrays.duration, arrays.edges) - arrays.submit[0]
-    latest_first = np.argsort(-start)
+    start = task_table.earliest_starts(arrays.submit, arrays.duration, arrays.edges)
+    start, latest_first = start - arrays.submit[0], np.argsort(-start)
     work = workload._cluster_seconds(cluster, overcommit)
     by_work = start[latest_first] + work[latest_first].cumsum(axis=0).max(axis=1)
     return float(max(by_work.max(), (start + arrays.duration).max()))

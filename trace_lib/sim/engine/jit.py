@@ -4,7 +4,7 @@ import contextlib
 import copy
 import ctypes
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 from unittest import mock
@@ -25,6 +25,7 @@ Callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 
 # Without reference counts an array costs nothing to pass, and none can be allocated.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_CODE = "*/*.nb[ci]"
 
 
 def jit(function: Function) -> Function:
@@ -69,32 +70,27 @@ def _load_or_compile(function: Any, signature: tuple[Any, ...], what: str) -> An
     """The machine code, from the user's cache. One process compiles while the others wait."""
     # Numba notices a change only in the function's own file, so the folder is named for all.
     rooms = {Path(file).parent for file in (__file__, function.__code__.co_filename)}
-    sources = sorted(source for room in rooms for source in room.glob("*.py"))
-    digest = _checksum(numba.__version__.encode(), *map(Path.read_bytes, sources))
-    folder = cache_folder() / "compiled" / digest[:16]
+    sources = (source for room in rooms for source in room.glob("*.py"))
+    folder = cache_folder() / "compiled" / f"{numba.__version__}-{_checksum(sources)[:16]}"
     with contextlib.ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder / "lock"))
         except OSError:  # the cache is read-only
             return numba.njit(nogil=True, **_OPTIONS)(function).compile(signature)
         seal = folder / "checksum"
-        if not seal.exists() or seal.read_text(errors="replace") != _checksum_of_cache(folder):
+        if not seal.exists() or seal.read_text(errors="replace") != _checksum(folder.glob(_CODE)):
             say(f"Compiling {what}, once. This takes up to 30 s.")
-            for damaged in folder.glob("*/*.nb[ci]"):
+            for damaged in folder.glob(_CODE):
                 damaged.unlink()
         stack.callback(setattr, numba.config, "CACHE_DIR", numba.config.CACHE_DIR)
         numba.config.CACHE_DIR = str(folder)
         code = numba.njit(cache=True, nogil=True, **_OPTIONS)(function).compile(signature)
-        seal.write_text(_checksum_of_cache(folder))
+        seal.write_text(_checksum(folder.glob(_CODE)))
     return code
 
 
-def _checksum(*parts: bytes) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()
-
-
-def _checksum_of_cache(folder: Path) -> str:
-    return _checksum(*map(Path.read_bytes, sorted(folder.glob("*/*.nb[ci]"))))
+def _checksum(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(files)))).hexdigest()
 
 
 def by_reference(arrays: Any) -> Any:

@@ -102,9 +102,8 @@ def find(s: State, room: int, amounts: Array, allowed: int, rule: int) -> int:
                 best, highest = node - leaves, merit
             if highest == np.inf:
                 break
-        node = (
-            past(node) if leaves > _SCANNED else (node + 1) * (node + 1 < leaves + len(s.machines))
-        )
+        scanned = node + 1 if node + 1 < leaves + len(s.machines) else 0
+        node = past(node) if leaves > _SCANNED else scanned
     run.score = highest
     return best
 

@@ -60,12 +60,12 @@ def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tupl
         tasks["sibling"][by_job[np.roll(first, -1) - 1]] = by_job[first]  # each job's form a ring
     if rules.reserve_per:
         tasks["lane"] = scenario.workload._groups([rules.reserve_per])
-    stops = _can_stop(scenario, rules) or bool(agent == "object")
-    _number_kinds(scenario, rules, run, tasks, counters, stops, agent)
+    _number_kinds(scenario, rules, run, tasks, counters, agent)
 
     total, lanes = int(arrays.instances.sum()), np.zeros(tasks["lane"].max() + 1, st.LANE)
     leaves = 1 << int(tasks["kind"].max()).bit_length()
-    queued = np.bincount(tasks["kind"], arrays.instances if stops or run.one_by_one else None)
+    each_queues = run.one_by_one or _can_stop(scenario, rules)
+    queued = np.bincount(tasks["kind"], arrays.instances if each_queues else None)
     sizes = np.append([total + 2 * len(lanes) + len(accounts), total], queued).astype(int)
     heaps, requests = np.zeros(heap.KINDS + leaves, st.HEAP), np.zeros(total + 1, st.REQUEST)
     heaps["first"][: len(sizes)], lanes["head"] = sizes.cumsum() - sizes, NONE
@@ -73,15 +73,13 @@ def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tupl
     blank.start, blank.expected_end, blank.stopped, blank.promised = np.nan, np.nan, np.nan, np.inf
     all_rooms = _rooms(capacity, run, len(lanes), total)
     extremes = queue.LARGEST + (weights.shape[1] if run.pair_rule == st.ALIGNED else 0)
-    machine_records = np.zeros(machines, st.MACHINE)
-    machine_records["newest"] = NONE
     state = State(
         run=run.base,
         tasks=tasks,
         requests=requests,
         instances=np.zeros(total, st.INSTANCE),
         attempts=np.zeros(total, st.ATTEMPT),
-        machines=machine_records,
+        machines=np.full(machines, np.array((NONE, 0), st.MACHINE)),
         switches=_switches(*scenario.downtime),
         arrivals=_arrivals(tasks, run),
         links=links,
@@ -170,9 +168,8 @@ def _arrivals(tasks: Array, run: st.Record) -> Array:
     is_pinned = tasks["pinned"][rows] != NONE
     pinned, sign = rows[is_pinned], {st.ESTIMATE: 1, st.REMAINING: 1, st.LONGEST: -1}.get(run.order)
     key = sign * tasks["estimate"] if sign else tasks["key"]
-    return np.append(
-        pinned[np.lexsort((key[pinned], -tasks["priority"][pinned]))], rows[~is_pinned]
-    )
+    pinned = pinned[np.lexsort((key[pinned], -tasks["priority"][pinned]))]
+    return np.append(pinned, rows[~is_pinned])
 
 
 def _tasks(scenario: Scenario) -> tuple[Array, Array]:
@@ -188,10 +185,8 @@ def _tasks(scenario: Scenario) -> tuple[Array, Array]:
     tasks["visible"] = _visible_ticks(scenario) if scenario.compat else arrays.submit
     tasks["alive"], tasks["first_start"], tasks["ended"] = arrays.instances, np.nan, np.inf
     tasks["pinned"], tasks["allowed"] = scenario.pinned, scenario.allowed_of_task
-    leader = np.arange(len(tasks))
-    if workload._uses("gang"):
-        leader = np.where(workload._tasks["gang"], arrays.first_task[arrays.job], leader)
-    tasks["leader"] = leader
+    gang = workload._tasks.get("gang", False)
+    tasks["leader"] = leader = np.where(gang, arrays.first_task[arrays.job], np.arange(len(tasks)))
 
     parent, child = arrays.edges.T
     children = np.bincount(parent, minlength=len(tasks))
@@ -200,7 +195,7 @@ def _tasks(scenario: Scenario) -> tuple[Array, Array]:
     links = child[np.argsort(parent, kind="stable")]
     if not workload._uses("gang"):
         return tasks, links
-    rows, (demand, capacity) = np.flatnonzero(workload._tasks["gang"]), scenario.whole_amounts
+    rows, (demand, capacity) = np.flatnonzero(gang), scenario.whole_amounts
     size = (demand[rows] / np.maximum(capacity.max(axis=0), 1)).max(axis=1)
     members = np.bincount(leader[rows], minlength=len(tasks))
     tasks["member_end"] = (len(links) + members.cumsum()) * (members > 0)
@@ -347,13 +342,7 @@ def _tree(leaves: Array, combine: np.ufunc, missing: float) -> Array:
 
 
 def _number_kinds(
-    scenario: Scenario,
-    rules: Scheduler,
-    run: st.Record,
-    tasks: Array,
-    counters: Array,
-    stops: bool,
-    agent: str,
+    scenario: Scenario, rules: Scheduler, run: Array, tasks: Array, counters: Array, agent: str
 ) -> None:
     """Give one `kind` to tasks that can start or wait alike, and near numbers to similar kinds."""
     sorts_by_kind = rules.limits or rules.reserve_per or run.order == st.MULTIFACTOR
@@ -372,7 +361,8 @@ def _number_kinds(
         traits += [tasks["account"], tasks["key"]]
     if run.backfill == st.EASY:
         traits += [tasks[name] for name in ("estimate", "limit", "every", "pause")]
-        apart |= stops or run.predict != st.AS_GIVEN or rules.backfill_order is not None
+        apart |= _can_stop(scenario, rules) or run.predict != st.AS_GIVEN
+        apart |= rules.backfill_order is not None
     in_parts = (tasks["member_end"] - tasks["member"] > 1) | apart
     traits = [x for x in (*traits, in_parts * np.arange(1, len(tasks) + 1)) if (x != x[0]).any()]
     if traits:

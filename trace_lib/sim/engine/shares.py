@@ -29,13 +29,11 @@ def charge(s: State, row: int, sign: float) -> None:
         s.accounts[account].rate += sign * task.charge
         account = s.accounts[account].parent
     if run.order == state.DOMINANT_SHARE:
-        held = s.held[task.job]
-        held[len(held) - 1] = 0.0
+        held, dominant = s.held[task.job], 0.0
         for resource in range(s.weights.shape[1]):
             held[resource] += sign * s.demand[row, resource]
-            held[len(held) - 1] = max(
-                held[len(held) - 1], held[resource] / s.weights[TOTAL, resource]
-            )
+            dominant = max(dominant, held[resource] / s.weights[TOTAL, resource])
+        held[len(held) - 1] = dominant
         sibling = task.sibling
         while sibling != NONE:
             if s.heaps[KINDS + s.tasks[sibling].kind].count:

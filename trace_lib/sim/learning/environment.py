@@ -10,15 +10,8 @@ from trace_lib.errors import InputError, TraceLibError, check_choice, check_coun
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.engine.heap import TIMERS
 from trace_lib.sim.engine.state import Array
-from trace_lib.sim.learning.deciding import (
-    DECIDE,
-    FEATURES,
-    GO_ON,
-    LOG_FULL,
-    MOST_MACHINES,
-    MOST_TASKS,
-    WAIT,
-)
+from trace_lib.sim.learning import deciding
+from trace_lib.sim.learning.deciding import DECIDE, FEATURES, GO_ON, LOG_FULL, WAIT
 from trace_lib.sim.learning.playing import Objective, Scorer, View, make_problems, step
 from trace_lib.sim.tasks import LARGEST_VALUE, Integers
 from trace_lib.sim.workload import Workload
@@ -26,9 +19,7 @@ from trace_lib.sim.workload import Workload
 try:
     import gymnasium
 except ModuleNotFoundError:
-    raise TraceLibError(
-        "The Gymnasium environment is an extra: pip install 'trace-lib[gym]'"
-    ) from None
+    raise TraceLibError("Gymnasium is an extra: pip install 'trace-lib[gym]'") from None
 
 _METHODS = {"relative": "evolution", "deepjs": "deepjs"}
 
@@ -85,7 +76,7 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         overcommit: float = 1.0,
         compat: bool = False,
     ) -> None:
-        check_count("The number of candidates", candidates, 1, MOST_TASKS * MOST_MACHINES)
+        check_count("candidates", candidates, 1, deciding.MOST_TASKS * deciding.MOST_MACHINES)
         options = {"cluster": cluster, "overcommit": overcommit, "compat": compat}
         self._problems = make_problems(workloads, objective, **options)
         self._problems[0].first_fit_cost()  # a wrong objective is refused now, not an episode later

@@ -11,15 +11,7 @@ from trace_lib.errors import InputError, check_choice
 from trace_lib.sim.engine.driver import Driver
 from trace_lib.sim.engine.state import Array
 from trace_lib.sim.learning import deciding
-from trace_lib.sim.learning.deciding import (
-    FEATURES,
-    GO_ON,
-    LOG_FULL,
-    MOST_MACHINES,
-    MOST_TASKS,
-    PAUSED,
-    Workspace,
-)
+from trace_lib.sim.learning.deciding import FEATURES, MOST_MACHINES, MOST_TASKS, Workspace
 from trace_lib.sim.results import HIGHER_IS_BETTER, Run
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import Scheduler
@@ -130,9 +122,9 @@ class Problem:
         driver, workspace = self.begin(scorer, name, keep)
         if seed is not None:
             driver.run.random = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-        decisions, rows, size, status = [], [], 0, PAUSED
+        decisions, rows, size, status = [], [], 0, deciding.PAUSED
         while status != deciding.DONE:
-            status, made = step(driver, workspace, GO_ON), workspace.settings[0]
+            status, made = step(driver, workspace, deciding.GO_ON), workspace.settings[0]
             decisions.append(workspace.decisions[: made.decisions].copy())
             rows.append(workspace.features[: made.rows].copy())
             if (size := size + rows[-1].nbytes) > MOST_TRAJECTORY_BYTES:
@@ -183,7 +175,7 @@ def step(driver: Driver, workspace: Workspace, action: int) -> int:
     """Call the compiled loop, and return its status."""
     status = deciding.play(driver.state, workspace, int(action))
     driver.raise_any_error()
-    if status == LOG_FULL:
+    if status == deciding.LOG_FULL:
         driver.lengthen_log()
     return status
 

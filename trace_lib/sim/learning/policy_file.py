@@ -58,11 +58,6 @@ class Contents(msgspec.Struct, kw_only=True):
     iterations: list[Iteration]
 
 
-class _Header(msgspec.Struct):
-    format: str = ""
-    version: int = 0
-
-
 def write_policy(path: PathLike, contents: Contents) -> None:
     signed = msgspec.structs.replace(contents, checksum=_checksum(contents))
     write_text(path, msgspec.json.encode(signed).decode() + "\n")
@@ -75,15 +70,15 @@ def read_policy(path: PathLike) -> Contents:
     if len(text) > MOST_CHARACTERS:
         raise InputError(f"{path}: a policy has at most {MOST_CHARACTERS:,} characters. {remedy}")
     try:
-        header = msgspec.json.decode(text, type=_Header)
-        if header.format != FORMAT:
+        document = msgspec.json.decode(text, type=dict)
+        if document.get("format") != FORMAT:
             raise InputError(f"{path}: this is not a policy file. {remedy}")
-        if header.version != VERSION:
+        if (version := document.get("version")) != VERSION:
             raise InputError(
-                f"{path}: the policy has format version {header.version}, and this release reads "
+                f"{path}: the policy has format version {version!r:.20}, and this release reads "
                 f"version {VERSION}. Upgrade trace-lib."
             )
-        contents = msgspec.json.decode(text, type=Contents)
+        contents = msgspec.convert(document, Contents)
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{path}: damaged, or not a policy file ({error}). {remedy}") from None
     method = contents.settings.method

@@ -18,16 +18,11 @@ from trace_lib.errors import InputError, check_choice, check_count
 from trace_lib.files import PathLike
 from trace_lib.parallel import Engine, map_reduce, resolve_engine
 from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.learning import policy_file
 from trace_lib.sim.learning.deciding import FEATURES, LAYERS, TINY, WEIGHTS
 from trace_lib.sim.learning.playing import Objective, Problem, Scorer, make_problems
 from trace_lib.sim.learning.policy import LearnedPolicy
-from trace_lib.sim.learning.policy_file import (
-    Contents,
-    Iteration,
-    earlier_iterations,
-    keep_copy,
-    settings_of,
-)
+from trace_lib.sim.learning.policy_file import Contents, Iteration
 from trace_lib.sim.tasks import Floats, Integers
 from trace_lib.sim.workload import Workload
 
@@ -99,8 +94,8 @@ def train(
         raise InputError("To resume, give the policy file as `out`.")
     # This also finds a wrong objective before any time is spent.
     first_fit = np.array([problem.first_fit_cost() for problem in problems])
-    settings = settings_of(problems, method, seed, first_fit)
-    done, other_run = earlier_iterations(out, settings, iterations, resume)
+    settings = policy_file.settings_of(problems, method, seed, first_fit)
+    done, other_run = policy_file.earlier_iterations(out, settings, iterations, resume)
     for iteration in done:
         learner.learn(np.array(iteration.feedback))
     synthetic = any(problem.scenario.workload.origin == "synthetic" for problem in problems)
@@ -119,7 +114,7 @@ def train(
         policy = LearnedPolicy(contents, learner.name)
         if out is not None and done:
             if other_run:
-                keep_copy(out, other_run)
+                policy_file.keep_copy(out, other_run)
                 other_run = ""
             policy.save(out)
         return policy
