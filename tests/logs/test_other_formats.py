@@ -220,6 +220,12 @@ def test_swf_leaves_out_one_bad_line_and_refuses_an_endless_one(ingest):
             ingest(SWF + line)
 
 
+def test_swf_says_that_further_fields_are_ignored(ingest):
+    store = ingest(SWF.rstrip() + " 7\n")
+    assert "after the 18th are ignored, first on line 7" in store.said
+    assert store.summary().job_records[0] == 4
+
+
 def test_pbs_by_day_or_joined(ingest):
     """The site is two hours ahead of UTC, and 1704067200 is its 02:00."""
     ran = "user=ann queue=q qtime=1704067200 etime=1704067200 start=1704067260 end=1704067380"

@@ -19,10 +19,10 @@ from trace_lib.errors import InputError
 from trace_lib.files import PathLike, open_bytes, open_text
 from trace_lib.formats.fields import Fields, holds
 from trace_lib.formats.format import Reading
-from trace_lib.formats.schema import Profile
 
 MAX_LINE_BYTES = 2**24
 TOP_LINES = 20
+_MOST_CLUSTERS = 64
 _LONGEST_TOP_LINE = 2**16
 _DELIMITERS = ",;\t|"
 _BLANK = _DELIMITERS + ' "\r\n\x1a\xa0'
@@ -183,10 +183,20 @@ def read_fields(
         yield fields
 
 
+def clusters_in(path: Path, layout: Layout, place: int) -> list[str]:
+    """The values of a field that names each row's cluster. Each becomes a cell."""
+    names: set[str] = set()
+    for fields in read_fields(Reading(path), layout, {"cluster": place}, []):
+        names.update(pc.unique(fields.text("cluster")).drop_null().to_pylist())
+        if len(names) > _MOST_CLUSTERS:
+            raise InputError(f"{path}: over {_MOST_CLUSTERS} clusters. Split the file.")
+    return sorted(names - {"Cluster"})  # a header may be repeated
+
+
 def read_frame(path: PathLike, layout: Layout) -> pd.DataFrame:
     """A whole file as trimmed text, indexed by line number, with columns named by position."""
     places, misfits, parts = {str(n): n for n in range(layout.width)}, Misfits(), []
-    for fields in read_fields(Reading(Path(path), Profile(name="")), layout, places, misfits):
+    for fields in read_fields(Reading(Path(path)), layout, places, misfits):
         for line, text in misfits:
             count = len(next(csv.reader([text], delimiter=layout.delimiter)))
             raise InputError(

@@ -32,7 +32,7 @@ class Reading:
     """
 
     path: Path
-    profile: Profile
+    profile: Profile = field(default_factory=lambda: Profile(name=""))
     origin: str = "real"
     advice: str = ""
     unit: str = "line"

@@ -53,12 +53,15 @@ def open_store(store: StoreLike = None) -> Store:
 
 
 def _sample_store() -> Path:
+    from filelock import FileLock
+
     from trace_lib.history.ingesting import ingest
     from trace_lib.sample.sample import DEFAULT_EVENTS, write_sample
 
     store = cache_folder() / f"sample-v{_GENERATOR_VERSION}-seed0-{DEFAULT_EVENTS}"
     if not (store / MANIFEST_NAME).exists():
-        say("Building the synthetic sample, once.")
-        with tempfile.TemporaryDirectory() as shards:
-            ingest(write_sample(shards), store, engine="local")
+        with FileLock(store.with_suffix(".lock")), tempfile.TemporaryDirectory() as shards:
+            if not (store / MANIFEST_NAME).exists():
+                say("Building the synthetic sample, once.")
+                ingest(write_sample(shards), store, engine="local")
     return store

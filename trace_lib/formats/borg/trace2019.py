@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from trace_lib.errors import InputError
 from trace_lib.formats.borg import tables
-from trace_lib.formats.delimited import simplified
+from trace_lib.formats.delimited import clusters_in, find_layout, simplified
 from trace_lib.formats.fields import Fields, holds
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.json_text import first_keys, read_json_columns
@@ -44,7 +44,6 @@ FIELDS = {
 }
 # The key that marks each record of the synthetic sample.
 SYNTHETIC = "synthetic"
-_MAX_CLUSTERS = 64
 _CELL_FOLDER = re.compile(r"(?:clusterdata[-_]2019[-_]|cell[-_ ]?)?([a-h])")
 _CELL_PREFIX = re.compile(rf"([a-h])[-_](?:{tables.TABLE_NAME.pattern})")
 # From the bucket's listing. The other cells' counts are known only from a `shards.json`.
@@ -78,7 +77,7 @@ def find_2019(path: Path, options: Options) -> list[Source]:
         source = replace(source, number=int(shard[1]), expected=expected)
     if not profile.timezone_known:
         source = replace(source, timezone=options.timezone)
-    return _by_cluster(source, options.cell) or [source]
+    return (_by_cluster(source, options.cell) if form == "csv" else []) or [source]
 
 
 def _rows(table: str, form: str, cluster: str | None, reading: Reading) -> Iterator[pa.Table]:
@@ -87,7 +86,9 @@ def _rows(table: str, form: str, cluster: str | None, reading: Reading) -> Itera
     names, stated = FIELDS[table], set[str]()
     for fields in _batches(table, form, reading):
         if cluster is not None:
-            fields = fields.only(holds(pc.equal(fields["cluster"], cluster)))
+            if fields["cluster"].null_count > fields["job"].null_count:
+                raise InputError(f"{reading.path}: some rows have no `cluster`. Fill it in.")
+            fields = fields.only(holds(pc.equal(fields.text("cluster"), cluster)))
         columns = {name: _column(fields, table, name) for name in names if name in fields}
         stated.update(name for name in columns if fields[name].null_count < len(fields.lines))
         yield tables.usable_rows(fields, table, columns)
@@ -130,23 +131,18 @@ def _table_with(fields: list[str]) -> str | None:
 
 def _by_cluster(source: Source, cell: str | None) -> list[Source]:
     """A CSV file with a `cluster` column is one source per cluster, which keeps its number."""
-    path, table = source.path, source.table
-    if source.form != "csv" or "cluster" not in map(simplified, tables.field_names(path, "csv")):
+    layout = find_layout(source.path)
+    header = list(map(simplified, layout.header or []))
+    if "cluster" not in header:
         return []
-    clusters: set[str] = set()
-    for fields in _batches(table, "csv", Reading(path, source.profile)):
-        if fields["cluster"].null_count > fields["job"].null_count:
-            raise InputError(f"{path}: some rows have no `cluster`. Fill it in.")
-        clusters.update(pc.unique(fields["cluster"]).drop_null().to_pylist())
-        if len(clusters) > _MAX_CLUSTERS:
-            raise InputError(f"{path}: over {_MAX_CLUSTERS} values in `cluster`.")
+    clusters = clusters_in(source.path, layout, header.index("cluster"))
     return [
         replace(
             source,
-            rows=partial(_rows, table, "csv", cluster),
+            rows=partial(_rows, source.table, "csv", cluster),
             cell=cluster if not cell else cell if len(clusters) == 1 else f"{cell}-{cluster}",
         )
-        for cluster in sorted(clusters)
+        for cluster in clusters
     ]
 
 

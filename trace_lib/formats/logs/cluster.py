@@ -1,7 +1,6 @@
 """What is known of a log's cluster: its size, its nodes and Slurm's configuration."""
 
 import csv
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -9,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any
 
 from msgspec import structs
 
@@ -23,6 +21,7 @@ from trace_lib.formats.schema import Node, Profile, Shape
 
 RECORD_NAME = "export.json"
 SINFO = 'sinfo -a -N -o "%N|%P|%c|%m|%G|%f"'
+_LOG = Profile(name="", timezone_known=False, source_names={"job_records": "the job log"})
 # The headings of sinfo, and of the listings of Philly and Alibaba.
 _NAMES = ("NODELIST", "HOSTNAMES", "MACHINEID", "SN")
 _SIZES = ("CPUS", "NUMBER OF GPUS", "CPU_MILLI")
@@ -45,15 +44,15 @@ _ON_SCHEDULING = re.compile(
 def find_cluster(path: Path, options: Options) -> list[Source]:
     """A listing of nodes, or a part of Slurm's configuration. Such a file has no rows."""
     head = first_lines(path)[:TOP_LINES]
+    begins = _CONFIGURATION_BEGINS
     if any(map(_is_header, head)):
-        profile = cluster_profile(path, name="")
-    else:
-        begins = _CONFIGURATION_BEGINS
-        if not (kind := next((k for k in begins if head and re.match(begins[k], head[0])), None)):
-            return []
+        profile = cluster_profile(path)
+    elif kind := next((kind for kind in begins if head and re.match(begins[kind], head[0])), None):
         with open_text(path) as stream:
             text = "".join(filter(_ON_SCHEDULING.match, stream) if kind == "config" else stream)
-        profile = cluster_profile(None, name="", configuration={kind: text})
+        profile = structs.replace(_LOG, configuration={kind: text})
+    else:
+        return []
     return [Source(path, None, profile, "job_records", options.cell or "", path.name, "log")]
 
 
@@ -73,26 +72,23 @@ def with_clusters_placed(sources: list[Source]) -> list[Source]:
     return [source if source.rows or source.cell else placed(source) for source in sources]
 
 
-def cluster_profile(capacity: PathLike | Mapping[str, float] | None, **more: Any) -> Profile:
+def cluster_profile(capacity: PathLike | Mapping[str, float] | None) -> Profile:
     """A log's profile, with the size that a listing or totals give."""
-    profile = Profile(
-        **{"timezone_known": False, **more}, source_names={"job_records": "the job log"}
-    )
     if capacity is None:
-        return profile
+        return _LOG
     if not isinstance(capacity, Mapping):
-        capacity = os.fspath(capacity)
+        capacity = str(capacity)
         if "=" not in capacity or Path(capacity).exists():
             nodes = _listed(Path(capacity).expanduser())
             sizes = Counter((node.cpu, node.memory, node.gpu) for node in nodes)
             shapes = tuple(Shape(count, *size) for size, count in sizes.items())
-            return structs.replace(profile, nodes=nodes, shapes=shapes)
+            return structs.replace(_LOG, nodes=nodes, shapes=shapes)
     totals = read_pairs(capacity, "capacity", "cpu=512,memory=2048,gpu=16")
     for resource in totals:
         check_choice("resource", resource, ("cpu", "memory", "gpu"))
     if not any(totals.values()):
         raise InputError(f"capacity must be above 0, not {capacity!r}.")
-    return structs.replace(profile, shapes=(Shape(None, **totals),))
+    return structs.replace(_LOG, shapes=(Shape(None, **totals),))
 
 
 def read_pairs(pairs: str | Mapping[str, float], option: str, example: str) -> dict[str, float]:

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec import structs
 
 from trace_lib.errors import InputError, check_choice
 from trace_lib.formats.fields import Fields, Numbers, first_known, holds, without
@@ -76,8 +77,8 @@ def log_source(
         if not is_zone(zone):
             raise InputError(f"Unknown time zone {zone!r}. Give a name such as Europe/Zurich.")
     lowest = read_pairs(options.tiers or {}, "tiers", "low=0,high=1000")
-    profile = cluster_profile(
-        options.capacity,
+    profile = structs.replace(
+        cluster_profile(options.capacity),
         name=format_name,
         timezone=timezone or "UTC",
         timezone_known=bool(timezone),

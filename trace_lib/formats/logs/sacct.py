@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from trace_lib.display import counted
 from trace_lib.errors import InputError
-from trace_lib.formats.delimited import TOP_LINES, Layout, first_lines, read_fields, top_rows
+from trace_lib.formats.delimited import TOP_LINES, Layout, clusters_in, first_lines, top_rows
 from trace_lib.formats.fields import Fields, Mask, Numbers, amount, first_known, holds
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.json_text import read_json
@@ -24,7 +24,7 @@ from trace_lib.formats.logs.cluster import RECORD_NAME
 from trace_lib.formats.logs.records import SLURM_STATES, log_source
 from trace_lib.formats.logs.sacct_text import delimited_rows, fixed_width_rows
 from trace_lib.formats.logs.spellings import DAY_S, HOUR_S, gibibytes, ranges_in, seconds
-from trace_lib.formats.schema import SECOND, Profile
+from trace_lib.formats.schema import SECOND
 
 ADVICE = "For a good export, run `trace-lib slurm --since 2025-01-01 --out DIR` on a login node."
 _FIELDS = {
@@ -41,7 +41,6 @@ _HEADERLESS = re.compile(rf"(?=.*\|.*\|)(?=.*\d{{4}}-\d\d-\d\dT).*\b({'|'.join(S
 _ID = r"^(?P<job>\d{1,12})(?:[_+](?P<task>\d{1,9})|_\[(?P<tasks>[^%]+)(?:%\d+)?\])?$"
 _STEP_OR_HEADER = r"^\d[\d_+]*\.(\D|[\d+]*$)|^JobID"
 _MOST_UNSTARTED_TASKS = 2_000_000
-_MOST_CLUSTERS = 64
 _PER_CPU_FLAG_GIB = 2**31 / 1024
 _GRES = ("gres/gpu", "gres/shard", "gres/mps")
 _TRES = ("cpu", "node", "mem", *_GRES)
@@ -86,14 +85,14 @@ def find_sacct(path: Path, options: Options) -> list[Source]:
     record = read_json(path.with_name(RECORD_NAME), type=_Record) if has_record else None
     zone = record.timezone if record and spellings.is_zone(record.timezone) else None
     is_split = "cluster" in places and not (ruler or options.cell)
-    clusters = _clusters(path, layout, places["cluster"]) if is_split else set()
+    clusters = clusters_in(path, layout, places["cluster"]) if is_split else []
 
     def source(cell: str) -> Source:
-        rows = partial(_rows, blocks, layout, record, clusters - {cell})
+        rows = partial(_rows, blocks, layout, record, {*clusters} - {cell})
         log = log_source(path, options, "sacct", rows, cell=cell, timezone=zone, settings=record)
         return replace(log, advice=ADVICE)
 
-    return list(map(source, sorted(clusters) or [""]))
+    return list(map(source, clusters or [""]))
 
 
 def _layout(path: Path, head: list[str], given: list[str]) -> tuple[Layout, str]:
@@ -120,16 +119,6 @@ def _layout(path: Path, head: list[str], given: list[str]) -> tuple[Layout, str]
             quoted = delimiter != "|" or head[number - 1].startswith('"')
             return Layout(delimiter, len(names), number, names, quoted=quoted), ""
     return Layout("|", 0, 0), ""
-
-
-def _clusters(path: Path, layout: Layout, place: int) -> set[str]:
-    """The values of the field Cluster, each of which is a cell."""
-    names: set[str] = set()
-    for fields in read_fields(Reading(path, Profile(name="")), layout, {"cluster": place}, []):
-        names.update(pc.unique(fields.text("cluster")).drop_null().to_pylist())
-        if len(names) > _MOST_CLUSTERS:
-            raise InputError(f"{path}: over {_MOST_CLUSTERS} values in Cluster. Give --cell.")
-    return names - {"Cluster"}
 
 
 def _rows(

@@ -13,14 +13,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike
 from trace_lib.formats.delimited import first_lines, line_blocks
 from trace_lib.formats.fields import LARGEST_AMOUNT, Fields, amounts, signed, without
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.logs.records import EARLIEST_DATE, UNDATED_START, WHOLE_JOB, log_source
 from trace_lib.formats.logs.spellings import GIB_PER_UNIT, is_zone
-from trace_lib.formats.schema import Profile, Shape
+from trace_lib.formats.schema import Shape
 
 FIELDS = (
     *("job", "submit_time", "wait_time", "run_time", "processors", "cpu_time", "used_memory"),
@@ -47,12 +47,11 @@ class SwfLog:
     `header` holds the first value of each `; Key: value` comment, under its key in lower case.
     `records` has the columns `FIELDS` and is indexed by line number. What the file gives as -1 is
     missing. Measures and `status` are floats; the job, user and other labels are nullable
-    integers, or text where the file has names. `notes` are sentences for the user's attention.
+    integers, or text where the file has names.
     """
 
     header: dict[str, str]
     records: pd.DataFrame
-    notes: list[str]
 
     @property
     def processors(self) -> int | None:
@@ -91,7 +90,7 @@ def read_swf(path: PathLike, reading: Reading | None = None) -> SwfLog:
     A line that is no record is counted by `reading`. Without one, it refuses the file.
     """
     text = "".join(block.text.decode(errors="replace") for block in line_blocks(path, size=2**20))
-    own = reading or Reading(Path(path), Profile(name="swf"))
+    own = reading or Reading(Path(path))
     own.advice = "Mend each such line, or begin it with ';' if it is a comment."
     log = _parse(text if "\n" in text else text.replace("\r", "\n"), own)
     if reading is None and own.dropped:
@@ -128,16 +127,13 @@ def _parse(text: str, reading: Reading) -> SwfLog:
     widths = pc.list_value_length(rows).to_numpy()
     whole = widths >= len(FIELDS)
     reading.drop("have fewer than 18 fields", numbers[~whole])
-    notes = []
     if len(longer := numbers[widths > len(FIELDS)]):
-        notes.append(
-            f"Fields after the 18th are ignored, on {len(longer):,} lines from line {longer[0]}."
-        )
+        warn(f"{reading.path}: fields after the 18th are ignored, first on line {longer[0]}.")
     rows = rows.filter(whole)
     texts = {name: pc.list_element(rows, place) for place, name in enumerate(FIELDS)}
     fields = Fields(texts, numbers[whole], reading)
     records = fields.frame({name: _column(fields, name) for name in FIELDS})
-    return SwfLog(header, records.rename_axis("line"), notes)
+    return SwfLog(header, records.rename_axis("line"))
 
 
 def _is_column_names(line: str) -> bool:
