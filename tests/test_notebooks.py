@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import trace_lib as tl
@@ -55,6 +56,19 @@ def code_lines(notebook):
 def test_notebooks_and_their_captions_are_short(gallery):
     assert statistics.median(len(code_lines(each)) for each in NOTEBOOKS.values()) <= 22
     assert max(len(path.read_text().split()) for path in gallery.glob("*/*caption.tex")) <= 70
+
+
+def test_every_caption_has_a_subject(gallery):
+    for path in gallery.glob("*/*caption.tex"):
+        assert not path.read_text().startswith(("%", "Synthetic data")), path
+
+
+def test_the_waits_over_time_hold_the_retries_of_tasks_from_before_the_window(tmp_path):
+    events = history("SUBMIT@0 SCHEDULE@0 EVICT@700 SUBMIT@700 SCHEDULE@760 FINISH@900", job=1)
+    store = store_of(tmp_path, task_events=events)
+    out = figures(tmp_path / "figures", "centre_report", "--store", store.paths[0], "--partial")
+    waits = pd.read_csv(out / "centre_report/waits.csv").dropna(subset="hour")
+    assert list(waits["mean_wait_s"]) == [60]
 
 
 def test_executed_notebooks_have_a_page_and_no_widget_red_block_or_local_path(gallery):

@@ -3,20 +3,15 @@
 Jupyter paints standard error red and forgets widgets on reloading, so a notebook gets neither.
 """
 
-from __future__ import annotations
-
 import base64
 import html
 import sys
 import warnings
 from collections.abc import Iterable
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trace_lib.errors import TraceWarning
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
 
 _NOTICE = "border-left: 3px solid #8a929c; padding: 0.1em 0.7em; white-space: pre-wrap"
 _cell_that_showed: dict[str, tuple[str | None, int]] = {}
@@ -36,12 +31,8 @@ def is_unattended() -> bool:
 
 def say(message: str) -> None:
     """Tell the user what is happening: on standard error, or in a notebook as plain output."""
-    if notebook_shell():
-        print(message)
-    elif "tqdm" in sys.modules:
-        sys.modules["tqdm"].tqdm.write(message, file=sys.stderr)
-    else:
-        print(message, file=sys.stderr)
+    write = sys.modules["tqdm"].tqdm.write if "tqdm" in sys.modules else print
+    write(message, file=sys.stdout if notebook_shell() else sys.stderr)
 
 
 def counted(number: int, noun: str) -> str:
@@ -49,32 +40,14 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def progress(label: str | None, items: Iterable[Any] | None = None, **options: Any) -> tqdm[Any]:
-    """A tqdm bar that appears after a second, if someone is watching, and leaves no trace."""
+def progress(label: str | None, items: Iterable[Any] | None = None, **options: Any) -> Any:
+    """A tqdm bar that appears after a second, if someone is watching, and erases itself."""
     from tqdm import tqdm
 
     settings: dict[str, Any] = {"leave": False, "delay": 1, "disable": None if label else True}
     if notebook_shell():
-        hidden = is_unattended() or not label
-        settings.update(file=_LiveLine(), disable=hidden, ncols=90, ascii=False, position=0)
+        settings.update(file=sys.stdout, disable=is_unattended() or not label, ncols=90)
     return tqdm(items, label, **settings | options)
-
-
-class _LiveLine:
-    """A file whose last line is shown in a notebook, in place of the one before."""
-
-    def __init__(self) -> None:
-        self._handle: Any = None
-
-    def write(self, text: str) -> None:
-        content = {"text/plain": text.strip()} if text.strip() else {}
-        if self._handle:
-            self._handle.update(content, raw=True)
-        elif content:
-            self._handle = _display(content, display_id=True)
-
-    def flush(self) -> None:
-        """Each line is sent as it is written."""
 
 
 def show_notice(text: str) -> None:
@@ -88,12 +61,9 @@ def show_notice(text: str) -> None:
 
 
 def show_figure(png: bytes, width: int, caption: str) -> None:
-    _display(
-        {"image/png": base64.b64encode(png).decode()}, metadata={"image/png": {"width": width}}
-    )
-    _display(
-        {"text/plain": caption, "text/html": as_plain_html(html.escape(caption), "font-size: 90%")}
-    )
+    _display({"image/png": base64.b64encode(png).decode()}, {"image/png": {"width": width}})
+    markup = as_plain_html(html.escape(caption), "font-size: 90%")
+    _display({"text/plain": caption, "text/html": markup})
 
 
 def as_plain_html(markup: str, style: str = "") -> str:
@@ -123,5 +93,5 @@ def _show_interrupt(shell: Any, kind: type, error: BaseException, *_: Any, **__:
     shell._showtraceback(kind, error, ["Interrupted."])
 
 
-def _display(content: dict[str, str], **options: Any) -> Any:
-    return import_module("IPython.display").display(content, raw=True, **options)
+def _display(content: dict[str, str], metadata: Any = None) -> None:
+    import_module("IPython.display").display(content, raw=True, metadata=metadata)

@@ -161,6 +161,15 @@ def test_a_caveat_belongs_to_its_selection_or_panel():
     assert list(pd.read_csv("figures/f.panels.csv")["panel"]) == ["All", "All", "Calm", "Calm"]
 
 
+def test_a_table_keeps_its_rows_labels_and_says_what_its_shares_are_of():
+    table = shares(Caveat("where", "only job != 7"), termination=["FAIL", "KILL"], not_ended=5)
+    tl.save_table(table, "t", values=["fail_share"])
+    assert r"free & FAIL & 50.0\%" in Path("figures/t.tex").read_text()
+    said = "All but job 7. Shares are of what has ended."
+    assert Path("figures/t.tablecaption.tex").read_text() == f"{said}%\n"
+    assert caption_of(tl.plots.measure(table, column="fail_share"), table) == said
+
+
 def test_the_scope_has_at_most_forty_words_and_says_if_there_is_more():
     cells = [f"c{n}" for n in range(20)]
     table = pd.DataFrame({"cell": cells, "fail_share": 0.5, "origin": "synthetic"})

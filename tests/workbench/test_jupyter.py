@@ -63,14 +63,12 @@ def test_the_first_tour_shows_nothing_red_and_leaves_no_widget_or_bar(lab):
     assert any("image/png" in content.get("data", {}) for _, content in outputs)
     for kind, content in outputs:
         assert kind not in ("error", "comm_open") and content.get("name") != "stderr", content
-    live = {c["transient"].get("display_id"): c["data"] for _, c in outputs if c.get("transient")}
-    assert not any(live.values())
 
 
 def test_a_bar_is_text_that_erases_itself(lab):
     code = "from trace_lib.display import progress\nfor _ in progress('Work', 'ab', delay=0): pass"
-    first, *_, last = (content["data"] for _, content in lab.run(code))
-    assert first["text/plain"].startswith("Work") and last == {}
+    *lines, last, _ = "".join(content["text"] for _, content in lab.run(code)).split("\r")
+    assert lines[1].startswith("Work") and last.isspace()
     assert lab.run(code, attended=False) == []
 
 

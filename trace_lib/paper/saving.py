@@ -26,6 +26,7 @@ from trace_lib.workbench import in_notebook
 
 Folder = PathLike | None
 _MOST_ROWS = 40
+_ENDS = ["outcome", "termination"]  # these label a row, though nobody grouped by them
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(s|min|h|d)\b)")
 
 
@@ -65,10 +66,10 @@ def save_figure(
     result.origin = result.origin or max(origin_of(own) for _, own in panels)
     drawing.label_origin(root, result.origin)
     result.files |= render(root)
-    shown = result.add_caption(".caption.tex", caption, [*text.scope(panels), *drawing.notes])
-    result.save(
-        "figure", drawing.value, wide=bool(root.get_figwidth() > 1.05 * style.inches("column"))
-    )
+    sentences = [*text.scope(panels), *text.basis(result.table, [drawing.value]), *drawing.notes]
+    shown = result.add_caption(".caption.tex", caption, sentences)
+    is_wide = bool(root.get_figwidth() > 1.05 * style.inches("column"))
+    result.save("figure", drawing.value, wide=is_wide)
     if display.notebook_shell():
         display.show_figure(result.files[".png"], round(130 * root.get_figwidth()), shown)
         plt.close(root)
@@ -106,7 +107,7 @@ def save_table(
     """
     result, wide = _Result(name, table, out), bool(style.inches(width) > style.inches("column"))
     tidy, headings, formats = result.table, headings or {}, formats or {}
-    keys = [*words.varying(tidy, words.COMPARED), *words.keys_of(tidy)]
+    keys = [*words.varying(tidy, words.COMPARED), *words.keys_of(tidy), *tidy.filter(_ENDS)]
     others = [n for n in tidy if n != "origin" or tidy[n].nunique() > 1] or list(tidy)
     if columns is None:
         columns = [*keys, *values] if (values := listed(values)) else others
@@ -120,7 +121,7 @@ def save_table(
     mark = "" if result.origin.lower().endswith("simulated data") else result.origin
     footer = ". ".join(filter(None, [mark, cut]))
     result.files[".tex"] = tables.tabular(shown, footer, is_narrow=not wide)
-    sentences = text.scope([("", tidy)])
+    sentences = [*text.scope([("", tidy)]), *text.basis(tidy, names)]
     if tidy.attrs.get("ci") and any(f"{name}_low" in tidy for name in names):
         sentences.append(f"Brackets hold {100 * tidy.attrs['ci']:g}% intervals.")
     caption = result.add_caption(".tablecaption.tex", caption, sentences)
@@ -202,9 +203,8 @@ class _Result:
             with output_file(f"{self.path}{extension}") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
         if in_notebook.OUT_VARIABLE not in os.environ:
-            display.say(
-                f"Saved {os.path.relpath(self.path)}{'.pdf' if kind == 'figure' else '.tex'}"
-            )
+            extension = ".pdf" if kind == "figure" else ".tex"
+            display.say(f"Saved {os.path.relpath(self.path)}{extension}")
         elif self.path.parent.resolve() == in_notebook.output_folder().resolve():
             fields |= self.entry | {"synthetic": "synthetic" in self.origin.lower()}
             in_notebook.record_result(kind, table, value, **fields)

@@ -67,7 +67,7 @@ def usual_format(values: pd.Series) -> Format:
         return str
     name, sizes = str(values.name).lower(), values.dropna().astype(float).abs()
     sizes = sizes[(sizes > 0) & (sizes < math.inf)]
-    typical = sizes.quantile(0.5, interpolation="lower") if len(sizes) else 1.0
+    typical = sizes.quantile(0.5, interpolation="higher") if len(sizes) else 1.0
     is_whole = values.dtype.kind in "iu" or not (_STATISTIC.search(name) or (sizes % 1).any())
     spec = f",.{max(0, 2 - math.floor(math.log10(typical)))}f" if 1e-4 <= typical < 1e12 else ".2e"
     if _SHARE.search(name) and not (sizes > 1).any():

@@ -10,6 +10,8 @@ from trace_lib.history.caveats import caveats_of
 from trace_lib.plots.words import COMPARED, capital
 
 _MOST_WORDS, _MORE = 40, "The gallery gives further limits."
+_OF_ENDED = re.compile("(evict|fail|finish|kill|lost|success)_share$")
+_ONE_LEFT_OUT = re.compile(r"^only (job|user) (?:!=|<>) (\S+)$")
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho \
 varsigma sigma tau upsilon phi chi psi omega"
 _MATH = {
@@ -53,11 +55,18 @@ def scope(panels: list[tuple[str, pd.DataFrame]]) -> list[str]:
         for row in table.filter(COMPARED).drop_duplicates().to_dict("records") or [{}]:
             parts.append(part := {"panel": title, **row})
             for caveat in caveats_of(table):
+                text = _ONE_LEFT_OUT.sub(r"all but \1 \2", caveat.text)
                 if all(getattr(caveat, key) in (None, value) for key, value in row.items()):
-                    holders[caveat.kind != "where", caveat.text].append(part)
+                    holders[caveat.kind != "where", text].append(part)
     for (_, text), own in sorted(holders.items(), key=lambda item: item[0][0]):
         sentences[_name(own, [part for part in parts if part not in own])].append(text)
     return [capital(f"{name}{', '.join(texts)}.") for name, texts in sentences.items()]
+
+
+def basis(table: pd.DataFrame, shown: list[str]) -> list[str]:
+    """A bar of outcomes holds what has not ended, and their shares do not."""
+    is_partial = "not_ended" in table and table["not_ended"].any()
+    return ["Shares are of what has ended."] * bool(is_partial and any(map(_OF_ENDED.match, shown)))
 
 
 def _name(own: list[dict[str, str]], others: list[dict[str, str]]) -> str:

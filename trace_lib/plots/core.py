@@ -1,5 +1,6 @@
 """A plot decides its panels, places and looks once, from the whole table, and then draws."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
@@ -100,6 +101,8 @@ class Plot:
         numbers, label = self.rows["_x"].copy(), ""
         if not self.horizontal or any(self.rows[key].dtype.kind in "iuf" for key in keys):
             label = ", ".join(words.heading(key) for key in keys if key not in COMPARED)
+        if keys and (asked := re.match("(cpu|memory|gpu)(_request)?_from", keys[-1])):
+            label = words.with_unit(label, self.table, asked[1])
         for panel, ax in enumerate(self.axes):
             own = self.rows["_panel"] == panel
             shown = np.unique(numbers[own] if apart else numbers).astype(int)
@@ -159,13 +162,13 @@ class Plot:
             self._explain(ax, rows, y, Line2D([], [], **style))
         return self
 
-    def ecdfs(self) -> Self:
+    def ecdfs(self, *, tail: bool = False) -> Self:
         """The cumulative distribution of each series' places."""
         import seaborn as sns
 
         for ax, rows, look in self.series():
             rows["_few"] = is_few = len(rows) < FEW and current().little_data
-            sns.ecdfplot(x=rows["_x"].to_numpy(), ax=ax, alpha=_PALE**is_few, **look.line())
+            sns.ecdfplot(rows["_x"], complementary=tail, ax=ax, alpha=_PALE**is_few, **look.line())
             self._explain(ax, rows, "_x", Line2D([], [], **look.line()))
         return self
 
@@ -183,8 +186,8 @@ class Plot:
         if shown and self.size in self.rows:
             for (panel, x), sizes in self.rows.groupby(["_panel", "_x"])[self.size]:
                 ax, text = self.axes[int(panel)], "/".join(map(words.short_count, sizes.unique()))
-                ax.text(x, 1.03, text, transform=ax.get_xaxis_transform(), ha="center", size=6.5)
-                ax.set_title(ax.get_title(), pad=11)
+                ax.text(x, 1.08, text, transform=ax.get_xaxis_transform(), ha="center", size=6.5)
+                ax.set_title(ax.get_title() or " ", pad=16)  # room for them, above the stars
             self.note(f"The numbers count {words.heading(self.size).lower()}.")
         return self
 

@@ -148,6 +148,7 @@ def concentration(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ranked = table.columns[table.columns.get_loc("rank") + 1]
     names = {f"{end.lower()}_jobs": f"{end} jobs" for end in OUTCOME_COLORS} | {"jobs": "All jobs"}
     rows = rows.assign(held=[names.get(name) or words.heading(name) for name in rows["measure"]])
+    rows["_support"] = rows["total"].where(rows["measure"].str.endswith("jobs"))
     plot = Plot(table, ax, rows, x="rank", hue=["held"], merged=["measure", ranked])
     plot.curves("cumulative_share", drawstyle="steps-post")
     return plot.finish(f"Number of {ranked}s, largest first", "Share held", "log", "whole")

@@ -1,6 +1,5 @@
 """How tasks, attempts and jobs end, and what that costs."""
 
-import re
 from typing import Any
 
 import pandas as pd
@@ -46,10 +45,7 @@ def outcomes(
     plot = Plot(table, ax, parts, x=x, hue=["outcome"], top=top).bars("value").sizes(sizes)
     if (unknown := 1 - rows[unit].sum() / total) >= 0.01:
         plot.note(f"{trait} is unknown for another {unknown:.0%} of {unit}.")
-    if x[0].endswith("_request_from"):
-        trait = words.with_unit(trait, table, x[0].split("_")[0])
-    trait = re.sub("^(Reserved|Used) ", r"\1 fraction of the machine's ", trait)
-    return plot.finish(_TRAITS.get(x[0], trait) * bool(keys), f"Share of {unit}", y="whole")
+    return plot.finish(_TRAITS.get(x[0], ""), f"Share of {unit}", y="whole")
 
 
 def finished_share(
@@ -131,7 +127,7 @@ def eviction_causes(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 8
     for panel, own, _ in plot.bars("share", stacked=False).series(0.75):
         tested = own[own["coincidence"] != "neither"]
         marks = panel.plot(tested["_x"], tested["chance_share"], "D", in_layout=False, **chance)
-    plot.entry("By chance", *marks)
+    plot.note("Chance is the same test halfway through each run.").entry("By chance", *marks)
     return plot.finish(ylabel="Share of evictions", y="whole")
 
 

@@ -86,11 +86,8 @@ def panels(ax: Axes | None, titles: list[str], width: str, height: float, share:
         return [first]
     grid = first.get_subplotspec().subgridspec(rows, columns)
     first.set_subplotspec(grid[0])
-    shared = {f"share{side}": first for side in share}
-    axes = [
-        first,
-        *(first.figure.figure.add_subplot(grid[n], **shared) for n in range(1, len(titles))),
-    ]
+    figure, shared = first.figure.figure, {f"share{side}": first for side in share}
+    axes = [first, *(figure.add_subplot(grid[n], **shared) for n in range(1, len(titles)))]
     for number, each in enumerate(axes):
         each.set_title(plain(titles[number]))
         if "y" in share and number % columns:

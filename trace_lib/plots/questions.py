@@ -108,7 +108,7 @@ def spread(
     `label` names the quantity, which is a time if `seconds`. Shorter ones are drawn at 1 s.
     """
     levels = ["p5", "p25", "median", "p75", "p95"]
-    rows = known(table, *levels).assign(_support=table.get("count"))
+    rows = known(table, *levels).assign(_support=table.filter(["count", "jobs"]).min(axis=1))
     least = 1 if seconds else rows["p5"][rows["p5"] > 0].min()
     rows[levels] = rows[levels].clip(lower=least)
     plot = Plot(table, ax, rows, x=[*COMPARED, *keys_of(table)], horizontal=True)
@@ -118,7 +118,7 @@ def spread(
         color, widths = look.line()["color"], own["p75"] - own["p25"]
         panel.hlines(own["_x"], own["p5"], own["p95"], color=color, linewidth=0.6, zorder=0.9)
         panel.barh(own["_x"], widths, 0.5, own["p25"], fc="white", ec=color, lw=0.6)
-    plot.note("Boxes are quartiles, and lines the 5th to 95th percentile.").points("median")
+    plot.note("Dots are medians, boxes quartiles, and lines 5% to 95%.").points("median")
     return plot.finish(label, x="duration" if seconds else "log")
 
 
@@ -164,9 +164,8 @@ def label_changes(plot: Plot, side: str) -> Axes:
     for panel, own, _ in plot.guide(0).series():
         metric = own.get("metric", plot.table["metric"]).iloc[0]
         title = panel.get_title().replace(words.name_of("metric", metric), "").strip(", ")
-        panel.set(
-            title=title, **{side: words.plain(words.name_of("metric", f"change_in_{metric}"))}
-        )
+        change = words.name_of("metric", f"change_in_{metric}")
+        panel.set(title=title, **{side: words.plain(change)})
     return plot.note(f"The baseline is {words.names_of(plot.table, 'baseline')[0]}.").axes[0]
 
 

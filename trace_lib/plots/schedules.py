@@ -49,12 +49,13 @@ def _by_policy(table: pd.DataFrame, ax: Axes | None, rows: pd.DataFrame, x: str)
 
 
 def slowdown_distribution(
-    jobs: pd.DataFrame, ax: Axes | None = None, *, bounded: bool = True
+    jobs: pd.DataFrame, ax: Axes | None = None, *, bounded: bool = True, tail: bool = False
 ) -> Axes:
-    """`Run.jobs`: the share of jobs at or below each slowdown, `bounded` or not."""
+    """`Run.jobs`: the share of jobs at or below each slowdown, or in the `tail` above it."""
     column = "bounded_slowdown" if bounded else "slowdown"
-    plot = _by_policy(jobs, ax, known(jobs, "policy", column)[["policy", column]], column).ecdfs()
-    return plot.finish(heading(column), "Jobs at or below", "log", "whole", xlim=(0.9, None))
+    plot = _by_policy(jobs, ax, known(jobs, "policy", column)[["policy", column]], column)
+    label, scale = ("Jobs above", "log percent") if tail else ("Jobs at or below", "whole")
+    return plot.ecdfs(tail=tail).finish(heading(column), label, "log", scale, xlim=(0.9, None))
 
 
 def policy_differences(

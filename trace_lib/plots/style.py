@@ -77,7 +77,7 @@ class Look(NamedTuple):
 
     def line(self) -> dict[str, Any]:
         color = self.color or PALETTE[self.number % len(PALETTE)]
-        grey = "0.5" if self.number % 4 == 3 or self.number >= len(_DASHES) else "0"
+        grey = "0.45" if self.number >= len(_DASHES) else "0"
         color = "0.6" if self.number < 0 else grey if current().monochrome else color
         return {"color": color, "linestyle": _DASHES[self.number % len(_DASHES)]}
 

@@ -176,16 +176,16 @@ def _first_free(rows: pd.DataFrame) -> pd.DataFrame:
 def job_timeline(
     history: pd.DataFrame, ax: Axes | None = None, *, task: int | None = None, top: int = 20
 ) -> Axes:
-    """`Store.job`: the attempts of `top` evenly spaced tasks, or those of one `task`."""
+    """`Store.job`: the attempts of its `top` most retried tasks, or those of one `task`."""
     attempts, lane = _attempts(history), "task" if task is None else "attempt"
     if task is not None and (attempts := attempts[attempts["task"] == task]).empty:
         raise InputError(f"The job has no task {task!r}.")
-    lanes = np.sort(attempts[lane].unique())
-    height = min(0.8 + 0.15 * len(lanes), 2.2)
-    plot = _canvas(history, ax or subplots(width="page", height=height)[1])
-    shown = lanes[np.unique(np.linspace(0, len(lanes) - 1, top).round().astype(int))]
-    if len(shown) < len(lanes):
-        plot.note(f"Of its {len(lanes):,} {lane}s, {len(shown)} are drawn.")
+    counts = attempts.groupby(lane).size()
+    shown = np.sort(counts.nlargest(top).index)
+    plot = _canvas(history, ax or subplots(width="page", height=0.8 + 0.08 * len(shown))[1])
+    if len(shown) < len(counts):
+        which = f"{top} most retried" if task is None else f"first {top}"
+        plot.note(f"Of its {len(counts):,} {lane}s, the {which} are drawn.")
     attempts = attempts[attempts[lane].isin(shown)].copy()
     attempts[["begin", "start", "end"]] -= attempts["begin"].min()
     _draw_attempts(plot, attempts.assign(y=np.searchsorted(shown, attempts[lane])))
@@ -274,9 +274,8 @@ def _draw_attempts(plot: Plot, attempts: pd.DataFrame) -> None:
             look: Any = plot.drawing.look("outcome", outcome, outcome).fill() | {"linewidth": 0.3}
             plot.entry(outcome, Patch(**look))
             ink = look["facecolor"] if look["facecolor"] != "1" else "0.5"  # so an instant shows
-            look["edgecolor"] = np.where(
-                is_long[own], "1.0" if outcome == "FAIL" else "0.1", ink
-            ).tolist()
+            parting = "1.0" if outcome == "FAIL" else "0.1"
+            look["edgecolor"] = np.where(is_long[own], parting, ink).tolist()
             _boxes(ax, started[own], attempts["end"][own], y[own] - 0.35, y[own] + 0.35, **look)
     ax.set(xmargin=0.005, ylim=(y.max() + 0.6, -0.6))
     ax.autoscale_view()

@@ -14,8 +14,8 @@ COMPARED = ("selection", "cell")
 RESOURCES = {"cpu": "CPU", "memory": "memory", "gpu": "GPU"}
 IN_SECONDS = ("makespan", "wait", "completion", "span")  # the simulator's metrics
 _UNITS = {"s": "s", "ms": "ms", "us": "\N{MICRO SIGN}s", "h": "h", "mb": "MB", "gb": "GB"}
-_SHORT_WORDS = re.compile(r"\b(cpu|gpu|id|ci|qos|vc|auc|fcfs|sjf|srtf|drf)(?=s?\b)")
-_COUNTS = {"tasks_from": 1, "concurrency_from": 0}  # bins of whole numbers, and their least
+_SHORT_WORDS = re.compile(r"\b(cpu|gpu|id|ci|qos|vc|cv|auc|fcfs|sjf|srtf|drf)(?=s?\b)")
+_STEPS = {"tasks_from": 1, "concurrency_from": 1, "locality_from": 0.1}  # between their values
 _HASHED = re.compile(r"(?=.*\d)[A-Za-z0-9+/]{22,}=*")
 
 
@@ -35,7 +35,8 @@ def heading(name: str) -> str:
     """`mean_wait_s` becomes "Mean wait (s)". A name with capitals or spaces is left alone."""
     if name in current().labels or not re.fullmatch(r"[a-z0-9_]{2,}", name):
         return current().labels.get(name, name)
-    name = re.sub(r"(cpu|memory|gpu)_h$", r"\1-hours", name)
+    name = re.sub(r"(cpu|memory|gpu)_h$", r"\1-hours", name).replace("pct_", "%_")
+    name = re.sub(r"^(reserved|used)_(\w+_from)", r"\1 fraction of the machine's \2", name)
     *words, last = re.sub(r"(_s)?_from$", "", name).replace("per_h", "per_hour").split("_")
     text = " ".join([*words, f"({_UNITS[last]})" if words and last in _UNITS else last]).strip()
     return capital(_SHORT_WORDS.sub(lambda word: word[0].upper(), text))
@@ -60,7 +61,7 @@ def name_of(key: str, value: Any) -> str:
         text = NOT_ENDED if key in ("outcome", "termination", "state") else "unknown"
     elif key == "metric":
         text = heading(f"{value}{'_s' * str(value).endswith(IN_SECONDS)}")
-    elif key in ("policy", "baseline", "cause"):
+    elif key in ("policy", "baseline", "cause", "measure", "resource", "coincidence"):
         text = str(value).upper() if value in ("easy", "las") else heading(str(value))
     elif key == "has_parent":
         text = "with a parent" if value else "without a parent"
@@ -81,15 +82,15 @@ def names_of(rows: pd.DataFrame, key: str) -> list[str]:
 
 
 def _bin_name(key: str, low: float, high: float) -> str:
-    """Such as "<2", "[2, 5)" or "≥5". Tasks go by the first and last, and times need no bracket."""
+    """Such as "<2", "[2, 5)" or "≥5". Counts go by first and last, and times need no bracket."""
     if pd.isna(low) or high == math.inf:
         return "≥" * bool(high == math.inf) + name_of(key, low)
-    if key in _COUNTS and low % 1 == high % 1 == 0:
-        low, high = max(low, _COUNTS[key]), high - 1
+    if (step := _STEPS.get(key)) and round(low / step, 6) % 1 == round(high / step, 6) % 1 == 0:
+        low, high = max(low, int(key == "tasks_from")), round(high - step, 6)
     elif low <= 0 < high:
         return f"<{name_of(key, high)}"
     ends = dict.fromkeys([name_of(key, low), name_of(key, high)])
-    return "\N{EN DASH}".join(ends) if key in _COUNTS or "_s_" in key else f"[{', '.join(ends)})"
+    return "\N{EN DASH}".join(ends) if step or "_s_" in key else f"[{', '.join(ends)})"
 
 
 def plain(text: object) -> str:
