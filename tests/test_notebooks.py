@@ -64,8 +64,8 @@ def test_every_caption_has_a_subject(gallery):
 
 
 def test_the_waits_over_time_hold_the_retries_of_tasks_from_before_the_window(tmp_path):
-    events = history("SUBMIT@0 SCHEDULE@0 EVICT@700 SUBMIT@700 SCHEDULE@760 FINISH@900", job=1)
-    store = store_of(tmp_path, task_events=events)
+    events = "SUBMIT@before SCHEDULE@before EVICT@700 SUBMIT@700 SCHEDULE@760 FINISH@900"
+    store = store_of(tmp_path, task_events=history(events, job=1, cpu=0.5))
     out = figures(tmp_path / "figures", "centre_report", "--store", store.paths[0], "--partial")
     waits = pd.read_csv(out / "centre_report/waits.csv").dropna(subset="hour")
     assert list(waits["mean_wait_s"]) == [60]

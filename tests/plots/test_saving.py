@@ -162,7 +162,7 @@ def test_a_caveat_belongs_to_its_selection_or_panel():
 
 
 def test_a_table_keeps_its_rows_labels_and_says_what_its_shares_are_of():
-    table = shares(Caveat("where", "only job != 7"), termination=["FAIL", "KILL"], not_ended=5)
+    table = shares(Caveat("where", "where job != 7"), termination=["FAIL", "KILL"], not_ended=5)
     tl.save_table(table, "t", values=["fail_share"])
     assert r"free & FAIL & 50.0\%" in Path("figures/t.tex").read_text()
     said = "All but job 7. Shares are of what has ended."

@@ -11,7 +11,7 @@ from trace_lib.plots.words import COMPARED, capital
 
 _MOST_WORDS, _MORE = 40, "The gallery gives further limits."
 _OF_ENDED = re.compile("(evict|fail|finish|kill|lost|success)_share$")
-_ONE_LEFT_OUT = re.compile(r"^only (job|user) (?:!=|<>) (\S+)$")
+_ONE_LEFT_OUT = re.compile(r"^where (job|user) (?:!=|<>) (\S+)$")
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho \
 varsigma sigma tau upsilon phi chi psi omega"
 _MATH = {
