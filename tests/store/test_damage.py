@@ -94,6 +94,12 @@ def test_a_copy_under_another_name_mends_and_the_shards_needed_are_named(store, 
     assert tl.verify(store).empty
 
 
+def test_a_read_that_fails_once_during_an_ingest_loses_no_row(store, tmp_path, monkeypatch):
+    monkeypatch.setattr("trace_lib.store.ingestion.is_sound", lambda *_: False)
+    again = tl.ingest(min((tmp_path / "shards-x").iterdir()), store, cell="x")
+    assert len(again.sql("FROM task_events")) == len(EVENTS)
+
+
 def test_an_emptied_manifest_is_called_damaged(store):
     (store / "manifest.json").write_bytes(b"")
     with pytest.raises(tl.InputError, match=r"manifest\.json: the file is damaged"):

@@ -190,6 +190,7 @@ class _Arrival:
             names = ", ".join(lost[:_FILES_NAMED])
             lacking = f" This ingest lacks {len(lost):,} of them, under any file name: {names}."
             check_segments(store, self.name, old, lacking)
+            self.is_damaged = False  # the fault has passed, and so the old rows can stay
         if (depth := self._depth_for(table.rows)) != table.depth or self.new:
             table.depth = depth
             table.segments = self._shuffled(old)
