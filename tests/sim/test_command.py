@@ -113,3 +113,9 @@ def test_the_load_and_the_warm_up(cli, jobs):
     result = cli("simulate", jobs, "--load", 0.5, "--warmup", 0.5)
     assert table(result)["jobs"].item() == 1
     assert "Offered load: 0.5" in result.stderr
+
+
+@pytest.mark.parametrize("text", ["", "\n\n", "machine,down\n0,5\n"])
+def test_a_faulty_file_of_outages_is_named_once(cli, jobs, tmp_path, text):
+    (outages := tmp_path / "down.csv").write_text(text)
+    assert cli("simulate", jobs, "--outages", outages).stderr.count("down.csv") == 1

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from trace_lib.cli.engine_options import engine_options
-from trace_lib.errors import check_choice, errors_at
+from trace_lib.errors import check_choice
 from trace_lib.files import csv_text, output_file
 from trace_lib.parallel import Engine
 
@@ -39,8 +39,20 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--memory", type=_AMOUNT, help="Per machine. Default: 1.")
     @click.option("--disk", type=_AMOUNT, help="Per machine. Default: 1.")
     @click.option("--gpu", type=_AMOUNT, help="Per machine. Default: none.")
-    @click.option("--resource", type=(str, _AMOUNT), multiple=True, help="Any other: NAME AMOUNT.")
-    @click.option("--machine-type", type=_TYPE, multiple=True, help="COUNT CPU MEMORY, repeatable.")
+    @click.option(
+        "--resource",
+        type=(str, _AMOUNT),
+        multiple=True,
+        metavar="NAME AMOUNT",
+        help="Any other resource, per machine.",
+    )
+    @click.option(
+        "--machine-type",
+        type=_TYPE,
+        multiple=True,
+        metavar="COUNT CPU MEMORY",
+        help="Repeat for machines of mixed sizes.",
+    )
     @click.option("--nodes", type=FILE, help="For Alibaba's GPU trace: its list of nodes.")
     @click.option("--from-cell", metavar="NAME", help="If WORKLOAD is a store: its cell.")
     @click.option("--where", multiple=True, metavar="SQL", help="If it is a store: which jobs.")
@@ -136,7 +148,7 @@ def _resized(
 def simulate(workload: Workload, engine: Engine, **flags: Any) -> None:
     """Schedule a workload file or a trace store, and print its measures as CSV."""
     from trace_lib import sim
-    from trace_lib.sim.workloads.tables import read_table
+    from trace_lib.sim.workloads.tables import errors_in, read_table
 
     given, options = SimpleNamespace(**flags), {name: flags[name] for name in _OPTIONS}
     refuse_overwriting("--schedule", given.schedule, policy=given.policy, outages=given.outages)
@@ -151,7 +163,7 @@ def simulate(workload: Workload, engine: Engine, **flags: Any) -> None:
     if given.load is not None:
         parts = [part.with_load(given.load) for part in parts]
     if given.outages:
-        with errors_at(given.outages):
+        with errors_in(given.outages):
             options["outages"] = read_table(given.outages, ("machine", "down", "up"))
     if given.windows == 1:
         run = sim.simulate(parts[0], scheduler, seed=given.seed, **options).trimmed(given.warmup)

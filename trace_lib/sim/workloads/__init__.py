@@ -80,11 +80,8 @@ def read_workload(
             "Ingest a job log first, or filter `workload.tasks`."
         )
     else:
-        try:
+        with tables.errors_in(path):
             workload = _read_file(path, format)
-        except InputError as error:
-            cause = str(error).removeprefix(str(path)).lstrip(":, ")
-            raise InputError(f"{path}: {cause}") from None
         if nodes or "pod_phase" in workload._tasks:
             workload.cluster = alibaba.read_nodes(nodes, path)
     if workload.dropped:

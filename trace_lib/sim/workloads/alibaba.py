@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, errors_at, warn
+from trace_lib.errors import InputError, warn
 from trace_lib.files import PathLike
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.tasks import earliest_starts, numbers
 from trace_lib.sim.workload import Workload
-from trace_lib.sim.workloads.tables import grouped_by_job, read_table, with_others
+from trace_lib.sim.workloads.tables import errors_in, grouped_by_job, read_table, with_others
 
 FIELDS = (
     *("task_name", "instance_num", "job_name", "task_type", "status"),
@@ -146,7 +146,7 @@ def read_nodes(nodes: PathLike | None, pods: PathLike) -> Cluster:
     path = nodes or min(Path(pods).parent.glob(f"{name}*"), default=None)
     if path is None:
         raise InputError(f"{pods}: its folder has no {name}. Give that file as `nodes`.")
-    with errors_at(path):
+    with errors_in(path):
         table = read_table(path, ("sn", "cpu_milli", "memory_mib", "gpu", "model"))
         cpu, memory, gpu = (numbers(table, x) for x in ("cpu_milli", "memory_mib", "gpu"))
         labels = {"names": table["sn"], "features": table["model"].fillna("").astype(str)}

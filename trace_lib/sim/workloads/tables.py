@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,15 @@ _IDENTIFIERS = r"job|task|machine|name|sn|(job|task)_(id|name)"
 _ORIGINS = ("synthetic", "simulated", "real")
 
 
+@contextmanager
+def errors_in(path: PathLike) -> Iterator[None]:
+    """Begin each error with the file's name, which those from reading its bytes already do."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {str(error).removeprefix(str(path)).lstrip(':, ')}") from None
+
+
 def column_names(cells: list[str]) -> list[str]:
     return [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
 
@@ -31,7 +40,8 @@ def share_missing(required: Sequence[str], cells: list[str]) -> float:
 
 def read_table(path: PathLike, required: Sequence[str], *, headed: bool = True) -> pd.DataFrame:
     """A file's columns, indexed by line. Without a header they are the `required`, in order."""
-    top = top_rows(path)
+    if not (top := top_rows(path)):
+        raise InputError(f"the file is blank. It needs a header with {', '.join(required)}.")
     if headed:
         place = min(range(len(top)), key=lambda i: share_missing(required, top[i].cells))
         names, skip = column_names(top[place].cells), top[place].line
