@@ -194,9 +194,12 @@ def test_an_empty_figure_is_refused():
 
 
 def test_synthetic_results_are_marked_and_replace_no_real_ones():
-    tl.save_table(TABLE.assign(origin="real"), "t")
-    with pytest.raises(tl.InputError, match="comes from your data"):
-        tl.save_table(TABLE, "t")
+    for origin in ("real", "simulated"):
+        tl.save_table(TABLE.assign(origin=origin), "t")
+        with pytest.raises(tl.InputError, match="comes from your data"):
+            tl.save_table(TABLE, "t")
+    for _ in "ab":
+        tl.save_table(TABLE.assign(simulated="real"), "made_up")
     saving.ORIGINS_OPENED.add("synthetic")
     tl.save_number(7, "n")
     assert Path("figures/n.tex").read_text() == "7\\textsuperscript{(synthetic)}%\n"

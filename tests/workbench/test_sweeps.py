@@ -190,6 +190,16 @@ def test_a_folder_with_the_users_own_files_is_not_overwritten():
     assert Path("runs.csv").read_text() == "mine"
 
 
+def test_a_forgotten_input_file_does_not_replace_a_sweeps_tables():
+    write_notebook("n.ipynb", "a = 0\nlog = ''", SAVE + "save(real=bool(log))")
+    Path("kth.swf").touch()
+    tl.sweep("n", grid={"a": [1]}, parameters={"log": "kth.swf"}, out="out")
+    with pytest.raises(tl.InputError, match=r"holds results of kth\.swf"):
+        tl.sweep("n", grid={"a": [1]}, out="out")
+    assert list(tl.read_sweep("out")["real"]) == [True]
+    assert len(tl.sweep("n", grid={"a": [1]}, out="out", replace=True, dry_run=True)) == 1
+
+
 def test_a_version_1_folder_opens():
     with pytest.warns(tl.TraceWarning, match="1 of 3 points failed"):
         results = tl.read_sweep(FIXTURE)

@@ -63,7 +63,7 @@ def _stack(plot: Plot, column: str, step: float) -> float:
         floor = floors.get(panel, 0)
         floors[panel] = floor + heights.reindex(edges[:-1]).to_numpy(float)
         if heights.any():
-            fill = look.fill() | ({"linewidth": 0} if len(edges) > 200 else {})  # or all is outline
+            fill: Any = look.fill() | ({"linewidth": 0} if len(edges) > 200 else {})  # too dense
             panel.stairs(floors[panel], edges, baseline=floor, fill=True, **fill)
             plot.entry(own, Patch(**look.fill()))
     return float(max(map(np.nanmax, floors.values())))

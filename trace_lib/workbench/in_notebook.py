@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from csv import DictReader
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,6 @@ from trace_lib.workbench.parameters import Untyped, read_parameters, source_of
 OUT_VARIABLE = "TRACE_LIB_OUT"
 JOURNAL = ".journal.jsonl"
 _TYPES = {"floating": "float", "mixed-integer-float": "float", "integer": "int", "boolean": "bool"}
-_OF_REAL_DATA = re.compile(rb'(^|,)(real|simulated)(,|$)|"real_data": true', re.MULTILINE)
 
 
 def check_parameters() -> None:
@@ -36,9 +36,8 @@ def check_parameters() -> None:
     """
     if cells := _injected_parameters():
         declared, variables = read_parameters("papermill", cells[0]), notebook_shell().user_ns
-        for name in (
-            re.findall(r"(?m)^(?!PAPERMILL_)(\w+) = ", cells[1]) if declared.defaults else ()
-        ):
+        injected = re.findall(r"(?m)^(?!PAPERMILL_)(\w+) = ", cells[1])
+        for name in injected if declared.defaults else ():
             value = Untyped(variables[name]) if type(variables[name]) is str else variables[name]
             try:
                 variables[name] = declared.checked_value(name, value)
@@ -114,8 +113,11 @@ def record_result(kind: str, table: Any, value: str, **fields: Any) -> None:
 def protect_real_data(csv: Path, origin: str) -> None:
     """Refuse to save a synthetic result by hand in place of one of real data."""
     if origin == "Synthetic data" and OUT_VARIABLE not in os.environ and csv.is_file():
-        texts = [path.read_bytes() for path in (csv, csv.with_name("run.json")) if path.is_file()]
-        if any(map(_OF_REAL_DATA.search, texts)):
+        with csv.open(encoding="utf-8", errors="replace", newline="") as file:
+            origins = {row.get("origin") for row in DictReader(file)}
+        run = csv.with_name("run.json")
+        had_store = run.is_file() and json.loads(run.read_bytes()).get("real_data")
+        if had_store or {"real", "simulated"} & origins:
             raise InputError(
                 f"{csv} comes from your data, and this is synthetic. Give the notebook its data, "
                 "or delete that folder first."

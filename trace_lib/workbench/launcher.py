@@ -13,7 +13,7 @@ import sys
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
+from importlib import import_module, metadata
 from multiprocessing.connection import wait
 from multiprocessing.forkserver import ForkServer, read_signed
 from pathlib import Path
@@ -28,9 +28,11 @@ STEP_LIMIT_S = 120  # for any step that is the runner's own, and not a notebook'
 _PRELOAD = {
     "numpy": "numpy.random",
     "pandas": "pandas",
+    "matplotlib": "matplotlib.pyplot",
     "seaborn|machines_per_job|slowdown_distribution": "seaborn",
     "numba|sim|moldable": "numba",
-    "borg": "trace_lib.borg",
+    # An older DuckDB starts a thread on import, which a fork would lose.
+    "borg": "pandas" if metadata.version("duckdb").startswith("1.") else "trace_lib.borg",
     r"plots|save_\w+": "trace_lib.paper.saving",
     "matplotlib|seaborn|plots": "matplotlib_inline.backend_inline",
 }

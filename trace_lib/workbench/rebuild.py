@@ -13,7 +13,7 @@ from trace_lib.files import PathLike, relative
 from trace_lib.parallel import Engine
 from trace_lib.project import FILE
 from trace_lib.workbench import gallery
-from trace_lib.workbench.dependencies import mark_of, remembered_mark
+from trace_lib.workbench.dependencies import mark_of
 from trace_lib.workbench.notebook import (
     SHIPPED,
     Notebook,
@@ -86,7 +86,7 @@ def figures(
         with runner.writing(runs, [runner.out, *(sweep.out for sweep in sweeps)]):
             _announce(own, sweeps, "runs")
             try:
-                _make(runner, runs, sweeps)
+                runner.make(runs, lambda: sum(sweep.write() for sweep in sweeps))
             finally:
                 gallery.write_gallery(runner.out, "Figures", _everything(runner, own))
         say(f"Gallery: {shown(page)}. {gallery.counted(own)}".strip())
@@ -167,18 +167,6 @@ def _announce(runs: list[Run], sweeps: list[Sweep], verb: str) -> None:
         say(f"{run.label}: {verb} ({run.reason})" if run.reason else f"{run.label}: up to date")
 
 
-def _make(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
-    def settle() -> None:
-        for sweep in sweeps:
-            sweep.write()
-
-    settle()
-    remembered_mark.cache_clear()
-    for run in runs if sweeps else ():  # a smaller grid changes the tables, and runs no point
-        run.reason = run.reason or run.changed_reads()
-    runner.make(runs, settle)
-
-
 def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
     """A run that reads another's result reads the project's copy, which is checked in its turn."""
     with tempfile.TemporaryDirectory(prefix=".check-", dir=runner.root) as scratch:
@@ -201,9 +189,7 @@ def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
         differing += [p for p in texts if not p.is_file() or p.read_bytes() != texts[p].encode()]
     if differing:
         listing = "".join(sorted(f"\n  {shown(path)}" for path in differing))
-        raise TraceLibError(
-            f"{len(differing)} of {len(pairs)} files differ from a rebuild:{listing}"
-        )
+        raise TraceLibError(f"{len(differing)} files differ from a rebuild:{listing}")
     say(f"All {len(pairs)} files equal a rebuild.")
 
 

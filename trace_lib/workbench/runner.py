@@ -120,27 +120,27 @@ class Runner:
     def make(self, runs: list[Run], settle: Callable[[], object]) -> None:
         """Make the stale runs, each after those that it reads, until none of their inputs change.
 
-        A failed run is recorded, and the others go on. `settle` is called after each round.
+        A failed run is recorded, and the others go on. `settle` is called before each round.
         """
         shutil.rmtree(self.out / ".running", ignore_errors=True)  # left by a killed command
-        made = dict.fromkeys(runs, 0)
+        made, areas = dict.fromkeys(runs, 0), set[Path]()
         most = len({run.area for run in runs}) + 1  # more than the longest chain of readers
         while True:
-            for run in runs:
-                run.mark_stale()
-            if any(made.values()) and all(made[run] for run in runs if run.reason):
-                _refuse_cycle(runs)
-            if not (ready := _ready([r for r in runs if r.reason and made[r] < most], runs)):
-                return _refuse_cycle(runs)
-            self.make_together(ready, self.out / ".running")
-            settle()
-            made.update({run: made[run] + 1 for run in ready})
-            remembered_mark.cache_clear()
-            areas = {run.area for run in ready}
+            if settle() or areas:  # something was written, which others may have read
+                remembered_mark.cache_clear()
             for run in runs:
                 # What a run wrote unseen is no reason to make it again at once.
                 trees = areas != {run.area} and made[run] < 3
                 run.reason = run.reason or run.changed_reads(trees=trees)
+                run.mark_stale()
+            ready = _ready([run for run in runs if run.reason and made[run] < most], runs)
+            if not ready or all(made[run] for run in runs if run.reason):
+                _refuse_cycle(runs)
+            if not ready:
+                return
+            self.make_together(ready, self.out / ".running")
+            made.update({run: made[run] + 1 for run in ready})
+            areas = {run.area for run in ready}
 
     def make_together(self, runs: list[Run], scratch: Path) -> None:
         """Make runs side by side, and put each one's results in place as it ends."""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -83,9 +84,8 @@ def sweep(
         return results.prefixed(pd.DataFrame(actions), plan.points(), [1] * len(actions))
     with runner.writing(plan.runs, [plan.out]):
         plan.announce("to run")
-        plan.write()
         try:
-            runner.make(plan.runs, lambda: None)
+            runner.make(plan.runs, plan.write)
         finally:
             plan.write()
     say(f"{RUNS}, {TABLES}/ and {gallery.PAGE} are in {shown(plan.out)}")
@@ -99,12 +99,12 @@ class Sweep:
     def __init__(self, runner: Runner, design: Design, out: Path) -> None:
         self.notebook, self.out = read_notebook(Path(design.notebook)), out.resolve()
         self.varied, points = expand(design, self.notebook.parameters)
-        self._check_folder()
         shared, self.runs = runner.project_values(self.notebook), []
         for values in ({**own, **(shared | own)} for own in points):
             label = ", ".join(f"{name}={source_of(values[name]):.60}" for name in self.varied)
             folder = self.out / POINTS / _folder_name(self.notebook, values, self.varied)
             self.runs.append(runner.plan(label, self.notebook, values, folder, self.out))
+        self._check_folder(runner)
 
     def announce(self, verb: str) -> None:
         reasons = Counter(run.reason for run in self.runs if run.reason)
@@ -130,15 +130,14 @@ class Sweep:
         stems = [s for s in results.table_names(points).values() if results.is_small(points, s)]
         return {f"{stem}.csv": csv_text(results.join(self.out, points, stem)) for stem in stems}
 
-    def write(self) -> None:
-        """Make these points the folder's sweep. Nothing that they outdate stays."""
+    def write(self) -> bool:
+        """Make these points the folder's sweep, and say if that changed it. Nothing stale stays."""
         points, earlier = self.points(), read_versioned(self.out / INDEX) or {}
         entries = [{"folder": p.folder, "parameters": p.parameters, "key": p.key} for p in points]
-        state = digest([p.record and [p.record.started, p.record.marks] for p in points])
         index = {"notebook": self.notebook.name, "varied": self.varied, "points": entries}
-        index["ended"] = state
+        index["ended"] = digest([p.record and [p.record.started, p.record.marks] for p in points])
         if index == earlier and (self.out / RUNS).exists():
-            return
+            return False
         for path in self.out.glob(f"{TABLES}/*.csv"):
             if any((self.out / old["folder"] / path.name).exists() for old in earlier["points"]):
                 path.unlink()
@@ -150,14 +149,19 @@ class Sweep:
         for name, text in self.tables().items():
             write_text(self.out / TABLES / name, text)
         write_versioned(self.out / INDEX, index)
+        return True
 
-    def _check_folder(self) -> None:
+    def _check_folder(self, runner: Runner) -> None:
         index = read_versioned(self.out / INDEX)
         found = [name for name in (INDEX, RUNS, TABLES, gallery.PAGE) if (self.out / name).exists()]
         if index is None and found:
             raise InputError(f"{self.out}: holds {found[0]}, which no sweep wrote. Move it.")
         if index and (name := index["notebook"]) != self.notebook.name:
             raise InputError(f"{self.out}: holds a sweep of {name}, not {self.notebook.name}.")
+        earlier = index["points"][0]["parameters"] if index and not runner.replace else {}
+        for name in earlier.keys() - self.runs[0].values.keys():
+            if isinstance(file := earlier[name], str) and os.path.isfile(runner.cwd / file):  # noqa: PTH113
+                raise InputError(f"{self.out}: holds results of {file}. Give {name}, or --replace.")
 
 
 def _folder_name(notebook: Notebook, values: dict[str, Any], varied: list[str]) -> str:
