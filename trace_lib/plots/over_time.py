@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from trace_lib.errors import MissingDataError, check_choice
 from trace_lib.plots import layout, scales, words
-from trace_lib.plots.core import Plot, known, melted
+from trace_lib.plots.core import Plot, known, melted, within
 from trace_lib.plots.style import current
 from trace_lib.plots.words import COMPARED, keys_of
 
@@ -36,8 +36,9 @@ def load(
     elif f"{column}_share" in table and table[f"{column}_share"].count() == table[column].count():
         column, label, scale = f"{column}_share", f"{name} / capacity", "zero percent"
     rows = known(table, "hour", column, need=f"The store states no {name} over time.")
-    if not rows[column].any():
-        raise MissingDataError(f"{words.capital(label)}: zero throughout.")
+    totals = within(rows, column, ["hour"]).sum()
+    if not totals.any() or (len(totals) > 24 and totals.nunique() == 1):
+        raise MissingDataError(f"{words.capital(label)}: the same throughout.")
     hue, share = keys_of(table, "hour")[-1:], "y" if "percent" in scale else ""
     rows, step = layout.lumped(rows, hue, column, top), table.attrs.get("step_h", 1)
     plot = _along_time(table, ax, rows, hue=hue, size=column, top=top + 1, share=share)

@@ -1,5 +1,6 @@
 """Plots of any table with a row per group, such as the answer to a user's own question."""
 
+from textwrap import fill
 from typing import Any
 
 import numpy as np
@@ -165,7 +166,7 @@ def label_changes(plot: Plot, side: str) -> Axes:
         metric = own.get("metric", plot.table["metric"]).iloc[0]
         title = panel.get_title().replace(words.name_of("metric", metric), "").strip(", ")
         change = words.name_of("metric", f"change_in_{metric}")
-        panel.set(title=title, **{side: words.plain(change)})
+        panel.set(title=title, **{side: fill(words.plain(change), 26 if side == "ylabel" else 50)})
     return plot.note(f"The baseline is {words.names_of(plot.table, 'baseline')[0]}.").axes[0]
 
 

@@ -211,7 +211,7 @@ def machine_timeline(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
         if end > start:
             plot.entry("removed", plot.axes[0].axvspan(start, end, fc="none", ec="0.6", hatch="xx"))
     scales.clock_axis(plot.axes[0], next(iter(history.attrs.get("clocks", {}).values()), None))
-    return plot.finish(ylabel="Attempts on the machine", y="count")
+    return plot.finish(ylabel="Running attempts", y="count")
 
 
 def sketch(histories: Mapping[str, str], ax: Axes | None = None, *, unit: str = "Minutes") -> Axes:
