@@ -14,7 +14,7 @@ from trace_lib.history.cells import StoredCell
 from trace_lib.history.clock import clock_sql
 from trace_lib.history.selection import ATTRIBUTES, Selection
 from trace_lib.history.timelines import WHOLE_NUMBERS
-from trace_lib.query.buckets import Bucket, BucketQueries, run_queries
+from trace_lib.query.buckets import BucketQueries
 from trace_lib.query.grouping import By
 from trace_lib.query.scope import Scope
 from trace_lib.query.tables import table
@@ -63,46 +63,28 @@ def _of_cell(scope: Scope, cell: StoredCell) -> tuple[pd.DataFrame, int]:
     selected = scope.of_cells([cell])
     everything = scope.of_cells([replace(cell, selection=Selection())])
     queries = {"jobs": _jobs(cell, scope), "changes": "FROM changes"}
-    work = BucketQueries(queries, steps_sql(cell.record, scope.compat))
-    parts = scope.map(_of_bucket, everything.buckets(work.views), work)
-    # Rows are let go as soon as they are used, so that none is held twice.
-    jobs, changed = (pa.concat_tables(part.pop(name) for part in parts) for name in queries)
-    order = pc.sort_indices(jobs, [("time", "ascending"), ("job", "ascending")])
-    ids = jobs["job"].take(order).combine_chunks()
-    changes = in_order(changed, ids)
-    del changed
+    parts = everything.run(BucketQueries(queries, steps_sql(cell.record, scope.compat)))
+    # The parts are popped, so that none is held longer than it is needed.
+    jobs = parts.pop("jobs").sort_by([("time", "ascending"), ("job", "ascending")])
+    changes = in_order(parts.pop("changes"), jobs["job"].combine_chunks())
     wanted = selected.per_bucket(jobs="SELECT job FROM jobs")["jobs"]["job"]
-    kept = pc.and_(jobs["is_seen"].take(order), pc.is_in(ids, wanted)).combine_chunks()
-    owners = {name: jobs[name].take(order) for name in ("program", "user")}
+    kept = pc.and_(jobs["is_seen"], pc.is_in(jobs["job"], wanted)).combine_chunks()
 
-    names, columns = jobs.column_names[: jobs.column_names.index("is_seen")], {}
-    for name in names:
-        columns[name] = _series(jobs[name].take(order.filter(kept)))
-        jobs = jobs.drop_columns(name)
-    labels = {name: columns.pop(name) for name in names[names.index("outcome") :]}
-    for owner, of_jobs in owners.items():
-        for name, values in record(changes, of_jobs):
+    columns = {}
+    for owner in ("program", "user"):
+        for name, values in record(changes, _series(jobs[owner])):
             columns[f"{owner}_{name}"] = _series(values.filter(kept))
-    rows = pd.DataFrame(columns | labels, copy=False)
+    names = jobs.column_names[: jobs.column_names.index("is_seen")]
+    order = [*names[: names.index("outcome")], *columns, *names[names.index("outcome") :]]
+    for name in names:
+        columns[name], jobs = _series(jobs[name].filter(kept)), jobs.drop_columns(name)
+    rows = pd.DataFrame({name: columns[name] for name in order}, copy=False)
     return rows, len(wanted) - len(rows)
-
-
-def _of_bucket(bucket: Bucket, work: BucketQueries) -> dict[str, pa.Table]:
-    """Text that many jobs share is held once."""
-    jobs, changes = run_queries(bucket, work).values()
-    for place, field in enumerate(jobs.schema):
-        if field.type == pa.string() and field.name not in ("cell", "job"):
-            jobs = jobs.set_column(place, field.name, jobs[place].dictionary_encode())
-    return {"jobs": jobs, "changes": changes.drop_columns("cell")}
 
 
 def _series(values: pa.Array) -> pd.Series:
     """A column whose type does not depend on which jobs lack a value, since later ones may not."""
-    if pa.types.is_dictionary(values.type):
-        values = values.cast(pa.large_string())
-    column = pa.table({"values": values}).to_pandas(types_mapper=WHOLE_NUMBERS.get)["values"]
-    pa.default_memory_pool().release_unused()
-    return column
+    return pa.table({"values": values}).to_pandas(types_mapper=WHOLE_NUMBERS.get)["values"]
 
 
 def _jobs(cell: StoredCell, scope: Scope) -> str:

@@ -3,11 +3,11 @@
 The `jobs` view knows how every history ends, so nothing here reads it.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -21,7 +21,6 @@ from trace_lib.store.manifest import Cell
 Changes = dict[str, NDArray[Any]]
 
 _RECENT = 10
-_PARTS = 16
 # A state is 0 while a job has no outcome, and else the outcome's place in TERMINATIONS, from 1.
 _ALIVE, _UNSUBMITTED = 0, -1
 _STATE_OF = {name: state for state, name in enumerate(TERMINATIONS, 1)}
@@ -106,30 +105,12 @@ def in_order(changes: pa.Table, jobs: pa.Array) -> Changes:
     return {name: values[order] for name, values in columns.items()}
 
 
-def record(changes: Changes, owners: pa.ChunkedArray) -> Iterator[tuple[str, pa.Array]]:
-    """The features of each job's owner, from the changes strictly before its submission.
-
-    `owners` are a dictionary. A part of them is taken at a time, which saves memory.
-    """
-    owner = owners.combine_chunks().indices.fill_null(-1).to_numpy()
-    members = [np.flatnonzero(owner % _PARTS == part) for part in range(_PARTS)]
-    part_of_change, features = owner[changes["job"]] % _PARTS, defaultdict(list)
-    for part, jobs in enumerate(members):
-        own = {name: values[part_of_change == part] for name, values in changes.items()}
-        own["job"] = np.searchsorted(jobs, own["job"])
-        for name, values in _record(own, owner[jobs]):
-            features[name].append(values)
-    order = np.argsort(np.concatenate(members))
-    for name in [*features]:
-        yield name, pa.concat_arrays(features.pop(name)).take(order)
-
-
-def _record(changes: Changes, owners: NDArray[Any]) -> Iterator[tuple[str, pa.Array]]:
-    """`owners` are numbers, and -1 where a job names none."""
-    owner = owners[changes["job"]]
+def record(changes: Changes, owners: pd.Series) -> Iterator[tuple[str, pa.Array]]:
+    """The features of each job's owner, from the changes strictly before its submission."""
+    owner = pd.factorize(owners)[0].astype(np.int32)[changes["job"]]
     order = np.argsort(owner, kind="stable")
     time, state, before = (changes[name][order] for name in ("time", "state", "before"))
-    submits, unnamed = before == _UNSUBMITTED, owners < 0
+    submits, unnamed = before == _UNSUBMITTED, owners.isna().to_numpy()
     own_place = np.empty(len(owners), np.intp)
     own_place[changes["job"][order][submits]] = np.flatnonzero(submits)
 
@@ -156,8 +137,8 @@ def _record(changes: Changes, owners: NDArray[Any]) -> Iterator[tuple[str, pa.Ar
     yield "not_ended", pa.array(in_state(_ALIVE), mask=unnamed)
     for name in ("FAIL", "KILL", "FINISH"):
         yield f"{name.lower()}_share", pa.array(ratio(in_state(_STATE_OF[name]), earlier))
-    last = np.append(state, _ALIVE)[latest(ends)].astype(np.int8)
-    yield "last_outcome", pa.DictionaryArray.from_arrays(last - 1, TERMINATIONS, last == _ALIVE)
+    outcomes = pa.array([None, *TERMINATIONS])
+    yield "last_outcome", outcomes.take(np.append(state, _ALIVE)[latest(ends)])
     recent = np.maximum(latest(ends, _RECENT), first)
     yield "recent_fail_share", pa.array(ratio(total(fails, recent), total(ends, recent)))
     for name, wanted in (("submit", submits), ("fail", fails)):
