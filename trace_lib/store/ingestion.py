@@ -19,7 +19,7 @@ from trace_lib.store.staging import Staged, Staging, stage
 _FILES_NAMED = 5
 _MOST_SEGMENTS_PER_BUCKET = 8
 # About the size of a row, in a compressed file and in a plain one. A wrong guess costs only time.
-_PACKED_ROW_BYTES, _PLAIN_ROW_BYTES = 24, 200
+_PACKED_ROW_BYTES, _PLAIN_ROW_BYTES = 24, 256
 
 
 @dataclass(frozen=True)
