@@ -197,6 +197,16 @@ def test_cells_that_hold_the_same_job_are_not_pooled(tmp_path):
         borg.totals(store, pool=True)
 
 
+def test_two_stores_of_one_cell_are_pooled_unless_they_share_a_job(tmp_path):
+    first, other, again = (
+        store_of(tmp_path / name, task_events=history("SUBMIT@0 FINISH@1", job=job))
+        for name, job in {"first": 1, "other": 2, "again": 1}.items()
+    )
+    assert borg.totals([first, other], pool=True)["jobs"].tolist() == [2]
+    with pytest.raises(tl.InputError, match="count twice"):
+        borg.totals([first, again], pool=True)
+
+
 def test_a_jobs_events_say_why_it_failed(tmp_path, rows):
     events = log_of(tmp_path, row(7, "TIMEOUT", 0, 5, 65)).job(7)
     assert rows(events, "event state user") == [

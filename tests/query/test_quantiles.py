@@ -3,9 +3,10 @@ from fractions import Fraction
 
 import pytest
 
+import trace_lib as tl
 from tests.query.traces import random_trace
-from tests.shards import store_of
-from trace_lib.query import Quantile, Question, quantiles
+from tests.shards import history, store_of
+from trace_lib.query import Mean, Quantile, Question, quantiles
 
 LEVELS = ["0", "0.07", "0.5", "0.95", "1"]
 
@@ -41,3 +42,15 @@ def test_quantiles_equal_those_of_sorted_values(tmp_path, monkeypatch, most_list
     assert table.astype(object).where(table.notna(), None).to_dict("index") == expected
     assert table.loc[25].isna().all()
     assert table.loc[103].notna().all()
+
+
+@pytest.mark.parametrize("most_listed", [0, 10**6], ids=["in bands", "in memory"])
+def test_zero_over_zero_is_not_ranked(tmp_path, monkeypatch, most_listed):
+    monkeypatch.setattr(quantiles, "_MOST_EVENTS_LISTED", most_listed)
+    events = [e for job in (0, 1) for e in history("SUBMIT@0 FINISH@1", job=job)]
+    store, largest = store_of(tmp_path, task_events=events), Quantile("job / job", 1)
+    with pytest.raises(tl.InputError, match="nullif"):
+        Question("tasks", largest=largest)(store)
+    assert Question("tasks", left_out={"zero": "job = 0"}, largest=largest)(store).largest[0] == 1
+    with pytest.raises(tl.InputError, match="a weight is negative"):
+        Question("tasks", mean=Mean("job", weight="job - 0.5"))(store)

@@ -1,16 +1,22 @@
 """Which cells may be pooled, and the label that each then has in a table."""
 
+from collections import defaultdict
 from typing import Literal
 
 from trace_lib.errors import InputError
 from trace_lib.history.cells import LogCell, StoredCell
 from trace_lib.history.reading import fetch_row
+from trace_lib.history.views import SOURCE_OF_VIEW
 
 Pool = bool | Literal["year"]
 
 _IN_TWO_CELLS = """
     SELECT count(*), min(job) FROM (
         SELECT job FROM attempts GROUP BY job, task, "user", begin_time HAVING min(cell) < max(cell)
+    )"""
+_JOBS_IN_TWO_CELLS = """
+    SELECT count(*), min(job) FROM (
+        SELECT job FROM {} GROUP BY job HAVING min(cell) < max(cell)
     )"""
 
 
@@ -39,10 +45,24 @@ def _check_alike(cells: list[StoredCell]) -> None:
     units = {unit for cell in cells for unit in cell.record.profile.units.items()}
     if len(units) > len(dict(units)):
         raise InputError("Cannot pool cells whose amounts are in different units.")
-    if len(cells) > 1 and isinstance(cells[0], LogCell):
-        count, job = fetch_row(cells, _IN_TWO_CELLS)
-        if count:
-            raise InputError(
-                f"Cannot pool these cells: {count:,} attempts, such as one of job {job}, are in "
-                "two of them and would count twice. Ingest the logs of one cluster with one --cell."
-            )
+    if isinstance(cells[0], LogCell):
+        _check_apart(cells, _IN_TWO_CELLS, "attempts")
+        return
+    # Stores that have a real cell of one name hold the same cluster.
+    namesakes = defaultdict(list)
+    for cell in cells:
+        if cell.record.origin == "real":
+            namesakes[cell.name.rpartition("/")[2]].append(cell)
+    for own in namesakes.values():
+        view = "tasks" if all(cell.has("task_events") for cell in own) else "jobs"
+        if all(cell.has(SOURCE_OF_VIEW[view]) for cell in own):
+            _check_apart(own, _JOBS_IN_TWO_CELLS.format(view), "jobs")
+
+
+def _check_apart(cells: list[StoredCell], query: str, what: str) -> None:
+    count, job = fetch_row(cells, query) if len(cells) > 1 else (0, None)
+    if count:
+        raise InputError(
+            f"Cannot pool these cells: {count:,} {what} are in two of them, as with job {job}, "
+            "and would count twice. Ingest the files of one cluster into one cell."
+        )

@@ -131,8 +131,8 @@ class Aggregation:
         return f"{'max' if term.kind == 'any' else 'sum'}({column})" if self._regroups else column
 
     def _lists(self, value: str, so_far: str) -> str:
-        """SQL for each group's values. The plus sign refuses what is no number."""
-        lists = {"value": self.rows.aggregate("list(+{0}) FILTER ({0} IS NOT NULL)", value)}
+        """SQL for each group's values."""
+        lists = {"value": self.rows.aggregate(f"list({{0}}) FILTER ({quantiles.IS_RANKED})", value)}
         if so_far != Quantile.so_far:
             aggregate = "list({0}) FILTER ({0} IS NOT NULL AND {1})"
             lists["so_far"] = self.rows.aggregate(aggregate, value, so_far)
@@ -143,7 +143,8 @@ class Aggregation:
 
     def _kept(self, value: str, so_far: str) -> str:
         columns = f"{self.rows.column(value)} AS value, {self.rows.column(so_far)} AS so_far"
-        return f"(SELECT {', '.join([*self._keys, columns])} FROM _rows WHERE reason = 0)"
+        ranked = quantiles.IS_RANKED.format(self.rows.column(value))
+        return f"(SELECT {', '.join([*self._keys, columns])} FROM _rows WHERE {ranked})"
 
     def _merge(self, parts: str, beside_keys: str = "cell, reason") -> str:
         """SQL that adds up rows of `parts`. Of equally large jobs, the first id wins."""

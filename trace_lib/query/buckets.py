@@ -1,5 +1,6 @@
 """The unit of work of every table: a database over one bucket of one cell."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -68,11 +69,11 @@ def open_bucket(bucket: Bucket, whole_cell: bool = False) -> Iterator[Connection
                 f"{bucket.store}: {first_line(error)}. If an ingest has just ended, ask again."
             ) from None
         except (duckdb.ProgrammingError, duckdb.DataError) as error:
-            cause = first_line(error).rstrip(".!")
-            if "DOUBLE with value" in cause:
+            cause = first_line(error).rstrip(".!").removeprefix("Invalid Input Error: ")
+            if re.search(r"DOUBLE with value|Overflow in HUGEINT|DECIMAL\(38", cause):
                 raise InputError(
-                    f"Cell {bucket.cell}: a value to sum is not finite, or is too large. If a "
-                    "measure divides, keep out the zeros, as in memory / nullif(cpu, 0)."
+                    f"Cell {bucket.cell}: a value to sum is not finite, or is too large. Use "
+                    "larger units, or keep out zeros, as in memory / nullif(cpu, 0)."
                 ) from None
             raise QueryError(f"Cell {bucket.cell}: {cause}.") from None
 

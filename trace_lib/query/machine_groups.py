@@ -101,7 +101,8 @@ def _scatter(
     Every batch becomes one piece per group, so there is a file per writer and not per pair.
     """
     path = folder / uuid.uuid4().hex
-    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    # Compression pays where there is enough to fill a disk.
+    options = pa.ipc.IpcWriteOptions(compression="lz4" if depth > 3 else None, use_threads=False)
     with (
         pa.OSFile(str(path), "wb") as file,
         pa.ipc.new_file(file, schema, options=options) as writer,

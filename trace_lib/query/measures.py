@@ -186,8 +186,9 @@ class Mean(OfValue):
     def terms(self) -> tuple[Term, ...]:
         if self.weight is None:
             return Term("sum", self.sql), *super().terms
-        weighted = f"{self.sql}::DOUBLE * ({self.weight}\n)"
-        weights = Term("sum", _only(self.weight, f"{self.sql} IS NOT NULL"))
+        weight = f"if(({self.weight}\n) < 0, error('a weight is negative'), {self.weight}\n)"
+        weights = Term("sum", _only(weight, f"{self.sql} IS NOT NULL"))
+        weighted = f"{self.sql}::DOUBLE * ({self.weight}\n)::DOUBLE"
         return Term("sum", weighted), weights, Term("count", weighted), *Count(self.where).terms
 
     def evaluate(self, sums: Sums) -> Values:

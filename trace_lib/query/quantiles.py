@@ -17,6 +17,10 @@ from numpy.typing import NDArray
 from trace_lib.history.cells import StoredCell
 from trace_lib.history.coverage import TOLERANCE
 
+# DuckDB would rank NaN above all numbers.
+IS_RANKED = """if(reason = 0 AND isnan({0}),
+    error('a value to rank is 0 / 0. Keep out the zeros, as in memory / nullif(cpu, 0)'),
+    reason = 0 AND {0} IS NOT NULL)"""
 # The values of so many events take up to 130 MB, which is if each attempt has two.
 _MOST_EVENTS_LISTED = 2**25
 
@@ -74,13 +78,13 @@ def _as_fraction(q: float) -> Fraction:
 def bands_sql(rows: str, keys: list[str], only_wanted: bool = False) -> str:
     """SQL that counts each `value` of some rows, and those that are lower bounds, `so_far`."""
     place = f"hash({', '.join(['cell_label()', *keys, 'band'])})"
-    wanted = f"AND {place} IN (SELECT place FROM wanted)" * only_wanted
+    wanted = f"WHERE {place} IN (SELECT place FROM wanted)" * only_wanted
     # A band is a few percent wide. Square roots, unlike logarithms, round alike everywhere.
     return f"""
         SELECT {"".join(f"{key}, " for key in keys)} {place} AS place, min(value) AS low,
             max(value) AS high, count(*) AS n, count_if(so_far)::BIGINT AS so_far
         FROM (SELECT *, floor(256 * sign(value) * sqrt(sqrt(sqrt(abs(value))))) AS band FROM {rows})
-        WHERE value IS NOT NULL {wanted}
+        {wanted}
         GROUP BY {", ".join([*keys, "band", *["value"] * only_wanted])}"""
 
 

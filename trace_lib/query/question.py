@@ -105,7 +105,8 @@ class Question:
         self._sql = "\n;".join([self.rows, *values])
         self._needs = [*(SOURCE_OF_VIEW[view] for view in views_read_by(self._sql)), *needs]
         self._is_row_wise = isinstance(rows, WithinJobs) or sql_text.is_row_wise(self.rows, values)
-        sql_text.check_repeatable(self._sql)
+        for text in [self.rows, *values]:
+            sql_text.check_repeatable(text)
         for column in ("outcome", "task_outcome", "last_termination"):
             sql_text.check_texts(self._sql, column, TERMINATIONS)
 
