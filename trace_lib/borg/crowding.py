@@ -66,9 +66,9 @@ def add_levels(scope: Scope, trait: str) -> None:
     """
     scope.require("neighbours", "all_that_ran", *NEEDS[trait])
     is_usage = "task_usage" in NEEDS[trait]
+    queries, observed = (_USED, scope.spans("task_usage")) if is_usage else (_RESERVED, {})
     for cell in scope.stored:
-        sweep = partial(_sweep, scope.spans("task_usage")[cell.name] if is_usage else None)
-        queries = _USED if is_usage else _RESERVED
+        sweep = partial(_sweep, observed.get(cell.name))
         add_view(scope, cell, "levels", sweep, capacity=_CAPACITY, **queries)
 
 

@@ -10,15 +10,6 @@ from trace_lib.history.views import SOURCE_OF_VIEW
 
 Pool = bool | Literal["year"]
 
-_IN_TWO_CELLS = """
-    SELECT count(*), min(job) FROM (
-        SELECT job FROM attempts GROUP BY job, task, "user", begin_time HAVING min(cell) < max(cell)
-    )"""
-_JOBS_IN_TWO_CELLS = """
-    SELECT count(*), min(job) FROM (
-        SELECT job FROM {} GROUP BY job HAVING min(cell) < max(cell)
-    )"""
-
 
 def labels_of(cells: list[StoredCell], pool: Pool) -> dict[str, str]:
     if pool not in (True, False, "year"):
@@ -46,7 +37,7 @@ def _check_alike(cells: list[StoredCell]) -> None:
     if len(units) > len(dict(units)):
         raise InputError("Cannot pool cells whose amounts are in different units.")
     if isinstance(cells[0], LogCell):
-        _check_apart(cells, _IN_TWO_CELLS, "attempts")
+        _check_apart(cells, "attempts", "attempts", 'job, task, "user", begin_time')
         return
     # Stores that have a real cell of one name hold the same cluster.
     namesakes = defaultdict(list)
@@ -56,10 +47,13 @@ def _check_alike(cells: list[StoredCell]) -> None:
     for own in namesakes.values():
         view = "tasks" if all(cell.has("task_events") for cell in own) else "jobs"
         if all(cell.has(SOURCE_OF_VIEW[view]) for cell in own):
-            _check_apart(own, _JOBS_IN_TWO_CELLS.format(view), "jobs")
+            _check_apart(own, "jobs", view, "job")
 
 
-def _check_apart(cells: list[StoredCell], query: str, what: str) -> None:
+def _check_apart(cells: list[StoredCell], what: str, view: str, key: str) -> None:
+    """Refuse cells of which two have rows of a view with the same key."""
+    shared = f"SELECT job FROM {view} GROUP BY {key} HAVING min(cell) < max(cell)"
+    query = f"SELECT count(*), min(job) FROM ({shared})"
     count, job = fetch_row(cells, query) if len(cells) > 1 else (0, None)
     if count:
         raise InputError(

@@ -83,8 +83,8 @@ def tables_behind(views: Iterable[str]) -> list[str]:
 class _Views:
     """The SQL of each view over one bucket of a cell. Depth 0 is the whole cell.
 
-    Inside, rows have `alloc_set`, their stated attributes, and `first_time`,
-    which is when their history began.
+    Inside, rows have `alloc_set`, their stated attributes, and `first_time`, which is when their
+    history began.
     """
 
     def __init__(self, cell: StoredCell, depth: int = 0, index: int = 0) -> None:

@@ -131,7 +131,7 @@ class Aggregation:
         return f"{'max' if term.kind == 'any' else 'sum'}({column})" if self._regroups else column
 
     def _lists(self, value: str, so_far: str) -> str:
-        """SQL for each group's values."""
+        """SQL for each group's values. HAVING keeps an empty bucket from giving a row."""
         lists = {"value": self.rows.aggregate(f"list({{0}}) FILTER ({quantiles.IS_RANKED})", value)}
         if so_far != Quantile.so_far:
             aggregate = "list({0}) FILTER ({0} IS NOT NULL AND {1})"
@@ -212,7 +212,7 @@ class Aggregation:
                 found = self._from_lists(parts[name], levels)
             else:
                 found = self._from_bands(quantiles.merged_sql(name), self._kept(*banded), levels)
-            columns |= {name: found[f"q{place}"] for place, name in enumerate(own)}
+            columns |= {column: found[f"q{place}"] for place, column in enumerate(own)}
         return columns
 
     def _from_lists(self, lists: pa.Table, levels: list[float]) -> pd.DataFrame:

@@ -63,7 +63,7 @@ def add_view(
             for group in range(2**depth)
         ]
         results = scope.map(partial(_work_on_group, work, job_depth, Path(folder)), groups)
-        scope.map(partial(_gather, results, files), range(len(files)))
+        scope.map(partial(_gather, results, job_depth, files), range(len(files)))
 
 
 @dataclass
@@ -129,6 +129,5 @@ def _work_on_group(
     return _scatter(result.to_batches(), result.schema, "job", depth, folder)
 
 
-def _gather(results: list[Path], files: list[Path], index: int) -> None:
-    pieces = Pieces(results, (len(files) - 1).bit_length(), index)
-    derived.write_sealed((files[index], rows) for rows in pieces)
+def _gather(results: list[Path], depth: int, files: list[Path], index: int) -> None:
+    derived.write_sealed((files[index], rows) for rows in Pieces(results, depth, index))

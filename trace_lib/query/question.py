@@ -15,15 +15,7 @@ from trace_lib.history.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
 from trace_lib.query.aggregation import Aggregation, aggregate
 from trace_lib.query.buckets import QueryError
 from trace_lib.query.grouping import Bins, By, Key, columns_of, names_in
-from trace_lib.query.measures import (
-    Count,
-    Jobs,
-    LargestJob,
-    Measure,
-    OfValue,
-    Sum,
-    Sums,
-)
+from trace_lib.query.measures import Count, Jobs, LargestJob, Measure, OfValue, Sum, Sums
 from trace_lib.query.rows import Rows
 from trace_lib.query.scope import Scope
 from trace_lib.query.tables import ask, signature_of
