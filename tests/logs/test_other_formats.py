@@ -301,7 +301,7 @@ def test_what_a_replaced_log_showed_goes_with_it_and_dates_never_mix(ingest):
     layout = {"job": "id", "submit": "sent", "run_time": "took"}
     jobs = pd.DataFrame({"id": ["a"], "sent": 0, "took": 90})
     store = ingest(jobs, format=tl.JobLog(**layout, gpu="took"))
-    with pytest.raises(tl.InputError, match="both dates and times"):
+    with pytest.raises(tl.InputError, match="start of a log, not dates"):
         ingest("id,sent,took\nb,2024-01-01,5\n", store=store, format=tl.JobLog(**layout))
     ingest(jobs.assign(sent="2024-01-01"), store=store, format=tl.JobLog(**layout), replace=True)
     assert cell_of(store).profile.dated and not cell_of(store).profile.units

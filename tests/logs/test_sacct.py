@@ -365,10 +365,10 @@ def test_anonymise_keeps_names_out_of_the_store(ingest, monkeypatch):
     assert user.startswith("user-") and program.startswith("program-") and partition == "main"
     stored = b"".join(path.read_bytes() for path in store.paths[0].rglob("*") if path.is_file())
     assert b"zebedee" not in stored and b"quixotic" not in stored
-    with pytest.raises(tl.InputError, match="with --anonymise"):
+    with pytest.raises(tl.InputError, match="--anonymise, which is True"):
         ingest(export(DONE), store=store)
     monkeypatch.setenv("TRACE_LIB_SECRET", "another")
-    with pytest.raises(tl.InputError, match="another key"):
+    with pytest.raises(tl.InputError, match=r"one key.*TRACE_LIB_SECRET"):
         ingest(export(DONE), store=store, anonymise=True)
     assert rows_of(ingest(first, anonymise=True), "SELECT user FROM jobs") != [(user,)]
 

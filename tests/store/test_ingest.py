@@ -171,6 +171,7 @@ def test_a_full_disk_or_death_at_every_commit_leaves_a_store_that_resumes(
     shards = write_2019(tmp_path / "x", task_events=jobs, job_events=jobs, shards=2)
     engine = tl.Engine(workers=1)
     whole = tl.ingest(shards, tmp_path / "whole")
+    monkeypatch.setattr(opening, "SILENCE_S", -1)
     for survived in range(0 if dies else 1, 100, 2):
         store, budget = tmp_path / f"store{survived}", iter(range(survived))
 
@@ -181,7 +182,7 @@ def test_a_full_disk_or_death_at_every_commit_leaves_a_store_that_resumes(
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", fsync)
             if dies:
-                patch.setattr(opening.Transaction, "abandon", lambda *_: None)
+                patch.setattr(shutil, "rmtree", lambda *_, **__: None)
             try:
                 tl.ingest(shards, store, buckets=2, engine=engine)
                 break
@@ -257,7 +258,7 @@ def test_a_sample_keeps_whole_jobs(sample_shards, sample_store, tmp_path):
     every = sample_store.sql(query)
     assert len(some.merge(every)) == len(some)
     assert 0.18 < len(some) / len(every) < 0.32
-    with pytest.raises(tl.InputError, match=r"fraction 0\.25 of all jobs, not 0\.5"):
+    with pytest.raises(tl.InputError, match=r"--sample.* 0\.25, not 0\.5"):
         tl.ingest(sample_shards, tmp_path, sample=0.5)
 
 
@@ -265,20 +266,19 @@ def test_cells_are_never_mixed(sample_shards, tmp_path):
     with pytest.raises(tl.InputError, match="would be the same shard"):
         tl.ingest(sample_shards, tmp_path / "both", cell="one")
     store_of(tmp_path, task_events=finished([1]))
-    with pytest.raises(tl.InputError, match="both real and synthetic"):
+    with pytest.raises(tl.InputError, match="origin, which is real, not synthetic"):
         tl.ingest(sample_shards / "sample-a", tmp_path / "store", cell="x")
 
 
-def test_another_form_replaces_a_table_only_when_asked_and_never_by_fewer_files(tmp_path):
+def test_a_table_stays_in_the_form_that_was_stored(tmp_path):
     store = store_of(tmp_path, task_events=finished([1, 2]), shards=2)
     files = [tmp_path / f"instance_events-00000000000{number}.parquet" for number in (0, 1)]
     for job, path in enumerate(files):
         pd.DataFrame(
             {"time": [1], "type": 0, "collection_id": job, "instance_index": 0}
         ).to_parquet(path)
-    for given, replace, rows in ((files, False, 4), (files[:1], True, 4), (files, True, 2)):
-        tl.ingest(given, tmp_path / "store", cell="x", replace=replace)
-        assert store.summary().task_events.tolist() == [rows]
+    tl.ingest(files, tmp_path / "store", cell="x", replace=True)
+    assert store.summary().task_events.tolist() == [4]
 
 
 def test_a_folder_of_other_files_is_not_made_a_store(sample_shards, tmp_path):

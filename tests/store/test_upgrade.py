@@ -115,7 +115,7 @@ def test_a_flipped_bit_in_version_1_is_refused_or_changes_no_row(tmp_path):
     query = "FROM task_events ORDER BY ALL"
     right, rng, refused = tl.open_store(store).sql(query), random.Random(0), 0
     for file in rng.choices(files, k=20):
-        shutil.rmtree(store / "upgraded")
+        shutil.rmtree(store / "upgraded", ignore_errors=True)
         whole = (path := store / "segments" / file).read_bytes()
         flip(path, rng)
         try:

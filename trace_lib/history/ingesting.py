@@ -99,9 +99,10 @@ def ingest(
 
 def ingest_sources(sources: list[Source], store: PathLike, settings: Settings) -> Store:
     """As `ingest`, once the files have been recognised."""
-    with writing(Path(store).expanduser().absolute()) as transaction:
+    cells = {source.cell for source in sources}
+    with writing(Path(store).expanduser().absolute(), cells) as transaction:
         add_sources(transaction, sources, settings)
-        return _derive(transaction, {source.cell for source in sources}, settings.engine)
+        return _derive(transaction, cells, settings.engine)
 
 
 def write_cell(

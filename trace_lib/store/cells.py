@@ -16,10 +16,12 @@ from trace_lib.formats.schema import CONTINUED, HOUR, SECOND, Profile
 from trace_lib.store.database import Connection, connect, identifier
 from trace_lib.store.manifest import Cell, Manifest, Shard, Table
 from trace_lib.store.segments import stored_sql
+from trace_lib.store.staging import Staged
 
 _REMEDY = (
     "That would change its earlier results. Add --replace if it should, or use another --cell."
 )
+_TIMES = {True: "dates", False: "seconds from the start of a log"}
 _LARGEST_SHIFT, _SLACK = 26 * HOUR, 60 * SECOND
 _SAME_TASK = "a.job_id = b.job_id AND a.task IS NOT DISTINCT FROM b.task"
 _SAME_RECORD = f"""{_SAME_TASK}
@@ -41,51 +43,33 @@ def vacate(manifest: Manifest, name: str, may_replace: bool) -> None:
 
 
 def open_cell(manifest: Manifest, source: Source, fraction: float | None) -> Cell:
-    """The source's cell, new if need be. One cell never mixes formats, samples or keys."""
-    name, profile, origin = source.cell, source.profile, source.origin
+    """The source's cell, new if need be."""
+    name, new = source.cell, source.profile
     if not name.strip() or not name.isprintable() or len(name) > 100 or name == "all":
         raise InputError(
             f"{name!r} cannot name a cell: use 1 to 100 printable characters, other than "
             "'all', which stands for pooled rows. Choose a name with --cell."
         )
-    if name not in manifest.cells and not profile.name:
+    if name not in manifest.cells and not new.name:
         raise InputError(f"The store has no cell {name}. Ingest its jobs together with its nodes.")
-    cell = manifest.cells.setdefault(name, Cell(profile, origin, fraction or 1.0))
-    known = cell.profile
-    if fraction not in (None, cell.sampling_fraction):
-        raise InputError(
-            f"Cell {name} holds a fraction {cell.sampling_fraction:g} of all jobs, not "
-            f"{fraction:g}. Use another store or cell for another sample."
-        )
-    if profile.name not in ("", known.name) or profile.source_names != known.source_names:
-        raise InputError(
-            f"Cell {name} holds {known.name} data and cannot take {profile.name or 'a log of'} "
-            "data. Ingest each trace under its own --cell."
-        )
-    if "simulated" in (cell.origin, origin):
-        take_origin(name, cell, {origin})
-    if known.anonymised != profile.anonymised:
-        raise InputError(
-            f"Cell {name} was ingested {'with' if known.anonymised else 'without'} "
-            "--anonymise. Do the same for all its files, or use another store."
-        )
-    if len({known.key_check, profile.key_check} - {""}) > 1:
-        raise InputError(
-            f"Cell {name} was anonymised with another key, so each user would get two codes. "
-            "Set TRACE_LIB_SECRET to the key that was used, or use another store."
-        )
+    cell = manifest.cells.setdefault(name, Cell(new, source.origin, fraction or 1.0))
+    known, key = cell.profile, new.key_check
+    _refuse_mixing(name, "format", known.name, new.name or known.name)
+    _refuse_mixing(name, "set of tables", list(known.source_names), list(new.source_names))
+    _refuse_mixing(name, "--sample", cell.sampling_fraction, fraction or cell.sampling_fraction)
+    _refuse_mixing(name, "choice of --anonymise", known.anonymised, new.anonymised)
+    _refuse_mixing(name, "key of --anonymise (TRACE_LIB_SECRET)", known.key_check or key, key)
+    if "simulated" in (cell.origin, source.origin):  # any other may show only in the rows
+        _refuse_mixing(name, "origin", cell.origin, source.origin)
     return cell
 
 
-def take_origin(name: str, cell: Cell, origins: set[str]) -> None:
-    """A cell takes the origin of its first shards, which may show only in their rows."""
-    origins = origins | ({cell.origin} if any(map(cell.has, cell.tables)) else set())
-    if len(origins) > 1:
+def _refuse_mixing(name: str, what: str, known: object, new: object) -> None:
+    if known != new:
         raise InputError(
-            f"Cell {name} cannot hold both {' and '.join(sorted(origins))} data. Ingest each trace "
-            "under its own --cell."
+            f"Cell {name} has one {what}, which is {known}, not {new}. Use the same for all its "
+            "files, or another --cell or store."
         )
-    cell.origin = min(origins, default=cell.origin)
 
 
 def take_profile(name: str, cell: Cell, new: Profile, may_replace: bool) -> None:
@@ -93,10 +77,7 @@ def take_profile(name: str, cell: Cell, new: Profile, may_replace: bool) -> None
     known = cell.profile
     resized = [r for r, total in new.capacity.items() if known.capacity.get(r, total) != total]
     if resized and not may_replace:
-        old, given = known.capacity[resized[0]], new.capacity[resized[0]]
-        raise InputError(
-            f"Cell {name} has a capacity of {resized[0]}={old:g}, not {given:g}. {_REMEDY}"
-        )
+        raise InputError(f"Cell {name} has {known.capacity}, not {new.capacity}. {_REMEDY}")
     if known.tiers and new.tiers and known.tiers != new.tiers and not may_replace:
         raise InputError(f"Cell {name} has the tiers {known.tiers}, not {new.tiers}. {_REMEDY}")
     # Totals that agree with a listing of nodes add nothing to it.
@@ -115,20 +96,15 @@ def take_profile(name: str, cell: Cell, new: Profile, may_replace: bool) -> None
     )
 
 
-def take_readings(
-    name: str, cell: Cell, profiles: list[Profile], is_all: bool, may_replace: bool
-) -> None:
-    """Add what the rows of these files showed. If they are all of a log, nothing earlier holds."""
-    if is_all and profiles:
-        fresh = {"stated": (), "attributes": (), "units": {}, "dated": profiles[0].dated}
-        cell.profile = structs.replace(cell.profile, **fresh)
-    for profile in profiles:
-        if profile.dated != cell.profile.dated:
-            raise InputError(
-                f"Cell {name} cannot hold both dates and times that count from the start of a log. "
-                "Give each log its own --cell."
-            )
-        take_profile(name, cell, profile, may_replace)
+def take_reading(name: str, cell: Cell, staged: Staged, is_first: bool, may_replace: bool) -> None:
+    """Add what a file's rows showed. If they are the cell's first, nothing earlier holds."""
+    profile = staged.profile
+    if is_first:
+        fresh = {"stated": (), "attributes": (), "units": {}, "dated": profile.dated}
+        cell.profile, cell.origin = structs.replace(cell.profile, **fresh), staged.origin
+    _refuse_mixing(name, "origin", cell.origin, staged.origin)
+    _refuse_mixing(name, "kind of time", _TIMES[cell.profile.dated], _TIMES[profile.dated])
+    take_profile(name, cell, profile, may_replace)
 
 
 def take_zone(source: Source, cell: Cell, shard: Shard, may_replace: bool) -> None:

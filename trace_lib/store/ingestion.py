@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from trace_lib.display import say
 from trace_lib.errors import InputError, warn
@@ -11,7 +12,7 @@ from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store import cells
 from trace_lib.store.checksums import check_segments, is_sound
 from trace_lib.store.manifest import Segment, Shard, Table
-from trace_lib.store.opening import Transaction
+from trace_lib.store.opening import Transaction, incoming_folder
 from trace_lib.store.segments import MAX_DEPTH, depth_for
 from trace_lib.store.shuffle import Shuffle
 from trace_lib.store.staging import Staged, Staging, stage
@@ -65,9 +66,7 @@ def add_sources(transaction: Transaction, sources: list[Source], settings: Setti
         raise InputError(f"{_some(list(refusals.values()))}\nThe store is as it was.")
     staged = iter(results)
     for arrival in arrivals:
-        arrival.admit([(unit.source, next(staged)) for unit in arrival.work])
-    for arrival in arrivals:
-        arrival.write()
+        arrival.add([next(staged) for _ in arrival.work])
     transaction.commit()
     if faults := [one.faults for arrival in arrivals for one in arrival.new.values() if one.faults]:
         warn(_some(faults))
@@ -80,36 +79,28 @@ class _Arrival:
         self.transaction, self.settings = transaction, settings
         self.cell_name, self.name = sources[0].cell, sources[0].table
         self.cell = transaction.manifest.cells[self.cell_name]
-        self.folder = transaction.incoming(self.cell_name)
-        self.table = self.cell.tables[self.name] = self._table_for(sources)
-        self.sources = [source for source in sources if source.form == self.table.form]
+        if not self.cell.has(self.name):
+            forms = sorted({source.form for source in sources})
+            self.cell.tables[self.name] = Table(max(forms, key=partial(_completeness, sources)))
+        self.table = self.cell.tables[self.name]
+        self.sources = self._of_one_form(sources)
         for source in self.sources:
             self.table.expected_shards = source.expected or self.table.expected_shards
         self.is_damaged = not all(is_sound(transaction.store, s) for s in self.table.segments)
         self.work = list(self._to_read())
-        self.read: list[tuple[Source, Staged]] = []
         self.new: dict[str, Staged] = {}
 
-    def _table_for(self, sources: list[Source]) -> Table:
-        """A table is of one form. Files of another may replace no more shards than they are."""
-        place = f"{self.name} in cell {self.cell_name}"
-        table = self.cell.tables.get(self.name, Table(""))
-        forms = sorted({source.form for source in sources})
-        may_replace = self.settings.may_replace and len(sources) >= len(table.shards)
-        if table.shards and table.form not in forms and may_replace:
-            say(f"These files replace the {table.form} form of {place}.")
-            table = Table("")
-        if not table.shards:
-            table = Table(max(forms, key=lambda form: _completeness(sources, form)))
-        if others := [source.path for source in sources if source.form != table.form]:
+    def _of_one_form(self, sources: list[Source]) -> list[Source]:
+        form = self.table.form
+        if others := [source.path for source in sources if source.form != form]:
             # Google ships each table twice, cut differently. Other files may hold other rows.
             if any(source.number is None for source in sources):
                 raise InputError(
-                    f"{others[0]}: {place} is read as {table.form}, and the same rows in two forms "
-                    "would count twice. Give all of it in one form."
+                    f"{others[0]}: {self.name} in cell {self.cell_name} is read as {form}, and the "
+                    "same rows in two forms would count twice. Give all of it in one form."
                 )
-            say(f"Skipped {len(others):,} files, such as {others[0]}: {table.form} is read.")
-        return table
+            say(f"Skipped {len(others):,} files, such as {others[0]}: {form} is read.")
+        return [source for source in sources if source.form == form]
 
     def _depth_for(self, rows: int) -> int:
         buckets = 1 if self.name == "machine_events" else self.settings.buckets or 1
@@ -118,6 +109,7 @@ class _Arrival:
     def _to_read(self) -> Iterator[Staging]:
         """The sources that may differ from what is stored, each in the zone that holds for it."""
         profile, fraction = self.cell.profile, self.cell.sampling_fraction
+        folder = incoming_folder(self.transaction.store, self.cell_name)
         depth = self._depth_for(int(fraction * sum(map(_rows_guessed, self.sources))))
         namesakes = Counter(source.name for source in self.sources)
         for source in self.sources:
@@ -128,77 +120,76 @@ class _Arrival:
             if stored and (is_doubted or not _is_read_alike(stored, source)):
                 stored = None
             if not stored or stored.stamp != source.stamp():
-                yield Staging(replace(source, timezone=zone), self.folder, depth, fraction, stored)
+                yield Staging(replace(source, timezone=zone), folder, depth, fraction, stored)
 
-    def admit(self, read: list[tuple[Source, Staged]]) -> None:
-        """Enter the shards that were read in the table's record. Those with new rows are `new`."""
-        self.read, shards = read, self.table.shards
-        cells.take_origin(self.cell_name, self.cell, {staged.origin for _, staged in read} - {""})
-        first_of_name: dict[str, tuple[Source, Staged]] = {}
-        for source, staged in read:
-            first, its = first_of_name.setdefault(source.name, (source, staged))
+    def add(self, read: list[Staged]) -> None:
+        """Take in the result of each unit of `work`."""
+        may_replace, old = self.settings.may_replace, self.table.segments
+        given = self._admit(read)
+        for source in self.sources:
+            shard = given.get(source.name) or self.table.shards[source.name]
+            cells.take_zone(source, self.cell, shard, may_replace)
+        lost = [name for name, s in self.table.shards.items() if s.rows and name not in self.new]
+        if self.is_damaged and lost:
+            names = ", ".join(lost[:_FILES_NAMED])
+            lacking = f" This ingest lacks {len(lost):,} of them, under any file name: {names}."
+            check_segments(self.transaction.store, self.name, old, lacking)
+            self.is_damaged = False  # the fault has passed, and so the old rows can stay
+        if (depth := self._depth_for(self.table.rows)) != self.table.depth or self.new:
+            self.table.depth = depth
+            self.table.segments = self._shuffled(old)
+        if self.name == "job_records" and self.new and self._remove_corrected_exports():
+            self.table.segments = self._shuffled(old)
+        is_first = len(self.new) == sum(len(table.shards) for table in self.cell.tables.values())
+        for staged in (staged for staged in read if staged.pieces is not None):
+            cells.take_reading(self.cell_name, self.cell, staged, is_first, may_replace)
+            is_first = False
+
+    def _admit(self, read: list[Staged]) -> dict[str, Shard]:
+        """Enter the shards in the table's record, each under its own name or that of its twin."""
+        given: dict[str, tuple[Source, Staged]] = {}
+        for unit, staged in zip(self.work, read, strict=True):
+            first, its = given.setdefault(unit.source.name, (unit.source, staged))
             if its.shard.fingerprint != staged.shard.fingerprint:
                 raise InputError(
-                    f"{first.path} and {source.path} differ, but would be the same shard of cell "
-                    f"{source.cell}. Remove or rename one, or ingest each under its own --cell."
+                    f"{first.path} and {unit.source.path} differ, but would be the same shard of "
+                    f"cell {first.cell}. Remove or rename one, or give each its own --cell."
                 )
-        others = [pair for name, pair in first_of_name.items() if name not in shards]
-        for name in filter(shards.__contains__, first_of_name):
-            self._put(name, *first_of_name[name])
+        shards = self.table.shards
+        for name in filter(shards.__contains__, given):
+            self._put(name, *given[name])
         names = {digest: name for name, shard in shards.items() for digest in _digests(shard)}
-        for source, staged in others:
-            twin = next(filter(None, map(names.get, _digests(staged.shard))), None)
-            if twin and self._holds(twin, staged.shard):
-                say(f"Skipped {source.path}: it is a copy of {twin}.")
+        for source, staged in (given[name] for name in given if name not in shards):
+            name = next(filter(None, map(names.get, _digests(staged.shard))), source.name)
+            if self._holds(name, staged.shard):
+                say(f"Skipped {source.path}: it is a copy of {name}.")
                 continue
-            if twin:
-                staged.shard.number = shards[twin].number
-            self._put(twin or source.name, source, staged)
-            names |= dict.fromkeys(_digests(staged.shard), twin or source.name)
-        given = shards | {name: staged.shard for name, (_, staged) in first_of_name.items()}
-        for source in self.sources:
-            cells.take_zone(source, self.cell, given[source.name], self.settings.may_replace)
+            staged.shard.number = shards.get(name, staged.shard).number
+            self._put(name, source, staged)
+            names |= dict.fromkeys(_digests(staged.shard), name)
+        return {name: staged.shard for name, (_, staged) in given.items()}
 
     def _holds(self, name: str, shard: Shard) -> bool:
-        is_sound = not self.is_damaged or name in self.new
+        is_sound = name in (self.new if self.is_damaged else self.table.shards)
         return is_sound and self.table.shards[name].fingerprint == shard.fingerprint
 
     def _put(self, name: str, source: Source, staged: Staged) -> None:
         old, new = self.table.shards.get(name), staged.shard
-        if old and (staged.pieces is None or self._holds(name, new)):
+        if old and self._holds(name, new):
             new.id = old.id
         else:
             self.new[name], new.id = staged, self.transaction.manifest.next_shard_id
             self.transaction.manifest.next_shard_id += 1
-            if old and old.fingerprint != new.fingerprint and not _was_read_by_old_rules(old, new):
-                given = "This DataFrame" if source.name == "DataFrame" else source.path
-                how = "other options or another zone" if old.sha256 == new.sha256 else "other rows"
-                if not self.settings.may_replace:
-                    raise InputError(
-                        f"{given}: cell {source.cell} already has {name}, with {how}. To put this "
-                        "in its place, add --replace (replace=True). To keep both, use another "
-                        "name or cell."
-                    )
-                say(f"{given} replaces {name} in cell {source.cell}.")
+        if old and old.fingerprint != new.fingerprint and not _was_read_by_old_rules(old, new):
+            given = "This DataFrame" if source.name == "DataFrame" else source.path
+            how = "other options or another zone" if old.sha256 == new.sha256 else "other rows"
+            if not self.settings.may_replace:
+                raise InputError(
+                    f"{given}: cell {source.cell} already has {name}, with {how}. To put this in "
+                    "its place, add --replace (replace=True). To keep both, rename one."
+                )
+            say(f"{given} replaces {name} in cell {source.cell}.")
         self.table.shards[name] = new
-
-    def write(self) -> None:
-        """Write the new rows to the table's buckets, and add what they showed to the cell."""
-        table, store, old = self.table, self.transaction.store, self.table.segments
-        lost = [name for name, shard in table.shards.items() if shard.rows and name not in self.new]
-        if self.is_damaged and lost:
-            names = ", ".join(lost[:_FILES_NAMED])
-            lacking = f" This ingest lacks {len(lost):,} of them, under any file name: {names}."
-            check_segments(store, self.name, old, lacking)
-            self.is_damaged = False  # the fault has passed, and so the old rows can stay
-        if (depth := self._depth_for(table.rows)) != table.depth or self.new:
-            table.depth = depth
-            table.segments = self._shuffled(old)
-        if self.name == "job_records" and self.new and self._remove_corrected_exports():
-            table.segments = self._shuffled(old)
-        profiles = [staged.profile for _, staged in self.read if staged.profile]
-        is_all = table.shards.keys() <= self.new.keys()
-        cells.take_readings(self.cell_name, self.cell, profiles, is_all, self.settings.may_replace)
 
     def _shuffled(self, old: list[Segment]) -> list[Segment]:
         """New rows get segments of their own, unless the old ones must be written anew as well."""
@@ -211,7 +202,8 @@ class _Arrival:
             for piece in staged.pieces or []:
                 piece.shard = staged.shard.id
                 pieces.append(piece)
-        work = Shuffle(self.transaction.segments, self.folder, self.name, depth, [*further], pieces)
+        store, lease = self.transaction.store, self.transaction.lease
+        work = Shuffle(store, lease, self.name, depth, [*further], pieces)
         if (
             sum(segment.rows for segment in old) == sum(shard.rows for shard in staying)
             and all((segment.depth, segment.further) == (depth, work.further) for segment in old)

@@ -5,14 +5,13 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from trace_lib.formats.schema import Facts, Profile
 
-FORMAT = "trace-lib store"
 FORMAT_VERSION = 3
 MANIFEST_NAME = "manifest.json"
 SEGMENTS_FOLDER = "segments"
@@ -46,10 +45,10 @@ class Segment(Struct, omit_defaults=True):
     """A Parquet file of the jobs whose hash, in its top `depth` bits, is `index`.
 
     A bucket may have several. All segments of a table have its depth, and the same `further` text
-    columns beyond its own.
+    columns beyond its own. Until a commit moves it into the store, `file` is an absolute path.
     """
 
-    file: str
+    file: Annotated[str, Meta(pattern=r"^\w+\.parquet$")]
     depth: int
     index: int
     rows: int
@@ -113,7 +112,7 @@ class Cell(Struct):
 
 
 class Manifest(Struct):
-    format: str = FORMAT
+    format: Literal["trace-lib store"] = "trace-lib store"
     format_version: int = FORMAT_VERSION
     bucket_hash: str = BUCKET_HASH
     next_shard_id: int = 0
@@ -139,10 +138,3 @@ def decode(path: Path) -> dict[str, Any]:
     if checksum is not None and checksum != zlib.crc32(msgspec.json.encode(document)):
         raise ValueError(f"the checksum of {path} does not match")
     return document
-
-
-def check_file_names(document: dict[str, Any]) -> None:
-    tables = (table for cell in document["cells"].values() for table in cell["tables"].values())
-    for name in (segment["file"] for table in tables for segment in table["segments"]):
-        if Path(name).name != name:
-            raise ValueError("it names a file outside the store")

@@ -1,10 +1,10 @@
 """Opening a store, to read its manifest or to change it.
 
-New files are written beside the old, and one rename of the manifest makes them count. One writer
-works at a time. Cluster file systems often keep `flock` per node, or lack it, so none is used. A
-writer holds a folder inside the store, its lease, and commits by moving a file out of that folder.
-Another writer that takes it for dead removes the folder. So even a wrong guess loses nothing: the
-first can no longer commit.
+One writer works at a time. Cluster file systems often keep `flock` per node, or lack it, so none is
+used. A writer holds a folder inside the store, its lease, and makes its new files there. It changes
+the store only by moving files out of that folder or into it, and one such move, of the manifest,
+makes the others count. Another writer that takes it for dead removes the folder. So even a wrong
+guess loses nothing: the first can no longer change anything.
 """
 
 import errno
@@ -28,12 +28,10 @@ from trace_lib.display import say
 from trace_lib.errors import InputError, TraceLibError
 from trace_lib.store import upgrade
 from trace_lib.store.manifest import (
-    FORMAT,
     FORMAT_VERSION,
     MANIFEST_NAME,
     SEGMENTS_FOLDER,
     Manifest,
-    check_file_names,
     decode,
     encode,
 )
@@ -70,14 +68,11 @@ def read_manifest(store: Path) -> Manifest:
         )
     try:
         document = decode(path)
-        if document.get("format") != FORMAT:
-            raise InputError(f"{path}: not the manifest of a trace-lib store.")
         if (version := document["format_version"]) > FORMAT_VERSION:
             raise InputError(
                 f"{path}: the store has format version {version}, newer than this "
                 f"trace-lib's {FORMAT_VERSION}. Upgrade trace-lib."
             )
-        check_file_names(document)
         if version < FORMAT_VERSION:
             return upgrade.upgraded(store, document)
         return msgspec.convert(document, Manifest)
@@ -85,87 +80,71 @@ def read_manifest(store: Path) -> Manifest:
         raise
     except (msgspec.DecodeError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise InputError(
-            f"{path}: the file is damaged ({error}). Restore it from a copy, or ingest the "
-            "shards into a new store."
+            f"{path}: the file is damaged, or not a store's ({error}). Restore it from a copy, or "
+            "ingest the shards into a new store."
         ) from None
 
 
 class Transaction:
-    """`manifest` is the store's, and may be changed freely until `commit`."""
+    """`manifest` may be changed freely until `commit`, and name new segments in `lease`."""
 
-    def __init__(self, store: Path, lease: Path) -> None:
-        self.store, self.segments = store, store / SEGMENTS_FOLDER
-        self._lease, self._path = lease, store / MANIFEST_NAME
-        self._incoming: set[Path] = set()
-        self.manifest = read_manifest(store) if self._path.exists() else Manifest()
-        (store / _INCOMING_FOLDER).mkdir(exist_ok=True)
-        self.segments.mkdir(exist_ok=True)
-        self._found = set(self.segments.iterdir())
-
-    def incoming(self, cell: str) -> Path:
-        self._incoming.add(folder := incoming_folder(self.store, cell))
-        folder.mkdir(exist_ok=True)
-        return folder
+    def __init__(self, store: Path, lease: Path, cells: Iterable[str]) -> None:
+        self.store, self.lease = store, lease
+        self.manifest = read_manifest(store) if (store / MANIFEST_NAME).exists() else Manifest()
+        self._incoming = [incoming_folder(store, cell) for cell in cells]
+        for folder in self._incoming:
+            folder.mkdir(parents=True, exist_ok=True)
 
     def commit(self) -> None:
         """Make the manifest the store's, and delete the files that it does not name."""
-        upgrade.take_in(self.store, self.manifest)
+        (folder := self.store / SEGMENTS_FOLDER).mkdir(exist_ok=True)
+        upgrade.take_in(self.store, self.manifest, self.lease)
+        for segment in self.manifest.segments():
+            if (file := Path(segment.file)).is_absolute():
+                segment.file = file.replace(folder / file.name).name
         for cell in self.manifest.cells.values():
             cell.window = cell.window_of_shards()
-        content = encode(self.manifest)
-        named = {self.segments / segment.file for segment in self.manifest.segments()}
-        if not self._path.exists() or self._path.read_bytes() != content:
-            self._found |= named  # from here on the manifest may name them, whatever interrupts
-            with (self._lease / "commit").open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            (self._lease / "commit").replace(self._path)
-        unnamed = set(self.segments.glob(f"{'[0-9a-f]' * 32}.parquet")) - named
+        path, content = self.store / MANIFEST_NAME, encode(self.manifest)
+        if not path.exists() or path.read_bytes() != content:
+            with (self.lease / MANIFEST_NAME).open("wb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            (self.lease / MANIFEST_NAME).replace(path)
+        named = {folder / segment.file for segment in self.manifest.segments()}
+        unnamed = set(folder.glob(f"{'[0-9a-f]' * 32}.parquet")) - named
         self._delete([*unnamed, *self._incoming, *(self.store / name for name in upgrade.REMAINS)])
 
-    def abandon(self, is_refused: bool) -> None:
-        self._delete(set(self.segments.iterdir()) - self._found)
+    def refuse(self) -> None:
         staged = (file for folder in self._incoming for file in folder.glob("*"))
-        if is_refused and sum(file.stat().st_size for file in staged) < _WORTH_KEEPING_BYTES:
+        if sum(file.stat().st_size for file in staged) < _WORTH_KEEPING_BYTES:
             self._delete(self._incoming)
 
-    def _delete(self, listed: Iterable[Path]) -> None:
-        """What was listed before the lease is checked is no successor's."""
-        try:
-            os.utime(self._lease)
-        except FileNotFoundError:
-            raise TraceLibError(
-                f"Another ingest took over {self.store}, since this one seemed to have died. Run "
-                "the same ingest again."
-            ) from None
-        for path in listed:
+    def _delete(self, paths: Iterable[Path]) -> None:
+        (trash := self.lease / "trash").mkdir()
+        for path in paths:
             with suppress(OSError):  # Windows keeps what a reader has open, until the next ingest
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                path.rename(trash / path.name)
+        shutil.rmtree(trash, ignore_errors=True)
+        with suppress(OSError):  # another cell's ingest may be unfinished
+            (self.store / _INCOMING_FOLDER).rmdir()
 
 
 @contextmanager
-def writing(store: Path) -> Iterator[Transaction]:
-    """Open a store for change, making it if need be, and waiting for any other writer."""
-    if store.is_file():
-        raise InputError(f"{store} is a file. A store needs a folder.")
-    is_new = not store.exists()
-    if any(store.glob("[!.]*")) and not is_store(store) and not (store / MANIFEST_NAME).exists():
+def writing(store: Path, cells: Iterable[str]) -> Iterator[Transaction]:
+    """Open some cells for change, making the store if need be, and waiting for any other writer."""
+    is_foreign = any(store.glob("[!.]*")) and not (store / MANIFEST_NAME).exists()
+    if store.is_file() or (is_foreign and not is_store(store)):
         raise InputError(f"{store} is not a store, and not empty. Choose a new folder.")
+    is_new = not store.exists()
     try:
         with holding_lease(store) as lease:
-            transaction = Transaction(store, lease)
+            transaction = Transaction(store, lease, cells)
             try:
                 yield transaction
-            except BaseException as error:
-                transaction.abandon(isinstance(error, InputError))
+            except InputError:
+                transaction.refuse()
                 raise
-            finally:
-                with suppress(OSError):  # while the lease holds, remove folders made for nothing
-                    os.utime(lease)
-                    if not (store / MANIFEST_NAME).exists():
-                        transaction.segments.rmdir()
-                    (store / _INCOMING_FOLDER).rmdir()
     except (OSError, TraceLibError) as error:
         if is_new:
             with suppress(OSError):
@@ -188,10 +167,17 @@ def holding_lease(store: Path) -> Iterator[Path]:
             with suppress(OSError):
                 os.utime(lease)
 
+    _acquire(lease)
     try:
-        _acquire(lease)
         threading.Thread(target=show_life, daemon=True).start()
         yield lease
+    except Exception:
+        if lease.exists():
+            raise
+        raise TraceLibError(
+            f"Another ingest took over {store}, since this one seemed to have died. Run the same "
+            "ingest again."
+        ) from None
     finally:
         done.set()
         shutil.rmtree(lease, ignore_errors=True)
@@ -216,6 +202,7 @@ def _acquire(lease: Path) -> None:
     for other in others:
         shutil.rmtree(other, ignore_errors=True)
         if other.exists():
+            lease.rmdir()
             raise TraceLibError(f"Cannot remove the lock {other}. Run the ingest again.")
 
 

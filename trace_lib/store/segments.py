@@ -124,7 +124,7 @@ def write_segment(
     # The manifest must never name a file that a power cut could still lose.
     with path.open("r+b") as file:
         os.fsync(file.fileno())
-    return [Segment(path.name, depth, index, count, checksum_of(path), further)]
+    return [Segment(str(path), depth, index, count, checksum_of(path), further)]
 
 
 def segment_rows(

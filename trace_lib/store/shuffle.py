@@ -19,8 +19,7 @@ from msgspec import Struct
 from trace_lib.errors import TraceLibError
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store import segments
-from trace_lib.store.checksums import checksum_of
-from trace_lib.store.manifest import Segment
+from trace_lib.store.manifest import SEGMENTS_FOLDER, Segment
 
 # Finer pieces would be too small to be read quickly. A deeper table is cut a second time.
 SPREAD_DEPTH = 6
@@ -39,12 +38,12 @@ class Piece(Struct, array_like=True):
     checksum: int
     shard: int | None = None
 
-    def read(self, folder: Path) -> pa.Table:
-        with pa.OSFile(str(folder / self.file)) as file:
+    def read(self) -> pa.Table:
+        with pa.OSFile(self.file) as file:
             data = file.read_at(self.size, self.offset)
         # Pieces are not forced to the disk, and so a power cut may have lost some.
         if isal_zlib.crc32(data) != self.checksum:
-            raise TraceLibError(f"{folder / self.file} is damaged. Run the same ingest again.")
+            raise TraceLibError(f"{self.file} is damaged. Run the same ingest again.")
         options = pa.ipc.IpcReadOptions(use_threads=False)
         rows = pa.ipc.open_stream(data, options=options).read_all()
         if self.shard is None:
@@ -57,30 +56,30 @@ def write_pieces(path: Path, parts: Iterable[pa.Table], depth: int, within: int 
     pieces = []
     # Compression pays where there is enough to fill a disk.
     options = pa.ipc.IpcWriteOptions(compression="zstd" if depth > 1 else None, use_threads=False)
-    with pa.OSFile(str(path), "wb") as file:
+    with path.open("wb") as file:
         for run in segments.in_runs(parts, _ROWS_PER_RUN):
             finer = min(SPREAD_DEPTH, (len(run) // _FEWEST_ROWS_PER_PIECE).bit_length())
             bits = min(depth, within + finer)
             cut = segments.by_bucket(run, run["job"].to_numpy(), bits) if bits else [(0, run)]
             for index, rows in cut:
-                offset = file.tell()
-                with pa.ipc.new_stream(file, rows.schema, options=options) as stream:
+                buffer = pa.BufferOutputStream()
+                with pa.ipc.new_stream(buffer, rows.schema, options=options) as stream:
                     stream.write_table(rows)
-                checksum = checksum_of(path, [(offset, file.tell())])
-                pieces.append(Piece(path.name, bits, index, offset, file.tell() - offset, checksum))
+                offset, checksum = file.tell(), isal_zlib.crc32(data := buffer.getvalue())
+                pieces.append(Piece(str(path), bits, index, offset, file.write(data), checksum))
     return pieces
 
 
 @dataclass
 class Shuffle:
-    """Rows that are to be written to `folder`, in the buckets of `depth`.
+    """Rows of a table that are to be written to `folder`, in the buckets of `depth`.
 
-    They are the `pieces` in `scratch`, and the rows of the `old` segments that are of the shards in
+    They are the `pieces`, and the rows of the store's `old` segments that are of the shards in
     `staying`. A part of the work has only the rows of the bucket `index` at the depth `within`.
     """
 
+    store: Path
     folder: Path
-    scratch: Path
     table: str
     depth: int
     further: list[str]
@@ -91,7 +90,7 @@ class Shuffle:
     index: int = 0
 
     def __str__(self) -> str:
-        return f"{self.table} in {self.folder}"
+        return f"{self.table} in {self.store}"
 
     def write(self, engine: Engine | str | None) -> list[Segment]:
         """Write a segment for every bucket that has any rows."""
@@ -113,22 +112,18 @@ class Shuffle:
             yield replace(self, pieces=pieces, old=old, within=bucket[0], index=index)
 
     def _write_part(self) -> list[Segment]:
-        rows = (
-            segments.conformed(
-                segments.in_bucket(rows, depth, self.within, self.index), self.table, self.further
-            )
-            for rows, depth in self._rows_with_depths()
-        )
+        rows = (segments.conformed(rows, self.table, self.further) for rows in self._rows())
         if self.within == self.depth:
             return segments.write_segment(self.folder, self.depth, self.index, self.further, rows)
-        with tempfile.TemporaryDirectory(dir=self.scratch) as scratch:
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             pieces = write_pieces(Path(scratch, "pieces"), rows, self.depth, self.within)
-            return replace(self, scratch=Path(scratch), pieces=pieces, old=[]).write(None)
+            return replace(self, pieces=pieces, old=[]).write(None)
 
-    def _rows_with_depths(self) -> Iterator[tuple[pa.Table, int]]:
+    def _rows(self) -> Iterator[pa.Table]:
         staying = pa.array(self.staying, pa.int32())
         for segment in self.old:
-            for rows in segments.segment_rows(self.folder / segment.file):
-                yield rows.filter(pc.is_in(rows["shard"], staying)), segment.depth
+            for rows in segments.segment_rows(self.store / SEGMENTS_FOLDER / segment.file):
+                rows = rows.filter(pc.is_in(rows["shard"], staying))
+                yield segments.in_bucket(rows, segment.depth, self.within, self.index)
         for piece in self.pieces:
-            yield piece.read(self.scratch), piece.depth
+            yield segments.in_bucket(piece.read(), piece.depth, self.within, self.index)

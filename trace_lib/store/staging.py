@@ -33,7 +33,7 @@ class Staged(msgspec.Struct):
     shard: Shard
     pieces: list[Piece] | None = None
     further: list[str] = []
-    profile: Profile | None = None
+    profile: Profile = Profile(name="")
     origin: str = ""
     faults: str = ""
 
@@ -64,7 +64,7 @@ def stage(work: Staging) -> Staged | InputError:
     if staged := read_staged(record):
         with suppress(OSError, TraceLibError):
             for piece in staged.pieces or []:
-                piece.read(work.folder)
+                piece.read()
             return staged
     try:
         with source.on_disk():

@@ -20,29 +20,31 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from msgspec import structs
 
 from trace_lib.display import say
 from trace_lib.errors import InputError
 from trace_lib.files import cache_folder
 from trace_lib.formats.schema import COLUMNS, PROFILE_OF_YEAR, profile_of_2019
-from trace_lib.store.checksums import check_segments, checksum_of, is_sound
+from trace_lib.store.checksums import checksum_of, is_sound
 from trace_lib.store.manifest import (
     FORMAT_VERSION,
     SEGMENTS_FOLDER,
     Manifest,
     Segment,
-    check_file_names,
+    Table,
     decode,
     encode,
 )
-from trace_lib.store.segments import conformed, depth_for
+from trace_lib.store.segments import depth_for
 from trace_lib.store.shuffle import Shuffle, write_pieces
 
 Document = dict[str, Any]
 
 # Only an old version needs these folders, and so a commit deletes them.
 REMAINS = _UPGRADED_FOLDER, _JOURNAL_FOLDER = "upgraded", "journal"
-_NEVER_MATCHES = -1
+_NO_CHECKSUM = -1
+_LACKED = ("task_events", "user")  # in version 1
 # The facts were sentences, in which these words are found again.
 _MISSING = {
     "alloc_set": "alloc sets count as jobs",
@@ -62,60 +64,52 @@ def upgraded(store: Path, document: Document) -> Manifest:
         _add_what_version_1_lacks(document)
     else:
         _apply_journal(store, document)
-        check_file_names(document)
+    unsettled = []
     for cell_name, cell in document["cells"].items():
         _complete_profile(cell_name, cell)
         for name, table in cell["tables"].items():
             _count_pending(table)
             for shard in table["shards"].values():
                 _complete_shard(cell["profile"]["name"], name, shard)
+            for segment in table["segments"]:
+                segment.setdefault("checksum", _NO_CHECKSUM)
             if not _is_settled(table):
-                _write_anew(store, name, table)
+                unsettled.append((cell_name, name))
     manifest = msgspec.convert({**document, "format_version": FORMAT_VERSION}, Manifest)
-    manifest.cells = {name: c for name, c in manifest.cells.items() if any(map(c.has, c.tables))}
-    for cell in manifest.cells.values():
-        if is_first and cell.window != cell.window_of_shards():
-            raise ValueError("its times disagree")
+    for name, cell in manifest.cells.items():
+        # Version 1 has no checksum of its manifest, and so only a contradiction shows damage.
+        is_known = cell.origin in ("real", "synthetic", "simulated") and cell.sampling_fraction <= 1
+        if is_first and not (is_known and cell.window == cell.window_of_shards()):
+            raise ValueError(f"the figures of cell {name} disagree")
         cell.window = cell.window_of_shards()
+    for cell_name, name in unsettled:
+        _write_anew(store, name, manifest.cells[cell_name].tables[name])
+    manifest.cells = {name: c for name, c in manifest.cells.items() if any(map(c.has, c.tables))}
     return manifest
 
 
-def take_in(store: Path, manifest: Manifest) -> None:
-    """Before a commit, copy into the store the files that were written anew."""
+def take_in(store: Path, manifest: Manifest, lease: Path) -> None:
+    """Before a commit, copy the files that were written anew to the writer's own folder."""
     for segment in manifest.segments():
-        # The commit deletes the old files, which may be the only sound ones.
-        if segment.checksum == _NEVER_MATCHES:
-            check_segments(store, "damaged table", [segment])
-        if (path := Path(segment.file)).is_absolute():
+        if (path := Path(segment.file)).is_absolute() and path.parent != lease:
+            segment.file = str(shutil.copyfile(path, lease / path.name))
+            with Path(segment.file).open("r+b") as file:
+                os.fsync(file.fileno())
+            # The commit deletes the old files, which may be the only sound ones.
             if not is_sound(store, segment):
                 raise InputError(f"{path} is damaged. Delete its folder, which is then made again.")
-            shutil.copyfile(path, copy := store / SEGMENTS_FOLDER / path.name)
-            with copy.open("r+b") as file:
-                os.fsync(file.fileno())
-            segment.file = path.name
 
 
 def _add_what_version_1_lacks(document: Document) -> None:
-    """It had a year for a profile, no user with task events, and no checksum of its manifest."""
-    for cell_name, cell in document["cells"].items():
+    """It had a year for a profile, and no user with task events."""
+    for cell in document["cells"].values():
         cell["profile"] = msgspec.to_builtins(PROFILE_OF_YEAR[cell["year"]])
-        origins = ("real", "synthetic", "simulated")
-        adds_up = cell["origin"] in origins and 0 < cell["sampling_fraction"] <= 1
         for name, table in cell["tables"].items():
-            lacks = ["user"] if name == "task_events" else []
-            shards, segments = table["shards"].values(), table["segments"]
-            for shard in shards:
-                shard["lacks"] = lacks * (cell["year"] == 2011 and table["form"] != "memory")
+            for shard in table["shards"].values():
+                if (cell["year"], name) == (2011, "task_events") and table["form"] != "memory":
+                    shard["lacks"] = ["user"]
                 if shard["dropped"]:
                     shard["dropped_by_reason"] = {"lack a time or an id": shard["dropped"]}
-            for segment in segments:
-                segment["lacks"] = lacks
-            adds_up &= name in COLUMNS and (
-                any(segment["without"] for segment in segments)
-                or sum(shard["rows"] for shard in shards) == sum(s["rows"] for s in segments)
-            )
-        if not adds_up:
-            raise ValueError(f"the figures of cell {cell_name} disagree")
 
 
 def _apply_journal(store: Path, document: Document) -> None:
@@ -129,7 +123,6 @@ def _apply_journal(store: Path, document: Document) -> None:
         if shard := change.get("shard"):
             table["shards"][change["name"]] = shard
             document["next_shard_id"] = max(document["next_shard_id"], shard["id"] + 1)
-            table["has_changed"] = True
         kept = [s for s in table["segments"] if s["file"] not in change.get("removed", [])]
         table["segments"] = kept + change.get("added", [])
 
@@ -180,84 +173,58 @@ def _complete_shard(format_name: str, table: str, shard: Document) -> None:
 
 
 def _is_settled(table: Document) -> bool:
-    segments = table["segments"]
+    """Whether its segments are in today's form, and hold no row of a shard that was replaced."""
+    segments, shards = table["segments"], table["shards"].values()
     return (
-        not table.get("has_changed")
-        and sum(s["rows"] for s in segments)
-        == sum(s.get("rows", 0) for s in table["shards"].values())
-        and len({tuple(segment.get("further", [])) for segment in segments}) <= 1
-        and all(
-            segment["depth"] == table["depth"]
-            and "checksum" in segment
-            and not segment.get("lacks")
-            for segment in segments
-        )
+        sum(s["rows"] for s in segments) == sum(shard.get("rows", 0) for shard in shards)
+        and all(s.get("further") == segments[0].get("further") for s in segments)
+        and all(s["depth"] == table["depth"] for s in segments)
+        and not any(s["checksum"] == _NO_CHECKSUM or s.get("lacks") for s in segments)
     )
 
 
-def _write_anew(store: Path, name: str, table: Document) -> None:
+def _write_anew(store: Path, name: str, table: Table) -> None:
     key = hashlib.sha256(msgspec.json.encode([name, table])).hexdigest()[:32]
-    folder = store / _UPGRADED_FOLDER / key
+    folder = store.absolute() / _UPGRADED_FOLDER / key
     if not folder.exists() and not os.access(store, os.W_OK):
         folder = cache_folder() / _UPGRADED_FOLDER / key
-    rows = sum(shard.get("rows", 0) for shard in table["shards"].values())
-    table["depth"] = depth = max(table["depth"], depth_for(name, rows))
+    table.depth = max(table.depth, depth_for(name, table.rows))
     if not folder.exists():
-        if rows > 10**7:
+        if table.rows > 10**7:
             say(f"Bringing {name} of {store} into today's form, once.")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            try:
-                _shuffle(store, name, table, Path(scratch))
-            except _DamagedError as damage:
-                # Whatever needs this table then names the file, and its shards mend it.
-                damaged = Segment(str(damage), depth, 0, rows, _NEVER_MATCHES)
-                table["segments"] = [msgspec.to_builtins(damaged)]
-                return
+            (new := Path(scratch, "new")).mkdir()
+            pieces = write_pieces(Path(scratch, "pieces"), _rows(store, name, table), table.depth)
+            further = list(dict.fromkeys(c for segment in table.segments for c in segment.further))
+            segments = Shuffle(store, new, name, table.depth, further, pieces).write("local")
+            if sum(segment.rows for segment in segments) != table.rows:
+                raise ValueError(f"its {name} do not add up")
+            (new / "table.json").write_bytes(encode({"segments": segments}))
             with suppress(OSError):  # another reader was quicker
-                Path(scratch, "new").rename(folder)
-    segments = decode(folder / "table.json")["segments"]
-    table["segments"] = [{**s, "file": str(folder.absolute() / s["file"])} for s in segments]
+                new.rename(folder)
+    written = [Segment(**segment) for segment in decode(folder / "table.json")["segments"]]
+    table.segments = [structs.replace(s, file=str(folder / Path(s.file).name)) for s in written]
 
 
-def _shuffle(store: Path, name: str, table: Document, scratch: Path) -> None:
-    ids = [shard["id"] for shard in table["shards"].values()]
-    live = [
-        segment
-        for segment in table["segments"]
-        if any(segment.get("first_shard", 0) <= id <= segment.get("last_shard", id) for id in ids)
-    ]
-    further = list(dict.fromkeys(c for segment in live for c in segment.get("further", [])))
-    rows = (
-        conformed(rows.filter(pc.is_in(rows["shard"], pa.array(ids, pa.int32()))), name, further)
-        for segment in live
-        for rows in _checked_rows(store, name, segment)
-    )
-    pieces = write_pieces(scratch / "pieces", rows, table["depth"])
-    (folder := scratch / "new").mkdir()
-    work = Shuffle(folder, scratch, name, table["depth"], further, pieces)
-    (folder / "table.json").write_bytes(encode({"segments": work.write("local")}))
-
-
-class _DamagedError(Exception):
-    """Its argument is the name of a segment."""
-
-
-def _checked_rows(store: Path, table: str, segment: Document) -> Iterator[pa.Table]:
-    """Version 1 has checksums of pages only, so its columns and counts are checked too."""
-    path = store / SEGMENTS_FOLDER / segment["file"]
-    names = [name for name in COLUMNS[table].names if name not in segment.get("lacks", [])]
-    schema = pa.schema([*map(COLUMNS[table].field, names), pa.field("shard", pa.int32())])
-    try:
-        is_whole, count = "checksum" not in segment or segment["checksum"] == checksum_of(path), 0
-        with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
-            is_whole &= "checksum" in segment or file.schema_arrow.equals(schema)
-            for group in range(file.num_row_groups * is_whole):
-                rows = file.read_row_group(group, use_threads=False)
-                rows.validate(full=True)
-                count += len(rows)
-                yield rows
-    except (pa.ArrowException, OSError, ValueError):
-        is_whole = False
-    if not is_whole or count != segment["rows"]:
-        raise _DamagedError(segment["file"])
+def _rows(store: Path, name: str, table: Table) -> Iterator[pa.Table]:
+    """The rows that count. Version 1 has checksums of pages only, so its columns are checked."""
+    ids = pa.array([shard.id for shard in table.shards.values()], pa.int32())
+    first_columns = [field for field in COLUMNS[name] if (name, field.name) != _LACKED]
+    first_schema = pa.schema([*first_columns, pa.field("shard", pa.int32())])
+    for segment in table.segments:
+        path = store / SEGMENTS_FOLDER / segment.file
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+                is_first = segment.checksum == _NO_CHECKSUM and file.schema_arrow == first_schema
+                if not is_first and segment.checksum != checksum_of(path):
+                    raise ValueError("its checksum does not match")
+                for group in range(file.num_row_groups):
+                    rows = file.read_row_group(group, use_threads=False)
+                    rows.validate(full=True)
+                    yield rows.filter(pc.is_in(rows["shard"], ids))
+        except (pa.ArrowException, OSError, ValueError):
+            raise InputError(
+                f"{path} is {'damaged' if path.exists() else 'missing'}. Restore it from a copy, "
+                "or ingest the shards into a new store."
+            ) from None
