@@ -32,23 +32,21 @@ from difflib import get_close_matches
 from types import ModuleType
 from typing import Any
 
-from trace_lib.borg.concentration import concentration
 from trace_lib.borg.eviction_causes import eviction_causes
+from trace_lib.borg.inequality import concentration, job_usage
 from trace_lib.borg.job_cycle import job_cycle
-from trace_lib.borg.job_usage import job_usage
 from trace_lib.borg.load import arrivals, load
 from trace_lib.borg.machines import machine_availability, machines
 from trace_lib.borg.outcomes import job_outcomes, locality, task_outcomes
 from trace_lib.borg.prediction.backtest import Backtest
 from trace_lib.borg.prediction.features import job_features
-from trace_lib.borg.scheduling_delay import scheduling_delay
 from trace_lib.borg.slowdown import slowdown
 from trace_lib.borg.terminations import job_terminations, success_probability, task_terminations
 from trace_lib.borg.thesis.published import published
 from trace_lib.borg.thesis.state_changes import slowdown_from_state_changes
 from trace_lib.borg.time_to_termination import time_to_termination
 from trace_lib.borg.totals import top_jobs, totals
-from trace_lib.borg.wait_causes import wait_causes
+from trace_lib.borg.waits import scheduling_delay, wait_causes
 from trace_lib.borg.waste import resource_waste, time_waste
 
 __all__ = [

@@ -57,10 +57,8 @@ def totals(scope: Scope, by: By = None) -> pd.DataFrame:
     scope.require("events")
     scope.counts_every_job = True
     traits = {name: Key(name) for name in ("state", "outcome")}
-    varying = {*traits, *(name for cell in scope.stored for name in cell.varying_attributes)}
-    # Counting first attempts is much faster, and right where all of a task's are in one group.
-    is_split = any(key.column in varying for key in scope.group(by, traits=traits))
-    tasks = DistinctPerJob("task") if is_split else Count("attempt = 0 AND NOT is_resize")
+    # Counting first attempts is much faster, but a task's later ones can be in other groups.
+    tasks = DistinctPerJob("task") if names_in(by) else Count("attempt = 0 AND NOT is_resize")
     rows = Question(
         _ROWS, traits=traits, jobs=Jobs(), users=Distinct('"user"'), tasks=tasks, **_OF_TASKS
     ).answer(scope, by)

@@ -51,11 +51,6 @@ class StoredCell:
         opens = self.window[0]
         return self.record.origin == "simulated" or opens < hour_zero(self.record) + SLACK
 
-    @property
-    def varying_attributes(self) -> tuple[str, ...]:
-        """The attributes in which the attempts of one task can differ."""
-        return ()
-
     @cached_property
     def _derivations(self) -> list[derived.Derivation]:
         return derived.plan(self.store, self.record)
@@ -95,10 +90,6 @@ class LogCell(StoredCell):
     def has_start(self) -> bool:
         """Every record tells of its own submission."""
         return True
-
-    @property
-    def varying_attributes(self) -> tuple[str, ...]:
-        return self.attributes
 
 
 def open_cell(name: str, store: Path, record: Cell) -> StoredCell:

@@ -80,6 +80,14 @@ def tables_behind(views: Iterable[str]) -> list[str]:
     return [table for table in COLUMNS if table in sources]
 
 
+def further_attributes(cell: StoredCell, time: str = "first_time") -> str:
+    """SQL for the attributes that follow from others, and for those that only other cells have."""
+    profile = cell.record.profile
+    foreign = (name for name in cell.attributes if name not in (*ATTRIBUTES, *profile.attributes))
+    unknown = "".join(f", NULL::TEXT AS {identifier(name)}" for name in foreign)
+    return f"{profile.tier_sql()} AS tier, {clock_sql(cell.record, time)} {unknown}"
+
+
 class _Views:
     """The SQL of each view over one bucket of a cell. Depth 0 is the whole cell.
 
@@ -227,15 +235,7 @@ class _Views:
         return f"FROM {rows} SEMI JOIN ({tasks}) USING (job, task, alloc_set)"
 
     def _with_clock(self, rows: str) -> str:
-        """Add the attributes that follow from others, and those that only other cells have."""
-        record = self._cell.record
-        known = (*ATTRIBUTES, *record.profile.attributes)
-        foreign = [name for name in self._cell.attributes if name not in known]
-        return f"""
-            SELECT * EXCLUDE (first_time), {record.profile.tier_sql()} AS tier,
-                {clock_sql(record, "first_time")}
-                {"".join(f", NULL::TEXT AS {identifier(name)}" for name in foreign)}
-            FROM ({rows})"""
+        return f"SELECT * EXCLUDE (first_time), {further_attributes(self._cell)} FROM ({rows})"
 
     def _selected(self, rows: str) -> str:
         if spans := self._cell.submitted_in:

@@ -4,63 +4,118 @@ Otherwise a first pass counts the values in narrow bands. Where the band that ho
 different values, a second pass counts each of those.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable
 from fractions import Fraction
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trace_lib.history.cells import StoredCell
 from trace_lib.history.coverage import TOLERANCE
+from trace_lib.query.rows import Rows
 
-# DuckDB would rank NaN above all numbers.
-IS_RANKED = """if(reason = 0 AND isnan({0}),
-    error('a value to rank is 0 / 0. Keep out the zeros, as in memory / nullif(cpu, 0)'),
-    reason = 0 AND {0} IS NOT NULL)"""
+# It sorts what the buckets returned by the `row` of the table, which it adds.
+Locate = Callable[[pa.Table], pa.Table]
+
 # The values of so many events take up to 130 MB, which is if each attempt has two.
 _MOST_EVENTS_LISTED = 2**25
+# DuckDB would rank NaN above all numbers.
+_IS_RANKED = """if(reason = 0 AND isnan({0}),
+    error('a value to rank is 0 / 0. Keep out the zeros, as in memory / nullif(cpu, 0)'),
+    reason = 0 AND {0} IS NOT NULL)"""
+_MERGE_BANDS = """
+    SELECT * REPLACE (min(low) AS low, max(high) AS high, sum(n)::BIGINT AS n,
+        sum(bounds)::BIGINT AS bounds)
+    FROM parts GROUP BY ALL"""
 
 
-def values_fit(cells: list[StoredCell]) -> bool:
-    tables = (cell.record.tables[name] for cell in cells for name in cell.record.tables)
-    return sum(table.rows for table in tables) <= _MOST_EVENTS_LISTED
+class Ranking:
+    """The SQL `value` of some rows within each group of `keys`. It is a lower bound if `so_far`."""
+
+    def __init__(self, rows: Rows, keys: list[str], value: str, so_far: str) -> None:
+        self._rows, self._value, self._so_far = rows, value, so_far
+        self._keys = "".join(f"{key}, " for key in keys)
+        tables = (table for cell in rows.scope.stored for table in cell.record.tables.values())
+        self._is_listed = sum(t.rows for t in tables) <= _MOST_EVENTS_LISTED and not rows.whole_cell
+        asked = [self._lists_sql()] if self._is_listed else [self._bands_sql(), _MERGE_BANDS]
+        self._part = rows.part(*asked)
+
+    def quantiles(self, levels: list[float], locate: Locate) -> list[pd.Series]:
+        """For each level, the quantile of each row of the table that has one."""
+        part = locate(self._rows.parts[self._part])
+        if self._is_listed:
+            return _of_lists(part, levels)
+        found = _bands_at(part, levels)
+        wanted = pd.concat(bands["band"][bands["low"] < bands["high"]] for bands in found)
+        if len(wanted):
+            work = {"split": self._bands_sql(of_wanted=True)}, {"split": _MERGE_BANDS}
+            split = locate(self._rows.run(*work, wanted=pa.table({"band": wanted}))["split"])
+            parts = [part.filter(~np.isin(part["band"], wanted)), split]
+            found = _bands_at(pa.concat_tables(parts, promote_options="permissive"), levels)
+        return [bands["low"][bands["is_known"]] for bands in found]
+
+    def _lists_sql(self) -> str:
+        """HAVING keeps an empty bucket from giving a row."""
+        values = self._rows.aggregate(f"list({{0}}) FILTER ({_IS_RANKED})", self._value)
+        bounds = "list({0}) FILTER ({0} IS NOT NULL AND {1})"
+        return f"""
+            SELECT {self._keys} flatten(list({values})) AS values,
+                flatten(list({self._rows.aggregate(bounds, self._value, self._so_far)})) AS bounds
+            FROM _sums WHERE reason = 0 GROUP BY ALL HAVING count(*)"""
+
+    def _bands_sql(self, of_wanted: bool = False) -> str:
+        """Counts for each `band`, or for each `exact` value of those that are `wanted`."""
+        value, so_far = map(self._rows.column, [self._value, self._so_far])
+        # A band is a few percent wide. Square roots, unlike logarithms, round alike everywhere.
+        step = f"floor(256 * sign({value}) * sqrt(sqrt(sqrt(abs({value})))))"
+        return f"""
+            SELECT {self._keys} hash(cell_label(), {self._keys} {step}) AS band,
+                if({of_wanted}, {value}, 0) AS exact, min({value}) AS low, max({value}) AS high,
+                count(*) AS n, count_if({so_far})::BIGINT AS bounds
+            FROM _rows WHERE {_IS_RANKED.format(value)} {"AND band IN (FROM wanted)" * of_wanted}
+            GROUP BY ALL"""
 
 
-def of_lists(lists: pa.Table, group: NDArray[np.int64], levels: Collection[float]) -> pa.Table:
-    """Each `row`'s quantiles q0, q1 and so on. `group` has the row that each of the lists is of.
+def _rank(level: float, count: Any) -> Any:
+    q = Fraction(level).limit_denominator(10**9)  # 0.95 as 19/20, not a little less
+    return np.maximum(-(-q.numerator * count // q.denominator), 1)
 
-    They are lists of `value`s, and perhaps of those among them that are only `so_far`.
-    """
-    values, edges = _sorted_by_group(lists["value"], group)
+
+def _bands_at(parts: pa.Table, levels: list[float]) -> list[pd.DataFrame]:
+    """For each level, the band of each row that holds it, and whether its value `is_known`."""
+    totals = {"low": "min", "high": "max", "n": "sum", "bounds": "sum"}
+    bands = parts.to_pandas().groupby(["row", "band", "exact"]).agg(totals).reset_index("band")
+    bands = bands.droplevel("exact").sort_values("low")
+    of_rows = bands.groupby("row")
+    count, rank = of_rows["n"].transform("sum"), of_rows["n"].cumsum()
+    has_few_bounds = of_rows["bounds"].cumsum() <= TOLERANCE * count
+    bands["is_known"] = has_few_bounds & (bands["bounds"] < bands["n"])
+    return [bands[rank >= _rank(level, count)].groupby("row").head(1) for level in levels]
+
+
+def _of_lists(lists: pa.Table, levels: list[float]) -> list[pd.Series]:
+    (values, edges), (bounds, bound_edges) = (_sorted(lists, name) for name in ("values", "bounds"))
     rows = np.flatnonzero(np.diff(edges))
     counts = np.diff(edges)[rows]
-    ranks = [-(-q.numerator * counts // q.denominator) for q in map(_as_fraction, levels)]
-    picked = values[edges[rows] + np.maximum(ranks, 1) - 1]
-    unknown = np.zeros(picked.shape, bool)
-    if "so_far" in lists.column_names:
-        bounds, bound_edges = _sorted_by_group(lists["so_far"], group)
-        for place in np.flatnonzero(np.diff(bound_edges)[rows]):
-            row, found = rows[place], picked[:, place]
-            _, ties = _rank_and_ties(values[edges[row] : edges[row + 1]], found)
-            rank, own = _rank_and_ties(bounds[bound_edges[row] : bound_edges[row + 1]], found)
-            unknown[:, place] = (own == ties) | (rank > TOLERANCE * counts[place])
-    kind = lists["value"].type.value_type
-    columns = {f"q{n}": pa.array(picked[n], kind, unknown[n]) for n in range(len(levels))}
-    return pa.table({"row": rows, **columns})
+    picked = values[[edges[rows] + _rank(level, counts) - 1 for level in levels]]
+    known = np.ones(picked.shape, bool)
+    for place in np.flatnonzero(np.diff(bound_edges)[rows]):
+        row, found = rows[place], picked[:, place]
+        _, ties = _rank_and_ties(values[edges[row] : edges[row + 1]], found)
+        rank, own = _rank_and_ties(bounds[bound_edges[row] : bound_edges[row + 1]], found)
+        known[:, place] = (own < ties) & (rank <= TOLERANCE * counts[place])
+    return [pd.Series(own, rows)[is_known] for own, is_known in zip(picked, known, strict=True)]
 
 
-def _sorted_by_group(
-    lists: pa.ChunkedArray, group: NDArray[np.int64]
-) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """The values by group and then by size, and the edges of the groups."""
-    lengths = pc.list_value_length(lists).to_numpy()
-    parts = np.split(pc.list_flatten(lists).to_numpy(), lengths.cumsum())
-    values = np.concatenate([parts[-1], *(parts[place] for place in np.argsort(group))])
-    edges = np.append(0, np.bincount(group, lengths).cumsum()).astype(np.int64)
+def _sorted(lists: pa.Table, column: str) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """The values by row and then by size, and the edges of the rows."""
+    values = np.require(pc.list_flatten(lists[column]).to_numpy(), requirements="W")
+    lengths = np.bincount(lists["row"], pc.list_value_length(lists[column]))
+    edges = np.append(0, lengths.cumsum()).astype(np.int64)
     for first, stop in pairwise(edges):
         values[first:stop].sort()
     return values, edges
@@ -69,55 +124,3 @@ def _sorted_by_group(
 def _rank_and_ties(ordered: NDArray[Any], values: NDArray[Any]) -> tuple[Any, Any]:
     rank = ordered.searchsorted(values, "right")
     return rank, rank - ordered.searchsorted(values)
-
-
-def _as_fraction(q: float) -> Fraction:
-    return Fraction(q).limit_denominator(10**9)  # 0.95 as 19/20, not a little less
-
-
-def bands_sql(rows: str, keys: list[str], only_wanted: bool = False) -> str:
-    """SQL that counts each `value` of some rows, and those that are lower bounds, `so_far`."""
-    place = f"hash({', '.join(['cell_label()', *keys, 'band'])})"
-    wanted = f"WHERE {place} IN (SELECT place FROM wanted)" * only_wanted
-    # A band is a few percent wide. Square roots, unlike logarithms, round alike everywhere.
-    return f"""
-        SELECT {"".join(f"{key}, " for key in keys)} {place} AS place, min(value) AS low,
-            max(value) AS high, count(*) AS n, count_if(so_far)::BIGINT AS so_far
-        FROM (SELECT *, floor(256 * sign(value) * sqrt(sqrt(sqrt(abs(value))))) AS band FROM {rows})
-        {wanted}
-        GROUP BY {", ".join([*keys, "band", *["value"] * only_wanted])}"""
-
-
-def merged_sql(parts: str, exact: bool = False) -> str:
-    """SQL that adds up such counts."""
-    return f"""
-        SELECT * REPLACE ({"" if exact else "min(low) AS low, max(high) AS high,"}
-            sum(n)::BIGINT AS n, sum(so_far)::BIGINT AS so_far)
-        FROM {parts} GROUP BY ALL"""
-
-
-def unsettled_sql(bands: str, keys: list[str], levels: Collection[float]) -> str:
-    """SQL for the `place` of each band that holds a quantile among different values."""
-    holds = " OR ".join(map(_holds, levels))
-    return f"SELECT place FROM {_ranked(bands, keys)} WHERE low < high AND ({holds})"
-
-
-def picked_sql(bands: str, keys: list[str], levels: Collection[float]) -> str:
-    """SQL for each group's quantiles q0, q1 and so on, from bands that settle them."""
-    is_known = f"so_far < n AND so_far_below <= {TOLERANCE} * total"
-    picks = (f"min(low) FILTER ({_holds(q)} AND {is_known}) AS q{n}" for n, q in enumerate(levels))
-    return f"SELECT {', '.join(['cell', *keys, *picks])} FROM {_ranked(bands, keys)} GROUP BY ALL"
-
-
-def _ranked(bands: str, keys: list[str]) -> str:
-    group = f"PARTITION BY {', '.join(['cell', *keys])}"
-    return f"""(
-        SELECT *, sum(n) OVER ({group}) AS total, sum(n) OVER rising AS rank,
-            sum(so_far) OVER rising AS so_far_below
-        FROM ({bands}) WINDOW rising AS ({group} ORDER BY low ROWS UNBOUNDED PRECEDING))"""
-
-
-def _holds(q: float) -> str:
-    level = _as_fraction(q)
-    rank = f"({level.numerator} * total + {level.denominator - 1}) // {level.denominator}"
-    return f"greatest(1, {rank}) BETWEEN rank - n + 1 AND rank"

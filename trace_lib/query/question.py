@@ -12,7 +12,7 @@ from trace_lib.formats.schema import TERMINATIONS
 from trace_lib.history import sql_text
 from trace_lib.history.reading import tiers_of
 from trace_lib.history.views import MAIN_VIEWS, SOURCE_OF_VIEW, views_read_by
-from trace_lib.query.aggregation import Aggregation, aggregate
+from trace_lib.query.aggregation import Aggregation
 from trace_lib.query.buckets import QueryError
 from trace_lib.query.grouping import Bins, By, Key, columns_of, names_in
 from trace_lib.query.measures import Count, Jobs, LargestJob, Measure, OfValue, Sum, Sums
@@ -142,16 +142,15 @@ class Question:
             raise InputError(f"{min(twice)} would name two columns of the table. Rename one.")
         is_whole = not self._is_row_wise or self.unit != "job"
         rows = Rows(scope, self.rows, [*keys, *self.split], self.left_out, self.unit, is_whole)
-        levels = [Aggregation(rows, keys, self.split, self.measures)]
-        levels += [Aggregation(rows, keys, [], self.overall)] if self.overall else []
-        (table, sums), *overall = aggregate(rows, *levels)
-        for reason, counts in levels[0].left_out.items():
-            scope.count_left_out(f"{noun} {reason}".replace("_", " "), counts)
+        own = Aggregation(rows, keys, self.split, self.measures)
+        overall = Aggregation(rows, keys, [], self.overall) if self.overall else None
+        table, sums = own.result(noun)
         for name, measure in self.measures.items():
             if isinstance(measure, OfValue):
                 _count_unknown(scope, f"rows without a value for {name}", measure, table, sums)
-        for groups, _ in overall:
-            table = table.merge(groups.drop(columns=[*self.left_out]), on=columns_of(keys))
+        if overall:
+            groups = overall.result(noun)[0].drop(columns=[*self.left_out])
+            table = table.merge(groups, on=columns_of(keys))
         return table
 
     def _columns(self, scope: Scope) -> list[str]:

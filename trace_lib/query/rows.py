@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -27,6 +28,8 @@ class Rows:
     whole_cell: bool
     _values: dict[str, str] = field(default_factory=dict)
     _aggregates: dict[str, str] = field(default_factory=dict)
+    _queries: dict[str, str] = field(default_factory=dict)
+    _merges: dict[str, str] = field(default_factory=dict)
 
     def column(self, value: str) -> str:
         """The name of the column of `_rows` that has this SQL value from now on."""
@@ -36,6 +39,17 @@ class Rows:
         """The same for `_sums`, and an SQL aggregate with a {} for each of some values."""
         aggregate = template.format(*map(self.column, values))
         return self._aggregates.setdefault(aggregate, f"a{len(self._aggregates)}")
+
+    def part(self, query: str, merge: str = "") -> str:
+        """The same for `parts`, and a query on each bucket. `merge` is as for `Scope.run`."""
+        name = f"part{len(self._queries)}"
+        self._queries[name], self._merges[name] = query, merge
+        return name
+
+    @cached_property
+    def parts(self) -> dict[str, pa.Table]:
+        """The results of all those queries, from one pass."""
+        return self.run(self._queries, self._merges)
 
     def run(
         self, queries: Mapping[str, str], merges: Mapping[str, str], **inputs: pa.Table

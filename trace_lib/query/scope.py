@@ -221,7 +221,7 @@ class Scope:
         def combine(*results: dict[str, pa.Table]) -> dict[str, pa.Table]:
             parts = {name: _stacked([result[name] for result in results]) for name in results[0]}
             for name, merge in merges.items():
-                if len(parts[name]) > _ROWS_BEFORE_MERGING:
+                if merge and len(parts[name]) > _ROWS_BEFORE_MERGING:
                     with open_parts({"parts": parts[name]}) as connection:
                         parts[name] = connection.sql(merge).to_arrow_table()
             return parts

@@ -11,9 +11,9 @@ from trace_lib.borg.prediction.known_outcomes import in_order, record, steps_sql
 from trace_lib.borg.waste import hours_sql
 from trace_lib.formats.schema import HOUR, SECOND
 from trace_lib.history.cells import StoredCell
-from trace_lib.history.clock import clock_sql
-from trace_lib.history.selection import ATTRIBUTES, Selection
+from trace_lib.history.selection import Selection
 from trace_lib.history.timelines import WHOLE_NUMBERS
+from trace_lib.history.views import further_attributes
 from trace_lib.query.buckets import BucketQueries
 from trace_lib.query.grouping import By
 from trace_lib.query.scope import Scope
@@ -89,15 +89,9 @@ def _series(values: pa.Array) -> pd.Series:
 
 def _jobs(cell: StoredCell, scope: Scope) -> str:
     """Each job's attributes and labels, then whether its submission `is_seen`, and its `time`."""
-    profile = cell.record.profile
-    foreign = [name for name in cell.attributes if name not in (*ATTRIBUTES, *profile.attributes)]
     return f"""
-        SELECT {", ".join(map(identifier, cell.attributes))}, labels.* EXCLUDE (job),
-            is_seen, time
-        FROM (
-            SELECT *, {profile.tier_sql()} AS tier, {clock_sql(cell.record, "time")}
-                {"".join(f", NULL::TEXT AS {identifier(name)}" for name in foreign)}
-            FROM openings)
+        SELECT {", ".join(map(identifier, cell.attributes))}, labels.* EXCLUDE (job), is_seen, time
+        FROM (SELECT *, {further_attributes(cell, "time")} FROM openings)
         JOIN ({_labels(scope)}) AS labels USING (job)"""
 
 

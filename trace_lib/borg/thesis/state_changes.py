@@ -5,9 +5,8 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -27,10 +26,7 @@ _COMPAT_COLUMNS = (
     *("s_last", "m_last", "s_all", "m_all", "s_slow", "m_slow"),
 )
 _Priority = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
-_Microseconds = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 _Code = Annotated[int, msgspec.Meta(ge=0, le=10)]
-_decode_task = msgspec.json.Decoder(list[tuple[_Microseconds, list[_Code]]]).decode
-_decode_tasks = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class _Document(msgspec.Struct):
@@ -39,21 +35,20 @@ class _Document(msgspec.Struct):
     non: dict[_Priority, Annotated[int, msgspec.Meta(ge=0, lt=2**62)]]
 
 
-@dataclass
-class _Group:
-    """The tasks of one priority. The arrays cover those with a finishing slice.
+class _Group(NamedTuple):
+    """The tasks of one priority: those `listed` in `val`, and the `others`.
 
-    `total_us` sums the slices up to that one, and `whole_us` all of them.
+    The arrays cover those with a finishing slice. `total_us` sums the slices up to that one, and
+    `whole_us` all their `slices`.
     """
 
     priority: int
     listed: int
     others: int
-    slices: int
-    negative: bool
     last_us: NDArray[np.int64]
     total_us: NDArray[np.int64]
     whole_us: NDArray[np.int64]
+    slices: NDArray[np.int64]
 
 
 def slowdown_from_state_changes(
@@ -99,18 +94,14 @@ def slowdown_from_state_changes(
     if compat:
         if len(paths) != 1 or by != "priority" or pool:
             raise InputError("--compat gives the table of one file, by priority and not pooled.")
-        return _as_the_thesis_script(_read(paths[0]))
+        return _as_the_thesis_script(_read(paths[0], least_us=-(2**63)))
     cells = [re.sub(r"(_state_changes.*|\.json.*)", "", path.name) for path in paths]
     if not cells or len(set(cells)) < len(cells):
         raise InputError("Give one state-changes file per cell, named <cell>_state_changes.json.gz")
     labels = ["all"] * len(cells) if pool else cells
     groups = defaultdict(list)
     for path, label in zip(paths, labels, strict=True):
-        for group in _read(path):
-            if group.negative:
-                raise InputError(
-                    f"{path}: a task of priority {group.priority} has a negative time."
-                )
+        for group in _read(path, least_us=0):
             if group.listed + group.others:
                 groups[label, group.priority if by == "priority" else _tier(group)].append(group)
     if not groups:
@@ -147,39 +138,36 @@ def _slowdown(groups: list[_Group]) -> dict[str, float]:
     }
 
 
-def _read(path: Path) -> list[_Group]:
+def _read(path: Path, least_us: int) -> list[_Group]:
     document = read_json(path, type=_Document)
+    microseconds: Any = Annotated[int, msgspec.Meta(ge=least_us)]
+    decode_task = msgspec.json.Decoder(list[tuple[microseconds, list[_Code]]]).decode
     groups = []
     for priority in sorted(document.val.keys() | document.non.keys()):
         try:
-            tasks = _decode_tasks(document.val.get(priority, b"[]"))
-            groups.append(_summarise(priority, tasks, document.non.get(priority, 0)))
+            tasks = msgspec.json.decode(document.val.get(priority, b"[]"), type=list[msgspec.Raw])
+            finishing = _finishing(map(decode_task, tasks))
         except (msgspec.DecodeError, OverflowError) as error:
             raise InputError(
                 f"{path}: priority {priority}: {error}. A task is a list of "
-                "[microseconds, [event codes from 0 to 10]]."
+                "[microseconds, [event codes from 0 to 10]], and no time is negative."
             ) from None
+        groups.append(_Group(priority, len(tasks), document.non.get(priority, 0), *finishing))
     return groups
 
 
-def _summarise(priority: int, tasks: list[msgspec.Raw], others: int) -> _Group:
-    lasts, totals, wholes = array("q"), array("q"), array("q")
-    slices, negative = 0, False
-    for task in map(_decode_task, tasks):
+def _finishing(tasks: Iterable[list[tuple[int, list[int]]]]) -> NDArray[np.int64]:
+    """The arrays of a `_Group`."""
+    values = array("q")
+    for task in tasks:
         elapsed, last, total = 0, None, 0
         for microseconds, codes in task:
             elapsed += microseconds
-            if microseconds < 0:
-                negative = True
             if codes and codes[-1] == _FINISH:
                 last, total = microseconds, elapsed
         if last is not None:
-            lasts.append(last)
-            totals.append(total)
-            wholes.append(elapsed)
-            slices += len(task)
-    columns = (np.frombuffer(column, np.int64) for column in (lasts, totals, wholes))
-    return _Group(priority, len(tasks), others, slices, negative, *columns)
+            values.extend([last, total, elapsed, len(task)])
+    return np.frombuffer(values, np.int64).reshape(-1, 4).T
 
 
 def _as_the_thesis_script(groups: list[_Group]) -> pd.DataFrame:
@@ -196,7 +184,7 @@ def _as_the_thesis_script(groups: list[_Group]) -> pd.DataFrame:
             carried_slowdown = np.cumsum(np.append(carried_slowdown, ratios))[-1]
             last, whole = sum(group.last_us.tolist()), sum(group.whole_us.tolist())
             row += [float(finishing - positive.sum()), float(last), last / finishing]
-            row += [float(whole), whole / group.slices]
+            row += [float(whole), whole / group.slices.sum()]
             row += [carried_slowdown, carried_slowdown / finishing]
         rows.append(row + [math.nan] * (len(_COMPAT_COLUMNS) - len(row)))
     return pd.DataFrame(rows, columns=_COMPAT_COLUMNS)
