@@ -52,11 +52,11 @@ def by_bucket(
         yield int(index), rows.slice(counts[:index].sum(), counts[index])
 
 
-def in_bucket(rows: pa.Table, rows_depth: int, depth: int, index: int) -> pa.Table:
-    """Those of the rows of an overlapping bucket at `rows_depth` that lie in this one."""
-    if rows_depth >= depth:
+def in_bucket(rows: pa.Table, within: int, depth: int, index: int, key: str = "job") -> pa.Table:
+    """Those of the rows of an overlapping bucket of the depth `within` that lie in this one."""
+    if within >= depth:
         return rows
-    return rows.filter(bucket_of(rows["job"].to_numpy(), depth) == index)
+    return rows.filter(bucket_of(rows[key].to_numpy(), depth) == index)
 
 
 def overlapping(parts: Iterable[Any], depth: int, index: int) -> list[Any]:

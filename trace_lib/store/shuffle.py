@@ -51,8 +51,10 @@ class Piece(Struct, array_like=True):
         return rows.append_column("shard", [np.full(len(rows), self.shard, np.int32)])
 
 
-def write_pieces(path: Path, parts: Iterable[pa.Table], depth: int, within: int = 0) -> list[Piece]:
-    """Write rows, which lie in one bucket of the depth `within`, in pieces of up to `depth`."""
+def write_pieces(
+    path: Path, parts: Iterable[pa.Table], depth: int, within: int = 0, key: str = "job"
+) -> list[Piece]:
+    """Write rows in pieces of up to `depth`, by their `key`. All lie in one bucket of `within`."""
     pieces = []
     # Compression pays where there is enough to fill a disk.
     options = pa.ipc.IpcWriteOptions(compression="zstd" if depth > 1 else None, use_threads=False)
@@ -60,7 +62,7 @@ def write_pieces(path: Path, parts: Iterable[pa.Table], depth: int, within: int 
         for run in segments.in_runs(parts, _ROWS_PER_RUN):
             finer = min(SPREAD_DEPTH, (len(run) // _FEWEST_ROWS_PER_PIECE).bit_length())
             bits = min(depth, within + finer)
-            cut = segments.by_bucket(run, run["job"].to_numpy(), bits) if bits else [(0, run)]
+            cut = segments.by_bucket(run, run[key].to_numpy(), bits) if bits else [(0, run)]
             for index, rows in cut:
                 buffer = pa.BufferOutputStream()
                 with pa.ipc.new_stream(buffer, rows.schema, options=options) as stream:
@@ -68,6 +70,14 @@ def write_pieces(path: Path, parts: Iterable[pa.Table], depth: int, within: int 
                 offset, checksum = file.tell(), isal_zlib.crc32(data := buffer.getvalue())
                 pieces.append(Piece(str(path), bits, index, offset, file.write(data), checksum))
     return pieces
+
+
+def read_pieces(
+    pieces: Iterable[Piece], depth: int, index: int, key: str = "job"
+) -> Iterator[pa.Table]:
+    """The rows of one bucket, of any depth, in the order in which they were written."""
+    for piece in segments.overlapping(pieces, depth, index):
+        yield segments.in_bucket(piece.read(), piece.depth, depth, index, key)
 
 
 @dataclass
@@ -125,5 +135,4 @@ class Shuffle:
             for rows in segments.segment_rows(self.store / SEGMENTS_FOLDER / segment.file):
                 rows = rows.filter(pc.is_in(rows["shard"], staying))
                 yield segments.in_bucket(rows, segment.depth, self.within, self.index)
-        for piece in self.pieces:
-            yield segments.in_bucket(piece.read(), piece.depth, self.within, self.index)
+        yield from read_pieces(self.pieces, self.within, self.index)
