@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
-import sysconfig
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -91,26 +89,6 @@ def cache_folder() -> Path:
     from platformdirs import user_cache_dir
 
     return Path(os.environ.get("TRACE_LIB_CACHE") or user_cache_dir("trace-lib")).absolute()
-
-
-def relative(path: Path, start: Path) -> str:
-    """The way from the folder `start` to `path`, which stays true if both are moved together."""
-    return os.path.relpath(path.resolve(), start.resolve())
-
-
-def without_local_paths(text: str, *folders: Path) -> str:
-    """Text to share: paths within `folders` become relative, and this machine's get short names."""
-    prefixes = dict.fromkeys(folders, "") | {
-        Path(__file__).parent: "trace_lib/",
-        Path(sysconfig.get_path("purelib")): "site-packages/",
-        Path.home(): "~/",
-    }
-    for folder in sorted(prefixes, key=lambda folder: -len(folder.parts)):
-        if folder.name:
-            # A path begins after a colour code, or after anything that cannot be part of one.
-            start = r"(?:(?<=\dm)|(?<![\w./]))"
-            text = re.sub(f"{start}{re.escape(str(folder))}/", prefixes[folder], text)
-    return text
 
 
 def csv_text(table: pd.DataFrame, *, header: bool = True) -> str:

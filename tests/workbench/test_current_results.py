@@ -10,7 +10,7 @@ import pytest
 import trace_lib as tl
 from tests.workbench.building import SAVE, write_notebook
 from trace_lib.workbench import runs
-from trace_lib.workbench.dependencies import mark_of
+from trace_lib.workbench.marks import mark_of
 
 
 def actions(**options):
@@ -145,10 +145,12 @@ SWALLOWED = {
     "processes": "with futures.ProcessPoolExecutor(1) as pool: pool.submit(int, 'x')",
     "widget": "import ipywidgets\nwith ipywidgets.Output(): 1 / 0",
     "capture": "%%capture\n1 / 0",
+    "cd": "%cd missing",
 }
 HANDLED = """import subprocess, trace_lib as tl
 !false || true
 !yes | head -1
+%cd .
 subprocess.Popen(['sleep', '9']).terminate()
 subprocess.run(['false'], check=False)
 with futures.ThreadPoolExecutor() as pool:

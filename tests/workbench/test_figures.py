@@ -46,7 +46,7 @@ def test_only_what_is_stale_runs_and_says_why(cli, monkeypatch):
     assert reason() == "up to date"
 
     with monkeypatch.context() as patch:
-        patch.setattr(runs.dependencies, "library_digest", lambda: "another")
+        patch.setattr(runs.marks, "library_digest", lambda: "another")
         assert reason() == "would run (library code changed)"
 
     write_notebook(notebook, cells[0])

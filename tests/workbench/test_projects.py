@@ -33,7 +33,7 @@ def test_one_command_builds_a_project_from_any_folder_and_a_copy_checks(cli, tmp
     assert list(tl.read_sweep("sweeps/slope")["y"]) == [2, 4]
     assert Path("figures/slope/sweep_1.pdf").exists()
     assert tl.open_store().paths == (tmp_path / "two/data/store",)
-    assert "would run (" not in cli("figures", "--dry-run", "--store", store).stderr
+    assert "would run (" not in cli("figures", "--dry-run").stderr
     assert "count: would run (parameter" in cli("figures", "--dry-run", "-p", "scale=3").stderr
 
     assert (done := cli("figures", "--check", "--workers", 2)).exit_code == 0, done.stderr
@@ -65,6 +65,7 @@ tl.save_table(pd.DataFrame({"n": [len(log)], "origin": origin}), "t")"""
         assert Path("figures/n/t.csv").read_text() == "n,origin\n3,simulated\n"
     assert cli("figures", "--replace").exit_code == 0
     assert Path("figures/n/t.csv").read_text() == "n,origin\n0,synthetic\n"
+    assert cli("figures", "--force").exit_code == 0
 
 
 @pytest.mark.parametrize(

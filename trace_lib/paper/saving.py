@@ -194,7 +194,13 @@ class _Result:
 
     def save(self, kind: str, value: str, **fields: Any) -> None:
         """Write the files, and tell the runner or the user. `value` is the column to sweep."""
-        in_notebook.protect_real_data(Path(f"{self.path}.csv"), self.origin)
+        is_synthetic = "synthetic" in self.origin.lower()
+        by_hand = in_notebook.OUT_VARIABLE not in os.environ  # a runner makes its own check
+        if is_synthetic and by_hand and in_notebook.holds_real_data(self.path):
+            raise InputError(
+                f"{self.path}.csv comes from your data, and this is synthetic. Give the notebook "
+                "its data, or delete that folder first."
+            )
         table = self.table.copy(deep=False)
         for name in table.columns.intersection(["user", "program"]):
             if not (aliases := table[name].map(words.alias)).equals(table[name]):
@@ -202,12 +208,12 @@ class _Result:
         for extension, content in (self.files | {".csv": csv_text(table)}).items():
             with output_file(f"{self.path}{extension}") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
-        if in_notebook.OUT_VARIABLE not in os.environ:
+        if by_hand:
             extension = ".pdf" if kind == "figure" else ".tex"
             display.say(f"Saved {os.path.relpath(self.path)}{extension}")
         elif self.path.parent.resolve() == in_notebook.output_folder().resolve():
-            fields |= self.entry | {"synthetic": "synthetic" in self.origin.lower()}
-            in_notebook.record_result(kind, table, value, **fields)
+            fields |= self.entry
+            in_notebook.record_result(kind, table, value, synthetic=is_synthetic, **fields)
 
 
 def _tidy(table: pd.DataFrame) -> pd.DataFrame:

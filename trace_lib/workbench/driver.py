@@ -1,7 +1,6 @@
 """One run's driver: it forks the kernel, has papermill run the cells, and writes their page."""
 
 import ctypes
-import faulthandler
 import html
 import json
 import math
@@ -14,35 +13,30 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
-from multiprocessing.connection import wait
+from importlib import import_module
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import nbformat
-import papermill
 import psutil
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_client.provisioning.local_provisioner import LocalProvisioner
 from latex2mathml.converter import convert
 from nbconvert.exporters.html import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
-from papermill.engines import NBClientEngine, papermill_engines
+from papermill.engines import NBClientEngine
 from pygments.formatters import HtmlFormatter  # type: ignore[import-untyped]
 
 from trace_lib.errors import HEADLINE
-from trace_lib.files import without_local_paths
 from trace_lib.workbench import in_notebook
 from trace_lib.workbench.kernel import run_kernel
-from trace_lib.workbench.launcher import STEP_LIMIT_S
 from trace_lib.workbench.notebook import TEMPLATES
 from trace_lib.workbench.parameters import INJECTED_TAG, TAG, source_of
-from trace_lib.workbench.runs import EXECUTED, RENDERED, Run
+from trace_lib.workbench.runs import EXECUTED, RENDERED, STEP_LIMIT_S, Run
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_PAPERMILL = {"engine_name": "forked", "kernel_name": "python3", "progress_bar": False}
-_PAPERMILL |= {"start_timeout": STEP_LIMIT_S, "iopub_timeout": STEP_LIMIT_S}
-_BANNER_TAG = "papermill-error-cell-tag"
+_PR_SET_CHILD_SUBREAPER = 36
 _FORMAT: Any = nbformat
 
 
@@ -53,69 +47,80 @@ class _Provisioner(LocalProvisioner):
         return _exit_status(self.process, 0)
 
 
-class _Engine(NBClientEngine):  # type: ignore[misc]
-    """Keeps the cells that ran, which papermill drops if the kernel dies."""
-
-    executed: Any = None
-
-    @classmethod
-    def execute_managed_notebook(cls, progress: Any, *names: Any, **options: Any) -> Any:
-        cls.executed = progress.nb
-        return super().execute_managed_notebook(progress, *names, **options)
-
-
-def drive(run: Run, caller: int) -> None:
-    """Make the run, and end its journal with the verdict. `caller` is readable once it has gone."""
-    os.setsid()
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+def drive(caller: Connection) -> None:
+    """Make the run that the caller sends, and answer with its error and its seconds."""
+    run: Run = caller.recv()
+    for stream in (0, 1, 2):
+        os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     shutil.rmtree(run.staging, ignore_errors=True)  # an engine repeats the run of a lost worker
     run.staging.mkdir()
     os.environ[in_notebook.OUT_VARIABLE] = str(run.staging)
     is_short = len(tempfile.gettempdir()) < 50  # a socket's whole path may have about 100 bytes
     scratch = Path(tempfile.mkdtemp(prefix="tl-", dir=None if is_short else "/tmp"))
-    _linux_option(_PR_SET_CHILD_SUBREAPER, 1)  # orphans come to us, so they can be found
-    waiting, ready = os.pipe()
+    # Sockets in a private folder: no port to clash on, and none for the network to reach.
+    manager = AsyncKernelManager(transport="ipc", ip=f"{scratch}/kernel")
+    manager.connection_file = f"{scratch}/kernel.json"
+    manager.write_connection_file()
+    if sys.platform == "linux":  # orphans come to us, so that they can be found
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     if (pid := os.fork()) == 0:
-        _linux_option(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        os.setsid()
-        return run_kernel(run, scratch, ready)
-    os.close(ready)
+        caller.close()
+        return run_kernel(run, scratch)
     kernel, start = psutil.Process(pid), time.monotonic()
 
     def watch() -> None:
-        if not wait([caller], run.timeout):
+        if not caller.poll(run.timeout):
             with suppress(psutil.Error):
                 kernel.kill()
-        wait([caller])
+        caller.poll(None)  # until it has gone, or says to stop
         _clean_up(kernel, scratch)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
     try:
-        wait([waiting], STEP_LIMIT_S)
-        interruption = _execute(run, scratch / "kernel.json", kernel)
+        notebook = _parameterized(run)
+        interruption = _execute(notebook, manager, kernel)
         seconds = time.monotonic() - start
-        if interruption and seconds > (run.timeout or math.inf):
-            interruption = f"timed out after {run.timeout:g} s"
         _exit_status(kernel, STEP_LIMIT_S)
     finally:
         _clean_up(kernel, scratch)
-    faulthandler.dump_traceback_later(STEP_LIMIT_S, exit=True, file=2)
-    error = _save(run, _Engine.executed, interruption) if _Engine.executed else interruption
-    in_notebook.record("end", text=error, seconds=round(seconds, 3))
+    if interruption and seconds > (run.timeout or math.inf):
+        interruption = f"timed out after {run.timeout:g} s"
+    signal.alarm(STEP_LIMIT_S)
+    error = run.without_local_paths(_judge(notebook, interruption, run.staging))
+    _save(run, notebook, error)
+    caller.send((error, round(seconds, 3)))
 
 
-def _execute(run: Run, connection_file: Path, kernel: psutil.Process) -> str:
+def _parameterized(run: Run) -> Any:
+    """We write the injected cell ourselves, since papermill turns tuples into text."""
+    notebook = _FORMAT.from_dict(run.notebook.document)
+    notebook.nbformat_minor = 5
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "", "language": "python"}
+    values = json.loads(json.dumps(run.values, default=str, skipkeys=True), parse_constant=str)
+    notebook.metadata.papermill = {"input_path": run.notebook.path.name, "parameters": values}
+    for number, cell in enumerate(notebook.cells, start=1):
+        cell.setdefault("id", f"cell-{number}")
+    lines = [f"{name} = {source_of(value, typed=True)}" for name, value in run.values.items()]
+    injected = _FORMAT.v4.new_code_cell("\n".join(["# Values of this run", *lines]))
+    injected.update(id=INJECTED_TAG, metadata={"tags": [INJECTED_TAG]})
+    for position, cell in enumerate(notebook.cells):
+        if TAG in cell.metadata.tags and cell.cell_type == "code":
+            if "\n" not in cell.source.strip():  # alone, `store: list = []` is taken for %store
+                cell.source = f"# Defaults\n{cell.source}"
+            if lines:
+                notebook.cells.insert(position + 1, injected)
+            break
+    return notebook
+
+
+def _execute(notebook: Any, manager: Any, kernel: psutil.Process) -> str:
     """Run the cells, and ask the kernel to stop. Returns what interrupted papermill, or ""."""
-    manager: Any = AsyncKernelManager(connection_file=str(connection_file))
     manager.provisioner = _Provisioner()
     manager.provisioner.process = kernel
-    papermill_engines.register("forked", _Engine)
+    limits = {"start_timeout": STEP_LIMIT_S, "iopub_timeout": STEP_LIMIT_S}
     try:
-        manager.load_connection_file()
-        with suppress(papermill.PapermillExecutionError):  # `_judge` finds it in the cells
-            papermill.execute_notebook(_parameterized(run), None, km=manager, **_PAPERMILL)
+        NBClientEngine.execute_notebook(notebook, "", km=manager, progress_bar=False, **limits)
     except Exception as error:
         if (status := _exit_status(kernel, 0)) is None:
             kernel.kill()
@@ -128,53 +133,9 @@ def _execute(run: Run, connection_file: Path, kernel: psutil.Process) -> str:
     return ""
 
 
-def _parameterized(run: Run) -> Any:
-    """We write the injected cell ourselves, since papermill turns tuples into text."""
-    notebook = _FORMAT.from_dict(run.notebook.document)
-    notebook.nbformat_minor = 5
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "", "language": "python"}
-    for number, cell in enumerate(notebook.cells, start=1):
-        cell.setdefault("id", f"cell-{number}")
-    lines = [f"{name} = {source_of(value, typed=True)}" for name, value in run.values.items()]
-    injected = _FORMAT.v4.new_code_cell("\n".join(["# Values of this run", *lines]))
-    injected.update(id=INJECTED_TAG, metadata={"tags": [INJECTED_TAG]})
-    for position, cell in enumerate(notebook.cells):
-        if TAG in cell.metadata.tags and cell.cell_type == "code":
-            if "\n" not in cell.source.strip():  # alone, `store: list = []` is taken for %store
-                cell.source = f"# Defaults\n{cell.source}"
-            notebook.cells[position + 1 : position + 1] = [injected] if lines else []
-            break
-    return notebook
-
-
-def _save(run: Run, notebook: Any, interruption: str) -> str:
-    """Write the executed notebook and its page, without this machine's paths. Returns the error."""
-
-    def portable(text: str) -> str:
-        return without_local_paths(text, run.staging, run.cwd)
-
-    notebook.cells = [c for c in notebook.cells if _BANNER_TAG not in c.metadata.tags]
-    values = json.loads(json.dumps(run.values, default=str, skipkeys=True), parse_constant=str)
-    notebook.metadata.papermill.update(input_path=run.notebook.path.name, parameters=values)
-    for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
-        for holder in (output, output.get("data", {})):
-            for key in holder.keys() & {"text", "evalue", "text/plain", "text/html"}:
-                holder[key] = portable(holder[key])
-        if "traceback" in output:
-            output.traceback = list(map(portable, output.traceback))
-    if error := portable(_judge(notebook, interruption, in_notebook.read_journal(run.staging))):
-        notebook.metadata.papermill.exception = True
-        banner = "**This run failed.**\n\n" + "".join(f"    {s}\n" for s in error.split("\n"))
-        notebook.cells.insert(0, _FORMAT.v4.new_markdown_cell(banner))
-    (run.staging / EXECUTED).write_text(_FORMAT.v4.writes(notebook) + "\n", "utf-8", "replace")
-    with suppress(Exception):  # without its page, the gallery links to the notebook itself
-        gallery = f"{'../' * (1 + (run.folder != run.area))}index.html"
-        (run.staging / RENDERED).write_text(_page(notebook, run.label, gallery), "utf-8", "replace")
-    return error
-
-
-def _judge(notebook: Any, interruption: str, entries: list[dict[str, Any]]) -> str:
+def _judge(notebook: Any, interruption: str, folder: Path) -> str:
     """The first failure, with its cell counted as in the user's file. Corrects the statuses."""
+    swallowed = in_notebook.read_journal(folder, "failure")
     cells = [cell for cell in notebook.cells if INJECTED_TAG not in cell.metadata.tags]
     begun = [cell for cell in cells if cell.metadata.papermill["start_time"]]
     for cell in cells[len(begun) :]:
@@ -182,7 +143,7 @@ def _judge(notebook: Any, interruption: str, entries: list[dict[str, Any]]) -> s
     for number, cell in enumerate(begun, start=1):
         count = cell.get("execution_count")
         errors = [output for output in cell.get("outputs", []) if output.output_type == "error"]
-        causes = [e["text"] for e in entries if e["kind"] == "failure" and e["cell"] == count]
+        causes = [failure["text"] for failure in swallowed if failure["cell"] == count]
         if "raises-exception" in cell.metadata.tags:
             causes = []
         elif not causes and errors and errors[0].ename == "MissingDataError":
@@ -192,9 +153,11 @@ def _judge(notebook: Any, interruption: str, entries: list[dict[str, Any]]) -> s
             causes.append(_cause(errors[0]))
         elif cell.metadata.papermill["exception"] and not interruption:
             causes.append("the cell failed")
-        if causes or (interruption and cell is begun[-1]):
+        if interruption and cell is begun[-1]:
+            causes.append(interruption)
+        if causes:
             cell.metadata.papermill.update(status="failed", exception=True)
-            return f"cell {number}{f' (In [{count}])' * bool(count)}: {[*causes, interruption][0]}"
+            return f"cell {number} (In [{count or ' '}]): {causes[0]}"
     return interruption
 
 
@@ -204,6 +167,24 @@ def _cause(error: Any) -> str:
     if "".join(error.traceback).startswith(HEADLINE.format(error.ename)):
         return str(error.evalue)  # the library's messages stand without a class name
     return f"{error.ename}: {error.evalue:.2000}".removesuffix(": ")
+
+
+def _save(run: Run, notebook: Any, error: str) -> None:
+    """Write the executed notebook and its page, without this machine's paths."""
+    for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
+        for holder in (output, output.get("data", {})):
+            for key in holder.keys() & {"text", "evalue", "text/plain", "text/html"}:
+                holder[key] = run.without_local_paths(holder[key])
+        if "traceback" in output:
+            output.traceback = list(map(run.without_local_paths, output.traceback))
+    if error:
+        notebook.metadata.papermill["exception"] = True
+        banner = "**This run failed.**\n\n" + "".join(f"    {s}\n" for s in error.split("\n"))
+        notebook.cells.insert(0, _FORMAT.v4.new_markdown_cell(banner))
+    (run.staging / EXECUTED).write_text(_FORMAT.v4.writes(notebook) + "\n", "utf-8", "replace")
+    with suppress(Exception):  # without its page, the gallery links to the notebook itself
+        gallery = "../index.html" if run.folder == run.area else "../../index.html"
+        (run.staging / RENDERED).write_text(_page(notebook, run.label, gallery), "utf-8", "replace")
 
 
 def _exit_status(kernel: Any, seconds: float) -> int | None:
@@ -223,11 +204,6 @@ def _clean_up(kernel: psutil.Process, scratch: Path) -> None:
                 process.kill()
         psutil.wait_procs(left, timeout=0.2)
     shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _linux_option(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def _page(notebook: Any, title: str, gallery: str) -> str:
@@ -276,8 +252,10 @@ _EXPORTER = HTMLExporter(  # type: ignore[no-untyped-call]
 )
 
 
-def warm_up() -> None:
-    """Render a page and a figure, so that processes forked from this one are quick at both."""
+def warm_up(modules: list[str]) -> None:
+    """Import, and render a page and a figure, so that processes forked from this one are quick."""
+    for name in ("ipykernel.debugger", "IPython.core.completerlib", *modules):
+        import_module(name)
     cells = [_FORMAT.v4.new_markdown_cell("# *A*\n- $x$ `y`"), _FORMAT.v4.new_code_cell("x = 'y'")]
     _page(_FORMAT.v4.new_notebook(cells=cells), "", "")
     if drawing := sys.modules.get("trace_lib.plots.drawing"):

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import jinja2
+
 from trace_lib import display
 from trace_lib.errors import InputError
 from trace_lib.files import write_text
 from trace_lib.workbench.notebook import TEMPLATES
-from trace_lib.workbench.runs import SAVED, Run
+from trace_lib.workbench.runs import EXECUTED, RENDERED, SAVED, Run
 
 PAGE = "index.html"
 TOPICS = (
@@ -33,8 +35,6 @@ def check_replaceable(out: Path) -> None:
 
 
 def write_gallery(out: Path, title: str, runs: list[Run]) -> None:
-    import jinja2
-
     topics: dict[str, list[Any]] = {topic: [] for topic in TOPICS}
     for run, record in ((run, run.record) for run in runs if run.record):
         stems = {"notebook", *(entry["stem"] for entry in record.saved())}
@@ -44,6 +44,7 @@ def write_gallery(out: Path, title: str, runs: list[Run]) -> None:
             "folder": folder,
             "url": f"./{quote(folder, errors='replace')}/",
             "record": record,
+            "page": RENDERED if (run.folder / RENDERED).exists() else EXECUTED,
             "outdated": run.reason if record.status == "ok" else "",
             "others": [name for name in record.files if _EXTENSION.sub("", name) not in stems],
         }

@@ -18,7 +18,7 @@ from trace_lib.workbench.notebook import Notebook, read_notebook
 from trace_lib.workbench.parameters import Untyped, read_parameters, source_of
 
 OUT_VARIABLE = "TRACE_LIB_OUT"
-JOURNAL = ".journal.jsonl"
+JOURNAL, RECORD = ".journal.jsonl", "run.json"
 _TYPES = {"floating": "float", "mixed-integer-float": "float", "integer": "int", "boolean": "bool"}
 
 
@@ -90,10 +90,11 @@ def record(kind: str, **fields: Any) -> None:
             journal.write(json.dumps({"kind": kind, **fields}).encode() + b"\n")
 
 
-def read_journal(folder: Path) -> list[dict[str, Any]]:
-    """A folder's journal. A last line cut short by a kill is left out."""
+def read_journal(folder: Path, *kinds: str) -> list[dict[str, Any]]:
+    """The entries of these kinds. A last line cut short by a kill is left out."""
     path = folder / JOURNAL
-    return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [entry for entry in map(json.loads, lines) if entry["kind"] in kinds]
 
 
 def record_result(kind: str, table: Any, value: str, **fields: Any) -> None:
@@ -110,18 +111,17 @@ def record_result(kind: str, table: Any, value: str, **fields: Any) -> None:
     record(kind, rows=len(table), types=types, attrs=attrs, **fields)
 
 
-def protect_real_data(csv: Path, origin: str) -> None:
-    """Refuse to save a synthetic result by hand in place of one of real data."""
-    if origin == "Synthetic data" and OUT_VARIABLE not in os.environ and csv.is_file():
-        with csv.open(encoding="utf-8", errors="replace", newline="") as file:
-            origins = {row.get("origin") for row in DictReader(file)}
-        run = csv.with_name("run.json")
-        had_store = run.is_file() and json.loads(run.read_bytes()).get("real_data")
-        if had_store or {"real", "simulated"} & origins:
-            raise InputError(
-                f"{csv} comes from your data, and this is synthetic. Give the notebook its data, "
-                "or delete that folder first."
-            )
+def holds_real_data(result: Path) -> bool:
+    """Whether a result, named without its extension, is there and known not to be synthetic."""
+    csv, run = Path(f"{result}.csv"), result.with_name(RECORD)
+    if not csv.is_file():
+        return False
+    entries = json.loads(run.read_bytes()).get("entries", []) if run.is_file() else []
+    if any(e.get("stem") == result.name and e.get("synthetic") is False for e in entries):
+        return True
+    with csv.open(encoding="utf-8", errors="replace", newline="") as file:
+        origins = {row.get("origin") for row in DictReader(file)}
+    return bool(origins & {"real", "simulated"}) and "synthetic" not in origins
 
 
 @contextmanager

@@ -1,29 +1,27 @@
-"""Starting one run from a fork server, which pays for the imports of all runs once.
+"""The fork server, which pays for the imports of all runs once.
 
 command or cluster worker -> fork server -> driver (papermill) -> kernel
+
+Each process holds a pipe to the one before it, and ends when that closes.
 """
 
 import gc
 import os
-import pickle
 import re
 import signal
-import socket
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib import import_module, metadata
-from multiprocessing.connection import wait
-from multiprocessing.forkserver import ForkServer, read_signed
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import Any
+from subprocess import Popen, TimeoutExpired
 
 from trace_lib.parallel import interruptible
 from trace_lib.workbench.notebook import PACKAGE
-from trace_lib.workbench.runs import Run
+from trace_lib.workbench.runs import STEP_LIMIT_S, Run
 
-STEP_LIMIT_S = 120  # for any step that is the runner's own, and not a notebook's cell
 # Imported once for all runs, if a notebook's code has the word. All survive a fork.
 _PRELOAD = {
     "numpy": "numpy.random",
@@ -38,91 +36,86 @@ _PRELOAD = {
 }
 # Optional to papermill and nbformat, of no use to us, and most of the time their import takes.
 _UNWANTED = ("boto3", "gcsfs", "pyarrow", "rfc3987_syntax")
-_PRELOAD_VARIABLE = "TRACE_LIB_PRELOAD"
-_servers: dict[Path, Any] = {}  # by the folder that holds a command's runs
+_servers: dict[Path, tuple[Connection, Popen[bytes]]] = {}  # by their runs' folder
 _starting = threading.Lock()
-
-
-@dataclass
-class _Start:
-    """What the server's child runs. A `Process` would import the caller's script again."""
-
-    run_file: Path
-
-    def _bootstrap(self, caller: int) -> None:
-        gc.freeze()  # or the collector would touch, and so copy, every imported object
-        gc.enable()
-        run = pickle.loads(self.run_file.read_bytes())
-        import_module("trace_lib.workbench.driver").drive(run, caller)
-        os._exit(0)
 
 
 def modules_to_preload(code: str) -> list[str]:
     return [name for words, name in _PRELOAD.items() if re.search(rf"\b({words})\b", code)]
 
 
-def launch(run: Run, preload: list[str]) -> None:
-    """Make the run in processes of its own. They stop when this one closes their pipe, or dies."""
-    (run_file := run.staging.with_suffix(".run")).write_bytes(pickle.dumps(run))
-    stop_servers()
-    status, pipe = _fork(run.staging.parent, preload)
-    woken, waker = socket.socketpair()
-    with open(status, "rb"), woken, waker, interruptible(waker.close):  # noqa: PTH123
-        with suppress(OSError, EOFError), open(pipe, "wb", buffering=0) as stream:  # noqa: PTH123
-            stream.write(pickle.dumps({}) + pickle.dumps(_Start(run_file)))
-            if status not in wait([status, woken], 5 * STEP_LIMIT_S):
-                return
-            read_signed(status)  # the driver's id; its exit status follows
-            wait([status, woken], run.timeout and run.timeout + 2 * STEP_LIMIT_S)
-        wait([status], STEP_LIMIT_S)
+def launch(run: Run, preload: list[str]) -> tuple[str, float]:
+    """Make the run in processes of its own. Returns its error, or "", and its seconds."""
+    ours, theirs = Pipe()
+    with ours, suppress(OSError, EOFError):
+        with theirs, _starting:
+            send_handle(_server(run.staging.parent, preload), theirs.fileno(), 0)
+        ours.send(run)
+        with interruptible(lambda: ours.send("stop")):
+            if ours.poll(run.timeout and run.timeout + 5 * STEP_LIMIT_S):
+                return ours.recv()  # type: ignore[no-any-return]
+    return "its process was killed, or did not answer", 0.0
 
 
-def stop_servers() -> None:
-    """End the servers of commands that have removed their folder."""
-    with _starting:
-        for server in [_servers.pop(folder) for folder in list(_servers) if not folder.exists()]:
-            with suppress(OSError):
-                os.kill(server._forkserver_pid, signal.SIGKILL)
-                server._stop()
-
-
-def _fork(folder: Path, preload: list[str]) -> tuple[int, int]:
+def _server(folder: Path, preload: list[str]) -> Connection:
     """Each command has its own server, since a server keeps the environment that it began with."""
-    paths = [] if PACKAGE.parent.name == "site-packages" else [str(PACKAGE.parent)]
-    environment = {
-        "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")])),
-        "PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0"),  # so the order of sets repeats
-        "PYTHONSAFEPATH": "1",  # so that no module of the user's stands in for the server's
-        "PYDEVD_DISABLE_FILE_VALIDATION": "1",
-        "MPLBACKEND": "module://matplotlib_inline.backend_inline",
-        _PRELOAD_VARIABLE: " ".join(["ipykernel.debugger", "IPython.core.completerlib", *preload]),
-    }
-    with _starting:
-        server = _servers.setdefault(folder, ForkServer())
-        # On macOS a process that has loaded the system's frameworks cannot safely be forked.
-        server.set_forkserver_preload([__name__] if sys.platform == "linux" else [])
-        before = {name: os.environ[name] for name in environment if name in os.environ}
-        os.environ.update(environment)
-        try:
-            return server.connect_to_new_process([])  # type: ignore[no-any-return]
-        finally:
-            for name in environment:
-                del os.environ[name]
-            os.environ.update(before)
+    for ended in [each for each in _servers if not each.exists()]:  # on a cluster's worker
+        stop_server(ended)
+    if folder not in _servers:
+        paths = [] if PACKAGE.parent.name == "site-packages" else [str(PACKAGE.parent)]
+        environment = {
+            "PYTHONHASHSEED": "0",  # so the order of sets repeats
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")])),
+            "PYDEVD_DISABLE_FILE_VALIDATION": "1",
+            "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+        }
+        # With -P, no module of the user's stands in for the server's.
+        command = [sys.executable, "-P", "-c", f"import {__name__} as m; m.serve({preload})"]
+        ours, theirs = Pipe()
+        with theirs:
+            server = Popen(command, stdin=theirs.fileno(), env=environment, start_new_session=True)
+        _servers[folder] = ours, server
+    return _servers[folder][0]
 
 
-def _warm_up(modules: list[str]) -> None:
-    """What the server does first. It never runs a notebook, so every run starts alike."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def stop_server(folder: Path) -> None:
+    if folder in _servers:
+        requests, server = _servers.pop(folder)
+        requests.close()
+        with suppress(TimeoutExpired):
+            server.wait(STEP_LIMIT_S)
+        server.kill()
+
+
+def serve(preload: list[str]) -> None:
+    """Fork a driver for each pipe that arrives. No notebook runs here, so all start alike."""
+    signal.alarm(4 * STEP_LIMIT_S)
     gc.disable()  # imports make little garbage
     sys.modules.update(dict.fromkeys(_UNWANTED))  # type: ignore[arg-type]
     driver = import_module("trace_lib.workbench.driver")
     for name in _UNWANTED:
         del sys.modules[name]
-    for name in modules:
-        import_module(name)
-    driver.warm_up()
+    if sys.platform == "linux":  # on macOS, a process that has loaded these cannot safely fork
+        driver.warm_up(preload)
+    gc.freeze()  # or the collector would touch, and so copy, every imported object
+    gc.enable()
+    signal.alarm(0)
+    with Connection(os.dup(0)) as requests, suppress(EOFError):
+        while True:
+            with Connection(recv_handle(requests)) as caller:
+                if os.fork() == 0:
+                    try:
+                        requests.close()
+                        driver.drive(caller)
+                    finally:
+                        os._exit(0)
+            _reap(os.WNOHANG)
+    _reap(0)
+    os._exit(0)  # without unloading every module
 
 
-if (_modules := os.environ.pop(_PRELOAD_VARIABLE, "")) and sys.platform == "linux":
-    _warm_up(_modules.split())
+def _reap(options: int) -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, options)[0]:
+            pass

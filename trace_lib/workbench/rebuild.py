@@ -1,6 +1,7 @@
 """`figures`: bring a project's results up to date with its notebooks, or check that they are."""
 
 import dataclasses
+import filecmp
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -9,11 +10,11 @@ from typing import Any
 
 from trace_lib.display import say
 from trace_lib.errors import InputError, TraceLibError, errors_at, listed, warn
-from trace_lib.files import PathLike, relative
+from trace_lib.files import PathLike
 from trace_lib.parallel import Engine
 from trace_lib.project import FILE
 from trace_lib.workbench import gallery
-from trace_lib.workbench.dependencies import mark_of
+from trace_lib.workbench.marks import relative
 from trace_lib.workbench.notebook import (
     SHIPPED,
     Notebook,
@@ -23,10 +24,10 @@ from trace_lib.workbench.notebook import (
     read_notebook,
 )
 from trace_lib.workbench.parameters import STORE, WHERE, check_declared
-from trace_lib.workbench.results import INDEX, TABLES
+from trace_lib.workbench.results import INDEX, Results, Sweep
 from trace_lib.workbench.runner import Paths, Runner, report, shown
-from trace_lib.workbench.runs import CHECK, Run, read_record
-from trace_lib.workbench.sweeps import Sweep, override
+from trace_lib.workbench.runs import CHECK, EXECUTED, RENDERED, Run
+from trace_lib.workbench.sweeps import override, plan_sweep
 
 
 def figures(
@@ -77,18 +78,12 @@ def figures(
         raise InputError(f"{out}: this folder holds a sweep. Choose another for the figures.")
     gallery.check_replaceable(runner.out)
     page, (own, sweeps) = runner.out / gallery.PAGE, _plan(runner, listed(notebooks))
-    runner.judge(runs := [*(run for sweep in sweeps for run in sweep.runs), *own])
-    if dry_run:
-        _announce(own, sweeps, "would run")
-    elif check:
+    runs = [*(run for sweep in sweeps for run in sweep.runs), *own]
+    if check and not dry_run:
         _check(runner, runs, sweeps)
     else:
-        with runner.writing(runs, [runner.out, *(sweep.out for sweep in sweeps)]):
-            _announce(own, sweeps, "runs")
-            try:
-                runner.make(runs, lambda: sum(sweep.write() for sweep in sweeps))
-            finally:
-                gallery.write_gallery(runner.out, "Figures", _everything(runner, own))
+        runner.build(own, sweeps, dry_run=dry_run)
+    if not (check or dry_run):
         say(f"Gallery: {shown(page)}. {gallery.counted(own)}".strip())
         report(runs, "runs")
     return Path(page)
@@ -136,7 +131,7 @@ def _plan(runner: Runner, names: list[Any]) -> tuple[list[Run], list[Sweep]]:
     for name, notebook in swept.items():
         override(designs[name], {}, None, values_of(notebook))
         with errors_at(f"{FILE}: [sweeps.{name}]"):
-            sweeps.append(Sweep(runner, designs[name], runner.root / "sweeps" / name))
+            sweeps.append(plan_sweep(runner, designs[name], runner.root / "sweeps" / name))
         plotter = read_notebook(find_notebook("sweep_results", [own_folder()]))
         plotter = dataclasses.replace(plotter, title=f"Sweep: {name}", topic=notebook.topic)
         runs.append(plan(name, plotter, {"sweep": relative(sweeps[-1].out, runner.cwd)}))
@@ -160,50 +155,28 @@ def _check_names(values: Mapping[str, Any], notebooks: list[Notebook], place: st
             check_declared(name, declared, place)
 
 
-def _announce(runs: list[Run], sweeps: list[Sweep], verb: str) -> None:
-    for sweep in sweeps:
-        sweep.announce(verb)
-    for run in runs:
-        say(f"{run.label}: {verb} ({run.reason})" if run.reason else f"{run.label}: up to date")
-
-
 def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
     """A run that reads another's result reads the project's copy, which is checked in its turn."""
+    runner.judge(runs)
     with tempfile.TemporaryDirectory(prefix=".check-", dir=runner.root) as scratch:
         copies = [
             dataclasses.replace(run, folder=Path(scratch, str(number)), record=None, reason=CHECK)
             for number, run in enumerate(runs)
         ]
-        runner.make_together(copies, Path(scratch))
+        runner.make_together(copies, Path(scratch, "running"))
         report(copies, "runs")
-        for run in runs:
-            run.reason = ""  # another machine's packages are no reason to leave a point out
-        pairs = {
-            run.folder / name: mark_of("file", str(copy.folder / name))
-            for run, copy in zip(runs, copies, strict=True)
-            for name in {name for each in (run, copy) if each.record for name in each.record.marks}
-        }
-    differing = [path for path, mark in pairs.items() if mark_of("file", str(path)) != mark]
-    for sweep in sweeps if not differing else ():
-        texts = {sweep.out / TABLES / name: text for name, text in sweep.tables().items()}
-        differing += [p for p in texts if not p.is_file() or p.read_bytes() != texts[p].encode()]
-    if differing:
-        listing = "".join(sorted(f"\n  {shown(path)}" for path in differing))
-        raise TraceLibError(f"{len(differing)} files differ from a rebuild:{listing}")
-    say(f"All {len(pairs)} files equal a rebuild.")
-
-
-def _everything(runner: Runner, runs: list[Run]) -> list[Run]:
-    """These runs and all others in the folder, each with the reason if it is out of date."""
-    others = []
-    for folder in set(runner.out.iterdir()) - {run.folder for run in runs}:
-        if record := read_record(folder):
-            path, shipped = runner.cwd / record.notebook, SHIPPED / f"{record.notebook}.ipynb"
-            try:
-                notebook, lack = read_notebook(path if path.suffix == ".ipynb" else shipped), ""
-            except InputError:
-                notebook, lack = runs[0].notebook, "its notebook is gone or cannot be read"
-            others.append(run := runner.plan(folder.name, notebook, {}, folder, folder))
-            run.record = record
-            run.reason = lack or run.why_stale(any_values=True)
-    return sorted([*runs, *others], key=lambda run: run.record.title.lower() if run.record else "")
+        is_equal: dict[Path, bool] = {}
+        for run, copy in zip(runs, copies, strict=True):
+            names = {name for each in (run, copy) if each.record for name in each.record.files}
+            names -= {EXECUTED, RENDERED}
+            equal = filecmp.cmpfiles(run.folder, copy.folder, names, shallow=False)[0]
+            is_equal |= {run.folder / name: name in equal for name in names}
+    for sweep in sweeps if all(is_equal.values()) else ():
+        results = Results(sweep.out)
+        joined = [sweep.out / point.folder for point in results.good]
+        is_equal[sweep.out / INDEX] = joined == [run.folder for run in sweep.runs]
+        for path, text in results.tables().items():
+            is_equal[path] = path.is_file() and path.read_bytes() == text.encode()
+    if differing := sorted(f"\n  {shown(path)}" for path in is_equal if not is_equal[path]):
+        raise TraceLibError(f"{len(differing)} files differ from a rebuild:{''.join(differing)}")
+    say(f"All {len(is_equal)} files equal a rebuild.")

@@ -1,28 +1,31 @@
-"""Reading a sweep's folder: its points, and their tables joined."""
+"""A sweep's folder: the index of its points, and their tables joined."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from trace_lib.display import say
 from trace_lib.errors import InputError, MissingDataError, check_choice, warn
-from trace_lib.files import PathLike
+from trace_lib.files import PathLike, csv_text, write_text
+from trace_lib.workbench.gallery import write_gallery
+from trace_lib.workbench.marks import digest
 from trace_lib.workbench.parameters import source_of, split_items
-from trace_lib.workbench.runs import STALE, Record, read_record, read_versioned
+from trace_lib.workbench.runs import (
+    STALE,
+    Record,
+    Run,
+    read_record,
+    read_versioned,
+    write_versioned,
+)
 
 INDEX, RUNS, POINTS, TABLES = "sweep.json", "runs.csv", "points", "tables"
-_NULLABLE = "numpy_nullable"
 MAX_JOINED_ROWS = 5_000_000
-
-
-@dataclass
-class Point:
-    folder: str
-    parameters: dict[str, Any]
-    key: str
-    record: Record | None  # None until the point has ended
+_NULLABLE = "numpy_nullable"
 
 
 def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
@@ -47,80 +50,136 @@ def read_sweep(folder: PathLike, table: str | None = None) -> pd.DataFrame:
     >>> len(tl.read_sweep("sweeps/top", "most_retried_jobs"))
     2
     """
-    out = Path(folder).expanduser()
-    if (index := read_versioned(out / INDEX)) is None:
-        raise InputError(f"{folder}: no readable {INDEX} here. Give the --out folder of a sweep.")
-    points = [Point(**entry, record=None) for entry in index["points"]]
-    for point in points:
-        record = read_record(out / point.folder)
-        is_due = record and record.status == "ok" and (out / point.folder / STALE).exists()
-        point.record = record if record and record.key == point.key and not is_due else None
-    names, good = table_names(points), _succeeded(points)
-    if unfinished := sum(point.record is None for point in points):
-        warn(f"{folder}: {unfinished} of {len(points)} points have not run, and are left out.")
-    if table == "runs" and table not in names:
-        return runs_table(points)
-    if failed := len(points) - unfinished - len(good):
-        warn(f"{folder}: {failed} of {len(points)} points failed, and are left out.")
-    if not names:
+    results = Results(Path(folder).expanduser())
+    planned, ended, good = map(len, (results.planned, results.ended, results.good))
+    if ended < planned:
+        warn(f"{folder}: {planned - ended} of {planned} points have not run, and are left out.")
+    if table == "runs" and table not in results.stems:
+        return results.runs()
+    if good < ended:
+        warn(f"{folder}: {ended - good} of {planned} points failed, and are left out.")
+    if not results.stems:
         cause = "no point saved a table with `save_table`" if good else "no point has succeeded"
         raise MissingDataError(f"{folder}: {cause}.")
-    name = next(iter(names)) if table is None else table
-    check_choice("table", name, [*names, "runs"])
-    joined = join(out, points, names[name])
-    scopes = [_entry(record, names[name]).get("attrs", {}) for _, record in good]
+    name = next(iter(results.stems)) if table is None else table
+    check_choice("table", name, [*results.stems, "runs"])
+    joined = results.joined(stem := results.stems[name])
+    scopes = [_entry(point.record, stem).get("attrs", {}) for point in results.good]
     joined.attrs = next(filter(None, scopes), {}).copy()
     if "caveats" in joined.attrs:  # those of single points are told by their parameters
         lists = [scope["caveats"] for scope in scopes if "caveats" in scope]
         joined.attrs["caveats"] = [c for c in lists[0] if all(c in each for each in lists)]
-    for role, swept in (("varied", True), ("fixed", False)):
-        given = [n for n in points[0].parameters if (n in index["varied"]) == swept]
-        joined.attrs[role] = [f"parameter_{n}" if f"parameter_{n}" in joined else n for n in given]
+    joined.attrs |= {"varied": [], "fixed": []}
+    for name in results.names:
+        column = f"parameter_{name}" if f"parameter_{name}" in joined else name
+        joined.attrs["varied" if name in results.varied else "fixed"].append(column)
     return joined
 
 
-def cell_value(value: Any) -> Any:
-    """A parameter as one cell of a table. A flat list becomes its items with commas between."""
+class _Point(NamedTuple):
+    folder: str
+    parameters: dict[str, Any]
+    record: Record
+
+
+class Results:
+    """The points of a folder's index that have ended, and are not due to run again."""
+
+    def __init__(self, out: Path) -> None:
+        if (index := read_versioned(out / INDEX)) is None:
+            raise InputError(f"{out}: no readable {INDEX} here. Give the --out folder of a sweep.")
+        self.out, self.planned, self.varied = out, index["points"], index["varied"]
+        self.names, self.ended = list(self.planned[0]["parameters"]), list[_Point]()
+        for entry in self.planned:
+            record = read_record(folder := out / entry["folder"])
+            is_due = record and record.status == "ok" and (folder / STALE).exists()
+            if record and record.key == entry["key"] and not is_due:
+                self.ended.append(_Point(entry["folder"], entry["parameters"], record))
+        self.good = [point for point in self.ended if point.record.status == "ok"]
+        # By name: saved tables, then figures' and numbers', then CSVs written by other means.
+        self.stems: dict[str, str] = {}
+        for kind in ("table", "figure", "number"):
+            self.stems |= {e["name"]: e["stem"] for p in self.good for e in p.record.saved(kind)}
+        for file in (file for point in self.good for file in point.record.files):
+            if file.endswith(".csv") and "/" not in file and file[:-4] not in self.stems.values():
+                self.stems[file[:-4]] = file[:-4]
+
+    def runs(self) -> pd.DataFrame:
+        rows = [(r.status, r.seconds, r.error, folder) for folder, _, r in self.ended]
+        table = pd.DataFrame(rows, columns=["status", "seconds", "error", "folder"])
+        return prefixed(table, self.names, [point.parameters for point in self.ended])
+
+    def joined(self, stem: str) -> pd.DataFrame:
+        having = [point for point in self.good if f"{stem}.csv" in point.record.files]
+        parts = [_read_table(self.out / point.folder, point.record, stem) for point in having]
+        table = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+        for name, column in table.items():  # plain types where nothing is missing, for seaborn
+            is_whole = column.dtype.kind in "iub" and not column.hasnans
+            if is_whole or column.dtype.kind == "f":
+                table[name] = column.astype(getattr(column.dtype, "numpy_dtype", column.dtype))
+        return prefixed(table, self.names, [p.parameters for p in having], list(map(len, parts)))
+
+    def tables(self) -> dict[Path, str]:
+        """The text of each joined table that is small enough to be written."""
+        texts = {}
+        for stem in self.stems.values():
+            if sum(_entry(p.record, stem).get("rows", 0) for p in self.good) <= MAX_JOINED_ROWS:
+                texts[self.out / TABLES / f"{stem}.csv"] = csv_text(self.joined(stem))
+        return texts
+
+
+@dataclass
+class Sweep:
+    """The runs that a command has planned for a folder."""
+
+    out: Path
+    runs: list[Run]
+    varied: list[str]
+
+    def announce(self, verb: str) -> None:
+        reasons = Counter(run.reason for run in self.runs if run.reason)
+        stale, total = reasons.total(), len(self.runs)
+        say(f"{self.out.name}: {total} points: {stale} {verb}, {total - stale} up to date")
+        for reason, count in reasons.most_common():
+            say(f"  {reason} ({count} of them)")
+
+    def write(self) -> bool:
+        """Make these runs the folder's sweep, and say if that changed it. Nothing stale stays."""
+        name, earlier = self.runs[0].notebook.name, read_versioned(self.out / INDEX) or {}
+        points = []
+        for run in self.runs:
+            folder, key = f"{POINTS}/{run.folder.name}", run.blank_record().key
+            points.append({"folder": folder, "parameters": cells(run), "key": key})
+        ended = [run for run in self.runs if not run.reason]
+        state = digest([[run.record.started, run.record.files] for run in ended if run.record])
+        index = {"notebook": name, "varied": self.varied, "points": points, "ended": state}
+        if index == earlier and (self.out / RUNS).exists():
+            return False
+        (self.out / RUNS).unlink(missing_ok=True)  # written last, it shows that all the rest is
+        for path in self.out.glob(f"{TABLES}/*.csv"):
+            if any((self.out / old["folder"] / path.name).exists() for old in earlier["points"]):
+                path.unlink()
+        write_versioned(self.out / INDEX, index)
+        write_gallery(self.out, f"Sweep of {name}: {len(ended)} of {len(points)} points", ended)
+        results = Results(self.out)
+        for path, text in results.tables().items():
+            write_text(path, text)
+        write_text(self.out / RUNS, csv_text(results.runs()))
+        return True
+
+
+def cells(run: Run) -> dict[str, Any]:
+    """Its values as a table's cells. A flat list becomes its items with commas between."""
+    return {name: _cell(value) for name, value in run.values.items()}
+
+
+def _cell(value: Any) -> Any:
     value = str(value) if isinstance(value, Path | date) else value
     if isinstance(value, list | tuple) and all(isinstance(v, str | int | float) for v in value):
         items = [str(item) for item in value]
         if not items or (all(items) and split_items(",".join(items)) == items):
             return ",".join(items)
     return value if value is None or isinstance(value, str | int | float) else source_of(value)
-
-
-def runs_table(points: list[Point]) -> pd.DataFrame:
-    rows = [(r.status, r.seconds, r.error, p.folder) for p in points if (r := p.record)]
-    table = pd.DataFrame(rows, columns=["status", "seconds", "error", "folder"])
-    return prefixed(table, points, [int(p.record is not None) for p in points])
-
-
-def table_names(points: list[Point]) -> dict[str, str]:
-    """Name to file stem: saved tables, then figures' tables, then CSVs written by other means."""
-    good = [record for _, record in _succeeded(points)]
-    entries = [e for kind in ("table", "figure", "number") for r in good for e in r.saved(kind)]
-    names = {entry["name"]: entry["stem"] for entry in entries}
-    stems = [file[:-4] for record in good for file in record.files if file.endswith(".csv")]
-    return names | {stem: stem for stem in stems if "/" not in stem and stem not in names.values()}
-
-
-def is_small(points: list[Point], stem: str) -> bool:
-    return sum(_entry(r, stem).get("rows", 0) for _, r in _succeeded(points)) <= MAX_JOINED_ROWS
-
-
-def join(out: Path, points: list[Point], stem: str) -> pd.DataFrame:
-    having = [(p, record) for p, record in _succeeded(points) if f"{stem}.csv" in record.files]
-    parts = [_read_table(out / point.folder, record, stem) for point, record in having]
-    table = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
-    for name, column in table.items():  # plain types where nothing is missing, as seaborn prefers
-        is_whole = column.dtype.kind in "iub" and not column.hasnans
-        if is_whole or column.dtype.kind == "f":
-            table[name] = column.astype(getattr(column.dtype, "numpy_dtype", column.dtype))
-    return prefixed(table, [point for point, _ in having], list(map(len, parts)), merge=True)
-
-
-def _succeeded(points: list[Point]) -> list[tuple[Point, Record]]:
-    return [(p, p.record) for p in points if p.record and p.record.status == "ok"]
 
 
 def _entry(record: Record, stem: str) -> dict[str, Any]:
@@ -149,17 +208,17 @@ def _read_table(folder: Path, record: Record, stem: str) -> pd.DataFrame:
 
 
 def prefixed(
-    table: pd.DataFrame, points: list[Point], rows: list[int], *, merge: bool = False
+    table: pd.DataFrame, names: list[str], points: list[dict[str, Any]], rows: list[int] | int = 1
 ) -> pd.DataFrame:
-    """Put the parameters first. With `merge`, a column that repeats its parameter appears once."""
+    """Put each point's parameters before its `rows`. A column that repeats one appears once."""
     columns = {}
-    for name in points[0].parameters:
-        values = [point.parameters[name] for point in points]
+    for name in names:
+        values = [point[name] for point in points]
         # pandas would turn whole numbers beside None into floats, and round the large ones.
         exact = None in values and int in map(type, values)
         column = pd.Series(values, dtype=object if exact else None).repeat(rows)
         column = column.reset_index(drop=True)
-        if name in table and merge and _same(table[name], column):
+        if name in table and rows != 1 and _same(table[name], column):
             table = table.drop(columns=name)
         columns[f"parameter_{name}" if name in table else name] = column
     return pd.concat([pd.DataFrame(columns), table], axis="columns")

@@ -9,24 +9,27 @@ import time
 import uuid
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 import trace_lib
 from trace_lib.display import say
 from trace_lib.errors import InputError, TraceLibError, listed, warn
-from trace_lib.files import PathLike, relative
+from trace_lib.files import PathLike
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.project import FILE, Project, project_root, read_project
-from trace_lib.workbench.dependencies import remembered_mark
-from trace_lib.workbench.gallery import counted
+from trace_lib.workbench.gallery import counted, write_gallery
 from trace_lib.workbench.in_notebook import project_values
-from trace_lib.workbench.launcher import launch, modules_to_preload, stop_servers
-from trace_lib.workbench.notebook import Notebook
+from trace_lib.workbench.launcher import launch, modules_to_preload, stop_server
+from trace_lib.workbench.marks import relative, remembered_mark
+from trace_lib.workbench.notebook import SHIPPED, Notebook, read_notebook
 from trace_lib.workbench.parameters import STORE, WHERE, Repeated
+from trace_lib.workbench.results import Sweep
 from trace_lib.workbench.runs import EXECUTED, Run, read_record
 
 Paths = PathLike | Iterable[PathLike]
@@ -77,9 +80,30 @@ class Runner:
         paths = [*filter(None, listed(own) if is_ours else ())] or self.stores
         stores = [str((self.cwd / Path(path).expanduser()).resolve()) for path in paths]
         settings = Project(store=stores, style=self.project.style)
-        return Run(
-            label, notebook, values, folder, area, self.out, self.cwd, settings, self.timeout
-        )
+        shared = self.out, self.cwd, settings, self.timeout, self.replace
+        return Run(label, notebook, values, folder, area, *shared)
+
+    def build(self, own: list[Run], sweeps: list[Sweep], *, dry_run: bool) -> None:
+        """Bring the output folder's `own` runs and the sweeps up to date, with their galleries."""
+        runs = [*(run for sweep in sweeps for run in sweep.runs), *own]
+        self.judge(runs)
+        if dry_run:
+            return _announce(own, sweeps, "would run", "would run")
+        with ExitStack() as ending:
+            for folder in dict.fromkeys([self.out, *(sweep.out for sweep in sweeps)]):
+                ending.enter_context(_lock(folder))
+            self.judge(runs)  # again, for what another command did meanwhile
+            _announce(own, sweeps, "runs", "to run")
+            try:
+                self._make(runs, sweeps)
+            except KeyboardInterrupt:
+                say("Interrupted. Finished runs are kept: run it again to resume.")
+                raise
+            finally:
+                for sweep in sweeps:
+                    sweep.write()
+                if own:
+                    write_gallery(self.out, "Figures", self._with_others(own))
 
     def judge(self, runs: list[Run]) -> None:
         """Find the stale runs. Refuses a bad store, or the sample in place of real data."""
@@ -96,42 +120,21 @@ class Runner:
                 )
             run.reason = run.why_stale() or "forced" * self.force
 
-    @contextmanager
-    def writing(self, runs: list[Run], folders: list[Path]) -> Iterator[None]:
-        """Be the only command that writes to the folders, and see what others have left there."""
-        from filelock import FileLock, Timeout
-
-        with ExitStack() as held:
-            for folder in folders:
-                folder.mkdir(parents=True, exist_ok=True)
-                lock = FileLock(folder / ".lock", timeout=3600)
-                try:
-                    held.enter_context(lock.acquire(timeout=0))
-                except Timeout:
-                    say(f"Waiting up to an hour for another command that writes to {folder}.")
-                    held.enter_context(lock)
-            self.judge(runs)
-            try:
-                yield
-            except KeyboardInterrupt:
-                say("Interrupted. Finished runs are kept: run it again to resume.")
-                raise
-
-    def make(self, runs: list[Run], settle: Callable[[], object]) -> None:
+    def _make(self, runs: list[Run], sweeps: list[Sweep]) -> None:
         """Make the stale runs, each after those that it reads, until none of their inputs change.
 
-        A failed run is recorded, and the others go on. `settle` is called before each round.
+        A failed run is recorded, and the others go on.
         """
-        shutil.rmtree(self.out / ".running", ignore_errors=True)  # left by a killed command
         made, areas = dict.fromkeys(runs, 0), set[Path]()
         most = len({run.area for run in runs}) + 1  # more than the longest chain of readers
+        for run in runs:
+            run.mark_stale()
         while True:
-            if settle() or areas:  # something was written, which others may have read
+            if sum(sweep.write() for sweep in sweeps) or areas:  # others may have read those
                 remembered_mark.cache_clear()
-            for run in runs:
+            for run in (run for run in runs if not run.reason):
                 # What a run wrote unseen is no reason to make it again at once.
-                trees = areas != {run.area} and made[run] < 3
-                run.reason = run.reason or run.changed_reads(trees=trees)
+                run.reason = run.changed_reads(trees=areas != {run.area} and made[run] < 3)
                 run.mark_stale()
             ready = _ready([run for run in runs if run.reason and made[run] < most], runs)
             if not ready or all(made[run] for run in runs if run.reason):
@@ -151,10 +154,10 @@ class Runner:
         for number, run in enumerate(runs):
             run.begin(staging / str(number))
 
-        def finish(run: Run, _: None) -> None:
-            run.finish(start, replace=self.replace)
-            if run.record and run.succeeded and run.area.parent == self.out:
-                say(f"{run.label}: done in {run.record.seconds:.1f} s. {counted([run])}".strip())
+        def finish(run: Run, verdict: tuple[str, float]) -> None:
+            run.finish(start, *verdict)
+            if run.succeeded and run.area.parent == self.out:
+                say(f"{run.label}: done in {verdict[1]:.1f} s. {counted([run])}".strip())
 
         try:
             map_reduce(
@@ -169,10 +172,41 @@ class Runner:
                 releases_gil=True,
             )
         finally:
-            shutil.rmtree(staging, ignore_errors=True)
-            stop_servers()
-            with suppress(OSError):
-                scratch.rmdir()
+            stop_server(staging)
+            shutil.rmtree(scratch, ignore_errors=True)  # with what a killed command left
+
+    def _with_others(self, runs: list[Run]) -> list[Run]:
+        """These runs and all others in the folder, each with the reason if it is out of date."""
+        others = []
+        for folder in set(self.out.iterdir()) - {run.folder for run in runs}:
+            if record := read_record(folder):
+                path, shipped = self.cwd / record.notebook, SHIPPED / f"{record.notebook}.ipynb"
+                try:
+                    notebook, lack = read_notebook(path if path.suffix == ".ipynb" else shipped), ""
+                except InputError:
+                    notebook, lack = runs[0].notebook, "its notebook is gone or cannot be read"
+                others.append(run := self.plan(folder.name, notebook, {}, folder, folder))
+                run.record = record
+                run.reason = lack or run.why_stale(any_values=True)
+        return sorted([*runs, *others], key=lambda r: r.record.title.lower() if r.record else "")
+
+
+def _lock(folder: Path) -> AbstractContextManager[object]:
+    """Be the only command that writes to the folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock", timeout=3600)
+    try:
+        return lock.acquire(timeout=0)
+    except Timeout:
+        say(f"Waiting up to an hour for another command that writes to {folder}.")
+        return lock
+
+
+def _announce(runs: list[Run], sweeps: list[Sweep], of_run: str, of_sweep: str) -> None:
+    for sweep in sweeps:
+        sweep.announce(of_sweep)
+    for run in runs:
+        say(f"{run.label}: {of_run} ({run.reason})" if run.reason else f"{run.label}: up to date")
 
 
 def report(runs: list[Run], noun: str) -> None:

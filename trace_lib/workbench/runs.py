@@ -7,7 +7,8 @@ import functools
 import json
 import os
 import platform
-import sys
+import re
+import sysconfig
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
@@ -18,21 +19,24 @@ import msgspec
 
 from trace_lib import __version__
 from trace_lib.errors import InputError
-from trace_lib.files import cache_folder, relative, without_local_paths, write_text
+from trace_lib.files import cache_folder, write_text
 from trace_lib.project import Project
-from trace_lib.workbench import dependencies
-from trace_lib.workbench.dependencies import UNKNOWN, digest, mark_of, remembered_mark
-from trace_lib.workbench.in_notebook import JOURNAL, read_journal
-from trace_lib.workbench.notebook import SHIPPED, Notebook
+from trace_lib.workbench import marks
+from trace_lib.workbench.in_notebook import JOURNAL, RECORD, holds_real_data, read_journal
+from trace_lib.workbench.marks import UNKNOWN, digest, mark_of, relative, remembered_mark
+from trace_lib.workbench.notebook import PACKAGE, SHIPPED, Notebook
 from trace_lib.workbench.parameters import STORE, source_of
 
 FORMAT = 1
-RECORD, EXECUTED, RENDERED = "run.json", "notebook.ipynb", "notebook.html"
+EXECUTED, RENDERED = "notebook.ipynb", "notebook.html"
 STALE = "STALE.txt"  # lies in a folder from when its run is due until one succeeds
 SAVED = ("figure", "table", "number")
 CHECK = "it is checked"
-_GIVEN_STORE = "given:store"  # known by its content, wherever it lies
+GIVEN_STORE = "given store:"  # known by its content, wherever it lies
+COMMAND = "command:"  # or the network, whose answers have no mark
+STEP_LIMIT_S = 120  # for any step that is the runner's own, and not a notebook's cell
 _FORGOTTEN = "synthetic results would replace those of your data. Give it again, or add --replace."
+_PATH_START = r"(?:(?<=\dm)|(?<![\w./]))"  # after a colour code, or what is no part of a path
 _PACKAGES = ("duckdb", "matplotlib", "numba", "numpy", "pandas", "papermill", "scipy", "seaborn")
 
 
@@ -53,8 +57,7 @@ class Record(msgspec.Struct):
     seconds: float = 0.0
     versions: dict[str, str] = {}
     entries: list[dict[str, Any]] = []  # the results, notes and warnings of its journal
-    files: dict[str, int] = {}  # path within the folder: bytes
-    marks: dict[str, str] = {}  # the same for the results, with their content's mark
+    files: dict[str, str | int] = {}  # each result's mark, or from the first release its size
 
     @property
     def key(self) -> str:
@@ -68,9 +71,8 @@ class Record(msgspec.Struct):
         return [entry for entry in self.entries if entry["kind"] in (kinds or SAVED)]
 
     def is_intact(self, folder: Path, name: str) -> bool:
-        if name in self.marks:
-            return mark_of("file", str(folder / name)) == self.marks[name]
-        return (folder / name).is_file() and (folder / name).stat().st_size == self.files[name]
+        path = folder / name
+        return path.is_file() and self.files[name] in (path.stat().st_size, mark_of("file", path))
 
 
 def read_versioned(path: Path) -> dict[str, Any] | None:
@@ -107,10 +109,11 @@ class Run:
     cwd: Path
     settings: Project  # its stores and style
     timeout: float | None
+    replace: bool  # whether synthetic results may replace real ones
     record: Record | None = None
     reason: str = ""  # why it must be made
     staging: Path = Path()  # where its processes write their results and journal
-    trees: dict[str, str] = field(default_factory=dict)  # the marks of what it could read unseen
+    before: dict[str, str] = field(default_factory=dict)  # marks that its kernel cannot take
 
     @property
     def succeeded(self) -> bool:
@@ -123,7 +126,7 @@ class Run:
             title=self.notebook.title,
             topic=self.notebook.topic,
             notebook_digest=self.notebook.digest,
-            library_digest=dependencies.library_digest(),
+            library_digest=marks.library_digest(),
             parameters={name: source_of(value) for name, value in effective.items()},
             inputs={"style": digest(msgspec.to_builtins(self.settings.style))[:20]},
         )
@@ -134,18 +137,17 @@ class Run:
             return "not run yet"
         new, reads = self.blank_record(), self.changed_reads()
         changed = [n for n, text in new.parameters.items() if old.parameters.get(n, text) != text]
-        if _GIVEN_STORE in old.reads and STORE in changed and self.settings.store:
-            changed.remove(STORE)
-        damaged = [name for name in old.marks if not old.is_intact(self.folder, name)]
+        damaged = [name for name in old.files if not old.is_intact(self.folder, name)]
         reasons = {
             "notebook changed": old.notebook_digest != new.notebook_digest,
             "it runs in another folder": old.notebook != new.notebook,
             "library code changed": old.library_digest != new.library_digest,
             f"parameter changed: {', '.join(changed)}": changed and not any_values,
+            "no store is given": self.lacks_its_store() and not any_values,
             "style changed": old.inputs != new.inputs,
-            reads: reads and not (any_values and not self.settings.store and "store" in reads),
+            reads: reads,
             "failed last time": old.status != "ok",
-            "it runs a command, which may read anything": "command:" in old.reads,
+            "it runs a command, which may read anything": COMMAND in old.reads,
             "an earlier command did not get to run it": (self.folder / STALE).exists(),
             f"result missing or changed: {', '.join(damaged[:3])}": damaged,
         }
@@ -155,16 +157,11 @@ class Run:
         """The first thing that is no longer as the last run found it, or ""."""
         for key, mark in self.record.reads.items() if self.record else ():
             what, _, name = key.partition(":")
-            if key == _GIVEN_STORE:
-                what, name, now = "store", "its content", self._store_mark()
-            elif what == "tree":
-                what, now = "data that it may read", self._tree_mark(name) if trees else ""
-            elif what in ("package", "variable", "command"):
-                now = name and remembered_mark(what, name)
-            else:
-                now = remembered_mark(what, os.path.normpath(self.cwd / name))
-            if (now != mark or now == UNKNOWN) and (trees or not key.startswith("tree:")):
-                return f"{what} changed: {name}"
+            if (what == "tree" and not trees) or (key == GIVEN_STORE and not self.settings.store):
+                continue
+            if mark == UNKNOWN or mark != self._mark(key):
+                what = "data that it may read" if what == "tree" else what
+                return f"{what} changed: {name or 'its content'}"
         return ""
 
     def lacks_its_store(self) -> bool:
@@ -186,108 +183,89 @@ class Run:
             (self.folder / STALE).write_text(text, encoding="utf-8", errors="replace")
 
     def begin(self, staging: Path) -> None:
-        names = self._unseen_trees(self.notebook.code + repr(self.values), set())
-        names |= {relative(path, self.cwd) for path in self.paths("tree")}
-        self.staging, self.trees = staging, {name: self._tree_mark(name) for name in names}
+        trees = marks.unseen_trees(self.notebook.code + repr(self.values), [], self.cwd, self.out)
+        keys = {f"tree:{relative(path, self.cwd)}" for path in trees | self.paths("tree")}
+        self.staging, self.before = staging, {key: self._mark(key) for key in (GIVEN_STORE, *keys)}
 
-    def finish(self, start: float, *, replace: bool) -> None:
-        """Make the record from the run's journal, and put its results in place."""
-        entries, record = read_journal(self.staging), self.blank_record()
-        end = next((entry for entry in entries if entry["kind"] == "end"), None)
-        record.error = end["text"] if end else "its process was killed, or did not answer"
-        record.seconds, record.versions = end["seconds"] if end else 0.0, _versions()
-        record.started = datetime.fromtimestamp(start, UTC).isoformat("T", "seconds")
-        record.reads = self._reads(entries)
-        record.real_data = _GIVEN_STORE in record.reads and bool(self.settings.store)
-        record.entries = [*{(e["kind"], e["stem"]): e for e in entries if "stem" in e}.values()]
-        if self.record and not replace and _loses_real_data(self.record, record):
-            record.error = _FORGOTTEN
-        record.status = "failed" if record.error else "ok"
-        for entry in (entry for entry in entries if entry["kind"] in ("note", "warning")):
-            text = without_local_paths(entry["text"], self.staging, self.cwd)
-            record.entries.append(entry | {"text": text})
-        self._publish(record)
-        self.record, self.reason = record, ""
-
-    def _publish(self, record: Record) -> None:
+    def finish(self, start: float, error: str, seconds: float) -> None:
         """Replace the folder's last run with this one. Files that no run wrote are left alone.
 
         A failed run leaves the last good results in place, since a paper may include them.
         """
-        old, folder, staging = self.record, self.folder, self.staging
-        new = {
-            path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file()
-        }
-        if record.error:
-            new &= {EXECUTED, RENDERED}
-            record.entries = [entry for entry in record.entries if entry["kind"] not in SAVED]
-            if old and (old.status == "ok" or old.kept_from):
-                record.kept_from, record.real_data = old.kept_from or old.started, old.real_data
-                record.entries += old.saved()
-                record.files, record.marks = dict(old.files), old.marks
-        for name in sorted(new - {RECORD, STALE, JOURNAL}):
-            record.files[name] = (staging / name).stat().st_size
-            if name not in (EXECUTED, RENDERED):
-                record.marks[name] = mark_of("file", str(staging / name))
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (staging / name).replace(folder / name)
-        for name in old.files.keys() - record.files.keys() if old else ():
-            if (folder / name).parent.resolve().is_relative_to(folder.resolve()):
-                (folder / name).unlink(missing_ok=True)
-        write_versioned(folder / RECORD, msgspec.to_builtins(record))
-        if not record.kept_from:
-            (folder / STALE).unlink(missing_ok=True)
+        old, new = self.record, self.blank_record()
+        saved = {(e["kind"], e["stem"]): e for e in read_journal(self.staging, *SAVED)}.values()
+        made_up = [self.folder / entry["stem"] for entry in saved if entry["synthetic"]]
+        if not self.replace and any(map(holds_real_data, made_up)):
+            error = _FORGOTTEN
+        new.status, new.error, new.seconds = "failed" if error else "ok", error, seconds
+        new.started = datetime.fromtimestamp(start, UTC).isoformat("T", "seconds")
+        new.reads, new.versions = self._reads(), _versions()
+        made = {str(p.relative_to(self.staging)) for p in self.staging.rglob("*") if p.is_file()}
+        pages = made & {EXECUTED, RENDERED}
+        results = [] if error else sorted(made - pages - {RECORD, STALE, JOURNAL})
+        if not error:
+            new.real_data = GIVEN_STORE in new.reads and bool(self.settings.store)
+            new.files = {name: mark_of("file", self.staging / name) for name in results}
+            new.entries = list(saved)
+        elif old and (old.status == "ok" or old.kept_from):
+            new.kept_from = old.kept_from or old.started
+            new.real_data, new.files, new.entries = old.real_data, old.files, old.saved()
+        for entry in read_journal(self.staging, "note", "warning"):
+            new.entries.append(entry | {"text": self.without_local_paths(entry["text"])})
+        for name in (*results, *pages):
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.staging / name).replace(self.folder / name)
+        for name in old.files.keys() - new.files.keys() - pages if old else ():
+            if (self.folder / name).parent.resolve().is_relative_to(self.folder.resolve()):
+                (self.folder / name).unlink(missing_ok=True)
+        write_versioned(self.folder / RECORD, msgspec.to_builtins(new))
+        if not new.kept_from:
+            (self.folder / STALE).unlink(missing_ok=True)
+        self.record, self.reason = new, ""
 
-    def _reads(self, entries: list[dict[str, Any]]) -> dict[str, str]:
-        seen = {(e["what"], e["path"]): e["mark"] for e in entries[::-1] if e["kind"] == "read"}
-        given, reads, code = self.settings.store, {}, [self.notebook.code, repr(self.values)]
-        for (what, path), mark in reversed(seen.items()):
-            if what == "store" and (
-                path in given if given else path.startswith(str(cache_folder()))
-            ):
-                reads[_GIVEN_STORE] = digest([seen.get((what, each)) for each in given])
-            elif what in ("variable", "command"):
-                reads[f"{what}:{path}"] = path and remembered_mark(what, path)
-                code.append(repr(os.environ.get(path)))  # it may name a folder
-            elif what == "output" or (not mark and ("output", path) in seen):
-                if mark := mark_of(what, path):  # as the run itself left it
-                    reads[f"{what}:{os.path.relpath(path, self.cwd)}"] = mark
-            elif what != "store" or Path(path).exists() or not mark:  # not one of its scratch
-                reads[f"{what}:{os.path.relpath(path, self.cwd)}"] = mark
-        if given and STORE in self.values:
-            reads.setdefault(_GIVEN_STORE, self._store_mark())
-        modules = [Path(p) for what, p in seen if what == "file" and p.endswith((".py", ".sql"))]
-        code += [path.read_text(errors="replace") for path in modules if path.is_file()]
-        own = {name for path in modules for name in (path.stem, path.parent.name)}
-        trees = self._unseen_trees("\n".join(code), own) | ({"."} if "command:" in reads else set())
-        reads |= {f"tree:{name}": self.trees.get(name, UNKNOWN) for name in sorted(trees)}
-        imported = {n for e in entries if e["kind"] == "packages" for n in e["names"]}
-        for name in sorted(imported - own - sys.stdlib_module_names - {"trace_lib"}):
-            reads |= {f"package:{name}": mark} if (mark := remembered_mark("package", name)) else {}
+    def without_local_paths(self, text: str) -> str:
+        """Text to share: the run's paths become relative, and this machine's get short names."""
+        names = {Path.home(): "~/", self.staging: "", self.cwd: "", PACKAGE: "trace_lib/"}
+        names[Path(sysconfig.get_path("purelib"))] = "site-packages/"
+        for folder in sorted(names.keys() - {Path("/")}, key=lambda each: -len(each.parts)):
+            text = re.sub(_PATH_START + re.escape(f"{folder}/"), names[folder], text)
+        return text
+
+    def _reads(self) -> dict[str, str]:
+        """What the journal names, as the run first found it, and what it may have read unseen."""
+        entries = reversed(read_journal(self.staging, "read"))
+        reads = dict(sorted({entry["key"]: entry["mark"] for entry in entries}.items()))
+        texts, modules = [self.notebook.code, repr(self.values)], []
+        for key, mark in list(reads.items()):
+            what, _, name = key.partition(":")
+            path = self.cwd / name
+            if what in ("package", "variable"):  # as this process finds them, and not a worker
+                reads[key] = self._mark(key)
+            elif what == "output" or (f"output:{name}" in reads and not (mark and path.exists())):
+                reads[key] = mark_of(what, path)  # as the run left what it made or removed
+            if what == "variable":
+                texts.append(repr(os.environ.get(name)))  # it may name a folder
+            elif what == "file" and path.suffix in (".py", ".sql"):
+                modules.append(path)
+        trees = marks.unseen_trees("\n".join(texts), modules, self.cwd, self.out)
+        for path in sorted(trees | {self.cwd} if COMMAND in reads else trees):
+            key = f"tree:{relative(path, self.cwd)}"
+            reads[key] = self.before.get(key, UNKNOWN)
+        if GIVEN_STORE in reads or (self.settings.store and STORE in self.values):
+            reads[GIVEN_STORE] = self.before[GIVEN_STORE]
         return reads
 
-    def _store_mark(self) -> str:
-        return digest([remembered_mark("store", path) for path in self.settings.store])
-
-    def _unseen_trees(self, code: str, own_modules: set[str]) -> set[str]:
-        """If the code reads unseen: the working folder, and what it names outside that."""
-        if not dependencies.may_read_unseen(code, own_modules):
-            return set()
-        named = [*dependencies.outside_paths(code, self.cwd), *[self.out] * (self.out.name in code)]
-        return {".", *(relative(path, self.cwd) for path in named)}
-
-    def _tree_mark(self, name: str) -> str:
-        top = (self.cwd / name).resolve()
-        ignored = [self.area, cache_folder(), *sorted(filter(Path.is_file, self.paths("output")))]
-        return remembered_mark("tree", str(top), *ignored, *{self.out} - {top})
-
-
-def _loses_real_data(old: Record, new: Record) -> bool:
-    """Whether a synthetic result would replace one that is not."""
-    made_up = {entry["stem"] for entry in new.saved() if entry["synthetic"]}
-    replaced = [entry for entry in old.saved() if entry["stem"] in made_up]
-    # Older records say only of a simulation that its workload was real.
-    return not all(e.get("synthetic", "Simulated data" not in str(e)) for e in replaced)
+    def _mark(self, key: str) -> str:
+        what, _, name = key.partition(":")
+        if key == GIVEN_STORE:
+            return digest([remembered_mark("store", path) for path in self.settings.store])
+        if what in ("package", "variable", "command"):
+            return name and remembered_mark(what, name)
+        if what == "tree":
+            top, outputs = (self.cwd / name).resolve(), filter(Path.is_file, self.paths("output"))
+            ignored = [self.area, cache_folder(), *sorted(outputs), *{self.out} - {top}]
+            return remembered_mark(what, top, *ignored)
+        return remembered_mark(what, os.path.normpath(self.cwd / name))
 
 
 @functools.cache

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,16 +14,16 @@ from msgspec import structs
 
 from trace_lib.display import say
 from trace_lib.errors import InputError, errors_at
-from trace_lib.files import PathLike, csv_text, open_text, write_text
+from trace_lib.files import PathLike, open_text
 from trace_lib.parallel import Engine
 from trace_lib.project import Design, checked
-from trace_lib.workbench import gallery, results
-from trace_lib.workbench.dependencies import digest
+from trace_lib.workbench.gallery import PAGE
+from trace_lib.workbench.marks import digest
 from trace_lib.workbench.notebook import Notebook, find_notebook, read_notebook
 from trace_lib.workbench.parameters import STORE, Loader, Parameters, source_of
-from trace_lib.workbench.results import INDEX, POINTS, RUNS, TABLES, Point
+from trace_lib.workbench.results import INDEX, POINTS, RUNS, TABLES, Results, Sweep, cells, prefixed
 from trace_lib.workbench.runner import Paths, Runner, report, shown
-from trace_lib.workbench.runs import read_versioned, write_versioned
+from trace_lib.workbench.runs import read_versioned
 
 MAX_POINTS = 10_000
 _MAX_CHARACTERS, _MAX_VALUES, _MAX_LEVELS = 2_000_000, 500_000, 20
@@ -76,92 +75,37 @@ def sweep(
     is_file = (path := Path(notebook).expanduser()).suffix.lower() in (".yaml", ".yml")
     design = read_sweep_file(path) if is_file else Design(str(find_notebook(notebook)))
     override(design, grid or {}, points, runner.given)
-    plan = Sweep(runner, design, runner.out)
-    runner.judge(plan.runs)
+    plan = plan_sweep(runner, design, runner.out)
+    runner.build([], [plan], dry_run=dry_run)
     if dry_run:
-        plan.announce("would run")
         actions = [{"action": "run" if r.reason else "skip", "reason": r.reason} for r in plan.runs]
-        return results.prefixed(pd.DataFrame(actions), plan.points(), [1] * len(actions))
-    with runner.writing(plan.runs, [plan.out]):
-        plan.announce("to run")
-        try:
-            runner.make(plan.runs, plan.write)
-        finally:
-            plan.write()
-    say(f"{RUNS}, {TABLES}/ and {gallery.PAGE} are in {shown(plan.out)}")
+        values = list(map(cells, plan.runs))
+        return prefixed(pd.DataFrame(actions), list(values[0]), values)
+    say(f"{RUNS}, {TABLES}/ and {PAGE} are in {shown(plan.out)}")
     report(plan.runs, "points")
-    return results.runs_table(plan.points())
+    return Results(plan.out).runs()
 
 
-class Sweep:
-    """A design's runs, and the index and tables in their folder."""
-
-    def __init__(self, runner: Runner, design: Design, out: Path) -> None:
-        self.notebook, self.out = read_notebook(Path(design.notebook)), out.resolve()
-        self.varied, points = expand(design, self.notebook.parameters)
-        shared, self.runs = runner.project_values(self.notebook), []
-        for values in ({**own, **(shared | own)} for own in points):
-            label = ", ".join(f"{name}={source_of(values[name]):.60}" for name in self.varied)
-            folder = self.out / POINTS / _folder_name(self.notebook, values, self.varied)
-            self.runs.append(runner.plan(label, self.notebook, values, folder, self.out))
-        self._check_folder(runner)
-
-    def announce(self, verb: str) -> None:
-        reasons = Counter(run.reason for run in self.runs if run.reason)
-        stale, total = reasons.total(), len(self.runs)
-        say(f"{self.out.name}: {total} points: {stale} {verb}, {total - stale} up to date")
-        for reason, count in reasons.most_common():
-            say(f"  {reason} ({count} of them)")
-
-    def points(self) -> list[Point]:
-        return [
-            Point(
-                f"{POINTS}/{run.folder.name}",
-                {name: results.cell_value(value) for name, value in run.values.items()},
-                run.blank_record().key,
-                None if run.reason else run.record,
-            )
-            for run in self.runs
-        ]
-
-    def tables(self) -> dict[str, str]:
-        """Each table that the successful points saved, joined, as CSV by its file's name."""
-        points = self.points()
-        stems = [s for s in results.table_names(points).values() if results.is_small(points, s)]
-        return {f"{stem}.csv": csv_text(results.join(self.out, points, stem)) for stem in stems}
-
-    def write(self) -> bool:
-        """Make these points the folder's sweep, and say if that changed it. Nothing stale stays."""
-        points, earlier = self.points(), read_versioned(self.out / INDEX) or {}
-        entries = [{"folder": p.folder, "parameters": p.parameters, "key": p.key} for p in points]
-        index = {"notebook": self.notebook.name, "varied": self.varied, "points": entries}
-        index["ended"] = digest([p.record and [p.record.started, p.record.marks] for p in points])
-        if index == earlier and (self.out / RUNS).exists():
-            return False
-        for path in self.out.glob(f"{TABLES}/*.csv"):
-            if any((self.out / old["folder"] / path.name).exists() for old in earlier["points"]):
-                path.unlink()
-        write_versioned(self.out / INDEX, index | {"ended": ""})
-        write_text(self.out / RUNS, csv_text(results.runs_table(points)))
-        ended = [run for run in self.runs if not run.reason]
-        title = f"Sweep of {self.notebook.name}: {len(ended)} of {len(points)} points"
-        gallery.write_gallery(self.out, title, ended)
-        for name, text in self.tables().items():
-            write_text(self.out / TABLES / name, text)
-        write_versioned(self.out / INDEX, index)
-        return True
-
-    def _check_folder(self, runner: Runner) -> None:
-        index = read_versioned(self.out / INDEX)
-        found = [name for name in (INDEX, RUNS, TABLES, gallery.PAGE) if (self.out / name).exists()]
-        if index is None and found:
-            raise InputError(f"{self.out}: holds {found[0]}, which no sweep wrote. Move it.")
-        if index and (name := index["notebook"]) != self.notebook.name:
-            raise InputError(f"{self.out}: holds a sweep of {name}, not {self.notebook.name}.")
-        earlier = index["points"][0]["parameters"] if index and not runner.replace else {}
-        for name in earlier.keys() - self.runs[0].values.keys():
-            if isinstance(file := earlier[name], str) and os.path.isfile(runner.cwd / file):  # noqa: PTH113
-                raise InputError(f"{self.out}: holds results of {file}. Give {name}, or --replace.")
+def plan_sweep(runner: Runner, design: Design, out: Path) -> Sweep:
+    """A run for each point of a design. Refuses a folder that holds anything else."""
+    notebook, out = read_notebook(Path(design.notebook)), out.resolve()
+    varied, points = expand(design, notebook.parameters)
+    shared, runs = runner.project_values(notebook), []
+    for values in ({**own, **(shared | own)} for own in points):
+        label = ", ".join(f"{name}={source_of(values[name]):.60}" for name in varied)
+        folder = out / POINTS / _folder_name(notebook, values, varied)
+        runs.append(runner.plan(label, notebook, values, folder, out))
+    index = read_versioned(out / INDEX)
+    found = [name for name in (INDEX, RUNS, TABLES, PAGE) if (out / name).exists()]
+    if index is None and found:
+        raise InputError(f"{out}: holds {found[0]}, which no sweep wrote. Move it.")
+    if index and index["notebook"] != notebook.name:
+        raise InputError(f"{out}: holds a sweep of {index['notebook']}, not {notebook.name}.")
+    earlier = index["points"][0]["parameters"] if index and not runner.replace else {}
+    for name in earlier.keys() - runs[0].values.keys():
+        if isinstance(file := earlier[name], str) and os.path.isfile(runner.cwd / file):  # noqa: PTH113
+            raise InputError(f"{out}: holds results of {file}. Give {name}, or --replace.")
+    return Sweep(out, runs, varied)
 
 
 def _folder_name(notebook: Notebook, values: dict[str, Any], varied: list[str]) -> str:
