@@ -4,6 +4,7 @@ from scipy import stats
 
 from tests.sim.cases import pool, random_workload, workload
 from trace_lib import Engine, InputError, TraceWarning, sim
+from trace_lib.history.caveats import caveats_of
 
 
 def test_rows_equal_single_runs_for_any_number_of_workers():
@@ -73,3 +74,17 @@ def test_a_metric_of_other_jobs_is_empty():
     assert summary[["mean", "difference"]].isna().all(axis=1).tolist() == [False, True, False]
     assert summary[["pairs", "better", "equal", "worse"]].iloc[1].tolist() == [0, 0, 0, 0]
     assert sim.paired_differences(runs, "utilisation")["difference"].tolist() == [0, 0, 0]
+
+
+def test_an_overload_is_a_caveat_of_every_table():
+    jobs = workload(pool(1), submit=[0, 5])
+    run, runs = sim.simulate(jobs), sim.compare([jobs.with_load(0.5), jobs], ["fcfs", "sjf"])
+    for table in (
+        run.metrics,
+        run.jobs,
+        run.schedule,
+        run.timeline(),
+        sim.paired_differences(runs),
+    ):
+        assert [caveat.text for caveat in caveats_of(table)] == ["offered load above 1"]
+    assert caveats_of(sim.simulate(jobs, overcommit=4).metrics) == []

@@ -190,6 +190,17 @@ def test_compiled_code_is_kept_in_the_cache_and_rebuilt_if_damaged(tmp_path, mon
 
 
 def test_too_little_memory_is_explained(monkeypatch):
-    monkeypatch.setattr("trace_lib.sim.simulation.memory_bytes", lambda: 10**9)
+    monkeypatch.setattr("trace_lib.sim.engine.setup.memory_bytes", lambda: 10**9)
     with pytest.raises(InputError, match="too little memory for 90,000,000 instances"):
         sim.simulate(workload(instances=[90_000_000]))
+
+
+@pytest.mark.parametrize(
+    "policy", ["easy", "conservative", pinned.NewestFirst(), pinned.POLICIES["deepjs"]]
+)
+def test_endless_retries_stop_at_the_limit(policy, monkeypatch):
+    monkeypatch.setattr("trace_lib.sim.engine.setup.MOST_RESTARTS", 50)
+    jobs = workload(fail_after=[None, 1], max_retries=50)
+    assert sim.simulate(jobs, policy).metrics["failures"].item() == 51
+    with pytest.raises(InputError, match=r"limit of 50 retries.*job 1 has the most"):
+        sim.simulate(jobs.assign(max_retries=1e15), policy)

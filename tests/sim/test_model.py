@@ -54,7 +54,6 @@ def test_what_has_no_effect_gets_a_warning(jobs, options, message):
         ({"instance": [9]}, "Did you mean instances"),
         ({"constraint": ["ssd"]}, "fits no machine with ssd"),
         ({"spread": [True]}, "only a gang can be"),
-        ({"fail_after": [1], "max_retries": 1e15}, "Lower max_retries"),
     ],
 )
 def test_a_column_that_would_be_lost_or_never_end_is_refused(columns, message):
@@ -138,7 +137,9 @@ def test_a_gang_places_its_largest_instances_first():
 
 
 def test_a_gang_that_can_never_fit_is_named():
-    with pytest.raises(InputError, match="gang of job 1 can never start: its 4 instances"):
+    with pytest.raises(
+        InputError, match=r"job 1 was never placed.*gang can never start: 4 instances"
+    ):
         sim.simulate(GANG.assign(instances=4, gpu=5))
 
 
@@ -298,7 +299,7 @@ def test_every_schedule_is_valid_whatever_goes_wrong(seed, policy, **options):
         )
     run = sim.simulate(jobs, policy, outages=random_outages(seed, jobs.cluster), **options)
     run.validate()
-    tasks = run._tasks
+    tasks = run._records
     assert (tasks["useful"] + tasks["lost"] <= tasks["busy"] + 1e-9).all()
 
 

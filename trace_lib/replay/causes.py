@@ -7,7 +7,7 @@ import pandas as pd
 
 from trace_lib.replay.log import RESOURCES, Log
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.engine.jit import entry_point, jit
+from trace_lib.sim.engine.jit import entry_point
 from trace_lib.sim.engine.state import Array, record
 
 CAUSES = ["not_eligible", "limit", "no_room", "behind", "unexplained"]
@@ -117,7 +117,6 @@ def _follow(r: _Record, times: Array, events: Array) -> None:
 _sweep = entry_point(_follow, "the search for causes of waiting")
 
 
-@jit
 def _count_seats(r: _Record, kinds: Array, node: int, sign: int) -> None:
     for number in kinds:
         kind = r.kinds[number]
@@ -127,7 +126,6 @@ def _count_seats(r: _Record, kinds: Array, node: int, sign: int) -> None:
         kind.seats += sign * fits
 
 
-@jit
 def _spend(r: _Record, active: int, seconds: float) -> None:
     """Add a stretch in which nothing changed to the cause of each kind that waits."""
     for lane in range(len(r.blocked)):

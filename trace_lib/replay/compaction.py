@@ -109,8 +109,8 @@ def _compact(
     @cache
     def pending(count: int) -> np.ndarray:
         cluster = Cluster(cpu=shuffled[:count, 0], memory=shuffled[:count, 1])
-        run = run_policy(Scenario(workload, seed, cluster, horizon=1e-9), policy)
-        return np.asarray(np.isnan(run._tasks["first_start"]))
+        run = run_policy(Scenario(workload, cluster, horizon=1e-9), policy, seed)
+        return np.asarray(np.isnan(run._records["first_start"]))
 
     cpu, cell = tasks["cpu"].to_numpy(), len(limits)
     fluid = float((tasks[AMOUNTS].sum() / limits.sum(axis=0)).max())

@@ -45,10 +45,10 @@ class Replay:
         workload = Workload(table, cluster=cluster, origin=origin, dropped=window.dropped)
         options["preempt"] = window.site.evicts if model.preempt is None else model.preempt
         options |= {"decision_s": model.decision_s, "horizon": window.until + 0.5}
-        scenario = Scenario(workload, model.seed, **options)
+        scenario = Scenario(workload, **options)
         if scenario.misfit and (model.cluster or window.log):
             raise InputError(scenario.misfit)
-        run = run_policy(scenario, policy)
+        run = run_policy(scenario, policy, model.seed)
         self.cell, self.year, self.seconds = window.name, window.record.profile.year, window.seconds
         self.workload, self.cluster, self.outages = run.workload, run.cluster, run.outages
         self.policy, self.overcommit, self.observed = run.policy, run.overcommit, window.observed
@@ -265,7 +265,7 @@ def _simulated_attempts(
     run: Run, work: pd.DataFrame, held: pd.DataFrame, until: float, latency_s: float
 ) -> pd.DataFrame:
     """A run of the submissions `work`, and the attempts that were `held`, in the observed form."""
-    tasks, ran = run.workload._tasks, with_pending(run)
+    tasks, ran = run._tasks.table, with_pending(run)
     # A job on several nodes is shown by the first.
     ran = ran[(ran["instance"] == 0) & ~tasks["submission"].duplicated().to_numpy()[ran.index]]
     own = tasks[["submission", "was_running"]].take(ran.index).reset_index(drop=True)

@@ -146,12 +146,12 @@ def _ids(names: pd.Index) -> np.ndarray:
 
 def _from_time_zero(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A run's attempts, by job and task, and its outages, in the form that a `Replay` has."""
-    arrays, attempts, start = run.workload._arrays, with_pending(run), run._scenario.start
-    instances, job = pd.Series(arrays.instances), arrays.job[attempts.index]
+    arrays, attempts, start = run._tasks, with_pending(run), run._scenario.start
+    instances, job = pd.Series(arrays["instances"]), arrays.job[attempts.index]
     first_index = (instances.groupby(arrays.job).cumsum() - instances).to_numpy()
     attempts["end"] = attempts["end"].mask(attempts["outcome"] == "RUNNING")
     attempts = attempts.assign(
-        job=_ids(pd.Index(run.workload._tasks["job"].unique()))[job],
+        job=_ids(pd.Index(run._tasks.table["job"].unique()))[job],
         task=first_index[attempts.index] + attempts["instance"],
         outcome=attempts["outcome"].fillna("KILL"),  # in the queue, if it has an end
         job_outcome=pd.Categorical.from_codes(run._job_results["outcome"][job] - 1, OUTCOMES[1:]),

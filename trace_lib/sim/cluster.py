@@ -1,26 +1,18 @@
 """The machines that a workload runs on, and their outages."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from trace_lib.errors import InputError, MissingDataError, check_count, listed
-from trace_lib.sim.tasks import MODEL_COLUMNS, Floats, Integers
+from trace_lib.sim.tasks import MODEL_COLUMNS, Floats
 
 RESOURCES = ("cpu", "memory", "disk")
 MOST_MACHINES = 1_000_000
 _RESERVED = {*MODEL_COLUMNS, "start", "end", "instance", "attempt", "outcome", "origin", "size"}
-
-
-class Outages(NamedTuple):
-    """Outages that do not overlap, by the machine's position and then by time."""
-
-    machine: Integers
-    down: Floats
-    up: Floats  # infinite if the machine never returns
+_NO_OUTAGES = pd.DataFrame(columns=["machine", "down", "up"], dtype=float).astype({"machine": int})
 
 
 class Cluster:
@@ -127,10 +119,10 @@ def unknown_pool() -> Cluster:
     return Cluster(1, cpu=np.inf, memory=np.inf, disk=np.inf)
 
 
-def merged_outages(table: pd.DataFrame | None, cluster: Cluster, start: float) -> Outages:
-    """A user's table, checked, cut at `start`, and with outages that touch joined into one."""
+def merged_outages(table: pd.DataFrame | None, cluster: Cluster, start: float) -> pd.DataFrame:
+    """A user's table, by the machines' positions, cut at `start`, and with overlaps joined."""
     if table is None or (isinstance(table, pd.DataFrame) and table.empty):
-        return Outages(np.empty(0, np.int64), np.empty(0), np.empty(0))
+        return _NO_OUTAGES
     if not isinstance(table, pd.DataFrame) or not {"machine", "down", "up"} <= set(table):
         raise InputError("Give the outages as a DataFrame with the columns machine, down and up.")
     machine = cluster.names.get_indexer(pd.Index(table["machine"]))
@@ -152,5 +144,4 @@ def merged_outages(table: pd.DataFrame | None, cluster: Cluster, start: float) -
     rows = rows[((up > start) | (down >= start)) & (down < np.inf)].sort_values(["machine", "down"])
     back = rows.groupby("machine")["up"].cummax().groupby(rows["machine"]).shift()
     spells = rows.groupby((~(rows["down"] <= back)).cumsum())
-    joined = spells.agg({"machine": "first", "down": "first", "up": "max"})
-    return Outages(*(joined[name].to_numpy() for name in Outages._fields))
+    return spells.agg({"machine": "first", "down": "first", "up": "max"}).reset_index(drop=True)

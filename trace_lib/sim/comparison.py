@@ -13,10 +13,10 @@ from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.parallel.adapter import pack
 from trace_lib.sim.results import HIGHER_IS_BETTER, check_trim
-from trace_lib.sim.scenario import Scenario
+from trace_lib.sim.scenario import Scenario, scenarios_of
 from trace_lib.sim.scheduler import Scheduler, policy_name
 from trace_lib.sim.simulation import Policy, resolve_policy, run_policy, warn_of_idle_inputs
-from trace_lib.sim.workload import Workload, makespan_bound, offered_load, workload_list
+from trace_lib.sim.workload import Workload, makespan_bound
 
 # Threads start at once but cannot be interrupted, so they get only runs that end quickly.
 _MOST_INSTANCES_IN_A_THREAD = 100_000
@@ -61,24 +61,24 @@ def compare(
     >>> sim.compare(jobs, ["fcfs", "easy"], warmup=0.1)["jobs"].tolist()
     [90, 90]
     """
-    workloads, named, seeds = workload_list(workloads), _named(policies), list(seeds)
+    scenarios, named, seeds = scenarios_of(workloads, **options), _named(policies), list(seeds)
     if not (named and seeds) or len(set(seeds)) < len(seeds):
         raise InputError("Give at least one policy and one seed, and no seed twice.")
     check_trim(warmup, cooldown)
-    first = Scenario(workloads[0], **options)
-    largest = max(workload._arrays.instances.sum() for workload in workloads)
+    largest = max(scenario.tasks["instances"].sum() for scenario in scenarios)
     results = map_reduce(
         _run_unit,
-        [(i, workload, seed) for i, workload in enumerate(workloads) for seed in seeds],
-        shared=(named, options, (warmup, cooldown)),
+        [(i, scenario, seed) for i, scenario in enumerate(scenarios) for seed in seeds],
+        shared=(named, (warmup, cooldown)),
         engine=engine,
-        size=lambda unit: unit[1]._arrays.instances.sum(),
+        size=lambda unit: unit[1].tasks["instances"].sum(),
         name=lambda unit: f"workload {unit[0]}, seed {unit[2]}",
         progress="Simulating",
         releases_gil=largest * max(map(_effort, named.values())) <= _MOST_INSTANCES_IN_A_THREAD,
     )
     runs = pd.DataFrame([row for rows in results for row in rows])
-    warn_of_idle_inputs(first, first.start + runs["makespan"].max())
+    runs.attrs["caveats"] = list(dict.fromkeys(x for each in scenarios for x in each.caveats))
+    warn_of_idle_inputs(scenarios[0], scenarios[0].start + runs["makespan"].max())
     return runs
 
 
@@ -158,7 +158,7 @@ def paired_differences(
             "origin": "synthetic" if (runs["origin"] == "synthetic").any() else "simulated",
         }
     )
-    summary.attrs["ci"] = confidence
+    summary.attrs = {"ci": confidence, "caveats": runs.attrs.get("caveats", [])}
     return summary.rename_axis("policy").reset_index()
 
 
@@ -204,17 +204,17 @@ def _fresh(policy: Policy) -> Policy:
     return policy
 
 
-def _run_unit(unit: tuple[int, Workload, int], shared: tuple[Any, ...]) -> list[dict[str, Any]]:
-    (position, workload, seed), (policies, options, trim) = unit, shared
-    scenario, rows = Scenario(workload, seed, **options), []
-    machines = {"cluster": scenario.cluster, "overcommit": scenario.overcommit}
-    bound, load = makespan_bound(workload, **machines), offered_load(workload, **machines)
+def _run_unit(unit: tuple[int, Scenario, int], shared: tuple[Any, ...]) -> list[dict[str, Any]]:
+    (position, scenario, seed), (policies, trim), rows = unit, shared, []
+    bound = makespan_bound(
+        scenario.workload, cluster=scenario.cluster, overcommit=scenario.overcommit
+    )
     for name, policy in policies.items():
-        run = run_policy(scenario, _fresh(policy)).trimmed(*trim)
+        run = run_policy(scenario, _fresh(policy), seed).trimmed(*trim)
         row = {"workload": position, "seed": seed, **run._measures(), "policy": name}
         # The bound assumes that all the work is done, and all of it measured.
         row["makespan_bound"] = np.nan if any(trim) or row["unfinished"] else bound
         left = np.isnan([run._job_results[x][run._measured] for x in ("wait", "completion")])
-        row |= {"offered_load": load, "work_done": zlib.crc32(left.data), "origin": run._origin}
-        rows.append(row)
+        row |= {"offered_load": scenario.load, "work_done": zlib.crc32(left.data)}
+        rows.append(row | {"origin": run._origin})
     return rows

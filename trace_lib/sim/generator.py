@@ -219,10 +219,10 @@ def generate_failures(
     """
     check_seconds("mtbf", mtbf)
     check_count("The seed", seed, 0)
-    retries = pd.Series(workload._tasks.get("max_retries", 3), workload._tasks.index).fillna(3)
+    retries = np.nan_to_num(workload._tasks["max_retries"], nan=3).astype(int)
     if max_retries is not None:
         check_count("max_retries", max_retries, 0)
-        retries = pd.Series(max_retries, retries.index)
+        retries = np.full(len(retries), max_retries)
     shape = (int(retries.max()) + 1, len(retries))
     check_count("The number of tasks times their tries", shape[0] * shape[1], 1, MOST_DRAWS)
     times = np.random.default_rng(seed).exponential(mtbf, shape).clip(1e-9, 1e15).T

@@ -29,14 +29,14 @@ class Columns(dict[str, Any]):
     """The workload's columns as arrays, each made when it is first needed."""
 
     def __init__(self, scenario: Scenario, clairvoyant: bool) -> None:
-        self.workload, self.resources = scenario.workload, scenario.cluster.resources
+        self.tasks, self.resources = scenario.tasks, scenario.cluster.resources
         self.clairvoyant = clairvoyant
 
     def __missing__(self, name: str) -> Any:
-        tasks, shadowed = self.workload._tasks, name.removeprefix("workload_")
+        tasks, shadowed = self.tasks.table, name.removeprefix("workload_")
         column = shadowed if shadowed in CHANGING and name not in tasks else name
         if name in self.resources:
-            self[name] = self.workload._totals(self.workload._optional(name))
+            self[name] = self.tasks.totals(self.tasks[name])
         elif column in tasks:
             self[name] = tasks[column].to_numpy()
         else:
@@ -223,8 +223,6 @@ class ClusterState:
         instances["machine"] = chosen
         if not driver.act(rules.PLACE, number, state.GIVEN):
             driver.refuse_misfit(driver.run.misfit)
-        while driver.run["attempts"] + len(chosen) > len(driver.state.attempts):
-            driver.lengthen_log()
         driver.act(rules.START, number)
 
     def preempt(self, request: Request, penalty: float = 0.0) -> None:

@@ -37,14 +37,15 @@ class Run:
         """From the engine's records: `ATTEMPT`s in order of placement, and a `TASK` for each."""
         self.workload, self.cluster = scenario.workload, scenario.cluster
         self.policy, self.overcommit = policy, scenario.overcommit
-        self._scenario, self._attempts, self._tasks, self._end = scenario, attempts, tasks, end
+        self._scenario, self._attempts, self._records, self._end = scenario, attempts, tasks, end
+        self._tasks, self._rows = scenario.tasks, np.asarray(attempts["task"], np.int64)
         self._origin = "synthetic" if self.workload.origin == "synthetic" else "simulated"
         self._measured = slice(0, self.workload.jobs)
 
     @property
     def outages(self) -> pd.DataFrame:
-        machine, down, up = self._scenario.downtime
-        return pd.DataFrame({"machine": self.cluster.names[machine], "down": down, "up": up})
+        downtime = self._scenario.downtime
+        return downtime.assign(machine=self.cluster.names[downtime["machine"]])
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
@@ -66,7 +67,7 @@ class Run:
         Completions, slowdowns and spans are of the jobs and tasks that finished, and waits of those
         that started. A resource such as `gpu` adds `gpu_utilisation, gpu_goodput, lost_gpu_s`.
         """
-        return pd.DataFrame([self._measures()])
+        return self._table([self._measures()])
 
     @cached_property
     def jobs(self) -> pd.DataFrame:
@@ -82,22 +83,22 @@ class Run:
         task, except that a gang's `gpu` or other named resource is its total. One whose name is
         taken gets the prefix `workload_`.
         """
-        arrays, tasks = self.workload._arrays, self.workload._tasks
-        first = tasks.take(arrays.first_task).reset_index(drop=True)
+        tasks = self._tasks
+        first = tasks.table.take(tasks.first).reset_index(drop=True)
         for name in self._scenario.named_demands:
-            first[name] = self.workload._totals(self._scenario.amounts_of(name))[arrays.first_task]
+            first[name] = tasks.totals(tasks[name])[tasks.first]
         columns = {
             "policy": self.policy,
             "job": first["job"],
             "submit": first["submit"],
-            "critical_path": arrays.job_path,
+            "critical_path": tasks.job_path,
             **self._job_results,
             "origin": self._origin,
         }
         columns["outcome"] = pd.Series(OUTCOMES[1:]).reindex(columns.pop("outcome") - 1).array
-        for name in tasks.columns.difference(TASK_COLUMNS, sort=False):
+        for name in first.columns.difference(TASK_COLUMNS, sort=False):
             columns[f"workload_{name}" if name in columns else name] = first[name]
-        return pd.DataFrame(columns).iloc[self._measured]
+        return self._table(columns).iloc[self._measured]
 
     @cached_property
     def schedule(self) -> pd.DataFrame:
@@ -116,16 +117,16 @@ class Run:
             "submit": self._submit(),
             "start": attempts["start"].copy(),
             "end": attempts["end"].copy(),
-            **self._amounts(self._rows, ("cpu", "memory")),
+            **{name: self._tasks[name][self._rows] for name in ("cpu", "memory")},
             "outcome": pd.Categorical.from_codes(attempts["outcome"].copy(), OUTCOMES),
             "origin": pd.Categorical.from_codes(np.zeros(len(attempts), np.int8), [self._origin]),
-            **self._amounts(self._rows, self.cluster._named),
+            **{name: self._tasks[name][self._rows] for name in self.cluster._named},
             **{x: attempts[x].copy() for x in ("penalty", "suspended") if attempts[x].any()},
         }
         if self._scenario.gpu_unit:
             device = attempts["card"].astype(np.int64)
             columns["device"] = pd.arrays.IntegerArray(device, device < 0)
-        return pd.DataFrame(columns, copy=False)
+        return self._table(columns, copy=False)
 
     @cached_property
     def pending(self) -> pd.DataFrame:
@@ -138,10 +139,10 @@ class Run:
         columns = {
             **self._identities(rows, instance, attempt),
             "submit": submit,
-            "end": self._tasks["last_end"][rows],
-            **self._amounts(rows, ("cpu", "memory")),
+            "end": self._records["last_end"][rows],
+            **{name: self._tasks[name][rows] for name in ("cpu", "memory")},
         }
-        return pd.DataFrame(columns).assign(origin=self._origin)
+        return self._table(columns).assign(origin=self._origin)
 
     def metrics_by(self, column: str) -> pd.DataFrame:
         """The measures of `metrics` for each group of jobs, without those of the whole cluster.
@@ -154,9 +155,9 @@ class Run:
         group_of_job = pd.Series(code, self.jobs.index).reindex(range(self.workload.jobs))
         jobs, tasks = (
             of.groupby(of.to_numpy()).indices
-            for of in (group_of_job, group_of_job.take(self.workload._arrays.job))
+            for of in (group_of_job, group_of_job.take(self._tasks.job))
         )
-        table = pd.DataFrame(self._measures_of(jobs[i], tasks[i]) for i in range(len(groups)))
+        table = self._table([self._measures_of(jobs[i], tasks[i]) for i in range(len(groups))])
         table = table.drop(columns=["policy", *self._usage])
         table.insert(0, f"workload_{column}" if column in table else column, list(groups))
         table.insert(0, "policy", self.policy)
@@ -188,18 +189,18 @@ class Run:
         """
         check_count("steps", steps, 1, 10_000_000)
         start, end = self._attempts["start"], self._attempts["end"]
-        last = self._end if RUNNING in self._tasks["outcome"] else end.max()
+        last = self._end if RUNNING in self._records["outcome"] else end.max()
         edges = np.linspace(self._scenario.start, last, steps + 1)
         table = {"policy": self.policy, "start": edges[:-1], "end": edges[1:]}
         for name in ("cpu", "memory", *self.cluster._named):
-            held = self._scenario.amounts_of(name)[self._rows]
+            held = self._tasks[name][self._rows]
             total = self.cluster._total(name) or np.nan
             table[f"{name}_utilisation"] = mean_level(edges, start, end, held) / total
         rows, *_, since = self._pending
         joins = np.append(self._submit(), since)
-        leaves = np.append(start, np.fmax(np.fmin(self._tasks["last_end"][rows], last), since))
+        leaves = np.append(start, np.fmax(np.fmin(self._records["last_end"][rows], last), since))
         table["queue_length"] = mean_level(edges, joins, leaves, np.ones(len(joins)))
-        return pd.DataFrame({**table, "origin": self._origin})
+        return self._table({**table, "origin": self._origin})
 
     def validate(self) -> None:
         """Raise `InputError` unless the schedule passes `sim.validate` with the run's options."""
@@ -212,26 +213,21 @@ class Run:
         return f"<Run of {self.policy}: {self.workload.jobs:,} jobs, {attempts:,} attempts>"
 
     @cached_property
-    def _rows(self) -> Integers:
-        """Each attempt's row in the workload."""
-        return np.asarray(self._attempts["task"], np.int64)
-
-    @cached_property
     def _job_results(self) -> dict[str, np.ndarray]:
         """Each job's wait and outcome and, if it finished, its completion and slowdowns."""
-        arrays, tasks, jobs = self.workload._arrays, self._tasks, self.workload.jobs
+        tasks, records, jobs = self._tasks, self._records, self.workload.jobs
         start, end, outcome = np.full(jobs, np.nan), np.full(jobs, np.nan), np.zeros(jobs, np.int64)
-        np.fmin.at(start, arrays.job, tasks["first_start"])
-        np.fmax.at(end, arrays.job, tasks["last_end"])
-        np.maximum.at(outcome, arrays.job, tasks["outcome"])  # the worst, once all tasks have ended
-        outcome[arrays.job[tasks["outcome"] == RUNNING]] = RUNNING
-        submit = arrays.submit[arrays.first_task]
+        np.fmin.at(start, tasks.job, records["first_start"])
+        np.fmax.at(end, tasks.job, records["last_end"])
+        np.maximum.at(outcome, tasks.job, records["outcome"])  # the worst, once all have ended
+        outcome[tasks.job[records["outcome"] == RUNNING]] = RUNNING
+        submit = tasks["submit"][tasks.first]
         completion = np.where(outcome == FINISH, end - submit, np.nan)
-        bounded = completion / np.maximum(arrays.job_path, SLOWDOWN_FLOOR_SECONDS)
+        bounded = completion / np.maximum(tasks.job_path, SLOWDOWN_FLOOR_SECONDS)
         return {
             "wait": start - submit,
             "completion": completion,
-            "slowdown": completion / arrays.job_path,
+            "slowdown": completion / tasks.job_path,
             "bounded_slowdown": np.maximum(1, bounded),
             "outcome": outcome,
         }
@@ -239,11 +235,15 @@ class Run:
     @cached_property
     def _pending(self) -> tuple[Integers, Integers, Integers, Floats]:
         """The row, instance, attempt and submission of each attempt that never started."""
-        arrays = self.workload._arrays
-        cut_off = (self._tasks["outcome"] == RUNNING) | np.isnan(self._tasks["first_start"])
-        count = arrays.instances * (cut_off & (arrays.submit <= self._end))
+        tasks = self._tasks
+        cut_off = (self._records["outcome"] == RUNNING) | np.isnan(self._records["first_start"])
+        count = tasks["instances"] * (cut_off & (tasks["submit"] <= self._end))
         rows, first = np.repeat(np.arange(len(count)), count), count.cumsum() - count
-        attempt, submit, waits = np.zeros_like(rows), arrays.submit[rows], np.ones(len(rows), bool)
+        attempt, submit, waits = (
+            np.zeros_like(rows),
+            tasks["submit"][rows],
+            np.ones(len(rows), bool),
+        )
         tried = np.flatnonzero(count[self._rows])
         past = self._attempts[tried]  # in order of time, so an instance's last is written last
         place = first[self._rows[tried]] + past["instance"]
@@ -253,29 +253,31 @@ class Run:
         return rows[waits], instance[waits], attempt[waits], submit[waits]
 
     def _identities(self, rows: Integers, instance: Integers, attempt: Integers) -> dict[str, Any]:
-        tasks = self.workload._tasks
+        tasks = self._tasks.table
         return {
             "job": tasks["job"].array.take(rows),
             "task": tasks["task"].array.take(rows),
             "instance": instance.astype(np.int64),
             "attempt": attempt.astype(np.int64),
-            "priority": self.workload._arrays.priority[rows],
+            "priority": self._tasks["priority"][rows],
         }
 
-    def _amounts(self, rows: Integers, names: tuple[str, ...]) -> dict[str, Floats]:
-        return {name: self._scenario.amounts_of(name)[rows] for name in names}
+    def _table(self, data: Any, copy: bool | None = None) -> pd.DataFrame:
+        table = pd.DataFrame(data, copy=copy)
+        table.attrs["caveats"] = list(self._scenario.caveats)
+        return table
 
     def _submit(self) -> Floats:
-        submit: Floats = np.fmax(self._attempts["submit"], self.workload._arrays.submit[self._rows])
+        submit: Floats = np.fmax(self._attempts["submit"], self._tasks["submit"][self._rows])
         return submit
 
     @cached_property
     def _usage(self) -> dict[str, float]:
         """The measures of the whole cluster, over the time of the measured jobs."""
-        arrays, jobs = self.workload._arrays, self._measured
-        submit = arrays.submit[arrays.first_task]
+        tasks, jobs = self._tasks, self._measured
+        submit = tasks["submit"][tasks.first]
         first, last = submit[jobs.start], self._end
-        busy, useful = self._tasks["busy"], self._tasks["useful"]
+        busy, useful = self._records["busy"], self._records["useful"]
         if jobs.stop - jobs.start < len(submit):
             last = max(first, submit[jobs.stop :].min(initial=last))
             start, end = (self._attempts[edge].clip(first, last) for edge in ("start", "end"))
@@ -283,28 +285,28 @@ class Run:
             busy, useful = inside, useful * inside / np.where(busy > 0, busy, 1)
         usage = {"makespan": last - first}
         for name in ("cpu", *self.cluster._named):
-            held, prefix = self._scenario.amounts_of(name), "" if name == "cpu" else f"{name}_"
+            held, prefix = self._tasks[name], "" if name == "cpu" else f"{name}_"
             whole = self.cluster._total(name) * (last - first) or np.nan
             usage[f"{prefix}utilisation"] = (held * busy).sum() / whole
             usage[f"{prefix}goodput"] = (held * useful).sum() / whole
         return usage
 
     def _measures(self) -> dict[str, Any]:
-        job, jobs = self.workload._arrays.job, self._measured
+        job, jobs = self._tasks.job, self._measured
         every_job = jobs.stop - jobs.start == self.workload.jobs
         tasks = slice(None) if every_job else (job >= jobs.start) & (job < jobs.stop)
         return self._measures_of(jobs, tasks)
 
     def _measures_of(self, jobs: Selection, rows: Selection) -> dict[str, Any]:
         """`metrics` for some jobs, whose tasks are in these rows."""
-        tasks, usage = self._tasks[rows], self._usage
+        tasks, usage = self._records[rows], self._usage
         of_jobs = {name: values[jobs] for name, values in self._job_results.items()}
         outcome, waits = of_jobs.pop("outcome"), _known(of_jobs["wait"])
         span = tasks["last_end"] - tasks["first_start"]
         span[tasks["outcome"] != FINISH] = np.nan
 
         def lost(resource: str) -> Any:
-            return (self._scenario.amounts_of(resource)[rows] * tasks["lost"]).sum()
+            return (self._tasks[resource][rows] * tasks["lost"]).sum()
 
         measures = {
             "policy": self.policy,

@@ -1,7 +1,8 @@
-"""Everything about a run except its scheduler, checked and in the form that the engine reads."""
+"""Everything about a run except its scheduler and its seed, checked and as the engine reads it."""
 
 import difflib
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_count
+from trace_lib.errors import InputError
+from trace_lib.history.caveats import Caveat
+from trace_lib.history.coverage import TOLERANCE
 from trace_lib.sim import tasks as task_table
 from trace_lib.sim.cluster import merged_outages
 from trace_lib.sim.tasks import Floats, Integers, check_factor, check_seconds, require
-from trace_lib.sim.workload import Workload
+from trace_lib.sim.workload import Workload, offered_load
 
 _COLUMNS = {*task_table.MODEL_COLUMNS, "gpu"}
 # A log may well have columns that are named like the others, such as `machines`.
@@ -31,7 +34,6 @@ class Scenario:
     """
 
     workload: Workload
-    seed: int = 0
     cluster: Any = None
     preempt: bool = False
     overcommit: float = 1.0
@@ -48,10 +50,10 @@ class Scenario:
                 f"Expected a Workload, not a {type(workload).__name__}. Make one with "
                 "read_workload(path or store), generate_workload() or Workload(table)."
             )
-        check_count("The seed", self.seed, 0)
         check_factor("overcommit", self.overcommit)
         check_seconds("decision_s", self.decision_s, may_be_zero=True)
-        self.cluster, self.start = self.cluster or workload.cluster, workload._arrays.submit.item(0)
+        self.cluster, self.tasks = self.cluster or workload.cluster, workload._tasks
+        self.start = self.tasks["submit"].item(0)
         self.horizon = np.inf if horizon is None else horizon
         if not (isinstance(self.horizon, Real) and float(self.horizon) > self.start):
             raise InputError(
@@ -61,7 +63,7 @@ class Scenario:
         self._refuse_lost_columns()
         self.downtime = merged_outages(self.outages, self.cluster, self.start)
         self.limits = self.cluster._limits(self.overcommit)
-        self.amounts = workload._demand(self.cluster)
+        self.amounts = self.tasks.demand(self.cluster.resources)
         self._round_amounts()
         self.allowed, self.allowed_of_task = self._allowed_machines()
         self.pinned = self._pinned_machines()
@@ -74,12 +76,20 @@ class Scenario:
     @property
     def named_demands(self) -> list[str]:
         """The resources beyond CPU, memory and disk that some task demands."""
-        return [name for name in self.cluster._named if self.amounts_of(name).any()]
+        return [name for name in self.cluster._named if self.tasks[name].any()]
 
-    def amounts_of(self, resource: str) -> Floats:
-        """Each task's demand, in the user's units."""
-        amounts: Floats = self.amounts[:, self.cluster.resources.index(resource)]
-        return amounts
+    @functools.cached_property
+    def load(self) -> float:
+        return offered_load(self.workload, cluster=self.cluster, overcommit=self.overcommit)
+
+    @functools.cached_property
+    def caveats(self) -> list[Caveat]:
+        """What a caption must say of any run of it."""
+        tasks, texts = self.tasks, ["offered load above 1"] * (self.load > 1)
+        told = (tasks["estimate"] == tasks["duration"]) & (tasks["requested"] != tasks["duration"])
+        if "requested" in tasks.table and told.mean() > TOLERANCE:
+            texts.append("true durations in place of some requested times")
+        return [*self.workload.caveats, *(Caveat("model", text) for text in texts)]
 
     def describe(self, amounts: Floats) -> str:
         """Amounts in the user's units, in words."""
@@ -87,7 +97,7 @@ class Scenario:
         return ", ".join(f"{name} {amount:.12g}" for name, amount in pairs if amount < np.inf)
 
     def _refuse_lost_columns(self) -> None:
-        workload, tasks, resources = self.workload, self.workload._tasks, self.cluster.resources
+        workload, tasks, resources = self.workload, self.tasks.table, self.cluster.resources
         for name in ("gpu", *workload.cluster._named):
             if name not in resources and name in tasks and tasks[name].any():
                 raise InputError(
@@ -118,7 +128,7 @@ class Scenario:
             gpu = self.cluster.resources.index("gpu")
             partial = demand[:, gpu] % self.scale[gpu] > 0
             sound = ~partial | (self.amounts[:, gpu] <= 1)
-            require(self.workload._tasks, "gpu", sound, "whole GPUs, or a fraction of one")
+            require(self.tasks.table, "gpu", sound, "whole GPUs, or a fraction of one")
             if partial.any():
                 self.gpu_unit = self.scale[gpu]
                 capacity[:, gpu] -= capacity[:, gpu] % self.gpu_unit
@@ -127,16 +137,16 @@ class Scenario:
     def _allowed_machines(self) -> tuple[np.ndarray, Integers]:
         """[set, machine], of which the first has all machines; and each task's set."""
         sets, of_task = [np.ones(len(self.cluster), bool)], np.zeros(len(self.amounts), np.int64)
-        if self.workload._uses("constraint"):
-            of_task, constraints = pd.factorize(self.workload._tasks["constraint"])
+        if self.tasks.uses("constraint"):
+            of_task, constraints = pd.factorize(self.tasks.table["constraint"])
             sets += [self.cluster._meets(str(constraint)) for constraint in constraints]
             of_task += 1
         return np.array(sets), of_task
 
     def _pinned_machines(self) -> Integers:
         """For each task, the position of the machine on which it is already running, or -1."""
-        tasks = self.workload._tasks
-        if not self.workload._uses("machine"):
+        tasks = self.tasks.table
+        if not self.tasks.uses("machine"):
             return np.full(len(tasks), -1)
         pinned: Integers = self.cluster.names.get_indexer(tasks["machine"].astype(object))
         known = tasks["machine"].isna() | (pinned >= 0)
@@ -152,10 +162,10 @@ class Scenario:
                 homeless = homeless[(demand[homeless] > shapes[0]).any(axis=1)]
                 shapes = shapes[(shapes > shapes[0]).any(axis=1)]
             for row in homeless:
-                which = f" with {self.workload._tasks['constraint'][row]}" if number else ""
+                which = f" with {self.tasks.table['constraint'][row]}" if number else ""
                 others = f" Nor do {len(homeless) - 1:,} other tasks." if len(homeless) > 1 else ""
                 return (
-                    f"{self.workload._name(row)} fits no machine{which}: it needs "
+                    f"{self.tasks.name(row)} fits no machine{which}: it needs "
                     f"{self.describe(self.amounts[row])}, and the most that any has is "
                     f"{self.describe(self.limits[machines].max(axis=0, initial=0))}.{others} Use "
                     "larger machines, or split the task into `instances` that form a `gang`."
@@ -165,11 +175,19 @@ class Scenario:
     def _refuse_what_cloudsimpy_lacks(self) -> None:
         columns = ("gang", "machine", "constraint", "fail_after", "checkpoint_every")
         options = ("preempt", "kill_at_requested", "decision_s")
-        uses = self.workload._uses
+        uses = self.tasks.uses
         lacks = [f"the column {name}" for name in (*columns, "restart_cost") if uses(name)]
         lacks += [name for name in options if getattr(self, name)] + self.named_demands
-        for what in lacks + ["outages"] * len(self.downtime.machine[:1]):
+        for what in lacks + ["outages"] * (not self.downtime.empty):
             raise InputError(f"CloudSimPy knows nothing of {what}. Leave out compat.")
+
+
+def scenarios_of(given: Workload | Iterable[Workload], **options: Any) -> list[Scenario]:
+    """For an argument that takes one workload or several."""
+    workloads = list(given) if isinstance(given, Iterable) else [given]
+    if not workloads or not all(isinstance(workload, Workload) for workload in workloads):
+        raise InputError("Give a Workload or several, such as read_workload(path).windows(20, 10).")
+    return [Scenario(workload, **options) for workload in workloads]
 
 
 @functools.cache

@@ -8,17 +8,15 @@ from typing import Any
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, warn
-from trace_lib.parallel.resources import memory_bytes
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.generator import drawn_further
 from trace_lib.sim.results import Run
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import SCHEDULERS, Scheduler, policy_name
-from trace_lib.sim.workload import Workload, offered_load
+from trace_lib.sim.workload import Workload
 
 Policy = Any  # a name, a `Scheduler`, a scheduler object, a learned policy or the path of its file
 
-_BYTES_PER_INSTANCE = 64  # at the least
 _RULES_OF_AN_OBJECT = ("predict", "correct", "clairvoyant")
 
 
@@ -40,7 +38,7 @@ def simulate(
 
     At each instant come the completions and failures, then the outages, then the arrivals, and
     then the policy's decisions. Interference between tasks and the network are not modelled. An
-    offered load above 1 gets a warning, since waits then grow with the length of the workload.
+    offered load above 1 gets a warning and a caveat, since waits then grow with the workload.
 
     Parameters
     ----------
@@ -77,10 +75,10 @@ def simulate(
     <Run of EASY: 50 jobs, 50 attempts>
     """
     model = (cluster, preempt, overcommit, compat, outages, kill_at_requested, decision_s, horizon)
-    scenario = Scenario(workload, seed, *model)
-    run = run_policy(scenario, policy)
+    scenario = Scenario(workload, *model)
+    run = run_policy(scenario, policy, seed)
     warn_of_idle_inputs(scenario, run._end)
-    if (load := offered_load(workload, cluster=cluster, overcommit=overcommit)) > 1:
+    if (load := scenario.load) > 1:
         warn(
             f"The offered load is {load:.3g}: work arrives faster than the cluster can do it, so "
             "waits depend on how many jobs are simulated."
@@ -88,22 +86,16 @@ def simulate(
     return run
 
 
-def run_policy(scenario: Scenario, policy: Policy) -> Run:
+def run_policy(scenario: Scenario, policy: Policy, seed: int = 0) -> Run:
     """`simulate` without its warnings."""
-    instances = scenario.workload._arrays.instances.sum()
-    if instances > 1e6 and instances * _BYTES_PER_INSTANCE > memory_bytes():
-        raise InputError(
-            f"There is too little memory for {instances:,} instances. Simulate a window of the "
-            "jobs, or use a computer with more memory."
-        )
-    run = _run(scenario, resolve_policy(policy), policy_name(policy))
+    run = _run(scenario, resolve_policy(policy), policy_name(policy), seed)
     outages = drawn_further(scenario.outages, scenario.cluster, run._end)
     if outages is None:
         return run
-    return run_policy(dataclasses.replace(scenario, outages=outages), policy)
+    return run_policy(dataclasses.replace(scenario, outages=outages), policy, seed)
 
 
-def _run(scenario: Scenario, policy: Policy, name: str) -> Run:
+def _run(scenario: Scenario, policy: Policy, name: str, seed: int) -> Run:
     from trace_lib.sim.engine.driver import Driver  # Numba takes a while to import
 
     if hasattr(policy, "schedule"):
@@ -118,19 +110,19 @@ def _run(scenario: Scenario, policy: Policy, name: str) -> Run:
             policy = copy.deepcopy(policy)
         own = {x: getattr(policy, x) for x in _RULES_OF_AN_OBJECT if hasattr(policy, x)}
         rules = Scheduler(order="estimate", **own)
-        return Driver(scenario, rules, name, "object").serve_object(policy)
+        return Driver(scenario, rules, name, seed, "object").serve_object(policy)
     if not isinstance(policy, Scheduler):
-        run: Run = policy._play(scenario, name)
+        run: Run = policy._play(scenario, name, seed)
         return run
     if scenario.compat and (policy.preempt or policy.backfill in ("easy", "conservative")):
         raise InputError(f"CloudSimPy's clock cannot run policy {name}. Leave out compat.")
     if scenario.preempt and not policy.preempt:
         policy = dataclasses.replace(policy, preempt="priority")
-    uses = scenario.workload._uses
+    uses = scenario.tasks.uses
     divided = len(scenario.cluster) > 1 and uses("partition") and uses("constraint")
     if divided and policy.backfill in ("easy", "none") and not policy.reserve_per:
         policy = dataclasses.replace(policy, reserve_per="partition")
-    return Driver(scenario, policy, name).serve()
+    return Driver(scenario, policy, name, seed).serve()
 
 
 def resolve_policy(policy: Policy) -> Policy:
@@ -155,20 +147,20 @@ def resolve_policy(policy: Policy) -> Policy:
 
 def warn_of_idle_inputs(scenario: Scenario, end: float) -> None:
     """Say what was given and played no part in a run that lasted until `end`."""
-    workload, outages = scenario.workload, scenario.outages
+    uses, outages = scenario.tasks.uses, scenario.outages
     if idle := [x for x in scenario.cluster._named if x not in scenario.named_demands]:
         warn(f"The cluster has {', '.join(idle)}, but no task demands any.")
-    if workload._uses("requested") and not workload._has_estimates:
+    if uses("requested") and not scenario.workload._has_estimates:
         warn(
             "The workload has no column `estimate`, so schedulers are told the true durations. To "
             'tell them the requests, use workload.assign(estimate="requested").'
         )
-    if workload._uses("checkpoint_cost") and not workload._uses("checkpoint_every"):
+    if uses("checkpoint_cost") and not uses("checkpoint_every"):
         warn("The column checkpoint_cost has no effect without a column checkpoint_every.")
-    if scenario.kill_at_requested and not workload._uses("requested"):
+    if scenario.kill_at_requested and not uses("requested"):
         warn("kill_at_requested has no effect: no task has a `requested` time.")
     given = outages is not None and len(outages) and "drawn" not in outages.attrs
-    if given and not (scenario.downtime.down <= end).any():
+    if given and not (scenario.downtime["down"] <= end).any():
         warn(f"No outage falls in the run, which lasts from {scenario.start:g} s to {end:g} s.")
     if scenario.misfit:
         warn(scenario.misfit)

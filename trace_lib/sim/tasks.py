@@ -1,4 +1,4 @@
-"""What a workload's table of tasks may hold, and the chains that their parents form."""
+"""A workload's table of tasks: what it may hold, and its columns as arrays."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, check_choice
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 MOST_INSTANCES = 100_000_000
-MOST_RETRIES = 10_000_000
 LARGEST_VALUE = 1e15  # float64 still counts single seconds here
 
 REQUIRED = ("job", "submit", "duration")
@@ -32,6 +31,74 @@ TASK_COLUMNS = ("job", "task", *NEVER_EMPTY, "parents", "machine")
 MODEL_COLUMNS = (*TASK_COLUMNS, *WHEN_EMPTY, "gang", "spread", "constraint", "fail_after", "user")
 _WHOLE = ("instances", "priority", "max_retries")
 _LEAST = {"duration": 1e-9, "fail_after": 1e-9, "instances": 1, "priority": -LARGEST_VALUE}
+
+
+class Tasks:
+    """A checked `table` of tasks, with its columns as arrays, which cost less per run.
+
+    `job` numbers the jobs from 0 in order of submission. `first` has each one's first task, and
+    `job_path` its longest chain of durations. `edges` has a row (parent, child) per dependency.
+    """
+
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.table, self.edges = table, _dependencies(table)
+        self._columns = {name: table[name].to_numpy() for name in NEVER_EMPTY}
+        self.job: Integers = pd.factorize(table["job"])[0]
+        self.first = np.unique(self.job, return_index=True)[1]
+        path, self.job_path = self.paths(self["duration"]), np.zeros(len(self.first))
+        refuse(table, np.isnan(path), "leads into a cycle of parents. Break the cycle")
+        np.maximum.at(self.job_path, self.job, path)
+
+    def __len__(self) -> int:
+        return len(self.job)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """A setting or a demand, with what an empty cell or its absence means filled in."""
+        if name not in self._columns:
+            empty = WHEN_EMPTY.get(name, 0.0)
+            self._columns[name] = self.values(name if name in self.table else empty, empty, False)
+        return np.asarray(self._columns[name])
+
+    def values(self, given: float | str, empty: float = 0.0, signed: bool = True) -> Floats:
+        """For each task: a number, or its value in the column of that name."""
+        if not isinstance(given, str):
+            return np.full(len(self), float(given))
+        check_choice("column", given, self.table.columns)
+        values = numbers(self.table, given, may_be_empty=True, signed=signed)
+        return np.where(np.isnan(values), empty, values)
+
+    def demand(self, resources: Sequence[str]) -> Floats:
+        """[task, resource]"""
+        return np.column_stack([self[name] for name in resources])
+
+    def uses(self, name: str) -> bool:
+        """Whether any task has a value in this column."""
+        if name not in self.table:
+            return False
+        values = self.table[name]
+        return bool((values if values.dtype == bool else values.notna()).to_numpy().any())
+
+    def groups(self, columns: Sequence[str]) -> Integers:
+        """For each task, the number of its combination of values in these columns."""
+        for name in columns:
+            check_choice("column", name, self.table.columns)
+        keys = list(columns) or np.zeros(len(self))
+        groups = self.table.groupby(keys, dropna=False, observed=True, sort=False)
+        return np.asarray(groups.ngroup())
+
+    def totals(self, amounts: Floats) -> Floats:
+        """The tasks' amounts as a request has them: an instance's, or a whole gang's."""
+        if not self.uses("gang"):
+            return amounts
+        totals = np.bincount(self.job, amounts * self["instances"])[self.job]
+        return np.where(self.table["gang"], totals, amounts)
+
+    def paths(self, duration: Floats) -> Floats:
+        """For each task, the length of the longest chain that begins with it."""
+        return earliest_starts(np.zeros(len(self)), duration, self.edges[:, ::-1]) + duration
+
+    def name(self, row: int | np.integer) -> str:
+        return task_name(self.table, row)
 
 
 def checked_tasks(given: pd.DataFrame, resources: Sequence[str]) -> pd.DataFrame:
@@ -67,7 +134,6 @@ def checked_tasks(given: pd.DataFrame, resources: Sequence[str]) -> pd.DataFrame
         tasks["requested"] = tasks["requested"].where(tasks["requested"] > 0)
     if "fail_after" in tasks:
         tasks["fail_after"] = _failure_times(tasks)
-        _check_retries(tasks)
     for column in tasks.columns.intersection(["gang", "spread"]):
         tasks[column] = _truths(tasks, column)
     _check_starts(tasks)
@@ -139,20 +205,6 @@ def _list_from_text(value: object) -> object:
     return value
 
 
-def _check_retries(tasks: pd.DataFrame) -> None:
-    """Refuse retries without end, before they have filled the memory."""
-    column = {x: tasks.get(x, pd.Series(y, tasks.index)).fillna(y) for x, y in WHEN_EMPTY.items()}
-    lasts = pd.to_numeric(tasks["fail_after"], errors="coerce")  # a list of times runs out
-    first_safe = column["restart_cost"] + column["checkpoint_every"] + column["checkpoint_cost"]
-    enough = (tasks["duration"] / lasts).where(first_safe < lasts)
-    retries = np.fmin(column["max_retries"], enough).where(lasts < tasks["duration"])
-    if (retries := retries * tasks["instances"]).sum() > MOST_RETRIES:
-        raise InputError(
-            f"{task_name(tasks, retries.argmax())} would be retried {retries.max():,.0f} times, "
-            f"and a run's limit is {MOST_RETRIES:,}. Lower max_retries, or raise fail_after."
-        )
-
-
 def _truths(tasks: pd.DataFrame, column: str) -> pd.Series:
     if tasks[column].dtype == bool:
         return tasks[column]
@@ -178,8 +230,7 @@ def _check_starts(tasks: pd.DataFrame) -> None:
         refuse(tasks, late, "has a `machine`, so it must arrive first of all, and have no parents")
 
 
-def dependencies(tasks: pd.DataFrame) -> Integers:
-    """A row (parent, child) for each dependency."""
+def _dependencies(tasks: pd.DataFrame) -> Integers:
     if "parents" not in tasks:
         return np.empty((0, 2), np.int64)
     waits = tasks[["job", "task", "parents"]].explode("parents").dropna()
@@ -206,11 +257,6 @@ def earliest_starts(release: Floats, duration: Floats, edges: Integers) -> Float
             if not unmet[child]:
                 ready.append(child)
     return np.where(unmet, np.nan, start)
-
-
-def remaining_paths(duration: Floats, edges: Integers) -> Floats:
-    """For each task, the length of the longest chain that begins with it."""
-    return earliest_starts(np.zeros(len(duration)), duration, edges[:, ::-1]) + duration
 
 
 def check_factor(what: str, value: float) -> None:

@@ -5,13 +5,12 @@ import pandas as pd
 
 from trace_lib.errors import InputError
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.tasks import WHEN_EMPTY
+from trace_lib.sim.tasks import MODEL_COLUMNS, WHEN_EMPTY
 from trace_lib.sim.workload import Workload
 
 _TASK = ["job", "task"]
 _INSTANCE = [*_TASK, "instance"]
 _COLUMNS = [*_INSTANCE, "attempt", "machine", "start", "end", "cpu", "memory", "outcome"]
-_ASKED = ["submit", "duration", "instances", "fail_after", "gang", "spread", "constraint"]
 _OPTIONAL = {"penalty": 0.0, "suspended": False, "device": -1}
 
 
@@ -50,8 +49,8 @@ def validate(
     if missing := [column for column in _COLUMNS if column not in schedule]:
         raise InputError(f"The schedule has no column {', '.join(missing)}.")
     cluster, horizon = cluster or workload.cluster, np.inf if horizon is None else horizon
-    settings = {name: workload._optional(name) for name in (*WHEN_EMPTY, *cluster.resources)}
-    tasks, machines = workload._tasks.assign(**settings), cluster.machines.set_index("machine")
+    settings = {name: workload._tasks[name] for name in (*WHEN_EMPTY, *cluster.resources)}
+    tasks, machines = workload.tasks.assign(**settings), cluster.machines.set_index("machine")
     tasks["gang"], tasks["fail_after"] = tasks.get("gang", False), tasks.get("fail_after", np.nan)
     if not kill_at_requested:
         tasks["requested"] = np.inf
@@ -62,8 +61,7 @@ def validate(
     _refuse(rows, rows["position"] < 0, "is not in the workload")
     _refuse(rows, ~rows["machine"].isin(machines.index), "runs on an unknown machine")
     rows = rows.sort_values(["position", "instance", "attempt"], ignore_index=True)
-    asked = tasks.filter([*settings, *_ASKED, "machine"]).take(rows["position"])
-    asked = asked.reset_index(drop=True)
+    asked = tasks.filter({*MODEL_COLUMNS, *settings}).take(rows["position"]).reset_index(drop=True)
 
     _check_attempts(rows, asked, horizon)
     final = _check_times(rows, asked)

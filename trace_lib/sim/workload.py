@@ -3,32 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, check_count
-from trace_lib.history.caveats import ORIGINS_OPENED
-from trace_lib.sim import tasks as task_table
-from trace_lib.sim.cluster import RESOURCES, Cluster
-from trace_lib.sim.tasks import Floats, Integers, check_factor, numbers
-
-
-class TaskArrays(NamedTuple):
-    """A workload as NumPy arrays, which cost less per run than the table's columns."""
-
-    job: Integers  # numbered from 0 in order of submission
-    demand: Floats  # [task, resource], of CPU, memory and disk
-    edges: Integers  # rows of (parent, child)
-    first_task: Integers  # of each job
-    job_path: Floats  # each job's longest chain of durations
-    submit: Floats
-    duration: Floats
-    estimate: Floats
-    instances: Integers
-    priority: Integers
+from trace_lib.history.caveats import ORIGINS_OPENED, Caveat
+from trace_lib.sim.cluster import Cluster
+from trace_lib.sim.tasks import Floats, Tasks, check_factor, checked_tasks, earliest_starts
 
 
 class Workload:
@@ -62,8 +46,8 @@ class Workload:
         What `simulate` uses unless it is given another.
     origin
         "real", "synthetic" or "simulated".
-    dropped
-        Counts, by reason, of what a reader left out.
+    dropped, caveats
+        Counts, by reason, of what a reader left out; and what captions of its results must say.
 
     Examples
     --------
@@ -79,24 +63,24 @@ class Workload:
         cluster: Cluster | None = None,
         origin: str = "real",
         dropped: Mapping[str, int] | None = None,
+        caveats: Iterable[Caveat] = (),
     ) -> None:
         check_choice("origin", origin, ("real", "synthetic", "simulated"))
         self.cluster = Cluster() if cluster is None else cluster
-        self.origin, self.dropped = origin, dict(dropped or {})
+        self.origin, self.dropped, self.caveats = origin, dict(dropped or {}), list(caveats)
         ORIGINS_OPENED.update({origin} & {"synthetic"})
         self._has_estimates = "estimate" in tasks
-        self._tasks = task_table.checked_tasks(tasks, self.cluster.resources)
-        self._arrays = _as_arrays(self._tasks, task_table.dependencies(self._tasks))
+        self._tasks = Tasks(checked_tasks(tasks, self.cluster.resources))
 
     @property
     def tasks(self) -> pd.DataFrame:
         """A copy of the table of tasks, stably sorted by `submit`, with the defaults filled in."""
-        return self._tasks.copy()
+        return self._tasks.table.copy()
 
     @property
     def jobs(self) -> int:
         """The number of jobs."""
-        return len(self._arrays.first_task)
+        return len(self._tasks.first)
 
     def assign(self, **columns: Any) -> Workload:
         """A workload with these columns added or replaced, and the same cluster and origin.
@@ -104,7 +88,7 @@ class Workload:
         As for `DataFrame.assign`, each is a value, one for each row of `tasks`, or a function of
         the table. The name of another column copies that column, and None removes one.
         """
-        tasks = self._tasks
+        tasks = self._tasks.table
         for name, value in columns.items():
             if value is None:
                 tasks = tasks.drop(columns=name, errors="ignore")
@@ -113,7 +97,9 @@ class Workload:
                 tasks = tasks.assign(**{name: tasks[value] if copies else value})
         if not self._has_estimates and "estimate" not in columns:
             tasks = tasks.drop(columns="estimate")  # the default follows the new durations
-        return Workload(tasks, cluster=self.cluster, origin=self.origin, dropped=self.dropped)
+        changed = self._with(checked_tasks(tasks, self.cluster.resources))
+        changed._has_estimates = "estimate" in tasks
+        return changed
 
     def scale_load(self, factor: float) -> Workload:
         """The same jobs, arriving `factor` times as fast. The first keeps its time.
@@ -121,7 +107,7 @@ class Workload:
         This compresses the days and weeks of a real log too, and its users do not react.
         """
         check_factor("The factor on the load", factor)
-        submit = self._arrays.submit
+        submit = self._tasks["submit"]
         return self.assign(submit=submit[0] + (submit - submit[0]) / factor)
 
     def with_load(self, load: float) -> Workload:
@@ -152,83 +138,28 @@ class Workload:
         return [self._window(offset + i * jobs, jobs) for i in range(count)]
 
     def _window(self, offset: int, jobs: int) -> Workload:
-        job, edges = self._arrays.job, self._arrays.edges
-        inside = (job >= offset) & (job < min(self.jobs, offset + jobs))
-        rows, window = np.flatnonzero(inside), copy.copy(self)
-        window._tasks = self._tasks.iloc[rows].reset_index(drop=True)
-        window._tasks["submit"] -= self._arrays.submit[rows[0]]
-        window._arrays = _as_arrays(window._tasks, rows.searchsorted(edges[inside[edges[:, 0]]]))
-        return window
+        job = self._tasks.job
+        table = self._tasks.table[(job >= offset) & (job < min(self.jobs, offset + jobs))]
+        shifted = table.assign(submit=table["submit"] - table["submit"].iloc[0])
+        return self._with(shifted.reset_index(drop=True))
+
+    def _with(self, table: pd.DataFrame) -> Workload:
+        other = copy.copy(self)
+        other._tasks = Tasks(table)
+        return other
 
     def __repr__(self) -> str:
         return (
             f"<Workload: {self.jobs:,} jobs, {len(self._tasks):,} tasks, "
-            f"{self._arrays.instances.sum():,} instances, {self.origin}>"
+            f"{self._tasks['instances'].sum():,} instances, {self.origin}>"
         )
 
-    def _name(self, row: int | np.integer) -> str:
-        return task_table.task_name(self._tasks, row)
 
-    def _numbers(self, given: float | str, empty: float = 0.0) -> Floats:
-        """For each task: a number, or its value in the column of that name."""
-        if not isinstance(given, str):
-            return np.full(len(self._tasks), float(given))
-        check_choice("column", given, self._tasks.columns)
-        values = numbers(self._tasks, given, may_be_empty=True, signed=True)
-        return np.nan_to_num(values, nan=empty)
-
-    def _optional(self, name: str) -> Floats:
-        """A setting or a demand, with what its absence means filled in."""
-        empty = task_table.WHEN_EMPTY.get(name, 0.0)
-        if name not in self._tasks:
-            return self._numbers(empty)
-        return np.nan_to_num(numbers(self._tasks, name, may_be_empty=True), nan=empty)
-
-    def _groups(self, columns: Sequence[str]) -> Integers:
-        """For each task, the number of its combination of values in these columns."""
-        for name in columns:
-            check_choice("column", name, self._tasks.columns)
-        if not columns:
-            return np.zeros(len(self._tasks), np.int64)
-        groups = self._tasks.groupby(list(columns), dropna=False, observed=True, sort=False)
-        return np.asarray(groups.ngroup())
-
-    def _totals(self, amounts: Floats) -> Floats:
-        """The tasks' amounts as a request has them: an instance's, or a whole gang's."""
-        if not self._uses("gang"):
-            return amounts
-        job = self._arrays.job
-        totals = np.bincount(job, amounts * self._arrays.instances)[job]
-        return np.where(self._tasks["gang"], totals, amounts)
-
-    def _uses(self, name: str) -> bool:
-        """Whether any task has a value in this column."""
-        if name not in self._tasks:
-            return False
-        values = self._tasks[name]
-        return bool((values if values.dtype == bool else values.notna()).to_numpy().any())
-
-    def _demand(self, cluster: Cluster) -> Floats:
-        """[task, resource], for the cluster's resources."""
-        return np.column_stack([self._arrays.demand, *map(self._optional, cluster._named)])
-
-    def _cluster_seconds(self, cluster: Cluster | None, overcommit: float) -> Floats:
-        """For how long each task would fill the cluster's whole amount of each resource."""
-        cluster = cluster or self.cluster
-        total = cluster._limits(overcommit).sum(axis=0)
-        shares: Floats = self._demand(cluster) / np.where(total > 0, total, np.inf)
-        return shares * (self._arrays.duration * self._arrays.instances)[:, None]
-
-
-def _as_arrays(tasks: pd.DataFrame, edges: Integers) -> TaskArrays:
-    job = pd.factorize(tasks["job"])[0]
-    plain = {name: tasks[name].to_numpy() for name in task_table.NEVER_EMPTY}
-    demand = np.column_stack([plain.pop(resource) for resource in RESOURCES])
-    path = task_table.remaining_paths(plain["duration"], edges)
-    task_table.refuse(tasks, np.isnan(path), "leads into a cycle of parents. Break the cycle")
-    first_task, job_path = np.unique(job, return_index=True)[1], np.zeros(job.max() + 1)
-    np.maximum.at(job_path, job, path)
-    return TaskArrays(job, demand, edges, first_task, job_path, **plain)
+def _cluster_seconds(tasks: Tasks, cluster: Cluster, overcommit: float) -> Floats:
+    """[task, resource]: for how long the task would fill the cluster's whole amount of it."""
+    total = cluster._limits(overcommit).sum(axis=0)
+    shares = tasks.demand(cluster.resources) / np.where(total > 0, total, np.inf)
+    return np.asarray(shares * (tasks["duration"] * tasks["instances"])[:, None])
 
 
 def offered_load(
@@ -248,8 +179,8 @@ def offered_load(
     >>> from trace_lib import sim
     >>> load = sim.offered_load(sim.generate_workload(5, seed=1))
     """
-    seconds = workload._cluster_seconds(cluster, overcommit).sum(axis=0).max()
-    return float(seconds / (np.ptp(workload._arrays.submit) or np.nan))
+    seconds = _cluster_seconds(workload._tasks, cluster or workload.cluster, overcommit)
+    return float(seconds.sum(axis=0).max() / (np.ptp(workload._tasks["submit"]) or np.nan))
 
 
 def makespan_bound(
@@ -270,17 +201,9 @@ def makespan_bound(
     >>> from trace_lib import sim
     >>> seconds = sim.makespan_bound(sim.generate_workload(5, seed=1))
     """
-    arrays = workload._arrays
-    start = task_table.earliest_starts(arrays.submit, arrays.duration, arrays.edges)
-    start, latest_first = start - arrays.submit[0], np.argsort(-start)
-    work = workload._cluster_seconds(cluster, overcommit)
+    tasks = workload._tasks
+    start = earliest_starts(tasks["submit"], tasks["duration"], tasks.edges) - tasks["submit"][0]
+    work = _cluster_seconds(tasks, cluster or workload.cluster, overcommit)
+    latest_first = np.argsort(-start)
     by_work = start[latest_first] + work[latest_first].cumsum(axis=0).max(axis=1)
-    return float(max(by_work.max(), (start + arrays.duration).max()))
-
-
-def workload_list(given: Workload | Iterable[Workload]) -> list[Workload]:
-    """An argument that takes one workload or several, as a list."""
-    workloads = list(given) if isinstance(given, Iterable) else [given]
-    if not workloads or not all(isinstance(workload, Workload) for workload in workloads):
-        raise InputError("Give a Workload or several, such as read_workload(path).windows(20, 10).")
-    return workloads
+    return float(max(by_work.max(), (start + tasks["duration"]).max()))

@@ -138,9 +138,9 @@ def test_episodes_differ_but_not_by_the_number_of_workers(policies, windows):
 
 def test_pauses_change_nothing(policy, windows, monkeypatch):
     (whole,) = learning.play_episodes(windows[0], policy)
-    monkeypatch.setattr(playing, "_ROWS_PER_CALL", 7)
-    (pieces,) = learning.play_episodes(windows[0], policy)
-    np.testing.assert_array_equal(np.vstack(whole.features), np.vstack(pieces.features))
+    monkeypatch.setattr(playing, "_PAIRS_PER_CALL", 200)
+    pieces = sim.simulate(windows[0], policy, seed=whole.seed)
+    pd.testing.assert_frame_equal(whole.run.schedule, pieces.schedule)
     monkeypatch.setattr(playing, "MOST_TRAJECTORY_BYTES", 100)
     with pytest.raises(InputError, match="fewer jobs"):
         learning.play_episodes(windows[0], policy)

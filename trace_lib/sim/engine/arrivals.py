@@ -1,16 +1,14 @@
 """How tasks become requests: once they have arrived, and their parents have finished."""
 
 from trace_lib.sim.engine import queue, state, work
-from trace_lib.sim.engine.jit import jit
 from trace_lib.sim.engine.state import FINISH, NONE, STACK, State, ask
 
 _BLANK = 0
 
 
-@jit
 def meet_condition(s: State, row: int) -> None:
     """Note a task's arrival or a parent's end. After the last of them it joins the queue."""
-    run, row = s.run[0], s.tasks[row].leader
+    run, row = s.run, s.tasks[row].leader
     task = s.tasks[row]
     task.unmet -= 1
     if task.unmet:
@@ -24,9 +22,8 @@ def meet_condition(s: State, row: int) -> None:
         enqueue(s, number)
 
 
-@jit
 def enqueue(s: State, number: int) -> None:
-    run, request = s.run[0], s.requests[number]
+    run, request = s.run, s.requests[number]
     run.turns += 1
     request.turn = -run.turns if request.attempts else run.turns  # the last stopped goes first
     request.joined = run.now
@@ -36,10 +33,9 @@ def enqueue(s: State, number: int) -> None:
         ask(s, state.JOINED, number)
 
 
-@jit
 def new_request(s: State, row: int, original: int) -> int:
     """A copy of a request, with a new instance of this task, or with all those of its gang."""
-    run, task = s.run[0], s.tasks[row]
+    run, task = s.run, s.tasks[row]
     number, first = run.requests, run.instances
     if run.spare != NONE and not task.member_end:
         number, first = run.spare, s.requests[run.spare].first
@@ -57,10 +53,9 @@ def new_request(s: State, row: int, original: int) -> int:
     return int(number)
 
 
-@jit
 def end_request(s: State, number: int, outcome: int) -> None:
     """A request has ended for good. Unless Python follows it, its record is used again."""
-    run, request = s.run[0], s.requests[number]
+    run, request = s.run, s.requests[number]
     task = s.tasks[request.task]
     if run.predict == state.LAST_TWO and task.user != NONE:
         s.recent[task.user, 0] = s.recent[task.user, 1]
@@ -74,10 +69,9 @@ def end_request(s: State, number: int, outcome: int) -> None:
         request.next_spare, run.spare = run.spare, number
 
 
-@jit
 def end_instance(s: State, i: int, outcome: int) -> None:
     """After a task's last instance, its children may start, or are given up with it."""
-    run, instance, stack = s.run[0], s.instances[i], s.lists[STACK]
+    run, instance, stack = s.run, s.instances[i], s.lists[STACK]
     task = s.tasks[instance.task]
     task.alive, task.last_end = task.alive - 1, s.attempts[instance.attempt].end
     task.outcome = max(task.outcome, FINISH) if outcome == FINISH else outcome

@@ -6,8 +6,7 @@ Both go by estimates, and neither knows when a machine will fail or return.
 import numpy as np
 
 from trace_lib.sim.engine import model, queue, rooms, state, work
-from trace_lib.sim.engine.heap import KINDS, SORTER, TIMERS, member, push, remove, top
-from trace_lib.sim.engine.jit import jit
+from trace_lib.sim.engine.heap import KINDS, SORTER, TIMERS, list_sorted, member, push, remove, top
 from trace_lib.sim.engine.rooms import FREE, SCRATCH
 from trace_lib.sim.engine.state import HEADS, LISTED, NONE, STEPS_BY_TIME, Record, State, ask
 
@@ -16,13 +15,12 @@ _SURPRISES = 1 << state.FAIL | 1 << state.OUTAGE | 1 << state.OVERRUN
 _RELEASES = 1 << state.FINISH | 1 << state.KILL
 
 
-@jit
 def place_around_heads(s: State, request: Record) -> bool:
     """EASY: place a request that fits now so that it ends before each reservation, or fits beside.
 
     The i-th head's room has what is spare when that head starts.
     """
-    run, outlasts = s.run[0], False
+    run, outlasts = s.run, False
     end = run.now + work.expected_run(s, request)
     while run.reserved < run.heads:  # only now, since in most passes nothing fits at all
         _reserve_for_head(s)
@@ -44,19 +42,17 @@ def place_around_heads(s: State, request: Record) -> bool:
     return True
 
 
-@jit
 def _holds_as_placed(s: State, room: int, request: Record) -> bool:
     """What is free in two rooms may still be too little for several fractions of GPUs.
 
     A GPU that is shared in one room costs the other an unused one, for each fraction anew.
     """
-    return not s.run[0].gpu_unit or rooms.place(s, request, room, state.PLANNED)
+    return not s.run.gpu_unit or rooms.place(s, request, room, state.PLANNED)
 
 
-@jit
 def _reserve_for_head(s: State) -> None:
     """Find when the next head is expected to fit without delaying the heads before it."""
-    run, lane = s.run[0], s.lanes[s.lists[HEADS, s.run[0].reserved]]
+    run, lane = s.run, s.lanes[s.lists[HEADS, s.run.reserved]]
     head, room = s.requests[lane.head], FREE + run.levels + run.reserved
     length, lane.start = work.expected_run(s, head), np.inf
     rooms.set_to_lesser(s, room, FREE, FREE)
@@ -88,28 +84,25 @@ def _reserve_for_head(s: State) -> None:
     run.reserved += 1
 
 
-@jit
 def narrow_to_free(s: State, room: int) -> None:
     """This spares tries that would fail, but would lose count of which GPUs are to be shared."""
-    if not s.run[0].gpu_unit:
+    if not s.run.gpu_unit:
         rooms.set_to_lesser(s, room, room, FREE)
 
 
-@jit
 def _sort_by_expected_end(s: State) -> None:
     for slot in range(s.heaps[TIMERS].count):
         number = member(s, TIMERS, slot)
         push(s, SORTER, (s.requests[number].expected_end, 1.0, 0.0, 0.0), number)
 
 
-@jit
 def serve_conservatively(s: State) -> None:
     """Each request reserves, on arrival, the earliest time that delays no other.
 
     When something ends, each in turn moves up as far as it can. After a failure, an outage or an
     outlived estimate the promises may be impossible, so all are made again in the queue's order.
     """
-    run, waiting, count = s.run[0], s.lists[LISTED], _list_waiting(s)
+    run, waiting, count = s.run, s.lists[LISTED], _list_waiting(s)
     earliest, latest = np.inf, -np.inf
     for i in range(count):
         promised = s.requests[waiting[i]].promised
@@ -132,13 +125,12 @@ def serve_conservatively(s: State) -> None:
         if request.promised > run.now:  # what it waited for may have moved, and left no event
             run.wake = min(run.wake, request.promised)
         elif rooms.place(s, request, FREE, state.PLANNED):
-            if not model.may_start(s, request):
+            if not model.may_start(run):
                 return
             request.promised = np.inf
             model.start(s, waiting[i])
 
 
-@jit
 def _move_up(s: State, count: int) -> None:
     reorders = len(s.keys) > 1  # by a backfill order
     for i in range(count if reorders else 0):
@@ -150,7 +142,6 @@ def _move_up(s: State, count: int) -> None:
             _promise(s, request)
 
 
-@jit
 def _list_waiting(s: State) -> int:
     kind = queue.next_kind(s, NONE)
     while kind != NONE:
@@ -158,19 +149,16 @@ def _list_waiting(s: State) -> int:
             number = member(s, KINDS + kind, slot)
             push(s, SORTER, work.rank(s, s.requests[number], False), number)
         kind = queue.next_kind(s, kind)
-    count: int = s.heaps[SORTER].count
-    for i in range(count):
-        s.lists[LISTED, i] = remove(s, SORTER, 0)
+    count = list_sorted(s)
     if count > MOST_RESERVATIONS:
         ask(s, state.TOO_CROWDED, count)
         return 0
     return count
 
 
-@jit
 def _chart(s: State, count: int) -> None:
     """Make the profile: step i is a room that is expected to be free from `times[i]` on."""
-    run = s.run[0]
+    run = s.run
     run.steps, s.times[0], s.lists[STEPS_BY_TIME, 0] = 1, run.now, FREE + 1
     rooms.set_to_lesser(s, FREE + 1, FREE, FREE)
     _sort_by_expected_end(s)
@@ -181,13 +169,12 @@ def _chart(s: State, count: int) -> None:
         _occupy(s, s.requests[s.lists[LISTED, i]], -1.0)
 
 
-@jit
 def _promise(s: State, request: Record) -> None:
     """Reserve the first time from which a request has room for the whole of its estimate.
 
     Placing a gang anew can miss the packing that it was promised, and then it keeps that one.
     """
-    run, steps, row = s.run[0], s.lists[STEPS_BY_TIME], s.instances[request.first].task
+    run, steps, row = s.run, s.lists[STEPS_BY_TIME], s.instances[request.first].task
     length, found = work.expected_run(s, request), False
     first = last = 0 if s.times[0] == run.now else _split(s, run.now)
     while last < run.steps and s.times[first] <= request.promised and not (found or run.failed):
@@ -208,10 +195,9 @@ def _promise(s: State, request: Record) -> None:
     _occupy(s, request, -1.0)
 
 
-@jit
 def _place_throughout(s: State, request: Record, first: int, last: int) -> bool:
     """Place a request in all of these steps, each of which holds its first instance."""
-    run, steps = s.run[0], s.lists[STEPS_BY_TIME]
+    run, steps = s.run, s.lists[STEPS_BY_TIME]
     if len(s.machines) == request.end - request.first == 1 and not run.gpu_unit:
         return rooms.place(s, request, steps[first], run.place)  # there is no choice to make
     for step in range(first, last + 1):
@@ -223,22 +209,20 @@ def _place_throughout(s: State, request: Record, first: int, last: int) -> bool:
     return fits
 
 
-@jit
 def _occupy(s: State, request: Record, sign: float) -> None:
     if request.promised < np.inf:
         end = request.promised + work.expected_run(s, request)
         end, step = max(end, np.nextafter(request.promised, np.inf)), _split(s, request.promised)
-        while step < s.run[0].steps and s.times[step] < end:
-            if step + 1 == s.run[0].steps or s.times[step + 1] > end:
+        while step < s.run.steps and s.times[step] < end:
+            if step + 1 == s.run.steps or s.times[step + 1] > end:
                 _split(s, end)
             rooms.shift(s, s.lists[STEPS_BY_TIME, step], request, sign)
             step += 1
 
 
-@jit
 def _split(s: State, time: float) -> int:
     """The step that begins at this time, made if need be."""
-    run, steps, step, later = s.run[0], s.lists[STEPS_BY_TIME], 0, s.run[0].steps
+    run, steps, step, later = s.run, s.lists[STEPS_BY_TIME], 0, s.run.steps
     while later - step > 1:
         middle = (step + later) // 2
         step, later = (step, middle) if s.times[middle] > time else (middle, later)

@@ -26,7 +26,7 @@ FREE_STEPS, STEPS_PER_TASK = 4e9, 1e4
 # The methods that answer the questions of `state`, in their order.
 _ANSWERS = (
     *("_joined", "_started", "_ended", "_keys", "_place", "_victims", "_predict", "_correct"),
-    *("refuse_misfit", "_thrashing", "_too_crowded"),
+    *("refuse_misfit", "_thrashing", "_too_crowded", "_log_full"),
 )
 
 
@@ -34,11 +34,11 @@ class Driver:
     """One run. If it is watched, `queue` and `running` have its requests by number, in order."""
 
     def __init__(
-        self, scenario: Scenario, scheduler: Scheduler, name: str, agent: str = ""
+        self, scenario: Scenario, scheduler: Scheduler, name: str, seed: int = 0, agent: str = ""
     ) -> None:
         self.scenario, self.scheduler, self.name = scenario, scheduler, name
-        self.state, self.used = setup.initial_state(scenario, scheduler, agent)
-        self.run, self.columns = self.state.run[0], Columns(scenario, scheduler.clairvoyant)
+        self.state, self.used = setup.initial_state(scenario, scheduler, seed, agent)
+        self.run, self.columns = self.state.run, Columns(scenario, scheduler.clairvoyant)
         self.queue: dict[int, Request] = {}
         self.running: dict[int, Request] = {}
         self.arrived: dict[int, Request] = {}
@@ -66,8 +66,6 @@ class Driver:
         """Run the scheduler's rules to the end."""
         run, plans = self.run, self.scheduler.backfill == "conservative"
         while self.act(rules.SERVE):
-            if run.interrupted and run.decision_due <= run.now:
-                self.lengthen_log()
             if plans and run.work > FREE_STEPS + STEPS_PER_TASK * run.arrived:
                 self._too_crowded(0)
         return self.result()
@@ -93,12 +91,6 @@ class Driver:
         self._place_rule, self._place_sees_request = rule, takes(rule, 3)
         return setup.rule_code("place", rule)
 
-    def lengthen_log(self) -> None:
-        old = self.state.attempts
-        log = np.zeros(len(old) + max(len(old) // 2, 1024), st.ATTEMPT)
-        log.view(np.uint8)[: old.nbytes] = old.view(np.uint8)
-        self.state = self.state._replace(attempts=log)
-
     def result(self) -> Run:
         """Once nothing more can happen, cut off at the horizon whatever is left."""
         run, tasks = self.run, self.state.tasks
@@ -108,29 +100,28 @@ class Driver:
             run.now, alive = run.horizon, tasks["alive"] > 0
             self.act(rules.HALT)
             tasks["last_end"][alive], tasks["outcome"][alive] = np.nan, st.RUNNING
-        attempts = self.state.attempts[: run.attempts]
-        return Run(self.scenario, self.name, attempts, tasks, float(run.now))
+        self.state.attempts.resize(run.attempts, refcheck=False)
+        return Run(self.scenario, self.name, self.state.attempts, tasks, float(run.now))
 
     def refuse_stall(self, sign: str) -> NoReturn:
         """Say why a run cannot end, for the first task that waits."""
-        scenario, workload, heaps = self.scenario, self.scenario.workload, self.state.heaps[2:]
+        scenario, heaps = self.scenario, self.state.heaps[2:]
         entries = self.state.entries[heaps["first"][heaps["count"] > 0]]
         number = int(entries["request"][np.lexsort([entries[x] for x in "cba"])[0]])
         parts, cause = self.instances(number)["task"], "It must start something on an idle cluster."
-        if gone := np.isinf(scenario.downtime.up).sum():
+        if gone := np.isinf(scenario.downtime["up"]).sum():
             cause = f"Machines that never return from an outage: {gone:,}. Give a horizon to stop."
         elif scenario.compat:
             cause += " With compat, rounding can also leave an empty machine below its capacity."
         elif not any(self.act(rules.PLACE, number, rule) for rule in range(st.ALIGNED)):
-            raise InputError(
-                f"The gang of job {workload._tasks['job'].iloc[parts[0]]} can never start: its "
-                f"{len(parts):,} instances do not fit the empty cluster together. They need "
-                f"{scenario.describe(scenario.amounts[parts].sum(axis=0))} in all, and the "
-                f"machines have {scenario.describe(scenario.limits.sum(axis=0))}. Use more."
+            cause = (
+                f"Its gang can never start: {len(parts):,} instances do not fit the empty cluster "
+                f"together. They need {scenario.describe(scenario.amounts[parts].sum(axis=0))}, "
+                f"and the machines have {scenario.describe(scenario.limits.sum(axis=0))}."
             )
         raise InputError(
-            f"{workload._name(parts[0])} was never placed by policy {self.name}, which stalls: at "
-            f"{self.run.now:g} s {sign}. Tasks left: {self.run.unfinished:,}. {cause}"
+            f"{scenario.tasks.name(parts[0])} was never placed by policy {self.name}, which "
+            f"stalls: at {self.run.now:g} s {sign}. Tasks left: {self.run.unfinished:,}. {cause}"
         )
 
     # What requests and a scheduler object read.
@@ -169,7 +160,7 @@ class Driver:
         machines = self.state.rooms[room, first : first + len(free)]
         for column, resource, scale in self._limited:
             np.divide(machines[:, column], scale, out=free[:, resource])
-        if len(self.scenario.downtime.machine) or self.scenario.workload._uses("spread"):
+        if len(self.scenario.downtime) or self.scenario.tasks.uses("spread"):
             free[machines[:, 0] < 0] = 0
         return free
 
@@ -233,7 +224,7 @@ class Driver:
             return NONE
         if not isinstance(machine, int | np.integer) or not 0 <= machine < len(free):
             raise InputError(
-                f"{scenario.workload._name(row)}: the function `place` gave {machine!r}. Give a "
+                f"{scenario.tasks.name(row)}: the function `place` gave {machine!r}. Give a "
                 f"machine from 0 to {len(free) - 1}, or None to let the task wait."
             )
         return int(machine)
@@ -271,7 +262,7 @@ class Driver:
         if not isinstance(seconds, Real) or not least <= float(seconds) < np.inf:
             bound = f"more than the {least:g} s that it has outlived" if least else "0 or more"
             raise InputError(
-                f"{self.scenario.workload._name(request._row)}: the function `{rule}` gave "
+                f"{self.scenario.tasks.name(request._row)}: the function `{rule}` gave "
                 f"{seconds!r}. Give seconds, {bound}."
             )
         self.fields["estimate"][request._number] = seconds
@@ -281,7 +272,7 @@ class Driver:
         pinned = instance.machine == scenario.pinned[instance.task]
         who = "its column `machine`" if pinned else f"policy {self.name}"
         raise InputError(
-            f"{scenario.workload._name(instance.task)} does not fit machine {instance.machine}, "
+            f"{scenario.tasks.name(instance.task)} does not fit machine {instance.machine}, "
             f"where {who} put it at {self.run.now:g} s: it needs "
             f"{scenario.describe(scenario.amounts[instance.task])}, and "
             f"{scenario.describe(self.free()[instance.machine])} is free. The machine must also be "
@@ -300,4 +291,11 @@ class Driver:
             f"At {self.run.now:g} s {self.state.heaps['count'][2:].sum():,} instances wait, and "
             "conservative backfilling has reached its limit of work, since it plans them all again "
             "whenever one ends. Use easy, a lower load, or fewer jobs."
+        )
+
+    def _log_full(self, _: int) -> NoReturn:
+        row = (self.state.tasks["failures"] + self.state.tasks["evictions"]).argmax()
+        raise InputError(
+            f"The run passes the limit of {setup.MOST_RESTARTS:,} retries and evictions. "
+            f"{self.scenario.tasks.name(row)} has the most. Lower max_retries, or preempt less."
         )

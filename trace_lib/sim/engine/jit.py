@@ -3,7 +3,10 @@
 import contextlib
 import copy
 import ctypes
+import functools
 import hashlib
+import inspect
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -28,12 +31,6 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _CODE = "*/*.nb[ci]"
 
 
-def jit(function: Function) -> Function:
-    """A function that is compiled into its callers."""
-    extending.register_jitable(pipeline_class=_HelperCompiler, **_OPTIONS)(function)
-    return function
-
-
 class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
     """It leaves optimising and machine code to the entry point, which saves two thirds of the time.
 
@@ -55,7 +52,10 @@ class _HelperCompiler(compiler.Compiler):  # type: ignore[misc]
 
 
 def entry_point(function: Function, what: str) -> Function:
-    """A function that Python calls, always with the same types. It is compiled at the first."""
+    """A function that Python calls, always with the same types. It is compiled at the first.
+
+    It may call any function of the engine, or of its own package.
+    """
     compiled = function if numba.config.DISABLE_JIT else None
 
     def call(*arguments: Any) -> Any:
@@ -68,6 +68,10 @@ def entry_point(function: Function, what: str) -> Function:
 
 def _load_or_compile(function: Any, signature: tuple[Any, ...], what: str) -> Any:
     """The machine code, from the user's cache. One process compiles while the others wait."""
+    packages = {__package__, function.__module__.rpartition(".")[0]}
+    for name in list(sys.modules):
+        if name.rpartition(".")[0] in packages and name != __name__:
+            _allow_calls_into(name)
     # Numba notices a change only in the function's own file, so the folder is named for all.
     rooms = {Path(file).parent for file in (__file__, function.__code__.co_filename)}
     sources = (source for room in rooms for source in room.glob("*.py"))
@@ -87,6 +91,13 @@ def _load_or_compile(function: Any, signature: tuple[Any, ...], what: str) -> An
         code = numba.njit(cache=True, nogil=True, **_OPTIONS)(function).compile(signature)
         seal.write_text(_checksum(folder.glob(_CODE)))
     return code
+
+
+@functools.cache
+def _allow_calls_into(module: str) -> None:
+    for _, function in inspect.getmembers(sys.modules[module], inspect.isfunction):
+        if function.__module__ == module:
+            extending.register_jitable(pipeline_class=_HelperCompiler, **_OPTIONS)(function)
 
 
 def _checksum(files: Iterable[Path]) -> str:
@@ -124,29 +135,11 @@ class _Fields(AttributeTemplate):  # type: ignore[misc]
 
 
 def _load_field(context: Any, builder: Any, kind: Any, pointer: Any, name: str) -> Any:
-    """LLVM is told that an array's address and shape never change, or it would load them anew."""
-    field = cgutils.gep_inbounds(builder, pointer, 0, kind.target.fields.index(name))
-    return _load_constant(builder, field)
-
-
-def _load_constant(builder: Any, pointer: Any) -> Any:
-    kind = pointer.type.pointee
-    if not isinstance(kind, ir.Aggregate):
-        value = builder.load(pointer)
-        value.set_metadata("invariant.load", builder.module.add_metadata([]))
-        return value
-    value = kind(None)
-    for i in range(len(kind.elements)):
-        part = _load_constant(builder, cgutils.gep_inbounds(builder, pointer, 0, i))
-        value = builder.insert_value(value, part, i)
-    return value
+    return builder.load(cgutils.gep_inbounds(builder, pointer, 0, kind.target.fields.index(name)))
 
 
 def _take_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """The empty instruction keeps those loads from moving ahead of this store."""
-    pointer = cgutils.alloca_once_value(builder, arguments[0])
-    kind = ir.FunctionType(pointer.type, [pointer.type])
-    return builder.asm(kind, "", "=r,0,~{memory}", [pointer], side_effect=True)
+    return cgutils.alloca_once_value(builder, arguments[0])
 
 
 def _call_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

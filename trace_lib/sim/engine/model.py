@@ -8,14 +8,12 @@ import numpy as np
 
 from trace_lib.sim.engine import arrivals, queue, rooms, shares, state, work
 from trace_lib.sim.engine.heap import KINDS, TIMERS, push, remove, top
-from trace_lib.sim.engine.jit import jit
 from trace_lib.sim.engine.rooms import CAPACITY, FREE
 from trace_lib.sim.engine.state import EVICT, FAIL, FINISH, KILL, NONE, OVERRUN, Record, State, ask
 
 MOST_FRUITLESS_STEPS = 100_000
 
 
-@jit
 def begin(s: State) -> None:
     """Start the pinned tasks, which come first among the arrivals."""
     for i in range(len(s.arrivals)):
@@ -23,24 +21,23 @@ def begin(s: State) -> None:
         if task.pinned == NONE:
             break
         arrivals.meet_condition(s, s.arrivals[i])
-        s.run[0].arrived += 1
+        s.run.arrived += 1
         while s.heaps[KINDS + s.tasks[task.leader].kind].count:
             number = top(s, KINDS + s.tasks[task.leader].kind).request
             for j in range(s.requests[number].first, s.requests[number].end):
                 s.instances[j].machine = s.tasks[s.instances[j].task].pinned
             if not rooms.place(s, s.requests[number], FREE, state.GIVEN):
-                ask(s, state.MISFIT, s.run[0].misfit)
+                ask(s, state.MISFIT, s.run.misfit)
                 return
             start(s, number)
 
 
-@jit
 def advance(s: State) -> bool:
     """Move to the next instant: its ends, outages, arrivals and outlived estimates, in that order.
 
     False if there is none.
     """
-    run = s.run[0]
+    run = s.run
     if run.decision_due <= run.now:  # nothing fitted any more when the decision was due
         run.decision_due = np.inf
     alarm = min(run.wake, run.decision_due)
@@ -73,21 +70,20 @@ def advance(s: State) -> bool:
     return True
 
 
-@jit
-def may_start(s: State, request: Record) -> bool:
-    """False, ending the pass, while a decision takes its time or Python must lengthen the log."""
-    run = s.run[0]
+def may_start(run: Record) -> bool:
+    """False, ending the pass, while a decision takes its time."""
     if run.decision_due == np.inf:
         run.decision_due = run.now + run.decision_s
-    full = run.attempts + request.end - request.first > len(s.attempts)
-    run.interrupted = run.decision_due > run.now or full
+    run.interrupted = run.decision_due > run.now
     return not run.interrupted
 
 
-@jit
 def start(s: State, number: int) -> bool:
     """Start a queued request where it was placed. True if copies of it still wait."""
-    run, waiting = s.run[0], s.requests[number]
+    run, waiting = s.run, s.requests[number]
+    if run.attempts + waiting.end - waiting.first > len(s.attempts):
+        ask(s, state.LOG_FULL, number)
+        return False
     has_copies = s.tasks[waiting.task].unmade > 0 and waiting.attempts == 0
     if has_copies:
         s.tasks[waiting.task].unmade -= 1
@@ -110,7 +106,6 @@ def start(s: State, number: int) -> bool:
     return bool(has_copies)
 
 
-@jit
 def evict(s: State, number: int, penalty: float, suspend: bool) -> None:
     """Queue a running request again. If suspended, a task without checkpoints keeps its work."""
     request = s.requests[number]
@@ -124,7 +119,6 @@ def evict(s: State, number: int, penalty: float, suspend: bool) -> None:
     arrivals.enqueue(s, number)
 
 
-@jit
 def stop(s: State, number: int, outcome: int, suspend: bool) -> float:
     """Cut an attempt short, and return the most seconds of work that an instance saved."""
     request, most = s.requests[number], 0.0
@@ -138,12 +132,11 @@ def stop(s: State, number: int, outcome: int, suspend: bool) -> float:
         task.useful, task.lost = task.useful + safe, task.lost + done - safe
         task.evictions += outcome == EVICT
         task.failures += outcome == FAIL
-        _end_attempt(s, request, i, outcome, s.run[0].now)
+        _end_attempt(s, request, i, outcome, s.run.now)
     _leave(s, number)
     return most
 
 
-@jit
 def _finish(s: State, number: int, due: float) -> None:
     """The instances that are due finish, and the rest of a gang runs on."""
     request = s.requests[number]
@@ -166,11 +159,10 @@ def _finish(s: State, number: int, due: float) -> None:
     _set_timer(s, remove(s, TIMERS, 0))
 
 
-@jit
 def _fail(s: State, number: int, event: int) -> None:
     """Without `max_retries`, a failure is retried unless each further attempt would be the same."""
     request, culprit = s.requests[number], s.requests[number].first
-    while (s.instances[culprit].due, s.instances[culprit].fate) != (s.run[0].now, event):
+    while (s.instances[culprit].due, s.instances[culprit].fate) != (s.run.now, event):
         culprit += 1
     task, saved = s.tasks[s.instances[culprit].task], stop(s, number, event, False)
     request.failures, request.last_failure = request.failures + (event == FAIL), request.attained
@@ -181,22 +173,20 @@ def _fail(s: State, number: int, event: int) -> None:
         arrivals.end_request(s, number, event)
 
 
-@jit
 def _switch(s: State, switch: Record) -> None:
     """A machine goes down, evicting what it runs, or comes up."""
     while s.machines[switch.machine].newest != NONE:
         evict(s, s.instances[s.machines[switch.machine].newest].request, 0.0, False)
     node = rooms.leaf(s, switch.machine)
-    for room in range(FREE, FREE + s.run[0].levels):
+    for room in range(FREE, FREE + s.run.levels):
         for column in range(s.demand.shape[1]):
             s.rooms[room, node, column] = s.rooms[CAPACITY, node, column] if switch.up else -1.0
         rooms.refresh(s, room, node)
     queue.note_freed(s, switch.machine)
 
 
-@jit
 def _begin_attempt(s: State, request: Record, i: int) -> None:
-    run, instance, task = s.run[0], s.instances[i], s.tasks[s.instances[i].task]
+    run, instance, task = s.run, s.instances[i], s.tasks[s.instances[i].task]
     if request.attempts == 1:
         task.first_start = task.first_start if task.started else run.now
         instance.number, task.started = task.started, task.started + 1
@@ -216,7 +206,6 @@ def _begin_attempt(s: State, request: Record, i: int) -> None:
         rooms.change(s, room, instance, -1.0)
 
 
-@jit
 def _end_attempt(s: State, request: Record, i: int, outcome: int, end: float) -> None:
     instance, task = s.instances[i], s.tasks[s.instances[i].task]
     s.attempts[instance.attempt].end, s.attempts[instance.attempt].outcome = end, outcome
@@ -227,42 +216,37 @@ def _end_attempt(s: State, request: Record, i: int, outcome: int, end: float) ->
     queue.note_freed(s, instance.machine)
 
 
-@jit
 def _leave(s: State, number: int) -> None:
     request = s.requests[remove(s, TIMERS, s.slots[number])]
-    request.attained, request.stopped = work.attained(s, request), s.run[0].now
+    request.attained, request.stopped = work.attained(s, request), s.run.now
     request.running = False
     shares.charge(s, request.task, -1.0)
 
 
-@jit
 def _set_timer(s: State, number: int) -> None:
     request = s.requests[number]
-    time, event = np.inf if s.run[0].compat else request.expected_end, OVERRUN
+    time, event = np.inf if s.run.compat else request.expected_end, OVERRUN
     for i in range(request.first, request.end):
         if (s.instances[i].due, s.instances[i].fate) < (time, event):
             time, event = s.instances[i].due, s.instances[i].fate
     push(s, TIMERS, (time, float(event), float(request.serial), 0.0), number)
 
 
-@jit
 def _next_timer(s: State) -> float:
     if not s.heaps[TIMERS].count:
         return np.inf
     time: float = top(s, TIMERS).a
-    if not s.run[0].compat:
+    if not s.run.compat:
         return time
     # CloudSimPy sees an end at the next whole second, and one after exactly 1 s a second later.
     return time + 1 if time == s.requests[top(s, TIMERS).request].start + 1 else np.ceil(time)
 
 
-@jit
 def _next_arrival(s: State) -> float:
-    arrived = s.run[0].arrived
+    arrived = s.run.arrived
     return float(s.tasks[s.arrivals[arrived]].visible if arrived < len(s.arrivals) else np.inf)
 
 
-@jit
 def _link(s: State, i: int) -> None:
     instance, machine = s.instances[i], s.machines[s.instances[i].machine]
     instance.newer, instance.older, machine.newest = NONE, machine.newest, i
@@ -270,7 +254,6 @@ def _link(s: State, i: int) -> None:
         s.instances[instance.older].newer = i
 
 
-@jit
 def _unlink(s: State, i: int) -> None:
     instance = s.instances[i]
     if instance.older != NONE:

@@ -10,7 +10,6 @@ import numpy as np
 
 from trace_lib.sim.engine import rooms, state, work
 from trace_lib.sim.engine.heap import KINDS, push, remove, top
-from trace_lib.sim.engine.jit import jit
 from trace_lib.sim.engine.rooms import AIM, FREE, SCORED, find, has_seats
 from trace_lib.sim.engine.state import CLOSED, FREED, NONE, STACK, Array, Key, State
 
@@ -20,37 +19,33 @@ RUN_TIME, SIZE, STALE, LEVEL, LARGEST = range(5)
 _FEW_MACHINES = 16
 
 
-@jit
 def add(s: State, number: int) -> None:
     request = s.requests[number]
     kind, (priority, key, row, turn) = s.tasks[request.task].kind, work.rank(s, request, False)
-    moves = s.run[0].order >= state.DOMINANT_SHARE  # such keys move together within a kind
+    moves = s.run.order >= state.DOMINANT_SHARE  # such keys move together within a kind
     push(s, KINDS + kind, (priority, 0.0 if moves else key, row, turn), number)
-    if s.run[0].defers and s.heaps[KINDS + kind].count == 1:
+    if s.run.defers and s.heaps[KINDS + kind].count == 1:
         _admit_newcomer(s)
-        s.run[0].newcomer = kind
+        s.run.newcomer = kind
     elif s.slots[number] == 0:
         update(s, kind)
 
 
-@jit
 def _admit_newcomer(s: State) -> None:
-    if s.run[0].newcomer != NONE:
-        update(s, s.run[0].newcomer)
+    if s.run.newcomer != NONE:
+        update(s, s.run.newcomer)
 
 
-@jit
 def take(s: State, number: int) -> None:
     kind = s.tasks[s.requests[number].task].kind
     remove(s, KINDS + kind, s.slots[number])
     s.heaps[KINDS + kind].stale &= s.heaps[KINDS + kind].count > 0
-    if kind == s.run[0].newcomer and not s.heaps[KINDS + kind].count:
-        s.run[0].newcomer = NONE
+    if kind == s.run.newcomer and not s.heaps[KINDS + kind].count:
+        s.run.newcomer = NONE
     else:
         update(s, kind)
 
 
-@jit
 def reorder(s: State, number: int) -> None:
     """Move a request whose keys have changed."""
     kind = s.tasks[s.requests[number].task].kind
@@ -59,12 +54,10 @@ def reorder(s: State, number: int) -> None:
     update(s, kind)
 
 
-@jit
 def is_empty(s: State) -> bool:
-    return bool(s.keys[0, 1, 0] == np.inf and s.run[0].newcomer == NONE)
+    return bool(s.keys[0, 1, 0] == np.inf and s.run.newcomer == NONE)
 
 
-@jit
 def next_kind(s: State, kind: int) -> int:
     """The next kind after this one, or after NONE, of which anything waits."""
     leaves = len(s.least) // 2
@@ -74,10 +67,9 @@ def next_kind(s: State, kind: int) -> int:
     return node - leaves if node else NONE
 
 
-@jit
 def best_with_a_chance(s: State) -> int:
     """The best request that is worth a try, or NONE."""
-    run, leaves, stack = s.run[0], len(s.least) // 2, s.lists[STACK]
+    run, leaves, stack = s.run, len(s.least) // 2, s.lists[STACK]
     keys = s.keys[len(s.keys) - 1 if run.heads else 0]
     if keys[1, 0] == np.inf or not has_a_chance(s, 1):
         return NONE if run.newcomer == NONE else int(top(s, KINDS + run.newcomer).request)
@@ -106,7 +98,6 @@ def best_with_a_chance(s: State) -> int:
     return NONE if chosen == NONE else top(s, KINDS + chosen).request
 
 
-@jit
 def _past_only_children(keys: Array, node: int) -> int:
     """An only child is as its parent, so a short queue in a deep tree needs few tests."""
     while 2 * node < len(keys) and max(keys[2 * node, 0], keys[2 * node + 1, 0]) == np.inf:
@@ -114,10 +105,9 @@ def _past_only_children(keys: Array, node: int) -> int:
     return node
 
 
-@jit
 def has_a_chance(s: State, node: int) -> bool:
     """False if nothing below the node can start, and it has no reservation to make."""
-    run, needs, allowed, columns = s.run[0], s.least[node], s.common[node, 1], s.demand.shape[1]
+    run, needs, allowed, columns = s.run, s.least[node], s.common[node, 1], s.demand.shape[1]
     if run.backfill != state.GREEDY:
         lane = s.common[node, 0]
         if lane == NONE or s.lanes[lane].head == NONE:
@@ -139,10 +129,9 @@ def has_a_chance(s: State, node: int) -> bool:
     return False
 
 
-@jit
 def _pair_key(s: State, node: int, best: Key) -> Key:
     """Where the machine's score chooses the request: the best that any below the node can do."""
-    run, needs, room, key = s.run[0], s.least[node], _room_of(s, node), s.keys[0, node]
+    run, needs, room, key = s.run, s.least[node], _room_of(s, node), s.keys[0, node]
     for resource in range(s.weights.shape[1] if run.pair_rule == state.ALIGNED else 0):
         largest = -needs[s.demand.shape[1] + LARGEST + resource]
         s.weights[AIM, resource] = largest * s.weights[SCORED, resource]
@@ -160,16 +149,14 @@ def _pair_key(s: State, node: int, best: Key) -> Key:
     return best if machine == NONE else (key[0], -run.score, float(machine), key[2])
 
 
-@jit
 def _room_of(s: State, node: int) -> int:
     """What the highest priority below a node could have, by evicting."""
     return FREE - int(s.least[node, s.demand.shape[1] + LEVEL])
 
 
-@jit
 def pass_over(s: State, kind: int, lacks_room: bool) -> None:
     """Leave a kind out for the rest of this pass."""
-    run, heap = s.run[0], s.heaps[KINDS + kind]
+    run, heap = s.run, s.heaps[KINDS + kind]
     if lacks_room and run.backfill == state.GREEDY:
         mark_stale(s, kind)
     if lacks_room and not has_a_chance(s, len(s.least) // 2 + kind):
@@ -180,44 +167,39 @@ def pass_over(s: State, kind: int, lacks_room: bool) -> None:
     update(s, kind)
 
 
-@jit
 def mark_stale(s: State, kind: int) -> None:
     if not s.heaps[KINDS + kind].stale:
         s.heaps[KINDS + kind].stale = True
         update(s, kind)
 
 
-@jit
 def end_pass(s: State) -> None:
     reopen(s)
-    if not s.run[0].interrupted:  # nothing that waits fits anywhere
-        s.run[0].freed = 0
+    if not s.run.interrupted:  # nothing that waits fits anywhere
+        s.run.freed = 0
 
 
-@jit
 def reopen(s: State) -> None:
-    run = s.run[0]
+    run = s.run
     for i in range(run.closed):
         s.heaps[KINDS + s.lists[CLOSED, i]].closed = False
         update(s, s.lists[CLOSED, i])
     run.closed = 0
 
 
-@jit
 def note_freed(s: State, machine: int) -> None:
-    run, slot = s.run[0], s.machines[machine].freed_slot
+    run, slot = s.run, s.machines[machine].freed_slot
     if slot >= run.freed or s.lists[FREED, slot] != machine:
         s.machines[machine].freed_slot, s.lists[FREED, run.freed] = run.freed, machine
         run.freed += 1
 
 
-@jit
 def update(s: State, kind: int) -> None:
     """Bring the tree up to date with a kind's first request."""
     keys, least, node = s.keys, s.least, len(s.least) // 2 + kind
     _describe(s, kind, node)
-    if kind == s.run[0].newcomer:
-        s.run[0].newcomer = NONE
+    if kind == s.run.newcomer:
+        s.run.newcomer = NONE
     changed = True
     while changed and node > 1:
         node, changed = node >> 1, False
@@ -233,7 +215,6 @@ def update(s: State, kind: int) -> None:
             least[node, column] = lower
 
 
-@jit
 def _describe(s: State, kind: int, node: int) -> None:
     heap, needs, columns = s.heaps[KINDS + kind], s.least[node], s.demand.shape[1]
     for column in range(len(needs)):
@@ -251,7 +232,7 @@ def _describe(s: State, kind: int, node: int) -> None:
             needs[column] = min(needs[column], s.demand[s.instances[i].task, column])
     needs[columns + STALE], needs[columns + SIZE] = heap.stale, request.end - request.first
     needs[columns + LEVEL] = -s.tasks[request.task].level
-    if s.run[0].backfill == state.EASY:
+    if s.run.backfill == state.EASY:
         needs[columns + RUN_TIME] = work.expected_run(s, request)
     for resource in range(len(needs) - columns - LARGEST):
         needs[columns + LARGEST + resource] = -s.demand[s.instances[request.first].task, resource]

@@ -13,7 +13,6 @@ taken of each shared one. Its GPU column is then the largest demand that fits.
 import numpy as np
 
 from trace_lib.sim.engine import state
-from trace_lib.sim.engine.jit import jit
 from trace_lib.sim.engine.state import ASK, GIVEN, NONE, PLANNED, Array, Record, State, ask, uniform
 
 # Room FREE + k is what evicting the k lowest priorities would free. Rooms for plans follow those.
@@ -27,12 +26,10 @@ _SCANNED = 8  # so few machines are tried one by one
 _EVERYTHING = 2.0**50  # more than any machine has, and small enough to add exactly
 
 
-@jit
 def leaf(s: State, machine: int) -> int:
     return int(s.rooms.shape[1] // 2 + machine)
 
 
-@jit
 def holds(s: State, room: int, node: int, amounts: Array) -> bool:
     enough, rooms = True, s.rooms
     for column in range(s.demand.shape[1]):
@@ -40,10 +37,9 @@ def holds(s: State, room: int, node: int, amounts: Array) -> bool:
     return enough
 
 
-@jit
 def place(s: State, request: Record, room: int, rule: int) -> bool:
     """Give each of a waiting request's instances a machine in this room, if all find one."""
-    run, placed = s.run[0], request.first
+    run, placed = s.run, request.first
     while placed < request.end and _place_one(s, placed, room, rule):
         if request.end - request.first == 1:
             return True
@@ -55,9 +51,8 @@ def place(s: State, request: Record, room: int, rule: int) -> bool:
     return bool(placed == request.end)
 
 
-@jit
 def _place_one(s: State, i: int, room: int, rule: int) -> bool:
-    run, instance = s.run[0], s.instances[i]
+    run, instance = s.run, s.instances[i]
     amounts, allowed = s.demand[instance.task], s.tasks[instance.task].allowed
     if rule == state.ALIGNED:
         for resource in range(s.weights.shape[1]):
@@ -81,17 +76,14 @@ def _place_one(s: State, i: int, room: int, rule: int) -> bool:
     return True
 
 
-@jit
 def find(s: State, room: int, amounts: Array, allowed: int, rule: int) -> int:
     """The machine that the rule prefers among those that hold the amounts, or NONE."""
-    run, leaves = s.run[0], leaf(s, 0)
+    run, leaves = s.run, leaf(s, 0)
     for _ in range(_RANDOM_TRIES if rule == state.RANDOM else 0):
         machine = int(uniform(run) * len(s.machines))
         if takes(s, room, leaves + machine, amounts, allowed):
             return machine
     best, highest, node = NONE, -np.inf, 1 if leaves > _SCANNED else leaves
-    if leaves > _SCANNED and (rule == state.WORST_FIT or rule == state.ALIGNED or run.fullness):
-        highest = np.nextafter(_good_score(s, room, amounts, allowed, rule), -np.inf)
     while node:
         if takes(s, room, node, amounts, allowed):
             merit = np.inf if rule <= state.FIRST_FIT else score(s, room, node, rule)
@@ -108,7 +100,6 @@ def find(s: State, room: int, amounts: Array, allowed: int, rule: int) -> int:
     return best
 
 
-@jit
 def has_seats(s: State, room: int, amounts: Array, allowed: int, count: float) -> bool:
     """False if the room cannot hold so many instances of these amounts, by counting alone."""
     node = 1
@@ -118,7 +109,7 @@ def has_seats(s: State, room: int, amounts: Array, allowed: int, count: float) -
                 node *= 2
                 continue
             seats = count
-            for resource in range(s.weights.shape[1] if count > 1 and not s.run[0].gpu_unit else 0):
+            for resource in range(s.weights.shape[1] if count > 1 and not s.run.gpu_unit else 0):
                 if amounts[resource]:
                     seats = min(seats, np.floor(s.rooms[room, node, resource] / amounts[resource]))
             count -= seats
@@ -126,31 +117,17 @@ def has_seats(s: State, room: int, amounts: Array, allowed: int, count: float) -
     return count <= 0
 
 
-@jit
-def _good_score(s: State, room: int, amounts: Array, allowed: int, rule: int) -> float:
-    """That of the machine to which the most promising branches lead. All worse can be skipped."""
-    node, highest = 1, np.inf
-    while node < leaf(s, 0) and highest > -np.inf and rule > state.FIRST_FIT:
-        highest, left = -np.inf, 2 * node
-        for child in range(left, left + 2):
-            if takes(s, room, child, amounts, allowed) and score(s, room, child, rule) > highest:
-                node, highest = child, score(s, room, child, rule)
-    return highest if node >= leaf(s, 0) else -np.inf
-
-
-@jit
 def takes(s: State, room: int, node: int, amounts: Array, allowed: int) -> bool:
     return holds(s, room, node, amounts) and (allowed == 0 or bool(s.allowed[allowed, node]))
 
 
-@jit
 def score(s: State, room: int, node: int, rule: int) -> float:
     """A machine's merit, or no less than that of any machine below a node."""
     if node < leaf(s, 0) and rule != state.WORST_FIT and rule != state.ALIGNED:
-        known = rule == state.BEST_FIT and room == FREE and s.run[0].fullness
-        return float(s.rooms[room, node, s.run[0].fullness] if known else np.inf)
+        known = rule == state.BEST_FIT and room == FREE and s.run.fullness
+        return float(s.rooms[room, node, s.run.fullness] if known else np.inf)
     if rule == state.LAST_FIT or rule == state.RANDOM:
-        return float(node) if rule == state.LAST_FIT else uniform(s.run[0])
+        return float(node) if rule == state.LAST_FIT else uniform(s.run)
     total = 0.0
     for resource in range(s.weights.shape[1]):
         share = s.rooms[room, node, resource] * s.weights[SCORED, resource]
@@ -158,7 +135,6 @@ def score(s: State, room: int, node: int, rule: int) -> float:
     return -total if rule == state.BEST_FIT else total
 
 
-@jit
 def past(node: int) -> int:
     """The next node of a walk from left to right that skips this one's subtree; 0 at the end."""
     while node & 1:
@@ -166,23 +142,21 @@ def past(node: int) -> int:
     return node + 1 if node else 0
 
 
-@jit
 def shift(s: State, room: int, request: Record, sign: float) -> None:
     """Take (-1) or give back (+1) a request's amounts on its machines."""
     for i in range(request.first, request.end):
         change(s, room, s.instances[i], sign)
 
 
-@jit
 def change(s: State, room: int, instance: Record, sign: float) -> None:
     node, amounts = leaf(s, instance.machine), s.demand[instance.task]
     free, resources = s.rooms[room, node], s.weights.shape[1]
     for resource in range(resources):
         free[resource] += sign * amounts[resource]
-    if s.run[0].gpu_unit:
-        _change_devices(s, free, instance.card, sign * amounts[s.run[0].gpu])
-    if s.run[0].fullness:
-        free[s.run[0].fullness] = score(s, room, node, state.BEST_FIT)
+    if s.run.gpu_unit:
+        _change_devices(s, free, instance.card, sign * amounts[s.run.gpu])
+    if s.run.fullness:
+        free[s.run.fullness] = score(s, room, node, state.BEST_FIT)
     for mix in range(len(s.weights) - MIXES):
         scarcest = np.inf
         for resource in range(resources):
@@ -191,7 +165,6 @@ def change(s: State, room: int, instance: Record, sign: float) -> None:
     refresh(s, room, node)
 
 
-@jit
 def _set_aside(s: State, room: int, instance: Record, sign: float) -> None:
     """Keep a gang's other instances off this one's amounts or, if it is spread, its machine."""
     if s.tasks[instance.task].spread:
@@ -201,7 +174,6 @@ def _set_aside(s: State, room: int, instance: Record, sign: float) -> None:
         change(s, room, instance, sign)
 
 
-@jit
 def refresh(s: State, room: int, node: int) -> None:
     """Bring the nodes above a machine up to date."""
     rooms, changed = s.rooms, True
@@ -213,10 +185,9 @@ def refresh(s: State, room: int, node: int) -> None:
             rooms[room, node, column] = most
 
 
-@jit
 def set_to_lesser(s: State, room: int, one: int, other: int) -> None:
     """What is free in both rooms."""
-    rooms, unused, unit, gpu = s.rooms, s.demand.shape[1], s.run[0].gpu_unit, s.run[0].gpu
+    rooms, unused, unit, gpu = s.rooms, s.demand.shape[1], s.run.gpu_unit, s.run.gpu
     for node in range(1, rooms.shape[1]):
         free, a, b = rooms[room, node], rooms[one, node], rooms[other, node]
         for column in range(len(free) - 1, unused, -1):
@@ -230,10 +201,9 @@ def set_to_lesser(s: State, room: int, one: int, other: int) -> None:
             free[gpu] = min(free[gpu], _largest_gpu_demand(s, free))
 
 
-@jit
 def _device_for(s: State, room: int, node: int, fraction: float, planned: int) -> int:
     """The planned GPU if there is one, or else the fullest that has room."""
-    free, unused, unit, best = s.rooms[room, node], s.demand.shape[1], s.run[0].gpu_unit, NONE
+    free, unused, unit, best = s.rooms[room, node], s.demand.shape[1], s.run.gpu_unit, NONE
     for column in range(unused + 1, len(free)):
         fits = unit + free[column] >= fraction if free[column] else free[unused] >= unit
         if column - unused - 1 == planned:
@@ -243,21 +213,19 @@ def _device_for(s: State, room: int, node: int, fraction: float, planned: int) -
     return best
 
 
-@jit
 def _change_devices(s: State, free: Array, device: int, amount: float) -> None:
-    unused, unit = s.demand.shape[1], s.run[0].gpu_unit
+    unused, unit = s.demand.shape[1], s.run.gpu_unit
     if device == NONE:
         free[unused] += amount
     else:
         was_unused = free[unused + 1 + device] == 0
         free[unused + 1 + device] += amount
         free[unused] += unit * (int(free[unused + 1 + device] == 0) - int(was_unused))
-    free[s.run[0].gpu] = _largest_gpu_demand(s, free)
+    free[s.run.gpu] = _largest_gpu_demand(s, free)
 
 
-@jit
 def _largest_gpu_demand(s: State, free: Array) -> float:
-    unused, unit = s.demand.shape[1], s.run[0].gpu_unit
+    unused, unit = s.demand.shape[1], s.run.gpu_unit
     largest, overfull = free[unused], free[unused] < 0
     for column in range(unused + 1, len(free)):
         if free[column]:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from trace_lib.sim.engine import backfill, model, queue, rooms, shares, state, work
-from trace_lib.sim.engine.heap import SORTER, TIMERS, member, push, remove, top
-from trace_lib.sim.engine.jit import by_reference, entry_point, jit
+from trace_lib.sim.engine.heap import SORTER, TIMERS, list_sorted, member, push, remove, top
+from trace_lib.sim.engine.jit import by_reference, entry_point
 from trace_lib.sim.engine.rooms import FREE, SCRATCH
 from trace_lib.sim.engine.state import ASK, BY_ORDER, BY_PRIORITY, LISTED, NONE, Record, State, ask
 
@@ -18,15 +18,12 @@ def _act(arrays: State, action: int, number: int, rule: int) -> bool:
     requests, and HALT cuts them off at the horizon.
     """
     s = by_reference(arrays)
-    run, until = s.run[0], s.run[0].work + _WORK_PER_CALL
+    run, until = s.run, s.run.work + _WORK_PER_CALL
     if action == SERVE:
         while run.work < until:
-            if not _log_is_full(s) and not model.advance(s):
+            if not model.advance(s):
                 return False
             _serve(s)
-            if _log_is_full(s):
-                run.happened = 0
-                break
     elif action == ADVANCE:
         return model.advance(s)
     elif action == PLACE:
@@ -49,15 +46,8 @@ def _act(arrays: State, action: int, number: int, rule: int) -> bool:
 act = entry_point(_act, "the simulator")
 
 
-@jit
-def _log_is_full(s: State) -> bool:
-    """Whether the last pass was cut short for that reason, and so is to be taken up again."""
-    return bool(s.run[0].interrupted and s.run[0].decision_due <= s.run[0].now)
-
-
-@jit
 def _serve(s: State) -> None:
-    run = s.run[0]
+    run = s.run
     if run.backfill == state.EASY and run.happened == 1 << state.OVERRUN and not run.preempt:
         return  # as in the literature, EASY takes a correction in at the next arrival or end
     run.interrupted = False
@@ -70,10 +60,9 @@ def _serve(s: State) -> None:
         run.wake = (np.floor(run.now / run.quantum + 1e-9) + 1) * run.quantum
 
 
-@jit
 def _walk_queue(s: State) -> None:
     """Try the requests in order. Unless greedy, the first of each lane that fails is its head."""
-    run = s.run[0]
+    run = s.run
     while not (run.interrupted or run.failed):
         number = queue.best_with_a_chance(s)
         if number == NONE:
@@ -86,7 +75,8 @@ def _walk_queue(s: State) -> None:
             if run.backfill != state.GREEDY and lane.head == NONE:
                 lane.head, s.lists[state.HEADS, run.heads] = number, task.lane
                 run.heads += 1
-            declined = run.place == ASK and _fits_unasked(s, number)
+            request, room = s.requests[number], FREE + task.level
+            declined = run.place == ASK and rooms.place(s, request, room, state.FIRST_FIT)
             queue.pass_over(s, task.kind, not declined)
     for i in range(run.heads):
         s.lanes[s.lists[state.HEADS, i]].head = NONE
@@ -94,9 +84,8 @@ def _walk_queue(s: State) -> None:
     queue.end_pass(s)
 
 
-@jit
 def _try_to_start(s: State, number: int) -> bool:
-    run, request = s.run[0], s.requests[number]
+    run, request = s.run, s.requests[number]
     backfills = run.heads > 0 and run.backfill == state.EASY
     if not rooms.place(s, request, FREE, run.place):
         if not run.preempt or backfills or not make_room(s, number):
@@ -105,27 +94,20 @@ def _try_to_start(s: State, number: int) -> bool:
         _sort_again(s)
         return True
     delays_a_head = backfills and not backfill.place_around_heads(s, request)
-    if delays_a_head or not model.may_start(s, request):
+    if delays_a_head or not model.may_start(run):
         return False
     again = run.repeats and not backfills
     while model.start(s, number) and again and rooms.place(s, request, FREE, state.GIVEN):
-        if not model.may_start(s, request):
+        if not model.may_start(run):
             break
     for i in range(run.reserved):
         backfill.narrow_to_free(s, FREE + run.levels + i)
     return True
 
 
-@jit
-def _fits_unasked(s: State, number: int) -> bool:
-    request = s.requests[number]
-    return rooms.place(s, request, FREE + s.tasks[request.task].level, state.FIRST_FIT)
-
-
-@jit
 def _sort_again(s: State) -> None:
     """Some keys change while a request waits."""
-    run = s.run[0]
+    run = s.run
     if queue.is_empty(s):
         return
     if run.order == state.MULTIFACTOR:
@@ -135,19 +117,18 @@ def _sort_again(s: State) -> None:
             queue.reorder(s, s.lists[LISTED, i])
 
 
-@jit
 def make_room(s: State, number: int) -> bool:
     """Place a request on the lowest machines where the most dispensable victims suffice, and evict.
 
     False if there are none, or if it may not start yet.
     """
-    run, request = s.run[0], s.requests[number]
+    run, request = s.run, s.requests[number]
     rule = ASK if run.place == ASK else state.FIRST_FIT
     if run.preempt == BY_PRIORITY:
         count = _list_lower_priorities(s, request, rule)
     else:
         count = _list_until_it_fits(s, number, rule)
-    if not count or not model.may_start(s, request):
+    if not count or not model.may_start(run):
         return False
     _spare_those_that_do_not_help(s, request, 0, count, 1)
     if run.preempt != BY_PRIORITY or run.gpu_unit:  # a later, larger victim may suffice alone
@@ -158,10 +139,9 @@ def make_room(s: State, number: int) -> bool:
     return True
 
 
-@jit
 def _list_lower_priorities(s: State, request: Record, rule: int) -> int:
     """Those on the request's machines: the lowest first, and among equals the latest to start."""
-    run, level = s.run[0], 1
+    run, level = s.run, 1
     while level <= s.tasks[request.task].level and not rooms.place(s, request, FREE + level, rule):
         level += 1
     if level > s.tasks[request.task].level:
@@ -176,16 +156,12 @@ def _list_lower_priorities(s: State, request: Record, rule: int) -> int:
                 other.mark = run.mark
                 push(s, SORTER, key, s.instances[neighbour].request)
             neighbour = s.instances[neighbour].older
-    count: int = s.heaps[SORTER].count
-    for i in range(count):
-        s.lists[LISTED, i] = remove(s, SORTER, 0)
-    return count
+    return list_sorted(s)
 
 
-@jit
 def _list_until_it_fits(s: State, number: int, rule: int) -> int:
     """Those that come later in the order, or that a function names. Equals go together."""
-    run, request, count = s.run[0], s.requests[number], 0
+    run, request, count = s.run, s.requests[number], 0
     if run.preempt == BY_ORDER:
         priority, key, _, _ = work.rank(s, request, False)
         for slot in range(s.heaps[TIMERS].count):
@@ -210,7 +186,6 @@ def _list_until_it_fits(s: State, number: int, rule: int) -> int:
     return 0
 
 
-@jit
 def _spare_those_that_do_not_help(
     s: State, request: Record, first: int, end: int, step: int
 ) -> None:
@@ -228,7 +203,6 @@ def _spare_those_that_do_not_help(
     rooms.shift(s, FREE, request, 1.0)
 
 
-@jit
 def _helps(s: State, victim: Record) -> bool:
     helps = False
     for i in range(victim.first, victim.end):

@@ -6,16 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, listed
+from trace_lib.errors import InputError, check_count, listed
+from trace_lib.parallel.resources import memory_bytes
 from trace_lib.sim.engine import heap, queue, rooms
 from trace_lib.sim.engine import state as st
 from trace_lib.sim.engine.state import NONE, Array, State
 from trace_lib.sim.requests import fixed_keys
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import CHOICES, SCHEDULERS, Limit, Multifactor, Scheduler, takes
-from trace_lib.sim.tasks import remaining_paths
+from trace_lib.sim.tasks import Tasks
 
+MOST_RESTARTS = 20_000_000
 MOST_ROOM_CELLS = 20_000_000
+_BYTES_PER_INSTANCE = 64  # at the least
 _FEW_MACHINES = 64
 _ORDERS = {
     "estimate": st.ESTIMATE,
@@ -31,14 +34,24 @@ def rule_code(rule: str, given: object) -> int:
     return st.ASK if callable(given) else CHOICES[rule].index(given)
 
 
-def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tuple[State, Array]:
+def initial_state(
+    scenario: Scenario, rules: Scheduler, seed: int, agent: str
+) -> tuple[State, Array]:
     """The state before the first arrival, and which of the cluster's resources it has columns for.
 
     An `agent`, "object" or "learner", makes the decisions in place of the rules.
     """
-    arrays, machines = scenario.workload._arrays, len(scenario.cluster)
+    check_count("The seed", seed, 0)
+    given, machines = scenario.tasks, len(scenario.cluster)
+    if (
+        total := int(given["instances"].sum())
+    ) > 1e6 and total * _BYTES_PER_INSTANCE > memory_bytes():
+        raise InputError(
+            f"There is too little memory for {total:,} instances. Simulate a window of the "
+            "jobs, or use a computer with more memory."
+        )
     tasks, links = _tasks(scenario)
-    run = _run(scenario, rules, tasks, agent)
+    run = _run(scenario, rules, tasks, seed, agent)
     used, weights = _resources(scenario, rules, agent)
     demand, capacity = (_with_mixes(x[:, used], weights) for x in scenario.whole_amounts)
     if run.place == st.BEST_FIT and machines > _FEW_MACHINES:
@@ -54,18 +67,18 @@ def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tupl
     if run.order == st.MULTIFACTOR:
         accounts = _multifactor(scenario, rules.order, run, tasks)
     if run.order == st.DOMINANT_SHARE:
-        by_job = np.argsort(arrays.job, kind="stable")
-        first = np.flatnonzero(np.diff(arrays.job[by_job], prepend=NONE))
+        by_job = np.argsort(given.job, kind="stable")
+        first = np.flatnonzero(np.diff(given.job[by_job], prepend=NONE))
         tasks["sibling"][by_job] = np.roll(by_job, -1)
         tasks["sibling"][by_job[np.roll(first, -1) - 1]] = by_job[first]  # each job's form a ring
     if rules.reserve_per:
-        tasks["lane"] = scenario.workload._groups([rules.reserve_per])
+        tasks["lane"] = scenario.tasks.groups([rules.reserve_per])
     _number_kinds(scenario, rules, run, tasks, counters, agent)
 
-    total, lanes = int(arrays.instances.sum()), np.zeros(tasks["lane"].max() + 1, st.LANE)
+    lanes = np.zeros(tasks["lane"].max() + 1, st.LANE)
     leaves = 1 << int(tasks["kind"].max()).bit_length()
-    each_queues = run.one_by_one or _can_stop(scenario, rules)
-    queued = np.bincount(tasks["kind"], arrays.instances if each_queues else None)
+    can_stop = agent == "object" or _can_stop(scenario, rules)
+    queued = np.bincount(tasks["kind"], given["instances"] if run.one_by_one or can_stop else None)
     sizes = np.append([total + 2 * len(lanes) + len(accounts), total], queued).astype(int)
     heaps, requests = np.zeros(heap.KINDS + leaves, st.HEAP), np.zeros(total + 1, st.REQUEST)
     heaps["first"][: len(sizes)], lanes["head"] = sizes.cumsum() - sizes, NONE
@@ -74,16 +87,16 @@ def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tupl
     all_rooms = _rooms(capacity, run, len(lanes), total)
     extremes = queue.LARGEST + (weights.shape[1] if run.pair_rule == st.ALIGNED else 0)
     state = State(
-        run=run.base,
+        run=run,
         tasks=tasks,
         requests=requests,
         instances=np.zeros(total, st.INSTANCE),
-        attempts=np.zeros(total, st.ATTEMPT),
+        attempts=np.zeros(total + MOST_RESTARTS * can_stop, st.ATTEMPT),  # unused pages are free
         machines=np.full(machines, np.array((NONE, 0), st.MACHINE)),
-        switches=_switches(*scenario.downtime),
+        switches=_switches(scenario.downtime),
         arrivals=_arrivals(tasks, run),
         links=links,
-        failures=_failures(scenario, tasks),
+        failures=_failures(given, tasks),
         recent=np.full((tasks["user"].max() + 1, 2), -1.0),
         demand=demand,
         rooms=all_rooms,
@@ -98,7 +111,7 @@ def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tupl
         lanes=lanes,
         times=np.zeros(len(all_rooms) - rooms.FREE - 1),
         accounts=accounts,
-        held=np.zeros((len(arrays.first_task), weights.shape[1] + 1)),
+        held=np.zeros((len(given.first), weights.shape[1] + 1)),
         counters=counters,
         headroom=headroom,
         lists=np.zeros((6, max(total, machines, len(all_rooms), 128)), np.int64),
@@ -106,22 +119,23 @@ def initial_state(scenario: Scenario, rules: Scheduler, agent: str = "") -> tupl
     return state, used
 
 
-def _run(scenario: Scenario, rules: Scheduler, tasks: Array, agent: str) -> st.Record:
-    run, arrays = np.zeros(1, st.RUN)[0], scenario.workload._arrays
+def _run(scenario: Scenario, rules: Scheduler, tasks: Array, seed: int, agent: str) -> st.Record:
+    run = np.zeros(1, st.RUN)[0]
     for rule in ("place", "backfill", "preempt", "predict", "correct"):
         run[rule] = rule_code(rule, getattr(rules, rule))
-    run.order, tasks["key"] = _order(scenario, rules, rules.order)
+    run.order, tasks["key"] = _order(scenario, rules, rules.order, seed)
     if rules.backfill_order is not None:
-        run.backfill_order, tasks["backfill_key"] = _order(scenario, rules, rules.backfill_order)
+        order = _order(scenario, rules, rules.backfill_order, seed)
+        run.backfill_order, tasks["backfill_key"] = order
     run.pair_rule = st.ALIGNED if rules.order == "alignment" else NONE
     if scenario.compat and rules == SCHEDULERS["first_fit"] and not agent:
         run.place = run.pair_rule = st.LAST_FIT
     if run.preempt == st.BY_PRIORITY:
-        tasks["level"] = np.unique(arrays.priority, return_inverse=True)[1][tasks["leader"]]
+        tasks["level"] = np.unique(tasks["priority"], return_inverse=True)[1][tasks["leader"]]
     if run.predict == st.LAST_TWO:
-        if "user" not in scenario.workload._tasks:
+        if "user" not in scenario.tasks.table:
             raise InputError("The prediction last_two needs a column `user` in the workload.")
-        tasks["user"] = pd.factorize(scenario.workload._tasks["user"])[0]
+        tasks["user"] = pd.factorize(scenario.tasks.table["user"])[0]
     asked = (run.order, run.backfill_order, run.preempt, run.predict, run.correct)
     run.watched = agent == "object" or st.ASK in asked or takes(rules.place, 3)
     run.one_by_one = run.watched or run.backfill == st.CONSERVATIVE
@@ -134,32 +148,32 @@ def _run(scenario: Scenario, rules: Scheduler, tasks: Array, agent: str) -> st.R
     run.defers &= run.order != st.MULTIFACTOR
     run.levels, run.unfinished = tasks["level"].max() + 1, len(tasks)
     run.requests, run.spare, run.newcomer = 1, NONE, NONE
-    run.random = np.random.SeedSequence(scenario.seed).generate_state(1, np.uint64)[0]
+    run.random = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
     return run
 
 
-def _order(scenario: Scenario, rules: Scheduler, order: object) -> tuple[int, Array]:
+def _order(scenario: Scenario, rules: Scheduler, order: object, seed: int) -> tuple[int, Array]:
     """An order's code, and each task's key if those never change."""
-    arrays = scenario.workload._arrays
+    given = scenario.tasks
     if isinstance(order, Multifactor):
-        return st.MULTIFACTOR, -scenario.workload._numbers(order.base or 0.0)
+        return st.MULTIFACTOR, -scenario.tasks.values(order.base or 0.0)
     if callable(order):
-        low = _can_stop(scenario, rules) and (arrays.estimate < arrays.duration).any()
-        steady = rules.predict == "estimate" and not (low or scenario.workload._uses("gang"))
+        low = _can_stop(scenario, rules) and (given["estimate"] < given["duration"]).any()
+        steady = rules.predict == "estimate" and not (low or scenario.tasks.uses("gang"))
         # Two functions may share what they have seen, which no sample would show.
         alone = sum(map(callable, vars(rules).values())) == 1
         keys = fixed_keys(order, scenario, rules.clairvoyant, steady) if alone else None
         return (st.ASK, 0.0) if keys is None else (st.FIXED, keys)
     if order == "critical_path":
-        return st.FIXED, -remaining_paths(arrays.estimate, arrays.edges)
+        return st.FIXED, -given.paths(given["estimate"])
     if order == "random":
-        return st.FIXED, np.random.default_rng(scenario.seed).random(len(arrays.job))
-    return _ORDERS.get(str(order), st.FIXED), arrays.submit
+        return st.FIXED, np.random.default_rng(seed).random(len(given))
+    return _ORDERS.get(str(order), st.FIXED), given["submit"]
 
 
 def _can_stop(scenario: Scenario, rules: Scheduler) -> bool:
-    fails = scenario.workload._uses("fail_after")
-    return rules.preempt is not None or fails or len(scenario.downtime.machine) > 0
+    fails = scenario.tasks.uses("fail_after")
+    return rules.preempt is not None or fails or len(scenario.downtime) > 0
 
 
 def _arrivals(tasks: Array, run: st.Record) -> Array:
@@ -174,61 +188,59 @@ def _arrivals(tasks: Array, run: st.Record) -> Array:
 
 def _tasks(scenario: Scenario) -> tuple[Array, Array]:
     """The tasks' records, and their links: each one's children, and each gang's members."""
-    workload, arrays = scenario.workload, scenario.workload._arrays
-    tasks, column = np.zeros(len(arrays.job), st.TASK), workload._optional
-    for name in ("duration", "estimate", "priority", "instances", "job"):
-        tasks[name] = getattr(arrays, name)
-    tasks["requested"], tasks["max_retries"] = column("requested"), column("max_retries")
+    given, tasks = scenario.tasks, np.zeros(len(scenario.tasks), st.TASK)
+    for name in ("duration", "estimate", "priority", "instances", "requested", "max_retries"):
+        tasks[name] = given[name]
+    tasks["job"] = given.job
     tasks["limit"] = tasks["requested"] if scenario.kill_at_requested else np.inf
-    tasks["every"], tasks["restart"] = column("checkpoint_every"), column("restart_cost")
-    tasks["pause"] = column("checkpoint_cost") * (tasks["every"] > 0)
-    tasks["visible"] = _visible_ticks(scenario) if scenario.compat else arrays.submit
-    tasks["alive"], tasks["first_start"], tasks["ended"] = arrays.instances, np.nan, np.inf
+    tasks["every"], tasks["restart"] = given["checkpoint_every"], given["restart_cost"]
+    tasks["pause"] = given["checkpoint_cost"] * (tasks["every"] > 0)
+    tasks["visible"] = _visible_ticks(given) if scenario.compat else given["submit"]
+    tasks["alive"], tasks["first_start"], tasks["ended"] = given["instances"], np.nan, np.inf
     tasks["pinned"], tasks["allowed"] = scenario.pinned, scenario.allowed_of_task
-    gang = workload._tasks.get("gang", False)
-    tasks["leader"] = leader = np.where(gang, arrays.first_task[arrays.job], np.arange(len(tasks)))
+    gang = given.table.get("gang", False)
+    tasks["leader"] = leader = np.where(gang, given.first[given.job], np.arange(len(tasks)))
 
-    parent, child = arrays.edges.T
+    parent, child = given.edges.T
     children = np.bincount(parent, minlength=len(tasks))
     tasks["child"], tasks["child_end"] = children.cumsum() - children, children.cumsum()
     tasks["unmet"] = np.bincount(np.append(leader, child), minlength=len(tasks))
     links = child[np.argsort(parent, kind="stable")]
-    if not workload._uses("gang"):
+    if not given.uses("gang"):
         return tasks, links
     rows, (demand, capacity) = np.flatnonzero(gang), scenario.whole_amounts
     size = (demand[rows] / np.maximum(capacity.max(axis=0), 1)).max(axis=1)
     members = np.bincount(leader[rows], minlength=len(tasks))
     tasks["member_end"] = (len(links) + members.cumsum()) * (members > 0)
     tasks["member"] = tasks["member_end"] - members
-    tasks["spread"] = workload._tasks.get("spread", False)
+    tasks["spread"] = given.table.get("spread", False)
     tasks["allowed"] = tasks["allowed"][leader]
     return tasks, np.append(links, rows[np.lexsort((-size, leader[rows]))])  # the largest first
 
 
-def _visible_ticks(scenario: Scenario) -> Array:
+def _visible_ticks(given: Tasks) -> Array:
     """CloudSimPy sees a job in the second of its submission only if it is "early"."""
-    arrays = scenario.workload._arrays
-    gap = np.diff(arrays.submit[arrays.first_task], prepend=scenario.start)
+    gap = np.diff(given["submit"][given.first], prepend=given["submit"][0])
     # After a gap of exactly 1 s, a job is as early as the one before it.
     decided_by = np.maximum.accumulate(np.where(gap == 1, 0, np.arange(len(gap))))
-    return np.ceil(arrays.submit) + (gap[decided_by] < 2)[arrays.job]
+    return np.ceil(given["submit"]) + (gap[decided_by] < 2)[given.job]
 
 
-def _failures(scenario: Scenario, tasks: Array) -> Array:
-    if not scenario.workload._uses("fail_after"):
+def _failures(given: Tasks, tasks: Array) -> Array:
+    if not given.uses("fail_after"):
         return np.zeros(0)
-    given = scenario.workload._tasks["fail_after"].tolist()
-    times = [x if isinstance(x, tuple) else () if np.isnan(x) else (x,) for x in given]
-    tasks["listed"] = [isinstance(x, tuple) for x in given]
+    cells = given.table["fail_after"].tolist()
+    times = [x if isinstance(x, tuple) else () if np.isnan(x) else (x,) for x in cells]
+    tasks["listed"] = [isinstance(x, tuple) for x in cells]
     tasks["failure_end"] = np.cumsum(counts := list(map(len, times)))
     tasks["failure"] = tasks["failure_end"] - counts
     return np.array([time for of_task in times for time in of_task], float)
 
 
-def _switches(machine: Array, down: Array, up: Array) -> Array:
-    switches = np.zeros(2 * len(machine) + 1, st.SWITCH)  # the last never comes
-    switches["time"] = np.concatenate([down, up, [np.inf]])
-    switches["machine"][:-1], switches["up"][len(machine) :] = np.tile(machine, 2), True
+def _switches(outages: pd.DataFrame) -> Array:
+    switches, (machine, down, up) = np.zeros(2 * len(outages) + 1, st.SWITCH), outages.to_numpy().T
+    switches["time"] = np.concatenate([down, up, [np.inf]])  # the last never comes
+    switches["machine"][:-1], switches["up"][len(outages) :] = np.tile(machine, 2), True
     return switches[np.argsort(switches["time"], kind="stable")]
 
 
@@ -236,13 +248,13 @@ def _multifactor(scenario: Scenario, order: Array, run: st.Record, tasks: Array)
     run.age_weight, run.max_age, run.share_weight = order.age, order.max_age, order.fair_share
     run.period, run.ranked_at, run.quantum = order.period, -np.inf, run.quantum or order.period
     run.decay = np.log(2) / order.half_life
-    workload, columns = scenario.workload, listed(order.accounts) if order.fair_share else []
+    given, columns = scenario.tasks, listed(order.accounts) if order.fair_share else []
     if columns:
-        tasks["charge"] = workload._totals(workload._numbers(order.charge))
+        tasks["charge"] = given.totals(given.values(order.charge))
     if columns and order.charge == "cpu" and not tasks["charge"].any():
         raise InputError('No task uses a CPU, so fair share needs another charge, such as "gpu".')
-    group = workload._groups(columns)
-    examples = workload._tasks[columns].take(np.unique(group, return_index=True)[1]).to_numpy()
+    group = given.groups(columns)
+    examples = given.table[columns].take(np.unique(group, return_index=True)[1]).to_numpy()
     accounts, nodes = _account_tree([tuple(filter(pd.notna, row)) for row in examples], order)
     tasks["account"], accounts["since"] = nodes[group], scenario.start
     return accounts
@@ -272,19 +284,19 @@ def _account_tree(owners: list[tuple[object, ...]], order: Multifactor) -> tuple
 
 def _limit_counters(scenario: Scenario, limits: Sequence[Limit]) -> tuple[Array, Array]:
     """For each task and limit, its counter and what it takes; and each counter's headroom."""
-    workload, headroom = scenario.workload, [np.inf]
-    counters = np.zeros((len(workload._tasks), len(limits), 2))
+    given, headroom = scenario.tasks, [np.inf]
+    counters = np.zeros((len(given), len(limits), 2))
     for i, limit in enumerate(limits):
-        most = workload._numbers(limit.most, empty=np.inf)
-        amount = workload._totals(workload._numbers(limit.of)) if limit.of else np.ones(len(most))
+        most = given.values(limit.most, empty=np.inf)
+        amount = given.totals(given.values(limit.of)) if limit.of else np.ones(len(most))
         rows = np.flatnonzero(most < np.inf)
-        pairs = np.column_stack([workload._groups(listed(limit.per)), most])[rows]
+        pairs = np.column_stack([given.groups(listed(limit.per)), most])[rows]
         groups, group = np.unique(pairs, axis=0, return_inverse=True)
         counters[rows, i] = np.column_stack([len(headroom) + group.ravel(), amount[rows]])
         headroom += list(groups[:, 1] * (1 + 1e-9))  # sums of fractions are not exact
         for row in np.flatnonzero((amount > most * (1 + 1e-9)) & (scenario.pinned < 0)):
             raise InputError(
-                f"{workload._name(row)} needs {amount[row]:g} {limit.of or 'jobs'}, and the limit "
+                f"{given.name(row)} needs {amount[row]:g} {limit.of or 'jobs'}, and the limit "
                 f"per {' and '.join(listed(limit.per))} is {most[row]:g}. Raise that limit."
             )
     return counters, np.array(headroom)

@@ -4,12 +4,10 @@ import numpy as np
 
 from trace_lib.sim.engine import queue, state
 from trace_lib.sim.engine.heap import KINDS, SORTER, key_of, push, remove, top
-from trace_lib.sim.engine.jit import jit
 from trace_lib.sim.engine.rooms import TOTAL
 from trace_lib.sim.engine.state import NONE, Record, State
 
 
-@jit
 def within_limits(s: State, row: int) -> bool:
     within = True
     for limit in range(s.counters.shape[1]):
@@ -17,10 +15,9 @@ def within_limits(s: State, row: int) -> bool:
     return within
 
 
-@jit
 def charge(s: State, row: int, sign: float) -> None:
     """Count a request of this task as running (+1), or as no longer running (-1)."""
-    run, task = s.run[0], s.tasks[row]
+    run, task = s.run, s.tasks[row]
     for limit in range(s.counters.shape[1]):
         s.headroom[int(s.counters[row, limit, 0])] -= sign * s.counters[row, limit, 1]
     account = task.account if run.share_weight else NONE
@@ -41,10 +38,9 @@ def charge(s: State, row: int, sign: float) -> None:
             sibling = NONE if sibling == row else s.tasks[sibling].sibling
 
 
-@jit
 def rank_again(s: State) -> None:
     """Once in each period, ages and fair shares are brought up to date, as Slurm does."""
-    run = s.run[0]
+    run = s.run
     if run.now < run.ranked_at + run.period:
         return
     run.ranked_at = np.floor(run.now / run.period + 1e-9) * run.period
@@ -56,17 +52,16 @@ def rank_again(s: State) -> None:
         kind = queue.next_kind(s, kind)
 
 
-@jit
 def _rank_accounts(s: State) -> None:
     """Rank each depth by the parent's rank, and then by usage over shares among siblings.
 
     Ties get one rank, so the children of tied accounts compete with each other. The factor is the
     fraction of the users who rank no higher.
     """
-    _accrue(s.run[0], s.accounts[0])
+    _accrue(s.run, s.accounts[0])
     for i in range(1, len(s.accounts)):
         account, parent = s.accounts[i], s.accounts[s.accounts[i].parent]
-        _accrue(s.run[0], account)
+        _accrue(s.run, account)
         used = account.usage / parent.usage if account.usage > 0 else 0.0
         overuse = used / account.share if account.share else np.inf
         push(s, SORTER, (parent.rank, overuse, 0.0, 0.0), i)
@@ -81,7 +76,6 @@ def _rank_accounts(s: State) -> None:
             ahead += ranked.users
 
 
-@jit
 def _accrue(run: Record, account: Record) -> None:
     seconds = run.now - account.since
     counted = -np.expm1(-run.decay * seconds) / run.decay if run.decay else seconds

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trace_lib.sim.engine.jit import call_python, jit
+from trace_lib.sim.engine.jit import call_python
 
 Array = Any  # compiled code reads a record's fields as attributes, which NumPy's types do not know
 Record = Any
@@ -32,7 +32,7 @@ REQUESTED, DOUBLE, STEPS = range(3)  # correct
 # What the engine tells Python, asks of it, and has it refuse.
 JOINED, STARTED, ENDED = range(3)
 KEYS, PLACE, VICTIMS, PREDICT, CORRECT = range(3, 8)
-MISFIT, THRASHING, TOO_CROWDED = range(8, 11)
+MISFIT, THRASHING, TOO_CROWDED, LOG_FULL = range(8, 12)
 QUESTIONS = 16
 
 
@@ -101,7 +101,7 @@ ACCOUNT = record(f8="share usage rate since rank factor", i8="parent depth users
 
 
 class State(NamedTuple):
-    run: Array  # one RUN
+    run: Record
     tasks: Array
     requests: Array  # the first is blank
     instances: Array
@@ -137,13 +137,11 @@ class State(NamedTuple):
 LISTED, FREED, CLOSED, STACK, HEADS, STEPS_BY_TIME = range(6)
 
 
-@jit
 def ask(s: State, question: int, number: int) -> int:
     """Call Python about a request or an instance. If that raises, the run has `failed`."""
-    return call_python(s.run[0].python, question + QUESTIONS * number)
+    return call_python(s.run.python, question + QUESTIONS * number)
 
 
-@jit
 def uniform(run: Record) -> float:
     """The run's next random number in [0, 1), by SplitMix64."""
     run.random += np.uint64(0x9E3779B97F4A7C15)

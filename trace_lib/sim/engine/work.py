@@ -3,25 +3,22 @@
 import numpy as np
 
 from trace_lib.sim.engine import state
-from trace_lib.sim.engine.jit import jit
 from trace_lib.sim.engine.state import ASK, Key, Record, State, ask
 
 _STEPS = (60, 300, 900, 1800, *(3600 * hours for hours in (1, 2, 5, 10, 20, 50, 100)))
 
 
-@jit
 def running_time(task: Record, work: float, restarts: bool) -> float:
     """How long an attempt takes for this much work. It restarts, then works and pauses in turn."""
     pauses = _checkpoints(task, work) * task.pause if task.pause else 0.0
     return float(restarts * task.restart + work + pauses)
 
 
-@jit
 def progress(s: State, request: Record, instance: Record) -> tuple[float, float]:
     """The work that the present attempt has done, and the part of it that is safe."""
     task = s.tasks[instance.task]
     work = task.duration + request.penalty - instance.saved
-    elapsed = max(s.run[0].now - request.start - (request.attempts > 1) * task.restart, 0.0)
+    elapsed = max(s.run.now - request.start - (request.attempts > 1) * task.restart, 0.0)
     if task.every == 0:
         return min(elapsed, work), min(elapsed, work)
     period = task.every + task.pause
@@ -32,13 +29,11 @@ def progress(s: State, request: Record, instance: Record) -> tuple[float, float]
     return min(safe + min(max(elapsed - taken * period, 0.0), task.every), work), safe
 
 
-@jit
 def _checkpoints(task: Record, work: float) -> float:
     # None is taken at the end. The margin keeps rounding from making 3 intervals into 4.
     return float(max(np.ceil(work / task.every - 1e-9) - 1, 0.0))
 
 
-@jit
 def time_to_failure(s: State, task: Record, request: Record) -> float:
     """A listed time runs on across evictions, or frequent ones would ward off every failure."""
     which = task.failure + request.failures * task.listed
@@ -48,7 +43,6 @@ def time_to_failure(s: State, task: Record, request: Record) -> float:
     return float(max(s.failures[which] - spent, 0.0))
 
 
-@jit
 def expected_run(s: State, request: Record) -> float:
     """How long its present or next attempt takes, if the estimate is right."""
     longest, restarts = 0.0, request.attempts > request.running
@@ -59,12 +53,10 @@ def expected_run(s: State, request: Record) -> float:
     return longest
 
 
-@jit
 def attained(s: State, request: Record) -> float:
-    return float(request.attained + (s.run[0].now - request.start if request.running else 0.0))
+    return float(request.attained + (s.run.now - request.start if request.running else 0.0))
 
 
-@jit
 def remaining(s: State, request: Record) -> float:
     done = np.inf
     for i in range(request.first, request.end):
@@ -73,10 +65,9 @@ def remaining(s: State, request: Record) -> float:
     return float(max(request.estimate + request.penalty - done, 0.0))
 
 
-@jit
 def rank(s: State, request: Record, backfilling: bool) -> Key:
     """Higher priorities come first, then the order, then the workload's rows."""
-    run, task = s.run[0], s.tasks[request.task]
+    run, task = s.run, s.tasks[request.task]
     order = run.backfill_order if backfilling else run.order
     key = task.backfill_key if backfilling else task.key
     if order == ASK:
@@ -97,10 +88,9 @@ def rank(s: State, request: Record, backfilling: bool) -> Key:
     return float(-task.priority), key, float(request.task), float(request.turn)
 
 
-@jit
 def predict(s: State, number: int) -> None:
     """Set the estimate with which a request first joins the queue."""
-    request, rule = s.requests[number], s.run[0].predict
+    request, rule = s.requests[number], s.run.predict
     for i in range(request.first, request.end):
         task = s.tasks[s.instances[i].task]
         told = task.duration if rule == state.DURATION else task.estimate
@@ -114,10 +104,9 @@ def predict(s: State, number: int) -> None:
     request.predicted = request.estimate
 
 
-@jit
 def correct(s: State, number: int) -> None:
     """Raise an estimate that a running request has outlived."""
-    request, rule = s.requests[number], s.run[0].correct
+    request, rule = s.requests[number], s.run.correct
     if rule == ASK and ask(s, state.CORRECT, number) != state.NONE:
         return
     requested = s.tasks[request.task].requested

@@ -12,14 +12,13 @@ import numpy as np
 
 from trace_lib.sim.engine import model, queue, rooms, rules, state
 from trace_lib.sim.engine.heap import KINDS, top
-from trace_lib.sim.engine.jit import by_reference, entry_point, jit
+from trace_lib.sim.engine.jit import by_reference, entry_point
 from trace_lib.sim.engine.rooms import FREE, TOTAL, leaf
 from trace_lib.sim.engine.state import FIRST_FIT, NONE, Array, Record, State, record, uniform
 
 # These keep a decision affordable with a long queue or a large cluster.
 MOST_TASKS, MOST_MACHINES = 1024, 64
 GO_ON, WAIT = -1, -2  # actions beside the number of a pair
-DECIDE, DONE, PAUSED, LOG_FULL = range(4)
 
 TASK_FACTORS = (
     *("log_reach", "reach", "reach^4", "log_reach*pressure", "log_size", "log_waiting", "lean"),
@@ -46,24 +45,22 @@ _TASK_FACTORS, _MACHINE_FACTORS = len(TASK_FACTORS), len(MACHINE_FACTORS)
 _SPREAD = 4.0  # most leans are within a quarter of 0, and a search likes features of one size
 
 # `cpu` is the engine's column that the features take for the CPU, and the units are its and the
-# memory's. The rest count the entries that are in use.
-SETTINGS = record(f8="cpu_unit memory_unit", i8="cpu queued pairs decisions rows", b1="deepjs keep")
+# memory's. `queued` and `pairs` count the entries in use, and the weights have `chosen` a pair.
+SETTINGS = record(f8="cpu_unit memory_unit", i8="cpu queued pairs chosen", b1="deepjs keep")
 # What never changes about a task. Its demands are shares of the mean machine.
 FACT = record(f8="cpu memory lean log_size estimate path log_path")
 QUEUED = record(i8="task request waiting")
 PAIR = record(i8="place machine")  # a place in the queue
-DECISION = record(f8="now", i8="candidates action")
 
 
 class Workspace(NamedTuple):
-    settings: Array
+    settings: Record
     weights: Array  # for DeepJS, each layer's [outputs, inputs] matrix and then its biases
     center: Array  # its network sees (feature - center) / scale
     scale: Array
     facts: Array
-    decisions: Array
-    features: Array  # each decision's candidates in turn
     # The rest is written anew for each decision.
+    features: Array  # of each pair
     queue: Array
     pairs: Array
     task_factors: Array  # by place in the queue
@@ -72,47 +69,35 @@ class Workspace(NamedTuple):
     scratch: Array
 
 
-def _play(arrays: State, workspace: Workspace, action: int) -> int:
-    """Take the action, and then decide by the weights until the workspace is full.
-
-    Without weights, stop at the next decision, with its candidates described.
-    """
+def _play(arrays: State, workspace: Workspace, action: int, decisions: int) -> bool:
+    """Take the action, make so many decisions by the weights, and stop at the next, if any."""
     s, w = by_reference(arrays), by_reference(workspace)
-    now = w.settings[0]
-    now.decisions = now.rows = 0
-    while True:
+    for _ in range(decisions + 1):
         if action >= 0:
             _start(s, w.queue[w.pairs[action].place].request, w.pairs[action].machine)
-        if now.decisions == len(w.decisions) or now.rows + len(w.pairs) > len(w.features):
-            return PAUSED
         first = _next_decision(s, action == WAIT)
-        if first == NONE or s.run[0].interrupted:
-            return DONE if first == NONE else LOG_FULL
+        if first == NONE or s.run.failed:
+            return False
         _list_candidates(s, w, first)
         _describe(s, w)
-        if not len(w.weights):
-            return DECIDE
-        action = _draw(s, w) if now.deepjs else _highest_sum(w)
-        entry = w.decisions[now.decisions]
-        entry.now, entry.candidates, entry.action = s.run[0].now, now.pairs, action
-        now.decisions, now.rows = now.decisions + 1, now.rows + now.pairs * now.keep
+        if len(w.weights):
+            action = w.settings.chosen = _draw(s, w) if w.settings.deepjs else _highest_sum(w)
+    return True
 
 
 play = entry_point(_play, "the loop of learned policies")
 
 
-@jit
 def _next_decision(s: State, wait: bool) -> int:
     """Run until something may start, and return the first such request; NONE at the end."""
-    run = s.run[0]
+    run = s.run
     run.interrupted = wait
     while True:
         number = NONE if wait else queue.best_with_a_chance(s)
         if number != NONE and not _place(s, s.requests[number]):
             queue.pass_over(s, s.tasks[s.requests[number].task].kind, True)
             continue
-        may_start = number != NONE and model.may_start(s, s.requests[number])
-        if may_start or (number != NONE and run.decision_due <= run.now):
+        if number != NONE and model.may_start(run):
             queue.reopen(s)
             return number
         queue.end_pass(s)
@@ -121,7 +106,6 @@ def _next_decision(s: State, wait: bool) -> int:
             return NONE
 
 
-@jit
 def _place(s: State, request: Record) -> bool:
     """On the lowest machines, with the fewest priorities evicted."""
     level, most = 0, s.tasks[request.task].level
@@ -130,10 +114,9 @@ def _place(s: State, request: Record) -> bool:
     return bool(level <= most)
 
 
-@jit
 def _list_candidates(s: State, w: Workspace, first: int) -> None:
     """There is always a pair. As under the rules, priority comes first and eviction last."""
-    now, run, kind = w.settings[0], s.run[0], queue.next_kind(s, NONE)
+    now, run, kind = w.settings, s.run, queue.next_kind(s, NONE)
     priority, now.queued, now.pairs = s.tasks[s.requests[first].task].priority, 0, 0
     while kind != NONE and now.queued < len(w.queue):
         number = top(s, KINDS + kind).request
@@ -160,34 +143,30 @@ def _list_candidates(s: State, w: Workspace, first: int) -> None:
         _list_pair(w, place, s.instances[s.requests[first].first].machine)
 
 
-@jit
 def _list_task(s: State, entry: Record, number: int) -> None:
     request, task = s.requests[number], s.tasks[s.requests[number].task]
     entry.task, entry.request = request.task, number
     entry.waiting = s.heaps[KINDS + task.kind].count * (request.end - request.first) + task.unmade
 
 
-@jit
 def _list_pair(w: Workspace, place: int, machine: int) -> None:
-    pair = w.pairs[w.settings[0].pairs]
+    pair = w.pairs[w.settings.pairs]
     pair.place, pair.machine = place, machine
-    w.settings[0].pairs += 1
+    w.settings.pairs += 1
 
 
-@jit
 def _start(s: State, number: int, machine: int) -> None:
     request = s.requests[number]
     s.instances[request.first].machine = machine
     rule = state.GIVEN if request.end - request.first == 1 else FIRST_FIT
     fits = rooms.place(s, request, FREE, rule) or rules.make_room(s, number)
-    if fits and model.may_start(s, request):
+    if fits and model.may_start(s.run):
         model.start(s, number)
 
 
-@jit
 def _describe(s: State, w: Workspace) -> None:
     """Write the candidates' features, or only the factors if the features are not needed."""
-    now, out = w.settings[0], w.features[w.settings[0].rows :]
+    now, out = w.settings, w.features
     if not now.deepjs:
         _write_factors(s, w)
     for i in range(now.pairs if now.deepjs or now.keep else 0):
@@ -204,10 +183,9 @@ def _describe(s: State, w: Workspace) -> None:
             out[i, j] = w.task_factors[place, _OF_TASK[j]] * of_machine
 
 
-@jit
 def _write_factors(s: State, w: Workspace) -> None:
-    now, machines = w.settings[0], len(s.machines)
-    cpu_work, memory_work, horizon = 0.0, 0.0, s.run[0].latest_end - s.run[0].now
+    now, machines = w.settings, len(s.machines)
+    cpu_work, memory_work, horizon = 0.0, 0.0, s.run.latest_end - s.run.now
     for place in range(now.queued):
         waiting, fact = w.queue[place].waiting, w.facts[w.queue[place].task]
         cpu_work += waiting * fact.estimate * fact.cpu
@@ -239,7 +217,6 @@ def _write_factors(s: State, w: Workspace) -> None:
         out[machine, 2], out[machine, 3] = _SPREAD * (memory - cpu), min(cpu, memory)
 
 
-@jit
 def _highest_sum(w: Workspace) -> int:
     """The first pair whose features have the highest weighted sum."""
     tasks, machines, grid, pairs = w.task_factors, w.machine_factors, w.scratch, w.pairs
@@ -247,7 +224,7 @@ def _highest_sum(w: Workspace) -> int:
         grid[_OF_TASK[j] * _MACHINE_FACTORS + _OF_MACHINE[j]] = w.weights[j]
     best, highest, place = 0, -np.inf, -1
     a = b = c = d = 0.0
-    for i in range(w.settings[0].pairs):
+    for i in range(w.settings.pairs):
         if pairs[i].place != place:
             place = pairs[i].place
             a = b = c = d = 0.0
@@ -262,26 +239,23 @@ def _highest_sum(w: Workspace) -> int:
     return best
 
 
-@jit
 def _draw(s: State, w: Workspace) -> int:
     """A pair from the softmax of the network's scores."""
-    count, features = w.settings[0].pairs, w.features[w.settings[0].rows :]
-    scores, highest, total = w.scores, -np.inf, 0.0
+    count, scores, highest, total = w.settings.pairs, w.scores, -np.inf, 0.0
     for i in range(count):
         for j in range(LAYERS[0]):
-            w.scratch[j] = (features[i, j] - w.center[j]) / w.scale[j]
+            w.scratch[j] = (w.features[i, j] - w.center[j]) / w.scale[j]
         scores[i] = _network(w.weights, w.scratch)
         highest = max(highest, scores[i])
     for i in range(count):
         total += np.exp(scores[i] - highest)
         scores[i] = total
-    drawn, chosen = uniform(s.run[0]) * total, 0
+    drawn, chosen = uniform(s.run) * total, 0
     while chosen < count - 1 and drawn >= scores[chosen]:
         chosen += 1
     return chosen
 
 
-@jit
 def _network(weights: Array, neurons: Array) -> float:
     """`neurons` begins with the inputs, and each layer is written after the one before."""
     first = at = 0

@@ -1,7 +1,7 @@
 """The simulator as a Gymnasium environment."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,9 +11,10 @@ from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.engine.heap import TIMERS
 from trace_lib.sim.engine.state import Array
 from trace_lib.sim.learning import deciding
-from trace_lib.sim.learning.deciding import DECIDE, FEATURES, GO_ON, LOG_FULL, WAIT
-from trace_lib.sim.learning.playing import Objective, Scorer, View, make_problems, step
-from trace_lib.sim.tasks import LARGEST_VALUE, Integers
+from trace_lib.sim.learning.deciding import FEATURES, GO_ON, WAIT
+from trace_lib.sim.learning.playing import Objective, Player, Scorer, costs, first_fit_cost
+from trace_lib.sim.scenario import scenarios_of
+from trace_lib.sim.tasks import LARGEST_VALUE, Floats, Integers
 from trace_lib.sim.workload import Workload
 
 try:
@@ -21,7 +22,32 @@ try:
 except ModuleNotFoundError:
     raise TraceLibError("Gymnasium is an extra: pip install 'trace-lib[gym]'") from None
 
-_METHODS = {"relative": "evolution", "deepjs": "deepjs"}
+
+class View(NamedTuple):
+    """What a function of features sees. Amounts have a column for each of the resources."""
+
+    now: float
+    # An entry for each of the first 1,024 queued tasks, by falling priority and then by submission.
+    task: Integers  # its row in `workload.tasks`
+    job: Integers  # numbered from 0 in order of submission
+    submit: Floats
+    estimate: Floats
+    priority: Integers
+    waiting: Integers  # instances still to place
+    demand: Floats
+    # A row for each machine.
+    free: Floats
+    capacity: Floats
+    # An entry for each running instance.
+    running_job: Integers
+    running_machine: Integers
+    running_end: Floats  # estimated
+    running_demand: Floats
+
+    @property
+    def fits(self) -> np.ndarray:
+        return np.asarray((self.demand[:, None] <= self.free).all(axis=2))
+
 
 Features = Callable[[View, Integers, Integers], Mapping[str, ArrayLike]]
 
@@ -77,14 +103,16 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         compat: bool = False,
     ) -> None:
         check_count("candidates", candidates, 1, deciding.MOST_TASKS * deciding.MOST_MACHINES)
-        options = {"cluster": cluster, "overcommit": overcommit, "compat": compat}
-        self._problems = make_problems(workloads, objective, **options)
-        self._problems[0].first_fit_cost()  # a wrong objective is refused now, not an episode later
+        self._scenarios = scenarios_of(
+            workloads, cluster=cluster, overcommit=overcommit, compat=compat
+        )
+        self._objective = objective
+        first_fit_cost(self._scenarios[0], objective)  # this refuses a wrong objective at once
         self._own = features if callable(features) else None
         if not self._own:
-            check_choice("features", features, _METHODS)
+            check_choice("features", features, ("relative", "deepjs"))
         # A user's features replace DeepJS's, which cost the least to compute.
-        self._scorer = Scorer(_METHODS.get(str(features), "deepjs"))
+        self._scorer = Scorer("evolution" if features == "relative" else "deepjs")
         self._candidates, self._wait = candidates, bool(wait)
         self.features = FEATURES[self._scorer.method]
         if self._own:
@@ -95,26 +123,22 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         self.observation_space = gymnasium.spaces.Box(-LARGEST_VALUE, LARGEST_VALUE, self._shape)
 
     def _begin(self, position: int) -> None:
-        self._problem = self._problems[position]
-        self._driver, self._workspace = self._problem.begin(self._scorer, "agent", keep=True)
-        self._paid_until = self._problem.scenario.start
+        self._player = Player(self._scenarios[position], self._scorer, "agent", keep=True)
+        self._paid_until = self._player.scenario.start
         self._act(GO_ON)
         if not self._count:
             raise InputError(f"Workload {position} leaves nothing to decide: all of it is pinned.")
 
     def _act(self, action: int) -> None:
-        while (status := step(self._driver, self._workspace, action)) == LOG_FULL:
-            action = GO_ON
-        self._count = min(self._workspace.settings[0].pairs, self._candidates) * (status == DECIDE)
-        if status != DECIDE:
-            self._run = self._driver.result()
+        goes_on = self._player.step(action)
+        self._count = min(self._player.workspace.settings.pairs, self._candidates) * goes_on
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        position = (options or {}).get("workload", self.np_random.integers(len(self._problems)))
-        check_count("The workload's position", position, 0, len(self._problems) - 1)
+        position = (options or {}).get("workload", self.np_random.integers(len(self._scenarios)))
+        check_count("The workload's position", position, 0, len(self._scenarios) - 1)
         self._begin(position)
         return self._observe()
 
@@ -128,21 +152,22 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         self._act(0 if masked else WAIT if action == self._candidates else action)
         observation, info = self._observe()
         if not self._count:
-            info["metrics"] = self._run._measures()
-        cost, self._paid_until = self._problem.cost(self._driver, self._paid_until), info["clock"]
+            info["metrics"] = self._player.result()._measures()
+        cost = float(costs(self._player, self._objective, [self._paid_until])[0])
+        self._paid_until = info["clock"]
         return observation, 0 - cost, not self._count, False, info | {"masked": masked}
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Which actions are possible now."""
         mask = np.arange(self._candidates + self._wait) < self._count
         if self._wait and self._count:
-            state = self._driver.state
-            mask[-1] = state.heaps[TIMERS].count > 0 or state.run[0].arrived < len(state.tasks)
+            state = self._player.state
+            mask[-1] = state.heaps[TIMERS].count > 0 or state.run.arrived < len(state.tasks)
         return np.asarray(mask)
 
     def _view(self) -> View:
-        driver, arrays = self._driver, self._problem.scenario.workload._arrays
-        queue = self._workspace.queue[: self._workspace.settings[0].queued]
+        driver, tasks = self._player, self._player.scenario.tasks
+        queue = driver.workspace.queue[: driver.workspace.settings.queued]
         instances = driver.state.instances[: driver.run.instances]
         running = instances[driver.fields["running"][instances["request"]]]
         running = running[running["due"] > driver.run.now]
@@ -150,19 +175,20 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         return View(
             now=float(driver.run.now),
             task=rows,
-            **{x: getattr(arrays, x)[rows] for x in ("job", "submit", "estimate", "priority")},
+            job=tasks.job[rows],
+            **{name: tasks[name][rows] for name in ("submit", "estimate", "priority")},
             waiting=queue["waiting"].copy(),
             demand=driver.demand[rows],
             free=driver.free(),
-            capacity=self._problem.scenario.limits.copy(),
-            running_job=arrays.job[running_rows],
+            capacity=driver.scenario.limits.copy(),
+            running_job=tasks.job[running_rows],
             running_machine=running["machine"],
             running_end=driver.fields["expected_end"][running["request"]],
             running_demand=driver.demand[running_rows],
         )
 
     def _own_features(self, function: Features) -> dict[str, Array]:
-        view, pairs, count = self._view(), self._workspace.pairs[: self._count], self._count
+        view, pairs, count = self._view(), self._player.workspace.pairs[: self._count], self._count
         given = function(view, pairs["place"].copy(), pairs["machine"].copy())
         try:
             columns = {x: np.broadcast_to(np.asarray(given[x], float), count) for x in given}
@@ -178,10 +204,10 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
     def _observe(self) -> tuple[Array, dict[str, Any]]:
         observation = np.zeros(self._shape, np.float32)
         if self._count:
-            rows = self._workspace.features[: self._count]
+            rows = self._player.workspace.features[: self._count]
             if self._own:
                 columns = self._own_features(self._own)
                 rows = np.column_stack([columns[name] for name in self.features])
             observation[: self._count] = rows.clip(-LARGEST_VALUE, LARGEST_VALUE)
-        info = {"action_mask": self.action_masks(), "clock": float(self._driver.run.now)}
+        info = {"action_mask": self.action_masks(), "clock": float(self._player.run.now)}
         return observation, info

@@ -1,9 +1,9 @@
-"""A window to learn from, its episodes, and their rewards."""
+"""Episodes of a learned policy, and their costs."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,11 @@ from trace_lib.errors import InputError, check_choice
 from trace_lib.sim.engine.driver import Driver
 from trace_lib.sim.engine.state import Array
 from trace_lib.sim.learning import deciding
-from trace_lib.sim.learning.deciding import FEATURES, MOST_MACHINES, MOST_TASKS, Workspace
+from trace_lib.sim.learning.deciding import FEATURES, GO_ON, MOST_MACHINES, MOST_TASKS, Workspace
 from trace_lib.sim.results import HIGHER_IS_BETTER, Run
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import Scheduler
-from trace_lib.sim.tasks import Floats, Integers, remaining_paths
-from trace_lib.sim.workload import Workload, workload_list
+from trace_lib.sim.tasks import Floats, Integers
 
 Objective = str | Callable[[Run], float]
 
@@ -24,89 +23,61 @@ Objective = str | Callable[[Run], float]
 ACCRUING = ("makespan", "completion", "slowdown")
 MOST_TRAJECTORY_BYTES = 1_000_000_000
 _NO_COSTS = ("policy", "jobs", "tasks", "instances")
-_ROWS_PER_CALL, _PAIRS_PER_CALL = 50_000, 5_000_000
+_PAIRS_PER_CALL = 5_000_000  # Python sees Ctrl-C only between calls
 
 
 class Scorer(NamedTuple):
-    method: str
+    method: Literal["evolution", "deepjs"]
     weights: Array = np.empty(0)
     center: Array = np.empty(0)
     scale: Array = np.empty(0)
 
 
-class Trajectory(NamedTuple):
-    driver: Driver
+@dataclass(frozen=True, eq=False, repr=False)
+class Episode:
+    """One run of a learned policy, with an entry in each sequence for each placed instance.
+
+    `features[i]` has a row per candidate of decision i, in the order of `policy.features`, and
+    `action[i]` is the row chosen at `clock[i]` seconds. `reward[i]` accrues until the next
+    decision or the end, and the rewards sum to minus the objective's cost. `run.metrics` holds the
+    makespan, completion and slowdown. `simulate` repeats the episode if given its `seed`.
+    """
+
+    features: list[Floats]
+    action: Integers
+    reward: Floats
+    clock: Floats
     run: Run
-    decisions: Array
-    features: Array  # each decision's candidates in turn; empty unless kept
+    seed: int
+
+    def __repr__(self) -> str:
+        return f"<Episode: {len(self.action):,} decisions, reward {self.reward.sum():,.6g}>"
 
 
-class View(NamedTuple):
-    """What a function of features sees. Amounts have a column for each of the resources."""
+class Player(Driver):
+    """A run in which the scorer decides or, if that has no weights, the caller.
 
-    now: float
-    # An entry for each of the first 1,024 queued tasks, by falling priority and then by submission.
-    task: Integers  # its row in `workload.tasks`
-    job: Integers  # numbered from 0 in order of submission
-    submit: Floats
-    estimate: Floats
-    priority: Integers
-    waiting: Integers  # instances still to place
-    demand: Floats
-    # A row for each machine.
-    free: Floats
-    capacity: Floats
-    # An entry for each running instance.
-    running_job: Integers
-    running_machine: Integers
-    running_end: Floats  # estimated
-    running_demand: Floats
+    With `keep`, the workspace has the features of every candidate of the present decision.
+    """
 
-    @property
-    def fits(self) -> np.ndarray:
-        return np.asarray((self.demand[:, None] <= self.free).all(axis=2))
-
-
-class Problem:
-    """A scenario, and the cost whose growth is the negative reward."""
-
-    def __init__(self, scenario: Scenario, objective: Objective = "makespan") -> None:
-        self.scenario, self.objective = scenario, objective
-        # Where work demands GPUs, they take the CPU's place in the features.
-        self.cpu = scenario.cluster.resources.index("gpu") if "gpu" in scenario.named_demands else 0
-
-    @cached_property
-    def _facts(self) -> Array:
-        (demand, capacity), arrays = self.scenario.whole_amounts, self.scenario.workload._arrays
-        facts = np.zeros(len(demand), deciding.FACT)
-        for name, resource in (("cpu", self.cpu), ("memory", 1)):
-            facts[name] = demand[:, resource] * (len(capacity) / (capacity[:, resource].sum() or 1))
-        size = np.maximum(facts["cpu"] + facts["memory"], deciding.TINY)
-        facts["lean"], facts["log_size"] = (facts["memory"] - facts["cpu"]) / size, np.log(size)
-        facts["estimate"] = estimate = np.maximum(arrays.estimate, 1e-9)
-        facts["path"] = remaining_paths(estimate, arrays.edges)
-        facts["log_path"] = np.log(facts["path"])
-        return facts
-
-    def begin(self, scorer: Scorer, name: str, keep: bool) -> tuple[Driver, Workspace]:
-        """An episode before its first arrival. `keep` records the features of every candidate."""
-        scenario, machines = self.scenario, len(self.scenario.cluster)
+    def __init__(
+        self, scenario: Scenario, scorer: Scorer, name: str, seed: int = 0, keep: bool = False
+    ) -> None:
         rules = Scheduler(preempt="priority" if scenario.preempt else None)
-        driver, tasks = Driver(scenario, rules, name, "learner"), min(len(self._facts), MOST_TASKS)
-        pairs, settings = tasks * min(machines, MOST_MACHINES), np.zeros(1, deciding.SETTINGS)
-        settings["cpu_unit"], settings["memory_unit"] = scenario.scale[[self.cpu, 1]]
-        settings["cpu"] = driver.used[: self.cpu].sum()
-        settings["deepjs"], settings["keep"] = scorer.method == "deepjs", keep
-        # Python sees Ctrl-C between calls, so a call makes fewer decisions where each costs more.
-        decisions = min(_PAIRS_PER_CALL // (tasks * machines) + 1, len(driver.state.attempts) + 1)
-        return driver, Workspace(
+        super().__init__(scenario, rules, name, seed, "learner")
+        tasks, machines = min(len(scenario.tasks), MOST_TASKS), len(scenario.cluster)
+        pairs, seen = tasks * min(machines, MOST_MACHINES), resources_seen(scenario)
+        settings = np.zeros(1, deciding.SETTINGS)[0]
+        settings.cpu_unit, settings.memory_unit = scenario.scale[seen]
+        settings.cpu = self.used[: seen[0]].sum()
+        settings.deepjs, settings.keep = scorer.method == "deepjs", keep
+        self.workspace = Workspace(
             settings,
             weights=np.array(scorer.weights, float),
             center=np.array(scorer.center, float),
             scale=np.array(scorer.scale, float),
-            facts=self._facts,
-            decisions=np.empty(decisions, deciding.DECISION),
-            features=np.empty((pairs + _ROWS_PER_CALL * keep, len(FEATURES[scorer.method]))),
+            facts=_facts(scenario),
+            features=np.empty((pairs, len(FEATURES[scorer.method]))),
             queue=np.empty(tasks, deciding.QUEUED),
             pairs=np.empty(pairs, deciding.PAIR),
             task_factors=np.empty((tasks, len(deciding.TASK_FACTORS))),
@@ -115,76 +86,84 @@ class Problem:
             scratch=np.zeros(64),
         )
 
-    def rollout(
-        self, scorer: Scorer, seed: int | None = None, name: str = "learned", *, keep: bool = False
-    ) -> Trajectory:
-        """One episode to its end. An error calls the policy by `name`."""
-        driver, workspace = self.begin(scorer, name, keep)
-        if seed is not None:
-            driver.run.random = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
-        decisions, rows, size, status = [], [], 0, deciding.PAUSED
-        while status != deciding.DONE:
-            status, made = step(driver, workspace, deciding.GO_ON), workspace.settings[0]
-            decisions.append(workspace.decisions[: made.decisions].copy())
-            rows.append(workspace.features[: made.rows].copy())
-            if (size := size + rows[-1].nbytes) > MOST_TRAJECTORY_BYTES:
-                raise InputError(
-                    f"An episode's features pass the limit of {MOST_TRAJECTORY_BYTES / 1e9:g} GB. "
-                    "Use windows of fewer jobs."
-                )
-        return Trajectory(driver, driver.result(), np.concatenate(decisions), np.concatenate(rows))
+    def step(self, action: int, decisions: int = 0) -> bool:
+        """Take the action, and let the scorer make so many more. False if the run has ended."""
+        goes_on = deciding.play(self.state, self.workspace, int(action), decisions)
+        self.raise_any_error()
+        return goes_on
 
-    def first_fit_cost(self) -> float:
-        driver = Driver(self.scenario, Scheduler(), "first_fit")
-        driver.serve()
-        return self.cost(driver)
-
-    def cost(self, driver: Driver, since: float | None = None) -> float:
-        """What has accrued up to now, from the start or from that time on."""
-        times = [self.scenario.start if since is None else since, driver.run.now]
-        return float(self._costs(driver, np.array(times))[0])
-
-    def rewards(self, trajectory: Trajectory) -> Floats:
-        """For each decision. The first also bears whatever accrued before it."""
-        times = np.append(trajectory.decisions["now"], trajectory.driver.run.now)
-        times[0] = self.scenario.start
-        return -self._costs(trajectory.driver, times)
-
-    def _costs(self, driver: Driver, times: Floats) -> Floats:
-        """The cost between each two of these rising times, the last of which is now."""
-        if self.objective not in ACCRUING:
-            costs = np.zeros(len(times) - 1)
-            if not driver.run.unfinished:
-                costs[-1:] = _final_cost(self.objective, driver.result())
-            return costs
-        if self.objective == "makespan" or times[0] == times[-1]:
-            return np.diff(times)
-        # Each task costs while it is in the system. Every stretch is summed by itself, since a
-        # difference of running totals would lose a short stretch in their rounding.
-        tasks = driver.state.tasks
-        weight = 1 / tasks["duration"] if self.objective == "slowdown" else np.ones(len(tasks))
-        instants = np.concatenate([times, tasks["visible"], tasks["ended"]]).clip(*times[[0, -1]])
-        order = np.argsort(instants, kind="stable")
-        rate = np.concatenate([0 * times, weight, -weight])[order].cumsum()
-        stretch = (order < len(times)).cumsum() - 1
-        sums = np.bincount(stretch[:-1], rate[:-1] * np.diff(instants[order]), len(times))
-        return np.asarray(sums[: len(times) - 1], float)
+    def serve(self) -> Run:
+        action, pairs = GO_ON, len(self.workspace.queue) * len(self.scenario.cluster)
+        while self.step(action, _PAIRS_PER_CALL // pairs):
+            action = self.workspace.settings["chosen"]
+        return self.result()
 
 
-def step(driver: Driver, workspace: Workspace, action: int) -> int:
-    """Call the compiled loop, and return its status."""
-    status = deciding.play(driver.state, workspace, int(action))
-    driver.raise_any_error()
-    if status == deciding.LOG_FULL:
-        driver.lengthen_log()
-    return status
+def resources_seen(scenario: Scenario) -> list[int]:
+    """The features know CPU and memory. Where work demands GPUs, they take the CPU's place."""
+    return [scenario.cluster.resources.index("gpu") if "gpu" in scenario.named_demands else 0, 1]
 
 
-def make_problems(
-    workloads: Workload | Iterable[Workload], objective: Objective, **options: Any
-) -> list[Problem]:
-    """A problem for each workload, from a public function's unchecked arguments."""
-    return [Problem(Scenario(each, **options), objective) for each in workload_list(workloads)]
+def _facts(scenario: Scenario) -> Array:
+    demand, capacity = scenario.whole_amounts
+    facts = np.zeros(len(demand), deciding.FACT)
+    for name, resource in zip(("cpu", "memory"), resources_seen(scenario), strict=True):
+        facts[name] = demand[:, resource] * (len(capacity) / (capacity[:, resource].sum() or 1))
+    size = np.maximum(facts["cpu"] + facts["memory"], deciding.TINY)
+    facts["lean"], facts["log_size"] = (facts["memory"] - facts["cpu"]) / size, np.log(size)
+    facts["estimate"] = np.maximum(scenario.tasks["estimate"], 1e-9)
+    facts["path"] = scenario.tasks.paths(facts["estimate"])
+    facts["log_path"] = np.log(facts["path"])
+    return facts
+
+
+def play_episode(
+    scenario: Scenario, seed: int, scorer: Scorer, objective: Objective, name: str = "learned"
+) -> Episode:
+    player = Player(scenario, scorer, name, seed, keep=True)
+    features, actions, clock, size = [], [GO_ON], [], 0
+    while player.step(actions[-1]):
+        features.append(player.workspace.features[: player.workspace.settings["pairs"]].copy())
+        actions.append(player.workspace.settings["chosen"])
+        clock.append(player.run["now"])
+        if (size := size + features[-1].nbytes) > MOST_TRAJECTORY_BYTES:
+            raise InputError(
+                f"An episode's features pass the limit of {MOST_TRAJECTORY_BYTES / 1e9:g} GB. "
+                "Use windows of fewer jobs."
+            )
+    # The first decision also bears whatever accrued before it.
+    rewards = -costs(player, objective, [scenario.start, *clock[1:]])[: len(clock)]
+    return Episode(features, np.array(actions[1:]), rewards, np.array(clock), player.result(), seed)
+
+
+def total_cost(driver: Driver, objective: Objective) -> float:
+    """Of the whole of a run that has not begun."""
+    driver.serve()
+    return float(costs(driver, objective, [driver.scenario.start])[0])
+
+
+def first_fit_cost(scenario: Scenario, objective: Objective) -> float:
+    return total_cost(Driver(scenario, Scheduler(), "first_fit"), objective)
+
+
+def costs(driver: Driver, objective: Objective, since: list[float]) -> Floats:
+    """The cost from each of these rising times to the next, and from the last until now."""
+    times = np.append(since, driver.run.now)
+    if objective not in ACCRUING:
+        final = 0 if driver.run.unfinished else _final_cost(objective, driver.result())
+        return np.append(np.zeros(len(since) - 1), final)
+    if objective == "makespan" or times[0] == times[-1]:
+        return np.diff(times)
+    # Each task costs while it is in the system. Every stretch is summed by itself, since a
+    # difference of running totals would lose a short stretch in their rounding.
+    tasks = driver.state.tasks
+    weight = 1 / tasks["duration"] if objective == "slowdown" else np.ones(len(tasks))
+    instants = np.concatenate([times, tasks["visible"], tasks["ended"]]).clip(*times[[0, -1]])
+    order = np.argsort(instants, kind="stable")
+    rate = np.concatenate([0 * times, weight, -weight])[order].cumsum()
+    stretch = (order < len(times)).cumsum() - 1
+    sums = np.bincount(stretch[:-1], rate[:-1] * np.diff(instants[order]), len(times))
+    return np.asarray(sums[: len(since)], float)
 
 
 def objective_name(objective: Objective) -> str:

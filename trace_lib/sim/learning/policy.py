@@ -1,22 +1,62 @@
-"""A trained policy, and its episodes."""
+"""A trained policy, and its file: JSON with the weights and all that training needs to go on."""
 
 import os
+import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import Annotated, Final, Literal
 
+import msgspec
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_count
-from trace_lib.files import PathLike
+from trace_lib.errors import InputError, check_count, errors_at
+from trace_lib.files import PathLike, open_text, write_text
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.learning.playing import Objective, Problem, Scorer, make_problems
-from trace_lib.sim.learning.policy_file import Contents, read_policy, write_policy
+from trace_lib.sim.learning.deciding import FEATURES, WEIGHTS
+from trace_lib.sim.learning.playing import Episode, Objective, Player, Scorer, play_episode
 from trace_lib.sim.results import Run
-from trace_lib.sim.scenario import Scenario
-from trace_lib.sim.tasks import Floats, Integers
+from trace_lib.sim.scenario import Scenario, scenarios_of
+from trace_lib.sim.tasks import Floats
 from trace_lib.sim.workload import Workload
+
+FORMAT: Final = "trace-lib policy"
+VERSION = 1
+MOST_CHARACTERS = 100_000_000
+
+Number = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
+
+
+class Iteration(msgspec.Struct):
+    episodes: Annotated[int, msgspec.Meta(ge=0, le=10**9)]
+    cost: float
+    first_fit_cost: float
+    # What the optimiser was told. Telling it again restores its state, which is thus never stored.
+    feedback: list[Number] = msgspec.field(name="lesson")
+
+
+class Settings(msgspec.Struct, omit_defaults=True):
+    method: Literal["evolution", "deepjs"]
+    objective: str
+    seed: int
+    compat: bool
+    overcommit: float
+    workloads: str  # a digest
+    clusters: str
+    cost: str = ""  # a digest, where the objective is a measure or a function
+
+
+class Contents(msgspec.Struct, kw_only=True):
+    format: Literal["trace-lib policy"]
+    version: int = VERSION
+    checksum: int = 0  # set as it is written
+    features: list[str]
+    weights: list[Number]
+    center: list[Number]  # DeepJS's network sees (feature - center) / scale
+    scale: list[Annotated[float, msgspec.Meta(gt=0)]]
+    origin: str
+    settings: Settings
+    iterations: list[Iteration]
 
 
 class LearnedPolicy:
@@ -63,10 +103,11 @@ class LearnedPolicy:
 
     def save(self, path: PathLike) -> None:
         """Write the policy file, from which training can also resume."""
-        write_policy(path, self._contents)
+        signed = msgspec.structs.replace(self._contents, checksum=_checksum(self._contents))
+        write_text(path, msgspec.json.encode(signed).decode() + "\n")
 
-    def _play(self, scenario: Scenario, name: str) -> Run:
-        return Problem(scenario).rollout(self._scorer, name=name).run
+    def _play(self, scenario: Scenario, name: str, seed: int) -> Run:
+        return Player(scenario, self._scorer, name, seed).serve()
 
     def __repr__(self) -> str:
         iterations = len(self._contents.iterations)
@@ -88,28 +129,42 @@ def load_policy(path: PathLike) -> LearnedPolicy:
     >>> sim.learning.load_policy("policy.json").name
     'policy.json'
     """
-    return LearnedPolicy(read_policy(path), os.fspath(path))
+    with open_text(path) as stream:
+        text = stream.read(MOST_CHARACTERS)
+    with errors_at(path):
+        return LearnedPolicy(_decode(text), os.fspath(path))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Episode:
-    """One run of a learned policy, with an entry in each sequence for each placed instance.
+def _decode(text: str) -> Contents:
+    try:
+        document = msgspec.json.decode(text, type=dict)
+        if document.get("format") == FORMAT and (version := document.get("version")) != VERSION:
+            raise InputError(
+                f"the policy has format version {version!r:.20}, and this release reads version "
+                f"{VERSION}. Upgrade trace-lib."
+            )
+        contents = msgspec.convert(document, Contents)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(
+            f"damaged, or not a policy file of at most {MOST_CHARACTERS:,} characters ({error}). "
+            "Use a file written by `trace-lib train`."
+        ) from None
+    method, inputs = contents.settings.method, len(contents.features)
+    if tuple(contents.features) != FEATURES[method]:
+        others = ", ".join(contents.features[:30])
+        raise InputError(f"the policy was made for other features ({others}). Train it again.")
+    sizes = (WEIGHTS, inputs, inputs) if method == "deepjs" else (inputs, 0, 0)
+    found = tuple(map(len, (contents.weights, contents.center, contents.scale)))
+    if found != sizes or contents.checksum != _checksum(contents):
+        raise InputError("the policy's numbers are damaged. Restore a copy, or train it again.")
+    return contents
 
-    `features[i]` has a row per candidate of decision i, in the order of `policy.features`, and
-    `action[i]` is the row chosen at `clock[i]` seconds. `reward[i]` accrues until the next
-    decision or the end, and the rewards sum to minus the objective's cost. `run.metrics` holds the
-    makespan, completion and slowdown. `simulate` repeats the episode if given its `seed`.
-    """
 
-    features: list[Floats]
-    action: Integers
-    reward: Floats
-    clock: Floats
-    run: Run
-    seed: int
-
-    def __repr__(self) -> str:
-        return f"<Episode: {len(self.action):,} decisions, reward {self.reward.sum():,.6g}>"
+def _checksum(contents: Contents) -> int:
+    """Of the numbers and not of their spelling, so that reformatting the JSON does no harm."""
+    steps = ([i.cost, i.first_fit_cost, *i.feedback] for i in contents.iterations)
+    numbers = np.concatenate([contents.weights, contents.center, contents.scale, *steps])
+    return zlib.crc32((numbers + 0.0).astype("<f8").tobytes())  # adding 0 turns -0 into 0
 
 
 def play_episodes(
@@ -155,27 +210,14 @@ def play_episodes(
             f"The policy was trained for the function {learned.objective}, which its file does "
             "not hold. Give that function, or another objective."
         )
-    options = {"cluster": cluster, "overcommit": overcommit, "compat": compat}
-    problems = make_problems(workloads, objective or learned.objective, **options)
+    scenarios = scenarios_of(workloads, cluster=cluster, overcommit=overcommit, compat=compat)
     units = [
-        (problem, int(np.random.default_rng([seed, i, episode]).integers(2**63)))
-        for i, problem in enumerate(problems)
+        (scenario, int(np.random.default_rng([seed, i, episode]).integers(2**63)))
+        for i, scenario in enumerate(scenarios)
         for episode in range(episodes)
     ]
-    played: list[Episode] = map_reduce(
-        _episode, units, shared=learned, engine=engine, progress="Playing", releases_gil=True
-    )
-    return played
 
+    def play(unit: tuple[Scenario, int]) -> Episode:
+        return play_episode(*unit, learned._scorer, objective or learned.objective, learned.name)
 
-def _episode(unit: tuple[Problem, int], policy: LearnedPolicy) -> Episode:
-    problem, seed = unit
-    trajectory = problem.rollout(policy._scorer, seed, policy.name, keep=True)
-    return Episode(
-        features=np.split(trajectory.features, trajectory.decisions["candidates"].cumsum())[:-1],
-        action=trajectory.decisions["action"].copy(),
-        reward=problem.rewards(trajectory),
-        clock=trajectory.decisions["now"].copy(),
-        run=trajectory.run,
-        seed=seed,
-    )
+    return list(map_reduce(play, units, engine=engine, progress="Playing", releases_gil=True))

@@ -3,27 +3,40 @@
 In each iteration a learner `explore`s some windows, and then `learn`s from the feedback.
 """
 
+import hashlib
+import shutil
 import time
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import count, pairwise
+from pathlib import Path
 from typing import Any
 
 import autograd.numpy as anp
+import msgspec
 import numpy as np
+import pandas as pd
 from autograd import make_vjp
 from cmaes import CMA
+from numpy.random import Generator
 
 from trace_lib.display import progress
-from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.errors import InputError, check_choice, check_count, warn
 from trace_lib.files import PathLike
 from trace_lib.parallel import Engine, map_reduce, resolve_engine
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.learning import policy_file
+from trace_lib.sim.learning import playing
 from trace_lib.sim.learning.deciding import FEATURES, LAYERS, TINY, WEIGHTS
-from trace_lib.sim.learning.playing import Objective, Problem, Scorer, make_problems
-from trace_lib.sim.learning.policy import LearnedPolicy
-from trace_lib.sim.learning.policy_file import Contents, Iteration
-from trace_lib.sim.tasks import Floats, Integers
+from trace_lib.sim.learning.playing import Episode, Objective, Player, Scorer, play_episode
+from trace_lib.sim.learning.policy import (
+    FORMAT,
+    Contents,
+    Iteration,
+    LearnedPolicy,
+    Settings,
+    load_policy,
+)
+from trace_lib.sim.scenario import Scenario, scenarios_of
+from trace_lib.sim.tasks import WHEN_EMPTY, Floats, Integers
 from trace_lib.sim.workload import Workload
 
 MOST_ITERATIONS = 20_000
@@ -33,6 +46,7 @@ _DECIMALS = 4  # keeps policy files short
 LEARNING_RATE = 0.001
 _DECAYS = np.array([[0.9], [0.999]])  # Adam's, for the gradient and its square
 _DECISIONS_AT_ONCE = 128
+_DIGESTS = {"workloads": "other workloads", "clusters": "other clusters", "cost": "other costs"}
 
 
 def train(
@@ -85,59 +99,114 @@ def train(
     """
     check_choice("method", method, FEATURES)
     check_count("The seed", seed, 0, 2**63 - 1)
-    options = {"cluster": cluster, "overcommit": overcommit, "compat": compat}
-    problems = make_problems(workloads, objective, **options)
-    learner = Reinforce(problems, seed) if method == "deepjs" else Evolution()
+    scenarios = scenarios_of(workloads, cluster=cluster, overcommit=overcommit, compat=compat)
+    learner = Reinforce(scenarios, seed) if method == "deepjs" else Evolution()
     iterations = learner.default_iterations if iterations is None else iterations
     check_count("The number of iterations", iterations, 1, MOST_ITERATIONS)
     if resume and out is None:
         raise InputError("To resume, give the policy file as `out`.")
     # This also finds a wrong objective before any time is spent.
-    first_fit = np.array([problem.first_fit_cost() for problem in problems])
-    settings = policy_file.settings_of(problems, method, seed, first_fit)
-    done, other_run = policy_file.earlier_iterations(out, settings, iterations, resume)
+    first_fit = np.array([playing.first_fit_cost(scenario, objective) for scenario in scenarios])
+    settings = Settings(
+        method=learner.scorer.method,
+        objective=playing.objective_name(objective),
+        seed=int(seed),
+        compat=bool(compat),
+        overcommit=float(overcommit),
+        workloads=_digest(array for scenario in scenarios for array in _work_of(scenario)),
+        clusters=_digest(scenario.cluster._capacity for scenario in scenarios),
+        cost="" if objective in playing.ACCRUING else _digest([first_fit, _code(objective)]),
+    )
+    done = [] if out is None else _resume(Path(out), settings, iterations, resume)
     for iteration in done:
         learner.learn(np.array(iteration.feedback))
-    synthetic = any(problem.scenario.workload.origin == "synthetic" for problem in problems)
+    synthetic = any(scenario.workload.origin == "synthetic" for scenario in scenarios)
 
     def checkpoint() -> LearnedPolicy:
-        nonlocal other_run
         contents = Contents(
+            format=FORMAT,
             features=list(FEATURES[method]),
             weights=learner.scorer.weights.tolist(),
             center=learner.scorer.center.tolist(),
             scale=learner.scorer.scale.tolist(),
             origin="synthetic" if synthetic else "simulated",
             settings=settings,
-            iterations=done.copy(),
+            iterations=done,
         )
         policy = LearnedPolicy(contents, learner.name)
         if out is not None and done:
-            if other_run:
-                policy_file.keep_copy(out, other_run)
-                other_run = ""
             policy.save(out)
         return policy
 
     engine, saved = resolve_engine(engine), -np.inf
-    with progress("Training", total=iterations, initial=len(done)) as bar:
-        try:
-            while len(done) < iterations:
-                batch = _batch(len(problems), learner.windows, len(done), seed)
-                random = np.random.default_rng([seed, 1, len(done)])
-                cost, feedback = learner.explore([problems[i] for i in batch], random, engine)
-                learner.learn(feedback)
-                episodes = len(batch) * learner.episodes_per_window
-                baseline = float(first_fit[batch].mean())
-                done.append(Iteration(episodes, float(cost), baseline, feedback.tolist()))
-                bar.set_postfix_str(_recent_change(done), refresh=False)
-                bar.update()
-                if time.monotonic() > saved + _CHECKPOINT_SECONDS:
-                    checkpoint()
-                    saved = time.monotonic()
-        finally:
-            policy = checkpoint()
+    try:
+        for number in progress("Training", range(len(done), iterations)):
+            batch = _batch(len(scenarios), learner.windows, number, seed)
+            random = np.random.default_rng([seed, 1, number])
+            cost, feedback = learner.explore(
+                [scenarios[i] for i in batch], objective, random, engine
+            )
+            learner.learn(feedback)
+            episodes, baseline = len(batch) * learner.episodes_per_window, first_fit[batch].mean()
+            done.append(Iteration(episodes, float(cost), float(baseline), feedback.tolist()))
+            if time.monotonic() > saved + _CHECKPOINT_SECONDS:
+                checkpoint()
+                saved = time.monotonic()
+    finally:
+        policy = checkpoint()
     return policy
+
+
+def _resume(
+    path: Path, settings: Settings, iterations: int, resume: bool | None
+) -> list[Iteration]:
+    """The file's iterations if training can go on from them. Otherwise it is kept as a copy."""
+    if not path.is_file() or not (resume or path.stat().st_size):
+        return []
+    try:
+        contents = load_policy(path)._contents
+        before, now = map(msgspec.structs.asdict, (contents.settings, settings))
+        if changes := [_DIGESTS.get(x, f"{x} {before[x]}") for x in now if before[x] != now[x]]:
+            raise InputError(f"{path} was trained with {' and '.join(changes)}.")
+        if (done := len(contents.iterations)) > iterations:
+            raise InputError(f"{path} already has {done:,} iterations, more than {iterations:,}.")
+        if resume is False:
+            raise InputError(f"{path} is not to be resumed.")
+        return contents.iterations
+    except InputError as obstacle:
+        if resume:
+            raise InputError(f"{obstacle} To start afresh, train into another file.") from None
+        names = (path.with_stem(f"{path.stem}.{number}") for number in count(1))
+        copy = shutil.copyfile(path, next(name for name in names if not name.exists()))
+        warn(f"{obstacle} Training starts afresh, and that file is kept as {copy}.")
+        return []
+
+
+def _work_of(scenario: Scenario) -> Iterator[Any]:
+    """All of a workload that decides a schedule."""
+    tasks = scenario.tasks
+    yield from (tasks["submit"], tasks["duration"], tasks["estimate"], scenario.amounts[:, :3])
+    yield from (tasks["instances"], tasks["priority"], tasks.edges)
+    optional = ("machine", "gang", "spread", "fail_after", *WHEN_EMPTY.keys() - {"requested"})
+    for name in filter(tasks.uses, sorted([*optional, *scenario.cluster._named])):
+        yield pd.util.hash_array(tasks.table[name].map(str).to_numpy(object))
+    if scenario.allowed_of_task.any():
+        yield from (scenario.allowed, scenario.allowed_of_task)
+
+
+def _code(objective: Objective) -> list[int]:
+    """A function's instructions and constants. What else it reads shows in first-fit's costs."""
+    if (code := getattr(objective, "__code__", None)) is None:
+        return []
+    constants = [value for value in code.co_consts if isinstance(value, str | int | float)]
+    return list(code.co_code + repr([code.co_names, constants]).encode())
+
+
+def _digest(arrays: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.append(array, len(array)).astype("<f8").tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _batch(windows: int, size: int, iteration: int, seed: int) -> list[int]:
@@ -146,11 +215,6 @@ def _batch(windows: int, size: int, iteration: int, seed: int) -> list[int]:
     shuffle, place = divmod(iteration, windows // size)
     order = np.random.default_rng([seed, 2, shuffle]).permutation(windows)
     return [int(window) for window in order[place * size : (place + 1) * size]]
-
-
-def _recent_change(done: list[Iteration]) -> str:
-    cost, baseline = np.sum([(step.cost, step.first_fit_cost) for step in done[-10:]], axis=0)
-    return f"{(cost - baseline) / abs(baseline):+.1%} against first_fit" if baseline else ""
 
 
 class Evolution:
@@ -170,16 +234,16 @@ class Evolution:
         return Scorer("evolution", np.mean(recent, axis=0))
 
     def explore(
-        self, problems: list[Problem], random: np.random.Generator, engine: Engine
+        self, windows: list[Scenario], objective: Objective, random: Generator, engine: Engine
     ) -> tuple[float, Floats]:
         """The present weights' cost, and as feedback each trial's weights and then its rank."""
         self._search.reseed_rng(int(random.integers(2**32)))
         trials = np.round([self._search.ask() for _ in range(POPULATION)], _DECIMALS)
         weights = np.vstack([self.scorer.weights, trials])
         parts = np.array_split(weights, min(engine.workers, len(weights)))
-        units = [(problem, part) for problem in problems for part in parts]
-        costs = map_reduce(_costs, units, engine=engine, releases_gil=True)
-        costs = np.concatenate(costs).reshape(len(problems), -1)
+        units = [(window, part) for window in windows for part in parts]
+        costs = map_reduce(_costs, units, shared=objective, engine=engine, releases_gil=True)
+        costs = np.concatenate(costs).reshape(len(windows), -1)
         merit = np.mean([_scale_free(trial_costs) for trial_costs in costs[:, 1:]], axis=0)
         ranks = merit.argsort(kind="stable").argsort()
         return costs[:, 0].mean(), np.column_stack([trials, ranks]).ravel()
@@ -196,9 +260,10 @@ def _scale_free(costs: Floats) -> Floats:
     return np.log(costs) if costs.min() > 0 else costs / max(np.abs(costs).mean(), TINY)
 
 
-def _costs(unit: tuple[Problem, Floats]) -> list[float]:
-    problem, trials = unit
-    return [problem.cost(problem.rollout(Scorer("evolution", x)).driver) for x in trials]
+def _costs(unit: tuple[Scenario, Floats], objective: Objective) -> list[float]:
+    window, trials = unit
+    players = (Player(window, Scorer("evolution", weights), "learned") for weights in trials)
+    return [playing.total_cost(player, objective) for player in players]
 
 
 class Reinforce:
@@ -207,25 +272,30 @@ class Reinforce:
     windows = 1
     episodes_per_window = 12
 
-    def __init__(self, problems: list[Problem], seed: int) -> None:
+    def __init__(self, windows: list[Scenario], seed: int) -> None:
         random, parts = np.random.default_rng(seed), []
         for inputs, outputs in pairwise(LAYERS):
             limit = np.sqrt(6 / (inputs + outputs))  # Glorot's
             parts += [random.uniform(-limit, limit, inputs * outputs), np.zeros(outputs)]
-        self.scorer = Scorer("deepjs", np.concatenate(parts)[:WEIGHTS], *_standardisation(problems))
+        self.scorer = Scorer("deepjs", np.concatenate(parts)[:WEIGHTS], *_standardisation(windows))
         self._moments, self._steps = np.zeros((2, WEIGHTS)), 0
 
     def explore(
-        self, problems: list[Problem], random: np.random.Generator, engine: Engine
+        self, windows: list[Scenario], objective: Objective, random: Generator, engine: Engine
     ) -> tuple[float, Floats]:
         """The mean cost of the episodes, and as the feedback the gradient of their reward."""
-        shared = (problems[0], self.scorer)
+        window, scorer = windows[0], self.scorer
+
+        def play(seed: int) -> Episode:
+            return play_episode(window, seed, scorer, objective)
+
         seeds = random.integers(2**63, size=self.episodes_per_window).tolist()
-        rewards = map_reduce(_rewards, seeds, shared=shared, engine=engine, releases_gil=True)
-        earned = np.array(rewards)
+        earned = np.array(map_reduce(lambda seed: play(seed).reward, seeds, engine=engine))
         # Each episode is played again from its seed, so that no trajectory leaves its worker.
         units = zip(seeds, advantages(earned), strict=True)
-        gradient = map_reduce(_gradient, units, np.add, shared=shared, engine=engine)
+        gradient = map_reduce(
+            lambda unit: _gradient(scorer, play(unit[0]), unit[1]), units, np.add, engine=engine
+        )
         return -earned.sum(axis=1).mean(), gradient / max(earned.size, 1)
 
     def learn(self, feedback: Floats) -> None:
@@ -269,32 +339,25 @@ def policy_gradient(
     return gradient
 
 
-def _rewards(seed: int, shared: tuple[Problem, Scorer]) -> Floats:
-    problem, scorer = shared
-    return problem.rewards(problem.rollout(scorer, seed))
-
-
-def _gradient(unit: tuple[int, Floats], shared: tuple[Problem, Scorer]) -> Floats:
-    (seed, advantage), (problem, scorer) = unit, shared
-    *_, decisions, features = problem.rollout(scorer, seed, keep=True)
-    total, row = np.zeros(WEIGHTS), 0
-    for first in range(0, len(decisions), _DECISIONS_AT_ONCE):
+def _gradient(scorer: Scorer, episode: Episode, advantage: Floats) -> Floats:
+    total = np.zeros(WEIGHTS)
+    for first in range(0, len(advantage), _DECISIONS_AT_ONCE):
         part = slice(first, first + _DECISIONS_AT_ONCE)
-        counts, actions = decisions["candidates"][part], decisions["action"][part]
-        inputs = (features[row : row + counts.sum()] - scorer.center) / scorer.scale
+        counts, actions = np.array(list(map(len, episode.features[part]))), episode.action[part]
+        inputs = (np.vstack(episode.features[part]) - scorer.center) / scorer.scale
         total += policy_gradient(scorer.weights, inputs, counts, actions, advantage[part])
-        row += counts.sum()
     return total
 
 
-def _standardisation(problems: list[Problem]) -> tuple[Floats, Floats]:
+def _standardisation(windows: list[Scenario]) -> tuple[Floats, Floats]:
     """Free amounts become shares of the largest machine, and a task's numbers standard scores."""
     tasks, machines = [], []
-    for problem in problems:
-        scenario, seen = problem.scenario, [problem.cpu, 1]
-        arrays, capacity = scenario.workload._arrays, scenario.cluster._capacity[:, seen]
-        tasks += [np.column_stack([scenario.amounts[:, seen], arrays.estimate, arrays.instances])]
-        machines += [np.nan_to_num(capacity, posinf=0)]
+    for window in windows:
+        seen, given = playing.resources_seen(window), window.tasks
+        tasks.append(
+            np.column_stack([window.amounts[:, seen], given["estimate"], given["instances"]])
+        )
+        machines.append(np.nan_to_num(window.cluster._capacity[:, seen], posinf=0))
     values = np.vstack(tasks)
     spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), values[0])
     scale = np.r_[np.vstack(machines).max(axis=0), spread]

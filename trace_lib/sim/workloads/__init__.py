@@ -82,7 +82,7 @@ def read_workload(
     else:
         with tables.errors_in(path):
             workload = _read_file(path, format)
-        if nodes or "pod_phase" in workload._tasks:
+        if nodes or "pod_phase" in workload._tasks.table:
             workload.cluster = alibaba.read_nodes(nodes, path)
     if workload.dropped:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in workload.dropped.items())
