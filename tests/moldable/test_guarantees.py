@@ -13,7 +13,7 @@ from trace_lib.moldable import (
     solve,
     validate,
 )
-from trace_lib.moldable.plan import Plan
+from trace_lib.moldable.schedules import Plan
 
 NOT_MONOTONE = "ignore:.*not monotone"
 ROUNDING = 1 + 1e-6
@@ -59,9 +59,7 @@ def test_the_approximations_keep_their_guarantees(instance):
 def test_a_guess_that_a_schedule_meets_is_accepted(instance):
     guess = optimum(instance) * ROUNDING
     assert Plan(approximations.attempt2(instance, guess)).makespan <= 2 * guess
-    assert (
-        Plan(approximations.Search(instance, 60).attempt(guess)).makespan <= 1.5 * guess * ROUNDING
-    )
+    assert Plan(approximations.attempt32(instance, guess, 60)[1]).makespan <= 1.5 * guess * ROUNDING
 
 
 def test_the_counterexample_is_within_the_guarantees():

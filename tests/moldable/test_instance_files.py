@@ -72,38 +72,38 @@ def test_one_core_and_no_gpu(read, gpudata):
 @pytest.mark.parametrize("time", ["0", "-6", "NaN", ".inf", "1e999", "true", "null", "six", "1:30"])
 @pytest.mark.parametrize("text", [JSON, YAML], ids=["json", "yaml"])
 def test_a_bad_time_names_the_file_and_the_task(read, text, time):
-    with pytest.raises(InputError, match=r"problem\.in: Task t2: its time on 2 of the cores"):
+    with pytest.raises(InputError, match=r"problem\.in: Task t2: CPU time number 2"):
         read(text.replace("6", time))
-    with pytest.raises(InputError, match="Task t2: its GPU time"):
+    with pytest.raises(InputError, match="Task t2: GPU time"):
         read(text.replace("4", time))
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (JSON.replace('"n": 2', '"n": 3'), "t3 is missing from cpudata"),
-        (JSON.replace(', "t2": 4', ""), "t2 is missing from gpudata"),
+        (JSON.replace('"n": 2', '"n": 3'), "cpudata lacks 't3'"),
+        (JSON.replace(', "t2": 4', ""), "gpudata lacks 't2'"),
         (JSON.replace('"n": 2', '"n": 1'), "cpudata has 't2'"),
-        (JSON.replace('"m": 2', '"m": 3'), "t1 needs a list of 3 CPU times"),
+        (JSON.replace('"m": 2', '"m": 3'), "t1 needs 3 CPU times"),
         (JSON.replace('"t2": 4', '"T1": 4'), "'T1' is given twice"),
         (YAML + "  t2: 5\n", "'t2' is given twice"),
-        (YAML.replace("5.5", "5,5"), "t1 needs a list of 2 CPU times.*has 3"),
-        (YAML.replace("8, ", "8; "), "t1 needs a list.*commas"),
-        (JSON.replace(",", ";"), "neither JSON .line 1.*commas"),
+        (YAML.replace("5.5", "5,5"), "t1 needs 2 CPU times"),
+        (YAML.replace("8, ", "8; "), "t1 needs 2.*commas"),
+        (JSON.replace(",", ";"), "neither JSON.*line 1.*commas"),
         ("My instance\n" + YAML, "title line"),
         ("My instance\n" + JSON, "title line"),
         (JSON[:60], "neither JSON"),
         (JSON.replace('"k": 1', '"k": -1'), "number of GPUs"),
-        (JSON.replace('"k": 1', '"k": true'), "number of GPUs"),
-        (JSON.replace('"m": 2', '"m": 2.5'), "number of cores"),
+        (JSON.replace('"k": 1', '"k": true'), "whole number k"),
+        (JSON.replace('"m": 2', '"m": 2.5'), "whole number m"),
         (JSON.replace('"n": 2', '"n": 1e12'), "limit is 1,000,000"),
-        (JSON.replace(', "k": 1', ""), "meta lacks 'k'"),
+        (JSON.replace(', "k": 1', ""), "whole number k"),
         (JSON.replace("gpudata", "gpu"), "No mapping named 'gpudata'"),
         ("[1, 2]", "No mapping named 'meta'"),
         ("", "empty"),
         (JSON.encode("utf-16"), "UTF-8"),
         (bz2.compress(JSON.encode())[:-9], "cut short"),
-        ("[" * 200_000, "nested too deeply"),
+        ("[" * 200_000, "nest"),
         ("a: " + "[" * 200_000, "nest"),
         ("a: " + "[" * 60 + "]" * 60, "limit is 50 levels"),
         ("a: &a [*a]", "recursive"),
@@ -127,7 +127,7 @@ def test_yaml_builds_no_objects(read, tmp_path):
 
 def test_yaml_aliases_are_not_expanded(read):
     doubling = "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60))
-    with pytest.raises(InputError, match="t2: its GPU time") as error:
+    with pytest.raises(InputError, match="t2 needs 1 GPU time") as error:
         read("a0: &a0 [1, 1]\n" + doubling + YAML.replace("4", "*a60"))
     assert len(str(error.value)) < 1000
 

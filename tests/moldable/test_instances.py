@@ -6,25 +6,27 @@ import pytest
 
 from trace_lib import InputError
 from trace_lib.moldable import Instance, generate_instance
-from trace_lib.moldable.bounds import first_not_monotone
+from trace_lib.moldable.instance import first_not_monotone
 
 
-@pytest.mark.parametrize("bad", [0, -1, math.nan, math.inf, 1e300, 10**400, True, "8", None, [1]])
+@pytest.mark.parametrize(
+    "bad", [0, -1, math.nan, math.inf, 1e300, 10**400, True, "eight", None, [[1]]]
+)
 def test_a_bad_time_names_its_task(bad):
-    with pytest.raises(InputError, match="Task t2: its time on 1 of the cores"):
+    with pytest.raises(InputError, match="Task t2: CPU time number 1"):
         Instance([[2, 1], [bad, 1]], gpus=0)
-    with pytest.raises(InputError, match="Task t2: its GPU time"):
+    with pytest.raises(InputError, match="Task t2: GPU time"):
         Instance([[2], [2]], [1, bad], gpus=1)
 
 
 @pytest.mark.parametrize(
     ("cpu_times", "gpu_times", "gpus", "message"),
     [
-        ([[2, 1], [2]], None, 0, "t2 needs a list of 2 CPU times.*has 1"),
-        (np.array([[2, 1], [2, 0]]), None, 0, "t2: its time on 2 of the cores is 0"),
-        ([[2], [2]], [1], 1, "t2 has no GPU time"),
-        ([[2]], [1, 1], 1, "list of 1 times"),
-        ([[2]], None, 1, "no GPU times"),
+        ([[2, 1], [2]], None, 0, "t2 needs 2 CPU times"),
+        (np.array([[2, 1], [2, 0]]), None, 0, "t2: CPU time number 2"),
+        ([[2], [2]], [1], 1, "list of 2 GPU times"),
+        ([[2]], [1, 1], 1, "list of 1 GPU times"),
+        ([[2]], None, 1, "list of 1 GPU times"),
         ([], None, 0, "number of tasks"),
         ([2, 1], None, 0, "one list of times for each task"),
         ([[2]], [1], 1.5, "number of GPUs"),

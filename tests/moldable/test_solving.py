@@ -60,7 +60,7 @@ def test_no_warning_where_nothing_is_lost():
 
 @pytest.mark.parametrize("algorithm", ["approx32", "best"])
 def test_out_of_time_before_any_schedule(algorithm):
-    with pytest.warns(TraceWarning, match=r"time limit of 1e-09 s.*2\.02 times"):
+    with pytest.warns(TraceWarning, match=r"time limit.*2\.02 times"):
         schedule = solve(INSTANCE, algorithm, time_limit=1e-9)
     validate(schedule, INSTANCE)
     assert schedule.attrs["timed_out"]
@@ -145,5 +145,5 @@ def test_compare_takes_a_function():
         compare(INSTANCE, lambda instance: solve(instance)[1:])
     with pytest.raises(InputError, match="Two algorithms are called <lambda>"):
         compare(INSTANCE, [lambda instance: 1, lambda instance: 2])
-    with pytest.raises(InputError, match="returned a list"):
+    with pytest.raises(InputError, match="is a DataFrame"):
         compare(INSTANCE, lambda instance: [])

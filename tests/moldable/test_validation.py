@@ -48,7 +48,7 @@ def test_tolerance_allows_for_printed_times():
 
 
 def test_tables_that_are_no_schedule():
-    with pytest.raises(InputError, match="lacks the columns end"):
+    with pytest.raises(InputError, match=r"DataFrame with .* end"):
         validate(table(VALID).drop(columns="end"), INSTANCE)
     with pytest.raises(InputError, match="t1 never runs"):
         validate(table([]), INSTANCE)

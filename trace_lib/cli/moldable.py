@@ -25,7 +25,7 @@ _ORDERS = click.Choice(["lpt", "spt", "ratio"], case_sensitive=False)
 def moldable(path: str, csv: str | None, jedule: str | None, **options: Any) -> None:
     """Schedule moldable tasks on cores and GPUs."""
     from trace_lib.moldable import lower_bound, read_instance, solve, write_csv, write_jedule
-    from trace_lib.moldable.schedule_files import twelve_digits
+    from trace_lib.moldable.schedules import twelve_digits
 
     _check_distinct(path, csv, jedule)
     instance = read_instance(path)

@@ -1,10 +1,10 @@
-from .bounds import lower_bound as lower_bound
 from .generator import generate_instance as generate_instance
 from .instance import Instance as Instance
+from .instance import lower_bound as lower_bound
 from .instance_files import read_instance as read_instance
 from .instance_files import write_instance as write_instance
-from .schedule_files import write_csv as write_csv
-from .schedule_files import write_jedule as write_jedule
+from .schedules import write_csv as write_csv
+from .schedules import write_jedule as write_jedule
 from .solving import compare as compare
 from .solving import solve as solve
 from .validation import validate as validate

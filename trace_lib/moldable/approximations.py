@@ -8,15 +8,15 @@ guess at 1, the early shelf is 1 long and the late one 1/2.
 import heapq
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 
-from trace_lib.moldable.bounds import gpu_times, shortest_times
 from trace_lib.moldable.instance import Floats, Instance, Ints
-from trace_lib.moldable.plan import Block, Plan, blocks_of
+from trace_lib.moldable.schedules import Block, Plan, blocks_of
 
 # The search ends when the accepted guess is within this factor of a rejected one.
 GAP = 1.01
@@ -52,9 +52,9 @@ class Gpus:
 def _bisect(instance: Instance, attempt: Callable[[float], list[Block] | None]) -> Plan | None:
     """The schedule of the last guess that `attempt` accepts, or None if it accepts none."""
     # Starting well below `lower_bound` pays: a guess under the optimum is often accepted.
-    low = 2 / 3 * float(shortest_times(instance).sum()) / (instance.cores + instance.gpus)
+    low = 2 / 3 * float(instance._shortest.sum()) / (instance.cores + instance.gpus)
     longest = instance.cpu_times.max(axis=1)
-    high = float((np.maximum(longest, gpu_times(instance)) if instance.gpus else longest).sum())
+    high = float((np.maximum(longest, instance._on_gpu) if instance.gpus else longest).sum())
     accepted = None
     while high / low > GAP:
         guess = low + (high - low) / 2
@@ -88,7 +88,7 @@ def approx2(instance: Instance, compat: bool = False) -> Plan:
 def attempt2(instance: Instance, guess: float, compat: bool = False) -> list[Block] | None:
     """A schedule that ends by twice the guess, or None."""
     width, on_cpu = fewest_cores(instance, guess)
-    on_gpu = gpu_times(instance)
+    on_gpu = instance._on_gpu
     gpu_only, cpu_only = np.isinf(on_cpu), on_gpu > guess
     if (gpu_only & cpu_only).any():
         return None
@@ -125,45 +125,40 @@ def _decreasing(tasks: Ints, key: Floats) -> Ints:
 
 def approx32(instance: Instance, time_limit: float) -> Plan:
     """If no guess is accepted within `time_limit` seconds, the 2-approximation stands in."""
-    search = Search(instance, time_limit)
-    plan = _bisect(instance, search.attempt)
-    if plan is None:
-        plan = approx2(instance)
-        plan.guess = None
-    elif not search.undecided:
+    stop_at = time.monotonic() + time_limit
+    accepted, refused = set[int](), set[int]()  # the statuses of such guesses
+
+    def attempt(guess: float) -> list[Block] | None:
+        # One hard guess may use only half of the time left, so that the search goes on.
+        status, blocks = attempt32(instance, guess, (stop_at - time.monotonic()) / 2)
+        (accepted if blocks else refused).add(status)
+        return blocks
+
+    plan = _bisect(instance, attempt) or replace(approx2(instance), guess=None)
+    plan.timed_out = _LIMIT_REACHED in accepted | refused
+    plan.undecided = bool(refused - {_INFEASIBLE})
+    if plan.guess and not plan.undecided:
         plan.guarantee = round(1.5 * GAP, 3)
-    plan.timed_out, plan.undecided = search.timed_out, search.undecided
     return plan
 
 
-class Search:
-    """Tries guesses against one clock, and remembers whether any was left undecided."""
-
-    def __init__(self, instance: Instance, time_limit: float) -> None:
-        self.instance, self.stop_at = instance, time.monotonic() + time_limit
-        self.timed_out = self.undecided = False
-
-    def attempt(self, guess: float) -> list[Block] | None:
-        """A schedule that ends by 3/2 of the guess, or None."""
-        widths, times = _options(self.instance, guess)
-        if np.isinf(times).all(axis=1).any():
-            return None
-        # One hard guess may use only half of the time left, so that the search goes on.
-        seconds = (self.stop_at - time.monotonic()) / 2
-        status, sets = _LIMIT_REACHED, None
-        if seconds > 0:
-            status, sets = _choose_sets(self.instance, widths, times / guess, seconds)
-        self.timed_out |= status == _LIMIT_REACHED
-        if sets is None:
-            self.undecided |= status != _INFEASIBLE
-            return None
-        chosen = np.arange(self.instance.tasks), sets
-        return _lay_out(self.instance, sets, widths[chosen].tolist(), times[chosen].tolist())
+def attempt32(instance: Instance, guess: float, seconds: float) -> tuple[int, list[Block] | None]:
+    """The solver's status, and a schedule that ends by 3/2 of the guess if it found one."""
+    widths, times = _options(instance, guess)
+    if np.isinf(times).all(axis=1).any():
+        return _INFEASIBLE, None
+    if seconds <= 0:
+        return _LIMIT_REACHED, None
+    status, sets = _choose_sets(instance, widths, times / guess, seconds)
+    if sets is None:
+        return status, None
+    chosen = np.arange(instance.tasks), sets
+    return status, _lay_out(instance, sets, widths[chosen].tolist(), times[chosen].tolist())
 
 
 def _options(instance: Instance, guess: float) -> tuple[Ints, Floats]:
     """The cores and the time of each task in each set. The time is infinite where it may not go."""
-    alone, on_gpu = instance.cpu_times[:, 0], gpu_times(instance)
+    alone, on_gpu = instance.cpu_times[:, 0], instance._on_gpu
     long_width, long = fewest_cores(instance, 1.5 * guess)
     early_width, early = fewest_cores(instance, guess)
     late_width, late = fewest_cores(instance, guess / 2)

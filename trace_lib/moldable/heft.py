@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from trace_lib.moldable.bounds import gpu_times
 from trace_lib.moldable.instance import Instance, Ints
-from trace_lib.moldable.plan import Block, Plan
+from trace_lib.moldable.schedules import Block, Plan
 
 PRIORITIES = ("lpt", "spt", "ratio")
 
@@ -21,7 +20,7 @@ def heft(instance: Instance, priority: str | None, sequential: bool, compat: boo
     cpu_times = instance.cpu_times[order, width - 1].tolist()
     blocks = []
     for task, on_cpu, on_gpu in zip(
-        order.tolist(), cpu_times, gpu_times(instance)[order].tolist(), strict=True
+        order.tolist(), cpu_times, instance._on_gpu[order].tolist(), strict=True
     ):
         ends[:] = free_at
         cpu_ends += on_cpu
@@ -41,6 +40,6 @@ def _order(instance: Instance, priority: str | None, one_core_key: bool) -> Ints
         return np.arange(instance.tasks)
     on_cpu = instance.cpu_times[:, 0] if one_core_key else instance.cpu_times.min(axis=1)
     if priority == "ratio":
-        return np.argsort(-on_cpu / gpu_times(instance), kind="stable")
-    longest_first = np.argsort(-np.minimum(on_cpu, gpu_times(instance)), kind="stable")
+        return np.argsort(-on_cpu / instance._on_gpu, kind="stable")
+    longest_first = np.argsort(-np.minimum(on_cpu, instance._on_gpu), kind="stable")
     return longest_first if priority == "lpt" else longest_first[::-1]

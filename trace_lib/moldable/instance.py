@@ -1,8 +1,7 @@
-"""The problem: how long each task takes on 1 to m cores, and on a GPU."""
+"""The problem: how long each task takes on 1 to m cores, and on a GPU, and its bounds."""
 
 import reprlib
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,9 @@ MAX_CPU_TIMES = 100_000_000
 MIN_TIME, MAX_TIME = 1e-100, 1e100
 # Relative differences below this are taken for rounding.
 ROUNDING = 1e-9
+_PRECISION = 1e-10  # of the lower bound
+# Rounding in a sum must never rule out a makespan that some schedule reaches.
+_SLACK = 1 + 1e-13
 
 
 class Instance:
@@ -51,10 +53,14 @@ class Instance:
             raise InputError("cpu_times must hold one list of times for each task.") from None
         check_size(self.tasks, self.cores, gpus)
         self.gpus, self.name, self.origin = int(gpus), name, origin
-        self.cpu_times = _checked_cpu_times(cpu_times, self.cores)
-        if gpu_times is None and gpus:
-            raise InputError("There are GPUs but no GPU times. Give one for each task.")
-        self.gpu_times = None if gpu_times is None else _checked_gpu_times(gpu_times, self.tasks)
+        self.cpu_times, self.gpu_times = checked_times(cpu_times, self.cores, "CPU"), None
+        if gpus or gpu_times is not None:
+            if gpu_times is None or not _is_list(gpu_times) or len(gpu_times) != self.tasks:
+                raise InputError(f"Give a list of {self.tasks} GPU times, one for each task.")
+            self.gpu_times = checked_times(gpu_times, 1, "GPU")[:, 0]
+        # The algorithms take a machine without a GPU for one on which it takes for ever.
+        self._on_gpu: Floats = np.asarray(self.gpu_times) if gpus else np.full(self.tasks, np.inf)
+        self._shortest: Floats = np.minimum(self.cpu_times.min(axis=1), self._on_gpu)
 
     def __repr__(self) -> str:
         return (
@@ -71,57 +77,98 @@ def check_size(tasks: int, cores: int, gpus: int) -> None:
     check_count("The number of CPU times (n x m)", int(tasks) * int(cores), 1, MAX_CPU_TIMES)
 
 
-def check_row(task: int, times: Any, cores: int) -> None:
-    """Raise `InputError` unless `times` is a list with an entry for each core count."""
-    if not _is_list(times) or len(times) != cores:
-        found = len(times) if _is_list(times) else f"only {reprlib.repr(times)}"
+def checked_times(rows: Any, width: int, device: str) -> Floats:
+    """[task, width], read-only. A time may be a text, and a lone one need not be in a list."""
+    times = np.empty((len(rows), width))
+    if isinstance(rows, np.ndarray) and rows.dtype.kind in "fiu" and rows.size == times.size:
+        times[:] = rows.reshape(times.shape)
+    else:
+        for task, row in enumerate(rows):
+            if len(entries := row if _is_list(row) else [row]) != width:
+                raise InputError(
+                    f"Task t{task + 1} needs {width} {device} times, but has {reprlib.repr(row)}. "
+                    "Separate them with commas, and write decimals with a point."
+                )
+            times[task] = list(map(number, entries))
+    for task, column in np.argwhere(~((times >= MIN_TIME) & (times <= MAX_TIME))):
         raise InputError(
-            f"Task t{task} needs a list of {cores} CPU times, one for each core count, but has "
-            f"{found}. Separate them with commas, and write decimals with a point."
+            f"Task t{task + 1}: {device} time number {column + 1} must be a positive number, from "
+            f"{MIN_TIME:g} to {MAX_TIME:g}."
         )
+    times.flags.writeable = False
+    return times
+
+
+def number(value: Any) -> float:
+    """What a number or a text spells, and NaN for anything else."""
+    try:
+        return np.nan if isinstance(value, bool | np.bool_) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return np.nan
 
 
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
 
 
-def _checked_cpu_times(rows: Any, cores: int) -> Floats:
-    is_matrix = isinstance(rows, np.ndarray) and rows.ndim == 2 and rows.dtype.kind in "fiu"
-    if not (is_matrix and _in_range(np.asarray(rows))):
-        for task, row in enumerate(rows, 1):
-            check_row(task, row, cores)
-            _check_times(row, f"Task t{task}: its time on {{}} of the cores")
-    return _read_only(rows)
+def cpu_work(instance: Instance) -> Floats:
+    """Cores x time, for every task and core count."""
+    return instance.cpu_times * np.arange(1, instance.cores + 1)
 
 
-def _checked_gpu_times(times: Any, tasks: int) -> Floats:
-    if not _is_list(times) or len(times) > tasks:
-        raise InputError(f"gpu_times must be a list of {tasks} times, one for each task.")
-    if len(times) < tasks:
-        raise InputError(f"Task t{len(times) + 1} has no GPU time. Give one for each task.")
-    _check_times(times, "Task t{}: its GPU time")
-    return _read_only(times)
+def first_not_monotone(instance: Instance) -> str:
+    """Describe the first task that more cores slow down or save work for, or return ""."""
+    times, work = instance.cpu_times, cpu_work(instance)
+    slower = times[:, 1:] > times[:, :-1] * (1 + ROUNDING)
+    faults = slower | (work[:, 1:] < work[:, :-1] * (1 - ROUNDING))
+    if not faults.any():
+        return ""
+    task, column = np.unravel_index(faults.argmax(), faults.shape)
+    fault = "takes longer" if slower[task, column] else "does less work (cores x time)"
+    return f"t{task + 1} {fault} on {column + 2} cores than on {column + 1}"
 
 
-def _check_times(times: Any, name: str) -> None:
-    """Refuse the first entry that is no time. Its place, from 1, fills the gap in `name`."""
-    if set(map(type, times)) <= {float, np.float64} and _in_range(np.asarray(times)):
-        return
-    for place, entry in enumerate(times, 1):
-        time: Any = entry.item() if isinstance(entry, np.generic) else entry
-        is_number = isinstance(time, Real) and not isinstance(time, bool)
-        if not (is_number and MIN_TIME <= time <= MAX_TIME):
-            raise InputError(
-                f"{name.format(place)} is {reprlib.repr(time)}. "
-                f"A time must be a positive finite number, from {MIN_TIME:g} to {MAX_TIME:g}."
-            )
+def lower_bound(instance: Instance) -> float:
+    """A lower bound on the optimal makespan, in the instance's time unit.
+
+    It is the shortest deadline that every task can meet somewhere and within which the work fits,
+    if tasks may be split between the cores and the GPUs. A task's CPU work is the least among the
+    core counts that meet the deadline, so the bound holds for times that are not monotone too.
+
+    Parameters
+    ----------
+    instance
+        The tasks and the machine.
+
+    Examples
+    --------
+    >>> from trace_lib import moldable
+    >>> instance = moldable.Instance([[4, 3], [4, 3]], gpus=0)
+    >>> round(moldable.lower_bound(instance), 6)
+    4.0
+    """
+    shortest, work = instance._shortest, cpu_work(instance)
+    low, high = float(shortest.max()), float(shortest.sum())
+    if _work_fits(instance, work, low):
+        return low
+    while high > low * (1 + _PRECISION):
+        middle = (low + high) / 2
+        if _work_fits(instance, work, middle):
+            high = middle
+        else:
+            low = middle
+    return low
 
 
-def _in_range(times: NDArray[Any]) -> bool:
-    return float(times.min()) >= MIN_TIME and float(times.max()) <= MAX_TIME
-
-
-def _read_only(times: Any) -> Floats:
-    copy = np.array(times, dtype=float, order="C")
-    copy.flags.writeable = False
-    return copy
+def _work_fits(instance: Instance, work: Floats, deadline: float) -> bool:
+    least = work.min(axis=1, where=instance.cpu_times <= deadline, initial=np.inf)
+    on_gpu = instance._on_gpu
+    gpu_only, cpu_only = np.isinf(least), on_gpu > deadline
+    room = instance.gpus * deadline * _SLACK - on_gpu[gpu_only].sum()
+    if room < 0:
+        return False
+    either = np.flatnonzero(~gpu_only & ~cpu_only)
+    either = either[np.argsort(-least[either] / on_gpu[either])]
+    share_left = np.clip((on_gpu[either].cumsum() - room) / on_gpu[either], 0, 1)
+    left = least[cpu_only].sum() + (share_left * least[either]).sum()
+    return bool(left <= instance.cores * deadline * _SLACK)

@@ -3,6 +3,7 @@
 import json
 import reprlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from xopen import xopen
 
 from trace_lib.errors import InputError, errors_at
 from trace_lib.files import PathLike, open_text, replacing
-from trace_lib.moldable.instance import Instance, check_row, check_size
+from trace_lib.moldable.instance import Instance, check_size, checked_times, number
 
 MAX_CHARACTERS = 250_000_000
 MAX_NESTING = 50
@@ -19,7 +20,6 @@ MAX_NESTING = 50
 _COMPRESSION: dict[str, Any] = {".gz": "gz", ".bz2": "bz2", ".xz": "xz"}
 _PLAIN_TAGS = {None} | {f"tag:yaml.org,2002:{tag}" for tag in ("float", "int", "map", "seq", "str")}
 _SHAPE = '{"meta": {"n": 1, "m": 2, "k": 1}, "cpudata": {"t1": [8, 5]}, "gpudata": {"t1": 3}}'
-_TOO_DEEP = f"Lists and mappings are nested too deeply. The limit is {MAX_NESTING} levels."
 
 
 def read_instance(path: PathLike) -> Instance:
@@ -45,8 +45,6 @@ def read_instance(path: PathLike) -> Instance:
     with errors_at(path):
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"The file is longer than the limit of {MAX_CHARACTERS:,} characters.")
-        if text.startswith("\ufffd"):  # as the byte-order mark of UTF-16 reads
-            raise InputError("The file is not UTF-8 text. Save it as that.")
         return _instance(_parse(text), Path(path).name)
 
 
@@ -90,21 +88,17 @@ class _TextLoader(yaml.CBaseLoader):
 
 def _parse(text: str) -> object:
     # A file named .in may hold either, and the JSON parser is by far the faster.
-    try:
+    with suppress(RecursionError, json.JSONDecodeError):
         return json.loads(text, object_pairs_hook=_mapping, parse_int=float)
-    except RecursionError:
-        raise InputError(_TOO_DEEP) from None
-    except json.JSONDecodeError as error:
-        as_json = f"line {error.lineno}, column {error.colno}: {error.msg}"
     try:
         _check_yaml(text)
         return yaml.load(text, _TextLoader)
     except (yaml.YAMLError, UnicodeDecodeError) as error:  # a tag's %-escapes may not be UTF-8
-        as_yaml = str(error).splitlines()[0]
+        fault = str(error).splitlines()[0]
         if isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark):
-            as_yaml = f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}"
+            fault = f"line {mark.line + 1}, column {mark.column + 1}: {error.problem}"
         raise InputError(
-            f"The file is neither JSON ({as_json}) nor YAML ({as_yaml}). Check that it is whole, "
+            f"The file is neither JSON nor YAML ({fault}). Check that it is whole UTF-8 text, "
             "that commas separate the values, and that any title line starts with #."
         ) from None
 
@@ -118,7 +112,7 @@ def _check_yaml(text: str) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_NESTING:
-            raise InputError(_TOO_DEEP)
+            raise InputError(f"Lists are nested too deeply. The limit is {MAX_NESTING} levels.")
 
 
 def _mapping(pairs: Iterable[Any]) -> dict[str, Any]:
@@ -136,14 +130,9 @@ def _instance(document: Any, name: str) -> Instance:
     meta = _section(document, "meta")
     tasks, cores, gpus = (_count(meta, key) for key in "nmk")
     check_size(tasks, cores, gpus)
-    cpu_times = []
-    for task, entry in enumerate(_by_task(document, "cpudata", tasks), 1):
-        row = [entry] if cores == 1 and not isinstance(entry, list) else entry
-        check_row(task, row, cores)
-        cpu_times.append(row if set(map(type, row)) == {float} else list(map(_number, row)))
-    gpu_times = None
-    if gpus or (isinstance(document.get("gpudata"), dict) and document["gpudata"]):
-        gpu_times = list(map(_number, _by_task(document, "gpudata", tasks)))
+    cpu_times = checked_times(_by_task(document, "cpudata", tasks), cores, "CPU")
+    has_gpu_times = gpus or (isinstance(document.get("gpudata"), dict) and document["gpudata"])
+    gpu_times = _by_task(document, "gpudata", tasks) if has_gpu_times else None
     origin = "synthetic" if str(meta.get("origin")).lower() == "synthetic" else "real"
     return Instance(cpu_times, gpu_times, gpus=gpus, name=name, origin=origin)
 
@@ -159,36 +148,19 @@ def _section(document: object, name: str) -> dict[str, Any]:
     return section
 
 
-def _count(meta: dict[str, Any], key: str) -> Any:
-    if key not in meta:
-        raise InputError(f"meta lacks {key!r}. It needs n (tasks), m (cores) and k (GPUs).")
-    count = _number(meta[key])
-    if isinstance(count, bool):
-        return str(count).lower()  # Python would count it as 0 or 1
-    return int(count) if isinstance(count, float) and count.is_integer() else count
+def _count(meta: dict[str, Any], key: str) -> int:
+    given = meta.get(key)
+    count = number(given[0] if isinstance(given, list) and len(given) == 1 else given)  # as in R
+    if not count.is_integer():
+        raise InputError(f"meta needs a whole number {key}: n tasks, m cores and k GPUs.")
+    return int(count)
 
 
 def _by_task(document: object, name: str, tasks: int) -> list[Any]:
-    section = {key: value for key, value in _section(document, name).items() if key != "nb_p"}
-    try:
-        entries = [section.pop(f"t{task}") for task in range(1, tasks + 1)]
-    except KeyError as error:
+    section, keys = _section(document, name), [f"t{task}" for task in range(1, tasks + 1)]
+    for key in sorted((section.keys() - {"nb_p"}) ^ set(keys)):
         raise InputError(
-            f"Task {error.args[0]} is missing from {name}, though meta says n = {tasks}."
-        ) from None
-    if section:
-        raise InputError(
-            f"{name} has {reprlib.repr(next(iter(section)))}, but meta says that the tasks are "
-            f"t1 to t{tasks}. Correct n, or remove it."
+            f"{name} {'has' if key in section else 'lacks'} {reprlib.repr(key)}, but meta says "
+            f"that the tasks are t1 to t{tasks}."
         )
-    return entries
-
-
-def _number(value: Any) -> Any:
-    """The number that `value` spells; otherwise `value` itself, for an error to quote."""
-    if isinstance(value, list) and len(value) == 1:  # R writes a lone number as a list
-        value = value[0]
-    try:
-        return float(value) if isinstance(value, str) else value
-    except ValueError:
-        return value
+    return [section[key] for key in keys]

@@ -4,9 +4,8 @@ from bisect import bisect_left, bisect_right
 
 import numpy as np
 
-from trace_lib.moldable.bounds import cpu_work, gpu_times, lower_bound
-from trace_lib.moldable.instance import ROUNDING, Floats, Instance
-from trace_lib.moldable.plan import Plan, blocks_of
+from trace_lib.moldable.instance import ROUNDING, Floats, Instance, cpu_work, lower_bound
+from trace_lib.moldable.schedules import Plan, blocks_of
 
 _STEP = 0.005
 # The deviation of each retry's noise. Few tasks need a hard shake, and many a gentle one.
@@ -69,7 +68,7 @@ class _Packer:
         in_time = np.where(instance.cpu_times <= deadline, work, np.inf)
         cheapest = np.arange(instance.tasks), in_time.argmin(axis=1)
         self.least_work = in_time[cheapest]
-        width, on_cpu, on_gpu = cheapest[1] + 1, instance.cpu_times[cheapest], gpu_times(instance)
+        width, on_cpu, on_gpu = cheapest[1] + 1, instance.cpu_times[cheapest], instance._on_gpu
         self.gpu_candidates = np.flatnonzero(on_gpu <= deadline)
         self.saving = self.least_work[self.gpu_candidates] / on_gpu[self.gpu_candidates]
         self.widest_first = np.lexsort((-on_cpu, -width)).tolist()

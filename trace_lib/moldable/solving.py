@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import cache, partial
 from numbers import Real
 from typing import Any
 
@@ -10,11 +11,10 @@ import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, check_count, errors_at, warn
 from trace_lib.moldable.approximations import approx2, approx32
-from trace_lib.moldable.bounds import first_not_monotone, lower_bound
 from trace_lib.moldable.heft import PRIORITIES, heft
-from trace_lib.moldable.instance import Instance
+from trace_lib.moldable.instance import Instance, first_not_monotone, lower_bound
 from trace_lib.moldable.packing import pack
-from trace_lib.moldable.plan import Block, Plan
+from trace_lib.moldable.schedules import Block, Plan
 from trace_lib.moldable.validation import validate
 
 ALGORITHMS = ("heft", "approx2", "approx32", "pack", "best")
@@ -23,7 +23,6 @@ HEFT_VARIANTS = {
     for suffix in ("", "-sequential")
     for priority in PRIORITIES
 }
-NAMES = (*ALGORITHMS, *HEFT_VARIANTS)
 TIME_LIMIT = 60.0
 
 Algorithm = str | Callable[[Instance], pd.DataFrame]
@@ -74,8 +73,15 @@ def solve(
     if algorithm == "approx2" and compat:
         warn("In compatibility mode approx2 has no guarantee: it can be many times too long.")
     variant = priority or (None if compat else "lpt"), sequential
-    solver = _Solver(instance, time_limit, seed, compat and algorithm != "best", variant)
-    return solver.schedule(algorithm)
+    plan_of = _planner(instance, time_limit, seed, compat and algorithm != "best", variant)
+    plan = _judged(plan_of(algorithm), algorithm, instance)
+    schedule = _table(plan, instance)
+    schedule.attrs = {
+        "algorithm": algorithm.partition("-")[0],
+        "lambda": plan.guess,
+        **_facts(plan),
+    }
+    return schedule
 
 
 def compare(
@@ -115,17 +121,21 @@ def compare(
     """
     named, rows = _by_label(algorithms), []
     for instance in [instances] if isinstance(instances, Instance) else instances:
-        solver, bound = _Solver(instance, time_limit, seed), lower_bound(instance)
+        plan_of, bound = _planner(instance, time_limit, seed), lower_bound(instance)
         size = {"tasks": instance.tasks, "cores": instance.cores, "gpus": instance.gpus}
         for label, algorithm in named.items():
             with errors_at(f"{label} on {instance.name or 'the instance'}"):
-                schedule = solver.schedule(algorithm)
+                if callable(algorithm):
+                    start, schedule = time.perf_counter(), algorithm(instance)
+                    plan = Plan([], seconds=time.perf_counter() - start)
+                else:
+                    plan = _judged(plan_of(algorithm), algorithm, instance)
+                    schedule = _table(plan, instance)
                 validate(schedule, instance)
             makespan = schedule["end"].max()
             row = {"instance": instance.name, **size, "algorithm": label, "makespan": makespan}
             row |= {"lower_bound": bound, "makespan_over_bound": makespan / bound}
-            row |= {x: schedule.attrs[x] for x in ("guarantee", "timed_out", "solve_seconds")}
-            rows.append(row | {"origin": instance.origin})
+            rows.append(row | _facts(plan) | {"origin": instance.origin})
     if not rows:
         raise InputError("There is nothing to compare. Give at least one instance and algorithm.")
     return pd.DataFrame(rows).astype({"guarantee": float})
@@ -146,88 +156,65 @@ def _by_label(algorithms: Any) -> dict[str, Algorithm]:
     return named
 
 
-@dataclass
-class _Solver:
-    """One instance and its options. No algorithm runs twice, though "best" needs them all."""
+def _planner(
+    instance: Instance,
+    time_limit: float,
+    seed: int,
+    compat: bool = False,
+    variant: tuple[str | None, bool] = ("lpt", False),  # what plain "heft" stands for
+) -> Callable[[str], Plan]:
+    """It gives an algorithm's plan by name. None runs twice, though "best" needs them all."""
+    if not isinstance(instance, Instance):
+        raise InputError("Give an Instance, as from read_instance or generate_instance.")
+    if not isinstance(time_limit, Real) or not time_limit > 0:
+        raise InputError("Give the time limit as a positive number of seconds.")
+    check_count("The seed", seed, 0)
+    algorithms = {name: partial(heft, instance, *x, compat) for name, x in HEFT_VARIANTS.items()}
+    algorithms["approx2"] = partial(approx2, instance, compat)
+    algorithms["approx32"] = partial(approx32, instance, time_limit)
+    algorithms["pack"] = partial(pack, instance, seed)
 
-    instance: Instance
-    time_limit: float
-    seed: int
-    compat: bool = False
-    variant: tuple[str | None, bool] = ("lpt", False)  # what plain "heft" stands for
-    plans: dict[str, Plan] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.instance, Instance):
-            raise InputError("Give an Instance, as from read_instance or generate_instance.")
-        if not isinstance(self.time_limit, Real) or not self.time_limit > 0:
-            raise InputError("Give the time limit as a positive number of seconds.")
-        check_count("The seed", self.seed, 0)
-
-    def schedule(self, algorithm: Algorithm) -> pd.DataFrame:
-        """The table, with a warning for each promise that it cannot keep."""
-        if callable(algorithm):
-            return self._of_function(algorithm)
-        check_choice("algorithm", algorithm, NAMES)
-        plan, where = self._plan(algorithm), self.instance.name and f"{self.instance.name}: "
-        if plan.guarantee and (fault := first_not_monotone(self.instance)):
-            plan = replace(plan, guarantee=None)
-            warn(
-                f"{where}The times are not monotone ({fault}). The schedule is valid, but the "
-                f"guarantee of {algorithm} does not hold."
-            )
-        if plan.timed_out or plan.undecided:
-            warn(where + _solver_note(algorithm, plan, self.time_limit))
-        schedule = pd.DataFrame(plan.blocks, columns=Block._fields)
-        schedule = schedule.assign(task=schedule["task"] + 1, origin=self.instance.origin)
-        schedule.attrs = {
-            "algorithm": algorithm.partition("-")[0],
-            "guarantee": plan.guarantee,
-            "lambda": plan.guess,
-            "timed_out": plan.timed_out,
-            "solve_seconds": plan.seconds,
-        }
-        return schedule
-
-    def _plan(self, name: str) -> Plan:
+    @cache
+    def plan_of(name: str) -> Plan:
+        check_choice("algorithm", name, (*ALGORITHMS, *HEFT_VARIANTS))
         if name == "best":
-            plans = list(map(self._plan, [*HEFT_VARIANTS, "approx2", "approx32", "pack"]))
-            return Plan(
-                min(plans, key=lambda plan: plan.makespan).blocks,
-                guarantee=min(plan.guarantee for plan in plans if plan.guarantee),
-                timed_out=any(plan.timed_out for plan in plans),
-                undecided=any(plan.undecided for plan in plans),
-                seconds=sum(plan.seconds for plan in plans),
-            )
-        if name not in self.plans:
-            start = time.perf_counter()
-            if name == "approx2":
-                plan = approx2(self.instance, self.compat)
-            elif name == "approx32":
-                plan = approx32(self.instance, self.time_limit)
-            elif name == "pack":
-                plan = pack(self.instance, self.seed)
-            else:
-                plan = heft(self.instance, *HEFT_VARIANTS.get(name, self.variant), self.compat)
-            self.plans[name] = replace(plan, seconds=time.perf_counter() - start)
-        return self.plans[name]
+            return _best(list(map(plan_of, algorithms)))
+        start = time.perf_counter()
+        plan = heft(instance, *variant, compat) if name == "heft" else algorithms[name]()
+        return replace(plan, seconds=time.perf_counter() - start)
 
-    def _of_function(self, function: Callable[[Instance], pd.DataFrame]) -> pd.DataFrame:
-        start, schedule = time.perf_counter(), function(self.instance)
-        seconds = time.perf_counter() - start
-        if not isinstance(schedule, pd.DataFrame):
-            raise InputError(f"It returned a {type(schedule).__name__}. Return a DataFrame.")
-        schedule = schedule.copy()  # one that `solve` began does not inherit its guarantee
-        schedule.attrs = {"guarantee": None, "timed_out": False, "solve_seconds": seconds}
-        return schedule
+    return plan_of
 
 
-def _solver_note(name: str, plan: Plan, time_limit: float) -> str:
-    cause = f"hit its time limit of {time_limit:g} s" if plan.timed_out else "met a solver failure"
-    if name == "approx32" and plan.guess is None:
-        cause += " before finding a schedule, so this is the one from approx2"
-    promise = "has no guarantee"
-    if plan.guarantee:
-        promise = f"at most {plan.guarantee:g} times as long as the optimum"
-    remedy = " A higher time limit may shorten it." if plan.timed_out else ""
-    return f"approx32 {cause}. The schedule of {name} is valid and {promise}.{remedy}"
+def _best(plans: list[Plan]) -> Plan:
+    return Plan(
+        min(plans, key=lambda plan: plan.makespan).blocks,
+        guarantee=min(plan.guarantee for plan in plans if plan.guarantee),
+        timed_out=any(plan.timed_out for plan in plans),
+        undecided=any(plan.undecided for plan in plans),
+        seconds=sum(plan.seconds for plan in plans),
+    )
+
+
+def _judged(plan: Plan, name: str, instance: Instance) -> Plan:
+    """Without a guarantee that does not hold, and with a warning for each that is lost."""
+    where = instance.name and f"{instance.name}: "
+    if plan.guarantee and (fault := first_not_monotone(instance)):
+        plan = replace(plan, guarantee=None)
+        warn(f"{where}The times are not monotone ({fault}), so the guarantee of {name} is lost.")
+    if plan.timed_out or plan.undecided:
+        cause = "hit its time limit" if plan.timed_out else "met a solver failure"
+        promise = (
+            f"at most {plan.guarantee} times the optimum" if plan.guarantee else "no guarantee"
+        )
+        warn(f"{where}approx32 {cause}. The schedule of {name} is valid, with {promise}.")
+    return plan
+
+
+def _table(plan: Plan, instance: Instance) -> pd.DataFrame:
+    schedule = pd.DataFrame(plan.blocks, columns=Block._fields)
+    return schedule.assign(task=schedule["task"] + 1, origin=instance.origin)
+
+
+def _facts(plan: Plan) -> dict[str, Any]:
+    return {"guarantee": plan.guarantee, "timed_out": plan.timed_out, "solve_seconds": plan.seconds}

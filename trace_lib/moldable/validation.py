@@ -37,8 +37,8 @@ def validate(schedule: pd.DataFrame, instance: Instance, *, tolerance: float = 0
 
 
 def _well_formed(schedule: pd.DataFrame) -> pd.DataFrame:
-    if missing := [name for name in ("device", *_NUMERIC) if name not in schedule]:
-        raise InputError(f"The schedule lacks the columns {', '.join(missing)}.")
+    if not isinstance(schedule, pd.DataFrame) or not {"device", *_NUMERIC} <= set(schedule):
+        raise InputError(f"A schedule is a DataFrame with device, {', '.join(_NUMERIC)}.")
     blocks = schedule[_NUMERIC].apply(pd.to_numeric, errors="coerce").astype(float)
     blocks = blocks.assign(device=schedule["device"].to_numpy()).reset_index(drop=True)
     sound = np.isfinite(blocks[_NUMERIC]).all(axis=1) & (blocks[_WHOLE] % 1 == 0).all(axis=1)
