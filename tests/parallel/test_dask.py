@@ -11,7 +11,7 @@ from tests.parallel.contract import CHECKS
 from tests.parallel.sockets import listening_beyond_loopback, refusing_port
 from tests.parallel.tables import all_tables, assert_equal_tables
 from trace_lib import Engine, InputError, TraceLibError, ingest, map_reduce, write_sample
-from trace_lib.parallel import adapter, clusters
+from trace_lib.parallel.unit import Work
 
 distributed = pytest.importorskip("distributed", reason="needs the dask extra")
 
@@ -26,7 +26,7 @@ def engine():
 @pytest.fixture
 def client(engine):
     """A user's client on the engine's cluster."""
-    address = engine._adapter()._client.scheduler.address
+    address = engine._started()._client.scheduler.address
     with distributed.Client(address, set_as_default=False) as client:
         client.wait_for_workers(2, timeout=120)
         yield client
@@ -49,7 +49,7 @@ def test_a_users_client_is_used_and_left_open_and_clean(client):
     with Engine("dask", client=client):
         processes = map_reduce(lambda *_: os.getpid(), range(4), shared=bytes(10**6))
     assert set(processes) <= set(client.run(os.getpid).values())
-    assert not any(client.run(lambda: len(clusters.delivered)).values())
+    assert "trace_lib" not in str(client.run(lambda dask_worker: list(dask_worker.plugins)))
 
 
 def test_an_address_with_workers_capped(client):
@@ -92,7 +92,7 @@ def test_equal_tables_although_a_worker_is_killed_in_each_stage_of_ingest(
         """Kills a worker that has written a unit's files and has not yet said so."""
 
         def setup(self, worker):
-            self.run_unit = run_unit = adapter.run_unit
+            self.run_unit = run_unit = Work.run
 
             def run_and_die(job, unit):
                 outcome = run_unit(job, unit)
@@ -104,10 +104,10 @@ def test_equal_tables_although_a_worker_is_killed_in_each_stage_of_ingest(
                     os.kill(os.getpid(), signal.SIGKILL)
                 return outcome
 
-            adapter.run_unit = run_and_die
+            Work.run = run_and_die
 
         def teardown(self, worker):
-            adapter.run_unit = self.run_unit
+            Work.run = self.run_unit
 
     before = set(client.run(os.getpid).values())
     client.register_plugin(Killer(), name="killer")

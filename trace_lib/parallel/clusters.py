@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -16,9 +16,9 @@ from urllib.parse import urlsplit
 
 from trace_lib.display import say
 from trace_lib.errors import InputError, TraceLibError
-from trace_lib.parallel.adapter import Adapter, Delivery, Futures, Outcomes, PackedWork, Units
 from trace_lib.parallel.resources import cores
 from trace_lib.parallel.unit import Work
+from trace_lib.parallel.workers import Futures, Workers
 
 CONNECT_SECONDS = 10.0
 _DASK_SETTINGS = {
@@ -30,30 +30,20 @@ _SPARK_OWNER = "spark.trace_lib.owner"
 # Spark's executors may join during a run, so a cluster is offered more units than it has cores.
 _LEAST_OFFERED = 256
 
-# On a worker: the large work that was sent ahead, by its key.
-delivered: dict[str, bytes] = {}
+_delivered = [b""]  # on an MPI rank: the large work that was last sent ahead
 # A delivery under MPI needs every rank, and replaces the one before.
 _one_delivery = threading.RLock()
 
 
-def _delivered() -> dict[str, bytes]:
-    """For a function that is sent by value, which would take a copy of `delivered` with it."""
-    return delivered
-
-
-def _read_delivered(key: str) -> bytes:
-    return delivered[key]
-
-
-class DaskAdapter(Adapter):
+class DaskWorkers(Workers):
     """A user's client, a scheduler's address, or a cluster on this machine."""
 
-    def __init__(self, address: str = "", workers: int | None = None, client: Any = None) -> None:
+    def __init__(self, workers: int | None = None, address: str = "", client: Any = None) -> None:
         from distributed import Client
 
         if client is not None and not isinstance(client, Client):
             raise InputError(f"The dask engine needs a distributed.Client, not {client!r}.")
-        self.window = workers if workers and (address or client is not None) else sys.maxsize
+        self._window = workers if workers and (address or client is not None) else sys.maxsize
         with ExitStack() as started:
             if client is None:
                 where = address or started.enter_context(_start_dask(workers or cores()))
@@ -64,51 +54,45 @@ class DaskAdapter(Adapter):
                 started.callback(client.close)
             self._client, self._started = client, started.pop_all()
         self._ranks = itertools.count()
-        self.workers = max(1, self._count_threads())
 
-    def run(self, work: Work, units: Units) -> Outcomes:
-        if not (threads := self._count_threads()):
+    def count(self) -> int:
+        return max(1, min(self._window, self._threads()))
+
+    def window(self) -> int:
+        if not self._threads():
             say(f"The Dask scheduler at {self._client.scheduler.address} has no workers. Waiting.")
-        yield from super().run(work, units)
-        self.workers = max(1, threads, self._count_threads())  # some may have joined or died
+        return self._window
 
-    def submit(self, work: PackedWork, unit: bytes) -> Any:
-        rank = next(self._ranks)
-        key = (f"trace_lib-{work.key}", rank)
-        return self._client.submit(work.run, unit, key=key, priority=-rank)
+    def submit(self, work: Work, run: Callable[..., bytes], unit: bytes, fetch: Any) -> Any:
+        key = (f"trace_lib-{work.key}", rank := next(self._ranks))
+        return self._client.submit(run, unit, fetch, key=key, priority=-rank)
 
     @contextmanager
-    def send_ahead(self, key: str, content: bytes) -> Iterator[Delivery]:
-        from distributed import WorkerPlugin
+    def send_ahead(self, content: bytes) -> Iterator[Any]:
+        """As a plugin which, unlike scattered data, reaches late workers and outlives dead ones."""
+        from distributed import WorkerPlugin, get_worker
 
-        class Plugin(WorkerPlugin):  # type: ignore[misc]
-            """Unlike scattered data, it reaches late workers and outlives dead ones."""
-
-            def setup(self, worker: Any) -> None:
-                _delivered()[key] = content
-
-            def teardown(self, worker: Any) -> None:
-                _delivered().pop(key, None)
-
-        self._client.register_plugin(Plugin(), name=key)
+        plugin, name = WorkerPlugin(), f"trace_lib-{uuid.uuid4().hex}"
+        plugin.content = content
+        self._client.register_plugin(plugin, name=name)
         try:
-            yield functools.partial(_read_delivered, key)
+            yield lambda: get_worker().plugins[name].content
         finally:
             if self._client.status == "running":
                 with suppress(OSError):  # a worker that has just died holds nothing
-                    self._client.unregister_worker_plugin(key)
+                    self._client.unregister_worker_plugin(name)
 
-    def stop(self, key: str, futures: Futures) -> None:
+    def stop(self, work: Work, futures: Futures) -> None:
         if self._client.status == "running":
             self._client.cancel(futures)
 
     def close(self) -> None:
         self._started.close()
 
-    def _count_threads(self) -> int:
+    def _threads(self) -> int:
         if self._client.status != "running":
             raise TraceLibError("The Dask client is closed or has lost its scheduler.")
-        return min(self.window, int(sum(self._client.nthreads().values())))
+        return int(sum(self._client.nthreads().values()))
 
 
 def _start_dask(workers: int) -> Any:
@@ -134,24 +118,24 @@ def _start_dask(workers: int) -> Any:
         ) from error
 
 
-class MpiAdapter(Adapter):
+class MpiWorkers(Workers):
     """Rank 0 runs the program. The others run its units, for as long as mpiexec keeps them."""
 
     def __init__(self, workers: int | None = None) -> None:
         self._pool = _join_ranks()
-        self.workers = min(workers or self._pool.num_workers, self._pool.num_workers)
-        self.window = self.workers  # a unit that a rank has taken cannot be called back
+        self.limit = min(workers or sys.maxsize, self._pool.num_workers)
 
-    def submit(self, work: PackedWork, unit: bytes) -> Any:
-        return self._pool.submit(work.run, unit)
+    def window(self) -> int:
+        return self.count()  # a unit that a rank has taken cannot be called back
+
+    def submit(self, work: Work, run: Callable[..., bytes], unit: bytes, fetch: Any) -> Any:
+        return self._pool.submit(run, unit, fetch)
 
     @contextmanager
-    def send_ahead(self, key: str, content: bytes) -> Iterator[Delivery]:
+    def send_ahead(self, content: bytes) -> Iterator[Any]:
         with _one_delivery:
-            ranks = range(self._pool.num_workers)
-            for sent in [self._pool.submit(_deliver_to_rank, key, content) for _ in ranks]:
-                sent.result()
-            yield functools.partial(_read_delivered, key)
+            list(self._pool.map(_deliver_to_rank, [content] * self._pool.num_workers))
+            yield _read_delivered
 
 
 @functools.cache
@@ -181,18 +165,21 @@ def _join_ranks() -> Any:
     return pool
 
 
-def _deliver_to_rank(key: str, content: bytes) -> None:
+def _deliver_to_rank(content: bytes) -> None:
     from mpi4py.futures import get_comm_workers
 
-    delivered.clear()
-    delivered[key] = content
+    _delivered[0] = content
     get_comm_workers().Barrier()  # so that no rank takes two copies and leaves another with none
 
 
-class SparkAdapter(Adapter):
+def _read_delivered() -> bytes:
+    return _delivered[0]
+
+
+class SparkWorkers(Workers):
     """Spark as a plain mapper. Each unit is a job of one task, and returns as soon as it ends."""
 
-    def __init__(self, address: str = "", workers: int | None = None, client: Any = None) -> None:
+    def __init__(self, workers: int | None = None, address: str = "", client: Any = None) -> None:
         from pyspark import SparkContext
 
         # A process can have only one context, so one that is running is used, and left running.
@@ -210,36 +197,33 @@ class SparkAdapter(Adapter):
             raise InputError(f"Spark already runs on {running}. Stop it to use {address}.")
         # A thread waits for each unit. They start on demand, so the window limits their number.
         self._threads = ThreadPoolExecutor(sys.maxsize, thread_name_prefix="trace-lib-spark")
-        self._limit = workers
+        self.limit = workers
 
-    @property
-    def workers(self) -> int:  # type: ignore[override]
-        available = int(self._context.defaultParallelism)
-        return min(self._limit or available, available)
+    def count(self) -> int:
+        return min(self.limit or sys.maxsize, int(self._context.defaultParallelism))
 
-    @property
-    def window(self) -> int:  # type: ignore[override]
+    def window(self) -> int:
         least = 0 if self._context.master.startswith("local") else _LEAST_OFFERED
-        return self._limit or max(2 * self.workers, least)
+        return self.limit or max(2 * self.count(), least)
 
-    def submit(self, work: PackedWork, unit: bytes) -> Any:
+    def submit(self, work: Work, run: Callable[..., bytes], unit: bytes, fetch: Any) -> Any:
         def collect() -> Any:
             self._context.setJobGroup(work.key, "trace-lib", interruptOnCancel=True)
-            return self._context.parallelize([unit], 1).map(work.run).collect()[0]
+            return self._context.parallelize([unit], 1).map(lambda u: run(u, fetch)).collect()[0]
 
         return self._threads.submit(collect)
 
     @contextmanager
-    def send_ahead(self, key: str, content: bytes) -> Iterator[Delivery]:
+    def send_ahead(self, content: bytes) -> Iterator[Any]:
         broadcast = self._context.broadcast(content)
         try:
             yield lambda: broadcast.value
         finally:
             broadcast.destroy()
 
-    def stop(self, key: str, futures: Futures) -> None:
+    def stop(self, work: Work, futures: Futures) -> None:
         while wait(futures, 0.02).not_done:  # a thread may not have started its job yet
-            self._context.cancelJobGroup(key)
+            self._context.cancelJobGroup(work.key)
 
     def close(self) -> None:
         self._threads.shutdown()
@@ -261,17 +245,14 @@ def _start_spark(address: str, workers: int | None, owner: str) -> Any:
     }
     if master:
         settings["spark.master"] = master
-    is_local = bool(master and master.startswith("local"))
-    if is_local:
+    if master and master.startswith("local"):
+        # Without this the JVM looks up an outside address for itself, and warns.
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         settings["spark.driver.host"] = settings["spark.driver.bindAddress"] = "127.0.0.1"
         settings["spark.executorEnv.PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     elif master and master.startswith("spark://"):
         _check_reachable(master)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    # Without this the JVM looks up an outside address for itself, and warns.
-    pinned = is_local and "SPARK_LOCAL_IP" not in os.environ
-    if pinned:
-        os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     try:
         return SparkContext.getOrCreate(SparkConf().setAll(list(settings.items())))
     except Exception as error:
@@ -280,9 +261,6 @@ def _start_spark(address: str, workers: int | None, owner: str) -> Any:
             f"Spark did not start on {master or 'its master'}: {cause} "
             "Check the address, and that Java 17 or later is installed."
         ) from error
-    finally:
-        if pinned:
-            del os.environ["SPARK_LOCAL_IP"]
 
 
 def _check_reachable(master: str) -> None:

@@ -8,21 +8,24 @@ import os
 import threading
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from trace_lib.errors import InputError, TraceLibError, check_choice, check_count
+from trace_lib.parallel.clusters import DaskWorkers, MpiWorkers, SparkWorkers
 from trace_lib.parallel.unit import Span, running_work
+from trace_lib.parallel.workers import Processes, Workers
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from trace_lib.parallel.adapter import Adapter
-
-
-# Each has a class such as `DaskAdapter`, which is imported on first use.
-ENGINES = ("local", "dask", "mpi", "spark")
+_KINDS: dict[str, Any] = {
+    "local": Processes,
+    "dask": DaskWorkers,
+    "mpi": MpiWorkers,
+    "spark": SparkWorkers,
+}
+ENGINES = tuple(_KINDS)
 _PACKAGES = {"dask": "distributed", "mpi": "mpi4py", "spark": "pyspark"}
 
 _entered: ContextVar[tuple[Engine, ...]] = ContextVar("entered", default=())
@@ -116,20 +119,20 @@ class Engine:
         given = {"address": address or None, "workers": workers and int(workers), "client": client}
         self._options = {name: value for name, value in given.items() if value is not None}
         # By process id, so that a forked child neither uses nor closes its parent's workers.
-        self._adapters: dict[int, Adapter] = {}
+        self._workers: dict[int, Workers] = {}
         self._starting = threading.Lock()
         if kind == "mpi" and running_work.get() is None:
-            self._adapter()  # now, or every rank would go on to run the caller's program
+            self._started()  # now, or every rank would go on to run the caller's program
 
     @property
     def workers(self) -> int:
         """How many units run at once. A cluster is started or joined in order to tell."""
-        return 1 if running_work.get() is not None else self._adapter().workers
+        return 1 if running_work.get() is not None else self._started().count()
 
     def close(self) -> None:
         """Stop the workers that this engine started. Using it again starts new ones."""
-        if adapter := self._adapters.pop(os.getpid(), None):
-            adapter.close()
+        if workers := self._workers.pop(os.getpid(), None):
+            workers.close()
 
     def __enter__(self) -> Engine:
         _entered.set((*_entered.get(), self))
@@ -144,15 +147,11 @@ class Engine:
         options = "".join(f", {name}={value!r}" for name, value in self._options.items())
         return f"Engine({self.kind!r}{options})"
 
-    def _adapter(self) -> Adapter:
+    def _started(self) -> Workers:
         with self._starting:
-            if os.getpid() not in self._adapters:
-                module = "local" if self.kind == "local" else "clusters"
-                adapter = getattr(
-                    import_module(f"{__package__}.{module}"), f"{self.kind.title()}Adapter"
-                )
-                self._adapters[os.getpid()] = adapter(**self._options)
-            return self._adapters[os.getpid()]
+            if os.getpid() not in self._workers:
+                self._workers[os.getpid()] = _KINDS[self.kind](**self._options)
+            return self._workers[os.getpid()]
 
 
 def resolve_engine(engine: Engine | str | None) -> Engine:

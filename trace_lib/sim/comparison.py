@@ -11,7 +11,7 @@ import pandas as pd
 
 from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.parallel import Engine, map_reduce
-from trace_lib.parallel.adapter import pack
+from trace_lib.parallel.unit import pack
 from trace_lib.sim.results import HIGHER_IS_BETTER, check_trim
 from trace_lib.sim.scenario import Scenario, scenarios_of
 from trace_lib.sim.scheduler import Scheduler, policy_name
