@@ -17,7 +17,7 @@ from isal import igzip
 import trace_lib as tl
 from tests.benchmarks import inputs
 from tests.benchmarks.harness import Row, measure_process
-from trace_lib.formats.borg.trace2019 import find_2019
+from trace_lib.formats.borg_shards import find_borg
 from trace_lib.formats.format import Options, Source
 from trace_lib.history.ingesting import ingest_sources
 from trace_lib.store.ingestion import Settings
@@ -58,7 +58,7 @@ def ingest(store, sample):
             parts = [(100 + copy, path) for copy in range(COPIES) for path in cells[copy % 2]]
             for number in range(count):
                 path = Path(folder, f"{table}-{number:012}.json.gz")
-                (source,) = find_2019(path, Options("large"))
+                (source,) = find_borg(path, Options("large"))
                 sources.append(
                     Copies(**vars(source) | {"origin": "synthetic"}, parts=parts[number::count])
                 )

@@ -4,7 +4,7 @@ import random
 import pytest
 
 import trace_lib as tl
-from trace_lib.formats.delimited import line_blocks
+from trace_lib.formats.delimited import line_at, line_blocks
 
 LINES = b"".join(b'{"n": %d}\n' % n for n in range(500))
 
@@ -52,8 +52,7 @@ def test_blocks_keep_lines_and_quoted_fields_whole(tmp_path, size):
     text = b'a,"b\nc"\nd,e\n"f\n\ng",h\ni'
     (tmp_path / "a.csv").write_bytes(text)
     blocks = list(line_blocks(tmp_path / "a.csv", size=size, quoted=True))
-    assert b"".join(block.text for block in blocks) == text
-    for block in blocks:
-        assert block.text.count(b'"') % 2 == 0
-        number = int(block.place(0).rpartition(" ")[2])
-        assert text.split(b"\n")[number - 1] == block.text.split(b"\n")[0]
+    assert b"".join(block for _, block in blocks) == text
+    for offset, block in blocks:
+        assert block.count(b'"') % 2 == 0
+        assert text.split(b"\n")[line_at(tmp_path / "a.csv", offset) - 1] == block.split(b"\n")[0]

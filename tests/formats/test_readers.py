@@ -11,7 +11,7 @@ import pytest
 
 import trace_lib as tl
 from tests.shards import AFTER_WINDOW, facts_of
-from trace_lib.formats.delimited import MAX_LINE_BYTES
+from trace_lib.formats.delimited import MAX_LINE_BYTES, line_blocks
 from trace_lib.formats.discovery import find_sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.errors.TraceWarning")
@@ -110,7 +110,7 @@ REFUSED = {
     "an array": (JSON, json.dumps(RECORDS), "line 1: not a whole JSON object"),
     "late cut line": (JSON, lines() * 1000 + '{"time": "1', "line 2001: not a whole"),
     "deep nesting": (JSON, "[" * 10**5, "line 1: not a whole"),
-    "endless line": (JSON + ".gz", " " * 3 * MAX_LINE_BYTES, "longer than the limit"),
+    "endless line": (JSON + ".gz", " " * 3 * MAX_LINE_BYTES, "limit of 16 MiB"),
     "UTF-16": (PART, CSV_2011.encode("utf-16"), "not UTF-8"),
     "not Parquet": ("instance_events-0.parquet", "PAR1 oops", "not Parquet"),
     "no table": ("notes.csv", "a,b,c\n1,2,3\n", "neither a Borg table"),
@@ -326,7 +326,7 @@ def test_damage_is_diagnosed_whatever_the_folder_is_called(tmp_path, folder):
 
 
 def test_another_spelling_is_read_after_many_pieces_without_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("trace_lib.formats.json_text._BLOCKS_PER_PIECE", 1)
+    monkeypatch.setitem(line_blocks.__kwdefaults__, "size", 2**18)
     start = '{"time": "601000000", "collection_id": "12", '
     early = start + '"type": "3", "resource_request": {"cpus": 0.25}}\n'
     late = start + '"event_type": "5", "cpus": 0.5}\n'

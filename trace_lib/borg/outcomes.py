@@ -7,8 +7,7 @@ import pandas as pd
 
 from trace_lib.borg import crowding
 from trace_lib.errors import InputError
-from trace_lib.formats.borg.trace2019 import CODE_OF_EVENT
-from trace_lib.formats.schema import TERMINATIONS
+from trace_lib.formats.schema import CODE_OF_EVENT, TERMINATIONS
 from trace_lib.history.views import IS_ATTEMPT, OPENS
 from trace_lib.query import Count, Key, LargestJob, Question, Share
 from trace_lib.query.grouping import Bins, By, names_in

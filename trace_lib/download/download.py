@@ -1,6 +1,5 @@
 """Downloading a cell's tables from Google's public buckets."""
 
-import json
 import re
 import shutil
 from collections.abc import Iterable, Iterator
@@ -15,9 +14,8 @@ from tqdm import tqdm
 from trace_lib.display import counted, progress, say
 from trace_lib.download.gcs import PublicBucket, Remote
 from trace_lib.errors import InputError, TraceLibError, check_choice, listed
-from trace_lib.files import PathLike, write_text
-from trace_lib.formats.borg.tables import LISTING_NAME, TABLE_OF_NAME, read_listing
-from trace_lib.formats.discovery import FORMATS
+from trace_lib.files import PathLike
+from trace_lib.formats.borg_shards import TABLE_OF_NAME, Listing, find_borg, read_listing
 from trace_lib.formats.format import Options, Source
 from trace_lib.formats.schema import BORG_2011, BORG_2019
 from trace_lib.history.ingesting import ingest_sources
@@ -120,17 +118,15 @@ def fetch(
         _ask(sum(sizes))
 
     with _sole_fetch(folder, is_temporary=out is None):
-        record = {"format_version": 1, "shards": read_listing(folder).shards | counts}
-        write_text(folder / LISTING_NAME, json.dumps(record, indent=2, sort_keys=True) + "\n")
+        Listing(shards=read_listing(folder).shards | counts).write(folder)
         if target is None:
             _download(bucket, missing, folder)
         else:
             # Google's names tell the table and the shard's number, so nothing is downloaded yet.
-            find = FORMATS["borg2011" if is_2011 else "borg2019"]
             sources: list[Source] = []
             for remote in wanted:
                 (path := folder / remote.name).parent.mkdir(exist_ok=True)
-                [source] = find(path, Options(cell))
+                [source] = find_borg(path, Options(cell))
                 sources.append(_RemoteSource(**vars(source), bucket=bucket, remote=remote))
             ingest_sources(sources, target, settings)
     return target or folder

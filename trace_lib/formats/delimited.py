@@ -3,9 +3,7 @@
 import codecs
 import csv
 import io
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +24,6 @@ _MOST_CLUSTERS = 64
 _LONGEST_TOP_LINE = 2**16
 _DELIMITERS = ",;\t|"
 _BLANK = _DELIMITERS + ' "\r\n\x1a\xa0'
-_NUMBER = re.compile(r"[+-]?[\d.,]+(e[+-]?\d+)?", re.IGNORECASE)
 
 # The line and the text of each row that has another number of fields.
 Misfits = list[tuple[int, str]]
@@ -36,47 +33,19 @@ class LineTooLongError(InputError):
     """A file is refused for a line past the limit, without being read to its end."""
 
 
-class Block(NamedTuple):
-    """Whole lines from `offset` in the uncompressed file."""
-
-    path: PathLike
-    offset: int
-    text: bytes
-
-    def first_line(self) -> int:
-        """Counting lines is slow, so only faults pay for it."""
-        line, left = 1, self.offset
-        with open_bytes(self.path) as stream:
-            while chunk := stream.read(min(left, 2**20)):
-                line += chunk.count(b"\n")
-                left -= len(chunk)
-        return line
-
-    def place(self, lines_in: int) -> str:
-        return f"{self.path}, line {self.first_line() + lines_in}"
-
-
-class Row(NamedTuple):
-    """A line near the top of a file, split at the delimiter that it holds most often."""
+class Header(NamedTuple):
+    """The rows after this line have as many fields. Unless `quoted`, a quote in them is text."""
 
     line: int
     delimiter: str
     cells: list[str]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Rows of `width` fields begin after `skip` lines. Unless `quoted`, a quote is plain text."""
-
-    delimiter: str
-    width: int
-    skip: int
-    header: list[str] | None = None
     quoted: bool = True
 
 
-def line_blocks(path: PathLike, *, size: int = 2**24, quoted: bool = False) -> Iterator[Block]:
-    """With `quoted`, a block never ends inside a quoted CSV field."""
+def line_blocks(
+    path: PathLike, *, size: int = 2**24, quoted: bool = False
+) -> Iterator[tuple[int, bytes]]:
+    """Whole lines, with their offset in the plain text. With `quoted`, no CSV field is cut."""
     offset = 0
     with open_bytes(path) as stream:
         while head := stream.read(size):
@@ -86,16 +55,20 @@ def line_blocks(path: PathLike, *, size: int = 2**24, quoted: bool = False) -> I
                 line = stream.readline(MAX_LINE_BYTES)
                 inside_quotes = bool(line) and line.count(b'"') % 2 == 0
                 tail += line
-            text = head + tail
-            block = Block(path, offset, text if offset else text.removeprefix(codecs.BOM_UTF8))
             if len(tail) >= MAX_LINE_BYTES:
-                place = block.place(head.count(b"\n"))
                 raise LineTooLongError(
-                    f"{place}: longer than the limit of {MAX_LINE_BYTES // 2**20} MiB. Each record "
-                    f"needs a line of its own{', with its quotes closed' if quoted else ''}."
+                    f"{path}, line {line_at(path, offset + size)}: over the limit of 16 MiB. "
+                    f"Each record needs a line of its own{', with its quotes closed' * quoted}."
                 )
-            offset += len(text)
-            yield block
+            yield offset, (head + tail).removeprefix(codecs.BOM_UTF8)
+            offset += len(head) + len(tail)
+
+
+def line_at(path: PathLike, offset: int) -> int:
+    """Counting lines is slow, so only faults pay for it."""
+    with open_bytes(path) as stream:
+        sizes = (min(2**20, offset - start) for start in range(0, offset, 2**20))
+        return 1 + sum(stream.read(size).count(b"\n") for size in sizes)
 
 
 def verify_checksum(path: PathLike) -> None:
@@ -103,11 +76,6 @@ def verify_checksum(path: PathLike) -> None:
     with open_bytes(path) as stream:
         while stream.read(2**20):
             pass
-
-
-def simplified(field: str) -> str:
-    """A field's name without case or punctuation: `Job ID` is `jobid`."""
-    return re.sub(r"[^a-z0-9]", "", field.lower())
 
 
 def first_lines(path: PathLike) -> list[str]:
@@ -119,8 +87,8 @@ def first_lines(path: PathLike) -> list[str]:
         return []
 
 
-def top_rows(path: PathLike) -> list[Row]:
-    """The lines among a file's first twenty that are not blank, for telling its layout."""
+def top_rows(path: PathLike) -> list[Header]:
+    """Each line that may be the header, split at the delimiter that it holds most often."""
     with open_text(path) as stream:
         lines = [stream.readline(_LONGEST_TOP_LINE) for _ in range(TOP_LINES)]
     rows = []
@@ -128,53 +96,44 @@ def top_rows(path: PathLike) -> list[Row]:
         if line.strip(_BLANK):
             delimiter = max(_DELIMITERS, key=line.count)
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            rows.append(Row(number, delimiter, [cell.strip() for cell in cells]))
+            rows.append(Header(number, delimiter, [cell.strip() for cell in cells]))
     return rows
 
 
-def find_layout(path: PathLike) -> Layout:
-    """The first row of several fields is the header, unless it holds a number."""
-    rows = top_rows(path)
-    if rows and "\0" in "".join(rows[0].cells):
-        raise InputError(f"{path}: the file is not UTF-8 text. Save it as UTF-8.")
-    for line, delimiter, cells in rows:
-        if sum(map(bool, cells)) < 3:
-            continue
-        # pandas numbers the columns of a file that had no header, after an unnamed index.
-        named = cells[1:] if cells[0] == "" else cells
-        if named == list(map(str, range(len(named)))) or not any(map(_NUMBER.fullmatch, cells)):
-            return Layout(delimiter, len(cells), line, cells)
-        if line > rows[0].line:
-            raise InputError(f"{path}, line {rows[0].line}: neither a header nor a row. Remove it.")
-        return Layout(delimiter, len(cells), line - 1)
-    raise InputError(f"{path}: no header or row of a table in its first {TOP_LINES} lines.")
+def find_header(path: Path, names: Collection[str], given: list[str]) -> Header:
+    """The line near the top that has most of these names, in lower case. `given` ones come first.
+
+    Its number is 0 if no line has any.
+    """
+
+    def known(row: Header) -> int:
+        return len({cell.lower() for cell in row.cells}.intersection(names))
+
+    row = max(top_rows(path), key=known, default=Header(0, ",", []))
+    cells = [name.lower() for name in given or row.cells]
+    return Header(row.line if known(row) else 0, row.delimiter, cells)
 
 
 def read_fields(
-    reading: Reading,
-    layout: Layout,
-    places: Mapping[str, int],
-    misfits: Misfits | None = None,
-    refuse_cut: bool = False,
+    reading: Reading, header: Header, places: Mapping[str, int], misfits: Misfits | None = None
 ) -> Iterator[Fields]:
     """The fields at these places, as text, a block at a time. Blank rows are passed over.
 
     Rows with another number of fields are added to `misfits`. Without that they count as bad.
-    With `refuse_cut`, one that ends the file without a line break refuses it.
     """
-    reading.has_semicolons, lines_before = layout.delimiter == ";", 0
-    for block in line_blocks(reading.path, quoted=layout.quoted):
-        skip = layout.skip if block.offset == 0 else 0
-        columns, aside, starts = _parse(block, layout, set(places.values()), skip)
+    reading.has_semicolons, lines_before = header.delimiter == ";", 0
+    for offset, text in line_blocks(reading.path, quoted=header.quoted):
+        skip = 0 if offset else header.line
+        columns, aside, starts = _parse(reading, text, header, set(places.values()), skip)
         lines = lines_before + starts[:-1] + 1
         lines_before += starts[-1]
-        unfit = [(int(lines[row]), text) for row, text in aside.items() if text.strip(_BLANK)]
-        if refuse_cut and unfit and unfit[-1][0] == lines[-1] and not block.text.endswith(b"\n"):
-            raise InputError(f"{reading.path}: its last line is cut short. Download it again.")
+        unfit = [(int(lines[row]), cells) for row, cells in aside.items() if cells.strip(_BLANK)]
         if misfits is not None:
             misfits += unfit
+        elif unfit and unfit[-1][0] == lines[-1] and not text.endswith(b"\n"):
+            raise InputError(f"{reading.path}: its last line is cut short. Get the whole file.")
         else:
-            reading.drop(f"do not have {layout.width} fields", [line for line, _ in unfit])
+            reading.drop(f"do not have {len(header.cells)} fields", [line for line, _ in unfit])
         named = {name: columns[str(place)] for name, place in places.items()}
         fields = Fields(named, np.delete(lines, list(aside)), reading)
         if all(column.null_count for column in columns.columns[1:]):
@@ -183,24 +142,24 @@ def read_fields(
         yield fields
 
 
-def clusters_in(path: Path, layout: Layout, place: int) -> list[str]:
+def clusters_in(path: Path, header: Header, place: int) -> list[str]:
     """The values of a field that names each row's cluster. Each becomes a cell."""
     names: set[str] = set()
-    for fields in read_fields(Reading(path), layout, {"cluster": place}, []):
+    for fields in read_fields(Reading(path), header, {"cluster": place}, []):
         names.update(pc.unique(fields.text("cluster")).drop_null().to_pylist())
         if len(names) > _MOST_CLUSTERS:
             raise InputError(f"{path}: over {_MOST_CLUSTERS} clusters. Split the file.")
     return sorted(names - {"Cluster"})  # a header may be repeated
 
 
-def read_frame(path: PathLike, layout: Layout) -> pd.DataFrame:
+def read_frame(path: PathLike, header: Header) -> pd.DataFrame:
     """A whole file as trimmed text, indexed by line number, with columns named by position."""
-    places, misfits, parts = {str(n): n for n in range(layout.width)}, Misfits(), []
-    for fields in read_fields(Reading(Path(path)), layout, places, misfits):
+    places, misfits, parts = {str(n): n for n in range(len(header.cells))}, Misfits(), []
+    for fields in read_fields(Reading(Path(path)), header, places, misfits):
         for line, text in misfits:
-            count = len(next(csv.reader([text], delimiter=layout.delimiter)))
+            count = len(next(csv.reader([text], delimiter=header.delimiter)))
             raise InputError(
-                f"{path}, line {line}: {count} fields, where {layout.width} are expected: "
+                f"{path}, line {line}: {count} fields, where {len(places)} are expected: "
                 f"{text[:80]!r}. Mend or remove the line."
             )
         texts = {name: pc.utf8_trim_whitespace(fields[name]).fill_null("") for name in places}
@@ -209,10 +168,10 @@ def read_frame(path: PathLike, layout: Layout) -> pd.DataFrame:
 
 
 def _parse(
-    block: Block, layout: Layout, places: set[int], skip: int
+    reading: Reading, text: bytes, header: Header, places: set[int], skip: int
 ) -> tuple[pa.Table, dict[int, str], np.ndarray]:
     """A block's columns, its misfits by row, and the lines before each row and before its end."""
-    names = [str(place) for place in range(layout.width)]
+    names = [str(place) for place in range(len(header.cells))]
     misfits: dict[int, str] = {}
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
@@ -220,19 +179,19 @@ def _parse(
         return "skip"
 
     # The last line break lets pyarrow skip a header that ends the file.
-    content = block.text if block.text.endswith(b"\n") else block.text + b"\n"
-    if not content.isascii():
-        content = content.decode(errors="replace").encode()
+    text = text if text.endswith(b"\n") else text + b"\n"
+    if not text.isascii():
+        text = text.decode(errors="replace").encode()
     try:
         columns = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
+            pa.BufferReader(text),
             pyarrow.csv.ReadOptions(
-                column_names=names, skip_rows=skip, use_threads=False, block_size=len(content) + 1
+                column_names=names, skip_rows=skip, use_threads=False, block_size=len(text) + 1
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=layout.delimiter,
-                quote_char='"' if layout.quoted else False,
-                newlines_in_values=layout.quoted,
+                delimiter=header.delimiter,
+                quote_char='"' if header.quoted else False,
+                newlines_in_values=header.quoted,
                 ignore_empty_lines=False,
                 invalid_row_handler=set_aside,
             ),
@@ -245,11 +204,11 @@ def _parse(
             ),
         )
     except pa.ArrowInvalid as error:
-        raise InputError(f"{block.path}: {str(error).splitlines()[0][:200]}") from None
+        raise InputError(f"{reading.path}: {str(error).splitlines()[0][:200]}") from None
     starts = np.arange(len(columns) + len(misfits) + 1)
-    if layout.quoted and b'"' in content and content.count(b"\n") - skip > starts[-1]:
-        lines = io.StringIO(content.decode(), newline="").readlines()[skip:]
-        csv.field_size_limit(max(csv.field_size_limit(), len(content)))
-        reader = csv.reader(lines, delimiter=layout.delimiter)  # it counts the breaks in fields
+    if header.quoted and b'"' in text and text.count(b"\n") - skip > starts[-1]:
+        lines = io.StringIO(text.decode(), newline="").readlines()[skip:]
+        csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+        reader = csv.reader(lines, delimiter=header.delimiter)  # it counts the breaks in fields
         starts = np.array([0, *(reader.line_num for _ in reader)])
     return columns, misfits, skip + starts

@@ -4,14 +4,13 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from trace_lib.errors import InputError, check_choice, warn
 from trace_lib.files import PathLike
 from trace_lib.formats.anonymity import anonymised, secret
-from trace_lib.formats.borg.tables import LISTING_NAME, has_googles_name
-from trace_lib.formats.borg.trace2011 import find_2011
-from trace_lib.formats.borg.trace2019 import find_2019
+from trace_lib.formats.borg_shards import LISTING_NAME, find_borg, has_googles_name
 from trace_lib.formats.delimited import first_lines
 from trace_lib.formats.format import Format, Options, Source
 from trace_lib.formats.logs.cluster import RECORD_NAME, find_cluster, with_clusters_placed
@@ -30,8 +29,8 @@ FORMATS: dict[str, Format] = {
     "sacct": find_sacct,
     "swf": find_swf,
     "philly": find_philly,
-    "borg2019": find_2019,
-    "borg2011": find_2011,
+    "borg2019": partial(find_borg, only_year=2019),
+    "borg2011": partial(find_borg, only_year=2011),
 }
 # These lie beside the shards or the log, and are passed over without a word.
 _UNUSED = re.compile(
@@ -59,7 +58,7 @@ def find_sources(
         if _ARCHIVE.search(path.name) or _WORKBOOK.search(path.name):
             return []
         # Other formats would open each of thousands of shards, only to find it foreign.
-        tried = [find_2019, find_2011] if format is None and has_googles_name(path) else formats
+        tried = [find_borg] if format is None and has_googles_name(path) else formats
         return next(filter(None, (find(path, options) for find in tried)), [])
 
     if not paths:

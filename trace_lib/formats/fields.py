@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import partial, reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -19,6 +18,7 @@ from trace_lib.formats.schema import AFTER_WINDOW
 
 Numbers = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+Indices = NDArray[np.int64]
 
 LARGEST_AMOUNT = 1e15
 _ABSENT = {"", "-", "\\n", "unknown", "none", "null", "nan", "-nan", "nat"}
@@ -51,40 +51,51 @@ def without(values: pa.Array, absent: pa.Array) -> pa.Array:
     return pc.if_else(absent, None, values) if absent.true_count else values
 
 
-class Fields:
+@lru_cache(maxsize=2**12)
+def simplified(name: str) -> str:
+    """A field's name without case or punctuation: `Job ID` is `jobid`."""
+    return re.sub(r"[^a-z0-9]", "", name.lower())
+
+
+class Fields(dict[str | None, pa.Array]):
     """Named columns. A row with a value that cannot be read is counted and left out.
 
-    A column that the file lacks reads as missing values. `lines` numbers the rows for messages.
+    A column that the file lacks reads as missing values, as does NaN. `lines` numbers the rows for
+    messages.
     """
 
-    def __init__(
-        self, columns: Mapping[str, Any], lines: NDArray[np.int64], reading: Reading
-    ) -> None:
-        self._columns = {name: _in_one_piece(column) for name, column in columns.items()}
+    def __init__(self, columns: Mapping[Any, Any], lines: Indices, reading: Reading) -> None:
+        super().__init__({name: _as_array(column) for name, column in columns.items()})
         self.lines, self.reading = lines, reading
         self.rejected = np.zeros(len(lines), bool)
 
-    def __contains__(self, name: str | None) -> bool:
-        return name in self._columns
+    def __missing__(self, name: str | None) -> pa.Array:
+        return pa.nulls(len(self.lines), "string")
 
-    def __getitem__(self, name: str | None) -> pa.Array:
-        return self._columns[name] if name in self._columns else pa.nulls(len(self.lines), "string")
-
-    def __setitem__(self, name: str, values: pa.Array) -> None:
-        self._columns[name] = values
+    def with_columns(self, columns: Mapping[Any, Any]) -> "Fields":
+        """The same rows, with these columns in place of their own."""
+        other = Fields(columns, self.lines, self.reading)
+        other.rejected = self.rejected
+        return other
 
     def only(self, wanted: Mask) -> "Fields":
-        if wanted.all():
-            return self
-        columns = {name: column.filter(wanted) for name, column in self._columns.items()}
-        some = Fields(columns, self.lines[wanted], self.reading)
-        some.rejected = self.rejected[wanted]
+        return self if wanted.all() else self.take(np.flatnonzero(wanted))
+
+    def take(self, rows: Indices) -> "Fields":
+        some = Fields(
+            {name: self[name].take(rows) for name in self}, self.lines[rows], self.reading
+        )
+        some.rejected = self.rejected[rows]
         return some
 
     def text(self, name: str | None) -> pa.Array:
         """A column without spaces around its values."""
         text = pc.ascii_trim_whitespace(self._flat(name).cast(pa.string()))
         return without(text, pc.equal(text, ""))
+
+    def floats(self, name: str) -> Numbers:
+        """A column that has been read already, as an array in which NaN is missing."""
+        return np.asarray(self[name].cast(pa.float64()).to_numpy(zero_copy_only=False))
 
     def convert(
         self,
@@ -136,16 +147,25 @@ class Fields:
 
         def parse(text: str) -> int:
             text = text.lower()
-            number = words.index(text) if text in words else whole(text)
-            if not lowest <= number <= highest:
+            if text in words:
+                return words.index(text)
+            if not _NUMBER.fullmatch(text):
                 raise ValueError(text)
-            return number
+            number = Decimal(text)
+            if name.endswith("time") and any(abs(number - end) <= 2048 for end in (2**63, 2**64)):
+                return AFTER_WINDOW
+            if "e" in text and not pa.types.is_floating(self[name].type):
+                raise InputError(
+                    "was rounded, as spreadsheets do, and its digits cannot be recovered. "
+                    "Use the original file."
+                )
+            if not lowest <= number <= highest or number % 1:
+                raise ValueError(text)
+            return int(number)
 
         def quickly(column: pa.Array) -> pa.Array:
             return _within(column.cast(pa.int64()), lowest, highest)
 
-        is_text = not pa.types.is_floating(self[name].type)
-        whole = partial(_whole_number, is_time=name.endswith("time"), is_text=is_text)
         return self.convert(name, pa.int64(), parse, quickly)
 
     def matches(self, name: str | None, pattern: str) -> Mask:
@@ -173,31 +193,24 @@ class Fields:
             self.reading.drop(reason, self.lines[rows], *map(str, examples))
             self.rejected |= wrong
 
-    def table(self, columns: Mapping[str, pa.Array]) -> pa.Table:
+    def table(self) -> pa.Table:
         """The rows that could be read."""
-        rows = pa.table(columns)
+        rows = pa.table(self)
         return rows.filter(~self.rejected) if self.rejected.any() else rows
-
-    def frame(self, columns: Mapping[str, Any]) -> pd.DataFrame:
-        """The rows that could be read, indexed by line."""
-        arrays = {
-            name: pd.arrays.ArrowExtensionArray(values) if isinstance(values, pa.Array) else values
-            for name, values in columns.items()
-        }
-        rows = pd.DataFrame(arrays, index=self.lines, copy=False)
-        return rows[~self.rejected] if self.rejected.any() else rows
 
     def _flat(self, name: str | None) -> pa.Array:
         column = self[name]
         if pa.types.is_nested(column.type) or pa.types.is_temporal(column.type):
             raise self.reading.refusal(f"{name} holds values of the type {column.type}")
-        return column
+        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
-def _in_one_piece(column: Any) -> pa.Array:
+def _as_array(column: Any) -> pa.Array:
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        column = pa.array(column, from_pandas=True)
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    return column
 
 
 def amounts(column: pa.Array, lowest: float = 0) -> pa.Array:
@@ -211,19 +224,3 @@ def _within(values: pa.Array, lowest: float, highest: float) -> pa.Array:
     if least is not None and not lowest <= least <= most <= highest:
         raise pa.ArrowInvalid("out of range")
     return values
-
-
-def _whole_number(text: str, is_time: bool, is_text: bool) -> int:
-    if not _NUMBER.fullmatch(text):
-        raise ValueError(text)
-    number = Decimal(text)
-    if is_time and any(abs(number - sentinel) <= 2048 for sentinel in (2**63, 2**64)):
-        return AFTER_WINDOW
-    if "e" in text and is_text:
-        raise InputError(
-            "was rounded, as spreadsheets do, and its digits cannot be recovered. "
-            "Use the original file."
-        )
-    if number != number.to_integral_value():
-        raise ValueError(text)
-    return int(number)

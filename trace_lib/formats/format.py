@@ -1,7 +1,7 @@
 """What a format is: a function that recognises its files, and says how to read them."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -40,8 +40,7 @@ class Reading:
     facts: Facts = field(default_factory=Facts)
     kept: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
-    _lines: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    _examples: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    _first_faults: dict[str, str] = field(default_factory=dict)
 
     def learn(self, **values: Any) -> None:
         """Add to the profile."""
@@ -51,10 +50,11 @@ class Reading:
         """Count rows that are left out. `reason` completes "rows that ..."."""
         if len(lines):
             self.dropped[reason] += len(lines)
-            self._lines[reason] = [*self._lines[reason], *lines[:_NAMED]][:_NAMED]
             # A damaged row can have someone's name in any field.
-            if not self.profile.anonymised and len(self._examples[reason]) < _NAMED:
-                self._examples[reason] |= {repr(text[:40]): None for text in examples}
+            shown = {repr(text[:40]): None for text in examples if not self.profile.anonymised}
+            such_as = f", such as {', '.join(shown)}" if shown else ""
+            place = f"{self.unit}{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:_NAMED]))}"
+            self._first_faults.setdefault(reason, f"{such_as} ({place})")
 
     def check(self) -> None:
         """Refuse a file with an unknown state, or with more bad rows than one or the tolerance."""
@@ -68,12 +68,7 @@ class Reading:
 
     def faults(self) -> str:
         """The rows left out by reason, with examples and their first lines."""
-        reasons = []
-        for reason, count in self.dropped.most_common():
-            examples = ", ".join(list(self._examples[reason])[:_NAMED])
-            lines = ", ".join(map(str, self._lines[reason])) + ", ..." * (count > _NAMED)
-            place = f"{self.unit}{'s' * (count > 1)} {lines}"
-            reasons.append(f"{count:,} {reason}{examples and ', such as '}{examples} ({place})")
+        reasons = (f"{n:,} {why}{self._first_faults[why]}" for why, n in self.dropped.most_common())
         bad = self.dropped.total()
         return f"{bad:,} of {bad + self.kept:,} rows cannot be used: {'; '.join(reasons)}"
 

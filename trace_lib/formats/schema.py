@@ -20,6 +20,11 @@ EVENT_ORDER = (
     *("SUBMIT", "QUEUE", "ENABLE", "UPDATE_PENDING", "SCHEDULE", "UPDATE_RUNNING"),
     *TERMINATIONS,
 )
+# These are in the order of their codes.
+EVENTS_2011 = ("SUBMIT", "SCHEDULE", *TERMINATIONS, "UPDATE_PENDING", "UPDATE_RUNNING")
+EVENTS_2019 = ("SUBMIT", "QUEUE", "ENABLE", *EVENTS_2011[1:])
+MACHINE_EVENTS = ("ADD", "REMOVE", "UPDATE")
+CODE_OF_EVENT = {name: code for code, name in enumerate(EVENTS_2019)}
 
 TIERS = ("free", "batch", "mid", "production", "monitoring")
 

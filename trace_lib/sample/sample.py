@@ -1,7 +1,6 @@
 """Writing the synthetic sample as shards in the 2019 format."""
 
 import itertools
-import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -16,9 +15,9 @@ from isal import igzip
 from trace_lib.display import progress
 from trace_lib.errors import InputError, check_count
 from trace_lib.files import PathLike
-from trace_lib.formats.borg.tables import LISTING_NAME, MACHINE_EVENTS, read_listing
-from trace_lib.formats.borg.trace2019 import CODE_OF_EVENT, FIELDS, SYNTHETIC
-from trace_lib.formats.schema import BORG_2019
+from trace_lib.formats.borg_rows import SYNTHETIC, headings_of
+from trace_lib.formats.borg_shards import LISTING_NAME, Listing, read_listing
+from trace_lib.formats.schema import BORG_2019, CODE_OF_EVENT, MACHINE_EVENTS
 from trace_lib.sample import synthetic
 
 CELLS = ("sample-a", "sample-b")
@@ -105,8 +104,7 @@ def _write_cell(
             advance(min(len(rows), events))
             events -= len(rows)
     counts = {names[table]: {"json": count} for table, count in shards.items()}
-    listing = {"format_version": 1, "origin": "synthetic", "shards": counts}
-    (folder / LISTING_NAME).write_text(json.dumps(listing, indent=2) + "\n")
+    Listing(origin="synthetic", shards=counts).write(folder)
 
 
 def _draw_cell(rng: np.random.Generator, events: int) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -145,7 +143,7 @@ def _draw_pod(rng: np.random.Generator, events: int) -> dict[str, pd.DataFrame]:
 def json_lines(table: str, rows: pd.DataFrame) -> pa.Array:
     """Rows as Google writes them: integers quoted, and absent values left out."""
     pieces: list[pa.Array] = []
-    for column, field in FIELDS[table].items():
+    for column, (field, *_) in headings_of(2019, table).items():
         if column not in rows:
             continue
         record, _, part = field.partition(".")

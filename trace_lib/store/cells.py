@@ -77,7 +77,8 @@ def take_profile(name: str, cell: Cell, new: Profile, may_replace: bool) -> None
     known = cell.profile
     resized = [r for r, total in new.capacity.items() if known.capacity.get(r, total) != total]
     if resized and not may_replace:
-        raise InputError(f"Cell {name} has {known.capacity}, not {new.capacity}. {_REMEDY}")
+        old, given = known.capacity[resized[0]], new.capacity[resized[0]]
+        raise InputError(f"Cell {name} has {resized[0]}={old:g}, not {given:g}. {_REMEDY}")
     if known.tiers and new.tiers and known.tiers != new.tiers and not may_replace:
         raise InputError(f"Cell {name} has the tiers {known.tiers}, not {new.tiers}. {_REMEDY}")
     # Totals that agree with a listing of nodes add nothing to it.

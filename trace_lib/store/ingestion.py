@@ -11,7 +11,7 @@ from trace_lib.formats.format import IN_MEMORY, Source
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store import cells
 from trace_lib.store.checksums import check_segments, is_sound
-from trace_lib.store.manifest import Segment, Shard, Table
+from trace_lib.store.manifest import OUTDATED, Segment, Shard, Table
 from trace_lib.store.opening import Transaction, incoming_folder
 from trace_lib.store.segments import MAX_DEPTH, depth_for
 from trace_lib.store.shuffle import Shuffle
@@ -180,13 +180,13 @@ class _Arrival:
         else:
             self.new[name], new.id = staged, self.transaction.manifest.next_shard_id
             self.transaction.manifest.next_shard_id += 1
-        if old and old.fingerprint != new.fingerprint and not _was_read_by_old_rules(old, new):
+        if old and not _is_same_file(old, new):
             given = "This DataFrame" if source.name == "DataFrame" else source.path
             how = "other options or another zone" if old.sha256 == new.sha256 else "other rows"
             if not self.settings.may_replace:
                 raise InputError(
                     f"{given}: cell {source.cell} already has {name}, with {how}. To put this in "
-                    "its place, add --replace (replace=True). To keep both, rename one."
+                    "its place, add --replace (replace=True). To keep both, use another cell."
                 )
             say(f"{given} replaces {name} in cell {source.cell}.")
         self.table.shards[name] = new
@@ -243,9 +243,12 @@ def _is_read_alike(stored: Shard, source: Source) -> bool:
     return stored.settings == source.settings and is_same_zone
 
 
-def _was_read_by_old_rules(old: Shard, new: Shard) -> bool:
+def _is_same_file(old: Shard, new: Shard) -> bool:
+    """A later release may find other rows in the same bytes."""
     is_same_zone = not new.facts.local_times or (old.timezone or "UTC") == (new.timezone or "UTC")
-    return not old.fingerprint and old.sha256 == new.sha256 and is_same_zone
+    is_read_alike = is_same_zone and old.settings in (new.settings, OUTDATED)
+    is_same_bytes = bool(new.sha256) and old.sha256 == new.sha256
+    return old.fingerprint == new.fingerprint or (is_same_bytes and is_read_alike)
 
 
 def _digests(shard: Shard) -> Iterator[str]:

@@ -16,6 +16,8 @@ FORMAT_VERSION = 3
 MANIFEST_NAME = "manifest.json"
 SEGMENTS_FOLDER = "segments"
 DERIVED_FOLDER = "derived"
+# The `settings` of a shard that is read again when it is next given.
+OUTDATED = "outdated"
 BUCKET_HASH = "((job % 2147483647) * 1327217885) % 2147483648"
 
 

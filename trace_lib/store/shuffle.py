@@ -19,6 +19,7 @@ from msgspec import Struct
 from trace_lib.errors import TraceLibError
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.store import segments
+from trace_lib.store.checksums import checksum_of
 from trace_lib.store.manifest import SEGMENTS_FOLDER, Segment
 
 # Finer pieces would be too small to be read quickly. A deeper table is cut a second time.
@@ -58,17 +59,17 @@ def write_pieces(
     pieces = []
     # Compression pays where there is enough to fill a disk.
     options = pa.ipc.IpcWriteOptions(compression="zstd" if depth > 1 else None, use_threads=False)
-    with path.open("wb") as file:
+    with pa.OSFile(str(path), "wb") as file:
         for run in segments.in_runs(parts, _ROWS_PER_RUN):
             finer = min(SPREAD_DEPTH, (len(run) // _FEWEST_ROWS_PER_PIECE).bit_length())
             bits = min(depth, within + finer)
             cut = segments.by_bucket(run, run[key].to_numpy(), bits) if bits else [(0, run)]
             for index, rows in cut:
-                buffer = pa.BufferOutputStream()
-                with pa.ipc.new_stream(buffer, rows.schema, options=options) as stream:
+                offset = file.tell()
+                with pa.ipc.new_stream(file, rows.schema, options=options) as stream:
                     stream.write_table(rows)
-                offset, checksum = file.tell(), isal_zlib.crc32(data := buffer.getvalue())
-                pieces.append(Piece(str(path), bits, index, offset, file.write(data), checksum))
+                checksum = checksum_of(path, [(offset, file.tell())])
+                pieces.append(Piece(str(path), bits, index, offset, file.tell() - offset, checksum))
     return pieces
 
 

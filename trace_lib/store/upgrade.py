@@ -29,6 +29,7 @@ from trace_lib.formats.schema import COLUMNS, PROFILE_OF_YEAR, profile_of_2019
 from trace_lib.store.checksums import checksum_of, is_sound
 from trace_lib.store.manifest import (
     FORMAT_VERSION,
+    OUTDATED,
     SEGMENTS_FOLDER,
     Manifest,
     Segment,
@@ -169,7 +170,7 @@ def _complete_shard(format_name: str, table: str, shard: Document) -> None:
     }
     if table == "job_records" or shard.get("lacks"):
         # Today's readers find more in the same file, so ingesting it again reads it again.
-        shard.update(timezone=_zone_given(shard), settings="outdated", fingerprint="")
+        shard.update(timezone=_zone_given(shard), settings=OUTDATED, fingerprint="")
 
 
 def _is_settled(table: Document) -> bool:

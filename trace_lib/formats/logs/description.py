@@ -18,7 +18,7 @@ import yaml
 
 from trace_lib.errors import InputError, check_choice, errors_at, listed
 from trace_lib.files import PathLike, open_text
-from trace_lib.formats.delimited import Layout, Row, read_fields, top_rows
+from trace_lib.formats.delimited import Header, find_header, read_fields
 from trace_lib.formats.fields import Fields, Numbers, amount, first_known, holds, signed
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.logs import records
@@ -139,97 +139,67 @@ class JobLog(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     def find(self, path: Path, options: Options) -> list[Source]:
         """Internal. The format that this describes."""
-        layout = self._layout(path, options)
-        header = [name.lower() for name in layout.header or []]
-        if missing := self.columns_missing(path, options):
-            raise InputError(
-                f"{path} has no column {', '.join(missing)}. Its columns are: "
-                f"{', '.join(layout.header or [])[:500]}. Without a header, give --columns."
-            )
-        if twice := [name for name in self._columns if header.count(name.lower()) > 1]:
-            raise InputError(f"{path} has several columns named {twice[0]}. Rename all but one.")
-        places = {name: header.index(name.lower()) for name in self._columns}
+        keys = [key for key in self.__struct_fields__ if not _NOT_COLUMNS.fullmatch(key)]
+        names = [name for key in keys for name in listed(getattr(self, key) or [])]
+        names += self.attributes.values()
+        header = find_header(path, {name.lower() for name in names}, options.column_names)
+        for name in names:
+            if (count := header.cells.count(name.lower())) != 1:
+                raise InputError(
+                    f"{path} has {'more than one' if count else 'no'} column {name}. Its columns "
+                    f"are: {', '.join(header.cells)[:500]}. Without a header, give --columns."
+                )
+        places = {name: header.cells.index(name.lower()) for name in names}
         states = SLURM_STATES | dict(zip(TERMINATIONS, TERMINATIONS, strict=True))
         states |= {ANY_OTHER: self.other_states or ""} if self.state else {"UNKNOWN": "LOST"}
         states |= {str(state): meaning for state, meaning in self.states.items()}
-        attempts = partial(self._attempts, layout, places)
+        attempts = partial(self._attempts, header, places)
         options = replace(options, timezone=options.timezone or self.timezone)
         source = records.log_source(path, options, self.name, attempts, states, settings=self)
         return [replace(source, advice=_ADVICE)]
 
-    def columns_missing(self, path: Path, options: Options) -> list[str]:
-        """Internal. The columns that this names, and the file lacks."""
-        header = self._layout(path, options).header or []
-        return [name for name in self._columns if name.lower() not in map(str.lower, header)]
-
-    def _layout(self, path: Path, options: Options) -> Layout:
-        """The header is the line near the top that has most of the names."""
-        names = {name.lower() for name in self._columns}
-
-        def matches(row: Row) -> int:
-            return len(names & {cell.lower() for cell in row.cells})
-
-        row = max(top_rows(path), key=matches, default=Row(0, ",", []))
-        header = options.column_names or row.cells
-        return Layout(row.delimiter, len(header), row.line if matches(row) else 0, header)
-
-    @property
-    def _columns(self) -> list[str]:
-        keys = [key for key in self.__struct_fields__ if not _NOT_COLUMNS.fullmatch(key)]
-        named = [name for key in keys for name in listed(getattr(self, key) or [])]
-        return list(dict.fromkeys([*named, *self.attributes.values()]))
-
     def _attempts(
-        self, layout: Layout, places: dict[str, int], reading: Reading
-    ) -> Iterator[pd.DataFrame]:
+        self, header: Header, places: dict[str, int], reading: Reading
+    ) -> Iterator[Fields]:
         undated = None
-        for fields in read_fields(reading, layout, places):
+        for fields in read_fields(reading, header, places):
             is_header = [holds(pc.equal(fields[name], name)) for name in (self.job, self.submit)]
-            rows = self._parsed(fields.only(~np.all(is_header, axis=0)))
-            if undated is None and (undated := bool(rows["submit"].max() < records.EARLIEST_DATE)):
-                if rows["submit"].between(*_SPREADSHEET_DAYS).all() and (rows["submit"] % 1).any():
-                    raise InputError(
-                        f"{reading.path}: {self.submit} holds a spreadsheet's day numbers. Save "
-                        "the times as text, such as 2024-01-31 12:00:00."
-                    )
+            fields = fields.only(~np.all(is_header, axis=0))
+            times = self._times(fields)
+            if undated is None and (undated := _is_undated(fields, times["submit"])):
                 reading.learn(dated=False)
-            moments = rows[["submit", "start", "end"]]
-            # Among real dates, 0 stands for a time that is not known.
-            rows[moments.columns] = moments + UNDATED_START if undated else moments[moments != 0]
-            yield rows
+            state = _without_point_zero(fields.text(self.state))
+            if not self.state:
+                going_on = np.where(np.isnan(times["start"]), "PENDING", "RUNNING")
+                state = np.where(np.isnan(times["end" if self.end else "run"]), going_on, "UNKNOWN")
+            for name in ("submit", "start", "end"):
+                # Among real dates, 0 stands for a time that is not known.
+                times[name] += UNDATED_START if undated else np.where(times[name], 0, np.nan)
+            yield fields.with_columns({"state": state, **times, **self._columns(fields)})
 
-    def _parsed(self, fields: Fields) -> pd.DataFrame:
+    def _times(self, fields: Fields) -> dict[str, Numbers]:
         unit_s, in_minutes = _SECONDS[self.time_unit or "s"], self.time_unit == "min"
         lengths = (self.run_time, self.wait, self.time_limit, self.cpu_time)
         run, wait, limit, cpu_time = (seconds(fields, n, unit_s, in_minutes) for n in lengths)
         names = (self.submit, self.start, self.end)
         moments = attempt_times(fields, *names, span=run, unit_s=unit_s, pattern=self.time_format)
         start = first_known(moments["start"], moments["submit"] + wait)
-        span = np.where(start > 0, moments["end"] - start, np.nan)
-        self._check_lengths(fields, run, span)
+        self._check_lengths(fields, run, np.where(start > 0, moments["end"] - start, np.nan))
+        return moments | {"start": start, "run": run, "time_limit_s": limit, "cpu_time_s": cpu_time}
+
+    def _columns(self, fields: Fields) -> dict[str, Any]:
         task = fields.numbers(self.task, _index)
         texts = {"user": self.user, "program": self.program, "node_list": self.node_list}
-        columns: dict[str, Any] = {
-            **{name: fields.text(column) for name, column in (self.attributes | texts).items()},
+        return {
+            **{name: fields[column] for name, column in (self.attributes | texts).items()},
             "job_id": _without_point_zero(fields.text(self.job)),
-            "state": _without_point_zero(fields.text(self.state)),
-            **moments,
-            "start": start,
-            "run": run,
             "task": np.nan_to_num(task) if self.task else task,
             "priority": fields.numbers(self.priority, signed),
             "cpu": _product(fields, self.cpu) * self.cpu_unit,
             "gpu": _product(fields, self.gpu) * self.gpu_unit,
             "nodes": fields.numbers(self.nodes, _index),
             "memory": fields.numbers(self.memory, partial(gibibytes, unit=self.memory_unit)),
-            "time_limit_s": limit,
-            "cpu_time_s": cpu_time,
         }
-        if not self.state:
-            has_ended = ~np.isnan(moments["end"] if self.end else run)
-            going_on = np.where(np.isnan(start), "PENDING", "RUNNING")
-            columns["state"] = pa.array(np.where(has_ended, "UNKNOWN", going_on))
-        return fields.frame(columns)
 
     def _check_lengths(self, fields: Fields, run: Numbers, span: Numbers) -> None:
         """`02:30` is minutes or hours, and a bare number may be in another unit than it seems."""
@@ -283,6 +253,18 @@ def as_file(jobs: pd.DataFrame) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         jobs.to_csv(path := Path(folder, "jobs.csv"), index=False)
         yield path
+
+
+def _is_undated(fields: Fields, submit: Numbers) -> bool:
+    days = submit[~np.isnan(submit)]
+    if (days % 1).any() and _SPREADSHEET_DAYS[0] <= days.min() <= days.max() <= _SPREADSHEET_DAYS[
+        1
+    ]:
+        raise InputError(
+            f"{fields.reading.path}: its times are a spreadsheet's day numbers. Save them as text, "
+            "such as 2024-01-31 12:00:00."
+        )
+    return len(days) > 0 and days.max() < records.EARLIEST_DATE
 
 
 def _product(fields: Fields, names: str | list[str] | None) -> Numbers:

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from msgspec import Struct, structs
 
-from trace_lib.formats.delimited import first_lines
+from trace_lib.formats.delimited import TOP_LINES, first_lines
 from trace_lib.formats.fields import Fields
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.json_text import read_json
@@ -35,29 +33,27 @@ _ACME = JobLog(
 )
 # A virtual cluster has its own nodes and queue, as a partition does.
 _HELIOS = structs.replace(_ACME, name="helios", attributes={"partition": "vc"})
-_HELIOS_WITHOUT_STARTS = structs.replace(
-    _HELIOS, start=None, end=None, nodes=None, run_time="duration"
-)
+_HELIOS_UNTIMED = structs.replace(_HELIOS, start=None, end=None, nodes=None, run_time="duration")
+_MARKS = {"gpu_num", "submit_time", "state"}
 _PHILLY_STATES = {"Pass": "FINISH", "Killed": "KILL", "Failed": "FAIL"}
 _PHILLY_STATES |= {"Retried": "FAIL", "Running": NOT_ENDED}
-_TEXTS = ("job_id", "user", "partition", "state", "node_list", "submit", "start", "end")
+_NO_TIME = (None, "", "None")
 
 
-def _find_described(
-    marks: set[str], layouts: list[JobLog], path: Path, options: Options
-) -> list[Source]:
-    """A file with these columns is of the nearest layout, which then names any that it lacks."""
-    words = set(re.findall(r"\w+", " ".join(first_lines(path)[:20]).lower()))
-    if not (options.format_is_named or marks <= words):
-        return []
-    nearest = min(layouts, key=lambda layout: len(layout.columns_missing(path, options)))
-    return nearest.find(path, options)
+def find_acme(path: Path, options: Options) -> list[Source]:
+    is_acme = options.format_is_named or {*_MARKS, "type"} <= _words(path)
+    return _ACME.find(path, options) if is_acme else []
 
 
-find_acme = partial(_find_described, {"type", "gpu_num", "submit_time", "state"}, [_ACME])
-find_helios = partial(
-    _find_described, {"vc", "gpu_num", "submit_time", "state"}, [_HELIOS, _HELIOS_WITHOUT_STARTS]
-)
+def find_helios(path: Path, options: Options) -> list[Source]:
+    words = _words(path)
+    is_timed = {"start_time", "end_time", "node_num"} <= words or "duration" not in words
+    is_helios = options.format_is_named or {*_MARKS, "vc"} <= words
+    return (_HELIOS if is_timed else _HELIOS_UNTIMED).find(path, options) if is_helios else []
+
+
+def _words(path: Path) -> set[str]:
+    return set(re.findall(r"\w+", " ".join(first_lines(path)[:TOP_LINES]).lower()))
 
 
 class _Machine(Struct):
@@ -88,37 +84,21 @@ def find_philly(path: Path, options: Options) -> list[Source]:
     return [log_source(path, options, "philly", _philly, _PHILLY_STATES, timezone=zone, whole=True)]
 
 
-def _philly(reading: Reading) -> Iterator[pd.DataFrame]:
+def _philly(reading: Reading) -> Iterator[Fields]:
     """A row per attempt, or one for a job without any."""
-    reading.unit, texts, numbers = "job", [], []
+    reading.unit, rows, places = "job", [], []
     for place, job in enumerate(read_json(reading.path, type=list[_Job]), 1):
+        reading.facts.assumed_failures += len(job.attempts[:-1])
         for serial, attempt in enumerate(job.attempts or [_Attempt()], 1):
-            state = "Retried" if serial < len(job.attempts) else job.status
-            if state != "Retried" and _is_time(attempt.start_time) > _is_time(attempt.end_time):
-                state = "Running"
-            machines = ",".join(machine.ip for machine in attempt.detail)
-            times = job.submitted_time, attempt.start_time, attempt.end_time
-            texts.append((job.jobid, job.user, job.vc, state, machines, *times))
-            gpus = sum(len(machine.gpus) for machine in attempt.detail)
-            numbers.append((place, serial, len(job.attempts), gpus, len(attempt.detail)))
-    if not texts:
-        return
-    places, serials, attempts, gpu, nodes = np.array(numbers).T
-    reading.facts.assumed_failures = int((serials < attempts).sum())
-    columns = (pa.array(column, pa.string()) for column in zip(*texts, strict=True))
-    fields = Fields(dict(zip(_TEXTS, columns, strict=True)), places, reading)
-    yield fields.frame(
-        {
-            **{name: fields.text(name) for name in _TEXTS[:-3]},
-            **attempt_times(fields, *_TEXTS[-3:], span=np.full(len(places), np.nan)),
-            "task": 0,
-            "serial": serials,
-            "placed": attempts > 0,
-            "gpu": np.where(nodes > 0, gpu, np.nan),
-            "nodes": np.where(nodes > 0, nodes, np.nan),
-        }
-    )
-
-
-def _is_time(text: str | None) -> bool:
-    return text not in (None, "", "None")
+            start, end, machines = attempt.start_time, attempt.end_time, attempt.detail
+            state = "Running" if start not in _NO_TIME and end in _NO_TIME else job.status
+            row = {"job_id": job.jobid, "task": 0, "serial": serial, "user": job.user}
+            row |= {"submit": job.submitted_time, "start": start, "end": end, "partition": job.vc}
+            row["state"] = "Retried" if serial < len(job.attempts) else state
+            row["placed"], row["nodes"] = bool(job.attempts), len(machines) or None
+            row["gpu"] = sum(len(machine.gpus) for machine in machines) if machines else None
+            rows.append(row | {"node_list": ",".join(machine.ip for machine in machines)})
+            places.append(place)
+    fields = Fields(dict(pd.DataFrame(rows, dtype=object)), np.array(places), reading)
+    times = attempt_times(fields, "submit", "start", "end", span=np.full(len(rows), np.nan))
+    yield fields.with_columns({**fields, **times})

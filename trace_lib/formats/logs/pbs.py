@@ -35,7 +35,7 @@ def find_pbs(path: Path, options: Options) -> list[Source]:
     return [log_source(path, options, "pbs", _attempts, cell=path.parent.name)]
 
 
-def _attempts(reading: Reading) -> Iterator[pd.DataFrame]:
+def _attempts(reading: Reading) -> Iterator[Fields]:
     """A row for each E record, and for each job that was deleted before it started."""
     reading.facts.last_attempts_only = True
     columns = ["line", "written", "type", "job_id", "task", *dict.fromkeys(_COLUMN_OF_KEY.values())]
@@ -59,9 +59,9 @@ def _attempts(reading: Reading) -> Iterator[pd.DataFrame]:
     texts = {name: pa.array(log[name], "string", from_pandas=True) for name in log.columns[1:]}
     fields = Fields(texts, log["line"].to_numpy(int), reading)
     moments = {name: fields.numbers(name) for name in ("submit", "ready", "start", "end")}
-    yield fields.frame(
+    yield fields.with_columns(
         {
-            **{name: fields.text(name) for name in _TEXTS},
+            **{name: fields[name] for name in _TEXTS},
             **{name: np.where(times > 0, times, np.nan) for name, times in moments.items()},
             **{name: fields.numbers(name) for name in ("task", "cpu", "nodes", "gpu")},
             "placed": moments["start"] > 0,

@@ -1,8 +1,8 @@
 """What all job logs share: their `Source`, and the rules that turn rows into the store's records.
 
-A format gives a DataFrame indexed by line, with `job_id`, `state` and `submit`, and whichever of
-these it knows: `ready`, `start` and `end` in Unix seconds, `run` in seconds, `placed` where the
-attempt is sure to have run, and other columns of `job_records`. Any further column is an attribute.
+A format gives `Fields` with `job_id`, `state` and `submit`, and whichever of these it knows:
+`ready`, `start` and `end` in Unix seconds, `run` in seconds, `placed` where the attempt is sure to
+have run, and other columns of `job_records`. Any further column is an attribute, and is text.
 """
 
 import hashlib
@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import structs
 
-from trace_lib.errors import InputError, check_choice
-from trace_lib.formats.fields import Fields, Numbers, first_known, holds, without
+from trace_lib.errors import InputError
+from trace_lib.formats.fields import Fields, first_known, holds, without
 from trace_lib.formats.format import UNKNOWN_STATE, Options, Reading, Source
 from trace_lib.formats.logs.cluster import cluster_profile, read_pairs
 from trace_lib.formats.logs.spellings import is_zone
@@ -52,7 +51,7 @@ _EXTENSIONS = re.compile(r"(\.(txt|log|[ct]sv|swf|json|out|dat|gz|bz2|xz))+$")
 _SPARK_PART = re.compile(r"part-\d{5}-")
 _BYTES_NAMED = 2**16
 
-Attempts = Callable[[Reading], Iterable[pd.DataFrame]]
+Attempts = Callable[[Reading], Iterable[Fields]]
 
 
 def log_source(
@@ -103,8 +102,8 @@ def log_source(
 
 def _rows(attempts: Attempts, states: Mapping[str, str], reading: Reading) -> Iterator[pa.Table]:
     stated: dict[str, None] = {}
-    for frame in attempts(reading):
-        rows = _records(frame, states, reading)
+    for fields in attempts(reading):
+        rows = _records(fields, states)
         stated |= dict.fromkeys(_stated(rows))
         yield rows
     if not stated and not reading.dropped and not _SPARK_PART.match(reading.path.name):
@@ -137,21 +136,18 @@ def _fingerprint(path: Path) -> str:
         return hashlib.sha256(b"%d%b%b" % (size, head, file.read())).hexdigest()[:12]
 
 
-def _records(rows: pd.DataFrame, states: Mapping[str, str], reading: Reading) -> pa.Table:
+def _records(fields: Fields, states: Mapping[str, str]) -> pa.Table:
     """The sound rows as `job_records`, with their attributes. The others are counted."""
-    schema, columns = COLUMNS["job_records"], {}
-    for name in rows:
-        if pd.api.types.is_numeric_dtype(rows[name]):  # an attribute is text
-            check_choice("column of numbers", name, [*_TIMES, "placed", *schema.names])
-        columns[name] = pa.array(rows[name], from_pandas=True)
-    fields = Fields(columns, rows.index.to_numpy(), reading)
     _add_outcomes(fields, states)
     _reject_impossible(fields)
     fields = fields.only(~fields.rejected)
-    columns = {name: fields[name] for name in rows.columns.difference([*_TIMES, "placed"], False)}
-    for name, values in (columns | _completed(fields)).items():
-        kind = schema.field(name).type if name in schema.names else pa.string()
-        columns[name] = pa.array(values, from_pandas=True).cast(kind, safe=False)
+    fields = fields.with_columns({**fields, **_completed(fields)})
+    schema, columns = COLUMNS["job_records"], {}
+    for name in fields:
+        if name in schema.names and schema.field(name).type != pa.string():
+            columns[name] = fields[name].cast(schema.field(name).type, safe=False)
+        elif name not in (*_TIMES, "placed"):
+            columns[name] = fields.text(name)
     if "partition" in columns:  # a job that never started lists all that it would have taken
         listed = pc.match_substring(columns["partition"], ",")
         columns["partition"] = without(columns["partition"], listed)
@@ -172,10 +168,10 @@ def _add_outcomes(fields: Fields, states: Mapping[str, str]) -> None:
 
 
 def _reject_impossible(fields: Fields) -> None:
-    submit, start, end, serial = _floats(fields, "submit", "start", "end", "serial")
+    submit, start, end, serial = map(fields.floats, ("submit", "start", "end", "serial"))
     last = np.fmax(submit, np.fmax(start, end))
     faults = {
-        "have no job id": holds(fields["job_id"].is_null()),
+        "have no job id": holds(fields.text("job_id").is_null()),
         "have an id that a spreadsheet has rounded": fields.matches("job_id", r"^\d[.,]\d+E\+\d+$"),
         "have no submit time": np.isnan(submit),
         "have a time before 1970 or after 2200": (submit < 86400) | (last > _YEAR_2200),
@@ -190,7 +186,7 @@ def _reject_impossible(fields: Fields) -> None:
 
 def _completed(fields: Fields) -> dict[str, Any]:
     """The outcome and the times. One that had to be assumed gives no wait and no running time."""
-    submit, ready, start, end, run, limit = _floats(fields, *_TIMES, "time_limit_s")
+    submit, ready, start, end, run, limit = map(fields.floats, (*_TIMES, "time_limit_s"))
     outcome = fields["outcome"]
     # A job that is written as running far past its limit had ended by that limit.
     so_far = first_known(run, np.fmax.reduce([submit, start, end], None, initial=0) - start)
@@ -204,7 +200,7 @@ def _completed(fields: Fields) -> dict[str, Any]:
     goes_on, killed, finished = (holds(pc.equal(outcome, o)) for o in (NOT_ENDED, "KILL", "FINISH"))
     ran = ~np.isnan(start) | (run > 0) | (np.isnan(end) & ~goes_on & ~np.isnan(run))
     # A job that is cancelled in the queue is often written as if it had run for no time.
-    ran = ran & ~(killed & (run == 0)) | (_floats(fields, "placed")[0] == 1) | finished
+    ran = ran & ~(killed & (run == 0)) | (fields.floats("placed") == 1) | finished
     ran &= holds(pc.not_equal(fields["state"], "PENDING"))
     start, run = (np.where(ran, times, np.nan) for times in (first_known(start, end - run), run))
     end = np.where(goes_on, np.nan, end)
@@ -218,10 +214,6 @@ def _completed(fields: Fields) -> dict[str, Any]:
         times["serial"] = first_known(start, end)
     microseconds = {name: (seconds * SECOND).round() for name, seconds in times.items()}
     return microseconds | {"wait_known": wait_known, "outcome": pc.if_else(goes_on, None, outcome)}
-
-
-def _floats(fields: Fields, *names: str) -> list[Numbers]:
-    return [fields[name].cast(pa.float64()).to_numpy(zero_copy_only=False) for name in names]
 
 
 def job_numbers(ids: pa.Array) -> pa.Array:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from trace_lib.display import counted
 from trace_lib.errors import InputError
-from trace_lib.formats.delimited import TOP_LINES, Layout, clusters_in, first_lines, top_rows
+from trace_lib.formats.delimited import TOP_LINES, Header, clusters_in, find_header, first_lines
 from trace_lib.formats.fields import Fields, Mask, Numbers, amount, first_known, holds
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.json_text import read_json
@@ -36,6 +36,8 @@ _FIELDS = {
 }
 _NEEDED = [("JobID", "JobIDRaw"), ("State",), ("Submit",), ("End", "Elapsed", "ElapsedRaw")]
 _ATTRIBUTES = ("partition", "qos", "account", "group", "cluster", "constraints")
+_AS_WRITTEN = ("job_id", "task", "state", "user", *_ATTRIBUTES)
+_TASKS = "list of array tasks"
 _OF_JOBS_ALONE = ("user", "partition", "qos", "timelimit", "priority")
 _HEADERLESS = re.compile(rf"(?=.*\|.*\|)(?=.*\d{{4}}-\d\d-\d\dT).*\b({'|'.join(SLURM_STATES)})\b")
 _ID = r"^(?P<job>\d{1,12})(?:[_+](?P<task>\d{1,9})|_\[(?P<tasks>[^%]+)(?:%\d+)?\])?$"
@@ -62,81 +64,69 @@ def find_sacct(path: Path, options: Options) -> list[Source]:
         return []
     if re.match(r'(?is)\s*\{(?=.*"(meta|plugin)")(?=.*slurm)|\s*\{\s*"jobs"\s*:', "".join(head)):
         raise InputError(f"{path}: sacct's JSON changes with every version of Slurm. {ADVICE}")
-    layout, ruler = _layout(path, head, options.column_names)
-    header = layout.header or []
+    header, ruler = _header(path, head, options.column_names)
+    names = header.cells
+    places = {name: names.index(name) for name in names if name in _FIELDS}
     # Many a CSV file has a user and a state, so other delimiters need sacct's own name for the id.
-    own = ruler or layout.delimiter == "|" or {"jobid", "jobidraw"} & set(header)
-    known = [name for name in header if name in _FIELDS]
-    if not options.format_is_named and not (own and len(known) >= 3):
-        if not any(map(_HEADERLESS.match, head)):
-            return []
-        known = []
-    if not known:
-        raise InputError(
-            f"{path} has no header of sacct's. Name its fields with --columns JobID,... {ADVICE}"
-        )
-    if missing := [names[0] for names in _NEEDED if not {n.lower() for n in names} & set(header)]:
-        raise InputError(f"{path} lacks the fields {', '.join(missing)}. {ADVICE}")
-    places = {name: header.index(name) for name in known}
-    blocks = partial(delimited_rows, layout, places)
-    if ruler:
-        blocks = partial(fixed_width_rows, ruler, layout.skip, places)
+    is_own = ruler or header.delimiter == "|" or {"jobid", "jobidraw"} & set(names)
+    is_headed = is_own and len(places) >= 3
+    if not (options.format_is_named or is_headed or any(map(_HEADERLESS.match, head))):
+        return []
+    if missing := [some[0] for some in _NEEDED if not {name.lower() for name in some} & set(names)]:
+        cause = f"lacks the fields {', '.join(missing)}."
+        if not is_headed:
+            cause = "has no header of sacct's. Name its fields with --columns JobID,..."
+        raise InputError(f"{path} {cause} {ADVICE}")
+    blocks = partial(partial(fixed_width_rows, ruler) if ruler else delimited_rows, header, places)
     has_record = path.name.startswith("jobs.txt") and path.with_name(RECORD_NAME).exists()
     record = read_json(path.with_name(RECORD_NAME), type=_Record) if has_record else None
     zone = record.timezone if record and spellings.is_zone(record.timezone) else None
     is_split = "cluster" in places and not (ruler or options.cell)
-    clusters = clusters_in(path, layout, places["cluster"]) if is_split else []
+    clusters = clusters_in(path, header, places["cluster"]) if is_split else []
 
     def source(cell: str) -> Source:
-        rows = partial(_rows, blocks, layout, record, {*clusters} - {cell})
+        rows = partial(_rows, blocks, header.quoted, record, {*clusters} - {cell})
         log = log_source(path, options, "sacct", rows, cell=cell, timezone=zone, settings=record)
         return replace(log, advice=ADVICE)
 
     return list(map(source, clusters or [""]))
 
 
-def _layout(path: Path, head: list[str], given: list[str]) -> tuple[Layout, str]:
-    """The layout, with names in lower case; and the line of dashes, if the widths are fixed."""
+def _header(path: Path, head: list[str], given: list[str]) -> tuple[Header, str]:
+    """The header, with names in lower case; and the line of dashes, if the widths are fixed."""
     for number, line in enumerate(head[1:], 2):
         if re.fullmatch(r"-+( -+)+\s*", line):
-            names = head[number - 2].lower().split()
-            return Layout(" ", len(names), number, names), line
-    rows = top_rows(path)
-    if given:
-        names = [name.lower().partition("%")[0] for name in given]
-        widths = {line.count("|") + 1 for line in head if line.strip()}
-        if len(names) + 1 in widths and all(line.strip()[-1:] in "|" for line in head):
-            names.append("-")
-        elif len(names) not in widths and any(map(_HEADERLESS.match, head)):
-            raise InputError(
-                f"{path}: --columns names {len(names)} fields, but its rows have {min(widths)}."
-            )
-        return Layout("|", len(names), 0, names, quoted=False), ""
-    for number, delimiter, cells in rows:
-        names = [cell.lower() or "-" for cell in cells]
-        if sum(name in _FIELDS for name in names) >= 2:
-            # sacct quotes nothing, but a spreadsheet that saved its output does.
-            quoted = delimiter != "|" or head[number - 1].startswith('"')
-            return Layout(delimiter, len(names), number, names, quoted=quoted), ""
-    return Layout("|", 0, 0), ""
+            return Header(number, " ", head[number - 2].lower().split()), line
+    if not given:
+        header = find_header(path, _FIELDS, [])
+        # sacct quotes nothing, but a spreadsheet that saved its output does.
+        is_quoted = header.delimiter != "|" or head[header.line - 1].startswith('"')
+        return header._replace(quoted=is_quoted), ""
+    names = [name.lower().partition("%")[0] for name in given]
+    widths = {line.count("|") + 1 for line in head if line.strip()}
+    if len(names) + 1 in widths and all(line.strip()[-1:] in "|" for line in head):
+        names.append("")
+    elif len(names) not in widths and any(map(_HEADERLESS.match, head)):
+        raise InputError(f"{path}: --columns names {len(names)} fields, not its {min(widths)}.")
+    return Header(0, "|", names, quoted=False), ""
 
 
 def _rows(
     blocks: Callable[[Reading], Iterator[Fields]],
-    layout: Layout,
+    is_quoted: bool,
     record: _Record | None,
     other_clusters: set[str],
     reading: Reading,
-) -> Iterator[pd.DataFrame]:
+) -> Iterator[Fields]:
     summaries, steps = [], 0
     for fields in blocks(reading):
-        name = "jobid" if "jobid" in fields else "jobidraw"
-        steps += (is_step := _steps(fields, name, layout)).sum()
+        reading.facts.raw_ids = "jobid" not in fields
+        fields.setdefault("jobid", fields["jobidraw"])
+        steps += (is_step := _steps(fields, is_quoted)).sum()
         is_foreign = holds(pc.is_in(fields.text("cluster"), pa.array(other_clusters, "string")))
-        rows = _attempts(fields.only(~is_step & ~is_foreign), name)
-        reading.facts.raw_ids = name == "jobidraw"
-        summaries.append(_summary(rows))
-        yield rows
+        attempts = _attempts(_one_per_task(fields.only(~is_step & ~is_foreign)))
+        summaries.append(_summary(attempts))
+        yield attempts
     if {"have an unreadable submit", "have an unreadable start"} & set(reading.dropped):
         cause = "A spreadsheet has rewritten its times, or the site sets SLURM_TIME_FORMAT."
         reading.advice = f"{cause} {ADVICE}"
@@ -146,17 +136,17 @@ def _rows(
         reading.facts.window = record.since * SECOND, record.until * SECOND
         reading.facts.last_attempts_only = "-D" not in record.flags.split()
     elif summaries:
-        whole = pd.concat(summaries)
+        whole = pd.concat(summaries, ignore_index=True)
         _refuse_truncation(whole, reading)
         reading.facts.last_attempts_only = not _has_retries(whole)
 
 
-def _steps(fields: Fields, name: str, layout: Layout) -> Mask:
+def _steps(fields: Fields, is_quoted: bool) -> Mask:
     """The rows that are steps or repeated headers. A spreadsheet saves the step `7.0` as `7`."""
-    is_step = fields.matches(name, _STEP_OR_HEADER)
-    if not layout.quoted:
+    is_step = fields.matches("jobid", _STEP_OR_HEADER)
+    if not is_quoted:
         return is_step
-    repeats = fields.text(name).to_pandas().duplicated().to_numpy()
+    repeats = fields.text("jobid").to_pandas().duplicated().to_numpy()
     if blank := [holds(fields.text(own).is_null()) for own in _OF_JOBS_ALONE if own in fields]:
         return np.asarray(is_step | (np.all(blank, axis=0) & (repeats | (len(blank) > 1))))
     never_waited = holds(pc.equal(fields.text("submit"), fields.text("start")))
@@ -168,16 +158,17 @@ def _steps(fields: Fields, name: str, layout: Layout) -> Mask:
     return is_step
 
 
-def _summary(rows: pd.DataFrame) -> pd.DataFrame:
+def _summary(attempts: Fields) -> pd.DataFrame:
     """Without a record of the export, only its rows can show `-D` or `-T`."""
-    job = rows["job_id"].astype("int64[pyarrow]").to_numpy("int64")
-    # -T gives an end to a job that is running, and leaves the CPU time of one that it cuts.
-    return rows[["submit", "ready", "start", "end"]].assign(
-        task=job << 22 ^ rows["task"].to_numpy("int64"),
-        is_last=~rows["state"].isin(["RESIZING", "REVOKED"]),
-        has_false_end=rows["state"].isin(["RUNNING"]) & rows["end"].notna(),
-        has_spare_cpu_time=rows["cpu_time_s"] > 1.05 * rows["cpu"] * rows["run"] + 60,
+    names = ("job_id", "task", "submit", "ready", "start", "end")
+    cpu_time, cpu, run = map(attempts.floats, ("cpu_time_s", "cpu", "run"))
+    summary = pd.DataFrame({name: attempts.floats(name) for name in names}).assign(
+        is_last=~attempts.matches("state", "^(RESIZING|REVOKED)$"),
+        # -T gives an end to a job that is running, and leaves the CPU time of one that it cuts.
+        has_false_end=attempts.matches("state", "^RUNNING$") & holds(attempts["end"].is_valid()),
+        has_spare_cpu_time=cpu_time > 1.05 * cpu * run + 60,
     )
+    return summary[~attempts.rejected]
 
 
 def _refuse_truncation(rows: pd.DataFrame, reading: Reading) -> None:
@@ -201,16 +192,14 @@ def _refuse_truncation(rows: pd.DataFrame, reading: Reading) -> None:
 
 
 def _has_retries(rows: pd.DataFrame) -> bool:
-    attempts = rows[rows["is_last"] & rows["task"].duplicated(keep=False)]
-    attempts = attempts.sort_values(["task", "submit"])
-    before = attempts.groupby("task")[["submit", "end"]].shift()
+    attempts = rows[rows["is_last"] & rows["job_id"].duplicated(keep=False)].sort_values("submit")
+    before = attempts.groupby(["job_id", "task"])[["submit", "end"]].shift()
     # A requeued job is submitted again at once. A later one only has the same id.
     pause = (attempts["submit"] - before["end"])[attempts["submit"] > before["submit"]]
     return bool((pause < DAY_S).any())
 
 
-def _attempts(fields: Fields, id_field: str) -> pd.DataFrame:
-    job, task, ranges = _ids(fields, id_field)
+def _attempts(fields: Fields) -> Fields:
     run = seconds(fields, "elapsed" if "elapsed" in fields else "elapsedraw")
     span = run + np.nan_to_num(seconds(fields, "suspended"))
     nodes = fields.text("nodelist")
@@ -227,63 +216,45 @@ def _attempts(fields: Fields, id_field: str) -> pd.DataFrame:
     earliest, latest = spellings.moments(fields, "eligible")
     cpu_time = seconds(fields, "totalcpu")
     limit = "timelimit" if "timelimit" in fields else "timelimitraw"
-    rows = fields.frame(
+    return fields.with_columns(
         {
-            "job_id": job,
-            "task": task,
-            "ranges": ranges,
-            # Slurm's own key of a record is its job and its time of submission.
-            "serial": 0,
-            "state": fields.text("state"),
+            **{name: fields[name] for name in _AS_WRITTEN if name in fields},
             **moments,
+            **_amounts(fields),
+            # Slurm's own key of a record is its job and its time of submission.
+            "serial": np.zeros(len(run)),
             "run": run,
             "ready": np.where(earliest < moments["submit"], latest, earliest),
             "placed": holds(nodes.is_valid()) & ~unplaced,
             "node_list": pc.if_else(unplaced, None, nodes),
-            **_amounts(fields),
             # TotalCPU is summed from steps. It is zero where they were not exported or recorded.
             "cpu_time_s": np.where(cpu_time > 0, cpu_time, np.nan),
             "time_limit_s": seconds(fields, limit, unit_s=60),
             "priority": fields.numbers("priority"),
-            "user": fields.text("user"),
-            "program": fields.text("jobname"),
-            **{name: fields.text(name) for name in _ATTRIBUTES if name in fields},
+            "program": fields["jobname"],
         }
     )
-    return _one_per_task(rows)
 
 
-def _ids(fields: Fields, name: str) -> tuple[pa.Array, pa.Array, pa.Array]:
-    """The job, the task and the ranges of tasks in each JobID."""
-    ids = fields.text(name)
-    fields.reject(~fields.matches(name, _ID), "have an unreadable or cut JobID", name)
-    # Taking a text apart is slow, and most ids are plain numbers.
-    composite = pc.invert(pc.ascii_is_decimal(ids)).fill_null(False)
-    parts = pc.extract_regex(ids.filter(composite), _ID)
-    blank = pa.repeat("", len(ids))
-    job, task, ranges = (
-        pc.replace_with_mask(plain, composite, pc.struct_field(parts, part))
-        for plain, part in ((ids, "job"), (blank, "task"), (blank, "tasks"))
-    )
-    fields["list of array tasks"] = ranges
-    counts = fields.numbers("list of array tasks", lambda text: sum(map(len, ranges_in(text))))
-    if np.nansum(counts) > _MOST_UNSTARTED_TASKS:
+def _one_per_task(fields: Fields) -> Fields:
+    """The rows with a `job_id` and a `task`. `37_[1-5,8]` is several that have not started."""
+    parts = pc.extract_regex(fields.text("jobid"), _ID)
+    fields.reject(holds(parts.is_null()), "have an unreadable or cut JobID", "jobid")
+    fields["job_id"], task, fields[_TASKS] = parts.flatten()
+    fields["task"] = pc.utf8_lpad(task, 1, "0").cast(pa.int32())
+    counts = fields.numbers(_TASKS, lambda text: sum(map(len, ranges_in(text))))
+    if not (is_list := counts > 0).any():
+        return fields
+    if (total := counts[is_list].sum()) > _MOST_UNSTARTED_TASKS:
         raise InputError(
-            f"{fields.place(counts > 0)}: the arrays from here on list {np.nansum(counts):,.0f} "
-            f"unstarted tasks, and the limit is {_MOST_UNSTARTED_TASKS:,}. Remove those rows."
+            f"{fields.place(is_list)}: the arrays from here on list {total:,.0f} unstarted tasks, "
+            f"and the limit is {_MOST_UNSTARTED_TASKS:,}. Remove those rows."
         )
-    return job, pc.utf8_lpad(task, 1, "0").cast(pa.int32()), ranges
-
-
-def _one_per_task(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row such as `37_[1-5,8]` stands for several tasks that have not started."""
-    ranges = rows.pop("ranges")
-    several = (ranges != "").to_numpy(bool)
-    if not several.any():
-        return rows
-    tasks = [np.concatenate(ranges_in(text)) for text in ranges[several]]
-    spread = rows.iloc[np.repeat(np.flatnonzero(several), list(map(len, tasks)))]
-    return pd.concat([rows[~several], spread.assign(task=np.concatenate(tasks).astype(np.int32))])
+    lists = [np.concatenate(ranges_in(text)) for text in fields[_TASKS].filter(is_list).to_pylist()]
+    rows = np.repeat(np.arange(len(counts)), np.where(is_list, counts, 1).astype(int))
+    fields, tasks = fields.take(rows), pa.array(np.concatenate(lists), pa.int32())
+    fields["task"] = pc.replace_with_mask(fields["task"], is_list[rows], tasks)
+    return fields
 
 
 def _amounts(fields: Fields) -> dict[str, Numbers]:

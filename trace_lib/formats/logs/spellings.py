@@ -3,10 +3,8 @@
 Each parser of one value raises `ValueError` for other text.
 """
 
-import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from zoneinfo import ZoneInfo
@@ -16,13 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.errors import InputError
-from trace_lib.formats.fields import Fields, Mask, Numbers, amount, amounts, without
+from trace_lib.formats.fields import Fields, Mask, Numbers, amount, first_known, holds, without
 
 GIB_PER_UNIT = {"B": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1.0, "TiB": 2**10, "PiB": 2**20}
 HOUR_S, DAY_S = 3600, 86400
-_CLOCK = re.compile(r"(?:(\d+)(?:-| days?,? ))?(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
-_PLAIN_CLOCK = r"^(([0-9]{1,6}-)?[0-9]{1,6}:)?[0-9]{1,6}:[0-9]{2}(\.[0-9]+)?$"
-_SECONDS_FROM_THE_RIGHT = np.array([1, 60, HOUR_S, DAY_S])
+_CLOCK = (
+    r"^(?:(?P<days>\d{1,6})(?:-| days?,? ))?(?:(?P<hours>\d{1,6}):)?"
+    r"(?P<minutes>\d{1,6}):(?P<seconds>\d\d(?:\.\d+)?)$"
+)
+_NUMBER = r"^[0-9]{1,18}(\.[0-9]+)?$"
 _UNLIMITED = ("unlimited", "partition_limit", "invalid")
 # Nearly every cluster that changes its clocks does so at the same local time as one of these.
 _CHANGING_ZONES = (
@@ -93,8 +93,19 @@ def seconds(
 
     If `in_minutes`, a length of two parts is `HH:MM`.
     """
-    parse = partial(_seconds, unit_s=unit_s, in_minutes=in_minutes)
-    return fields.numbers(name, parse, None if in_minutes else partial(_plain_lengths, unit_s))
+    texts = fields.text(name).dictionary_encode()
+    clocks = pc.extract_regex(texts.dictionary, _CLOCK)
+    days, hours, minutes, rest = (
+        pc.utf8_lpad(part, 1, "0").cast(pa.float64()).to_numpy(zero_copy_only=False)
+        for part in clocks.flatten()
+    )
+    lengths = (hours * 60 + minutes) * 60 + rest
+    if in_minutes:
+        lengths[holds(pc.equal(pc.struct_field(clocks, "hours"), ""))] *= 60
+    lengths = pa.array(days * DAY_S + lengths).take(texts.indices).to_numpy(zero_copy_only=False)
+    is_unlimited = pc.is_in(pc.ascii_lower(texts.dictionary), pa.array(_UNLIMITED))
+    others = without(texts.dictionary, pc.or_(clocks.is_valid(), is_unlimited)).take(texts.indices)
+    return first_known(lengths, fields.with_columns({name: others}).numbers(name) * unit_s)
 
 
 def moments(
@@ -104,27 +115,36 @@ def moments(
 
     A time is ISO 8601, or follows `pattern`, or is a number of `unit_s`.
     """
-    if pattern is None and name and name in fields:
-        fields[name] = without(fields[name], pc.is_in(fields[name], pa.array(["Unknown", "None"])))
-        with suppress(pa.ArrowInvalid):
-            return _in_zone(fields, fields[name].cast(pa.timestamp("us")))
-    local: dict[str, datetime] = {}
+    facts, zone = fields.reading.facts, fields.reading.profile.timezone
 
-    def parse(text: str) -> float:
-        if pattern is None and text.replace(".", "", 1).isdigit():
-            return amount(str(float(text) * unit_s))
+    def parse(fold: int, text: str) -> float:
+        if pattern is None and re.match(_NUMBER, text):
+            return float(text) * unit_s
         time = datetime.strptime(text, pattern) if pattern else datetime.fromisoformat(text)
-        if time.tzinfo is None:
-            local[text] = time
-        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        facts.local_times |= time.tzinfo is None
+        return time.replace(tzinfo=time.tzinfo or ZoneInfo(zone), fold=fold).timestamp()
 
-    stated = fields.numbers(name, parse, None if pattern else partial(_plain_numbers, unit_s))
-    if not local:
-        return stated, stated
-    places = pc.index_in(fields.text(name), pa.array(local, pa.string()))
-    earliest, latest = _in_zone(fields, pa.array(local.values(), pa.timestamp("us")).take(places))
-    is_local = ~np.isnan(earliest)
-    return np.where(is_local, earliest, stated), np.where(is_local, latest, stated)
+    def quickly(fold: int, texts: pa.Array) -> pa.Array:
+        texts = without(texts, pc.is_in(texts, pa.array(["Unknown", "None"])))
+        if _are_numbers(texts[:100]) and _are_numbers(texts):  # dates are spared the search
+            return pc.multiply(texts.cast(pa.float64()), unit_s)
+        times, choice = texts.cast(pa.timestamp("us")), ("earliest", "latest")[fold]
+        facts.local_times = True
+        if zone != "UTC":
+            times = pc.assume_timezone(times, zone, ambiguous=choice, nonexistent="latest")
+        return pc.divide(times.cast(pa.int64()).cast(pa.float64(), safe=False), 1e6)
+
+    def read(fold: int) -> Numbers:
+        return fields.numbers(
+            name, partial(parse, fold), None if pattern else partial(quickly, fold)
+        )
+
+    earliest = read(0)
+    return earliest, read(1) if facts.local_times and zone != "UTC" else earliest
+
+
+def _are_numbers(texts: pa.Array) -> bool:
+    return not pc.match_substring_regex(texts, _NUMBER).false_count
 
 
 def attempt_times(
@@ -182,42 +202,3 @@ def _clock_changes(year: int) -> set[tuple[float, bool]]:
             if early != late:
                 changes.add((local.replace(tzinfo=UTC).timestamp(), late < early))
     return changes
-
-
-def _seconds(text: str, unit_s: float, in_minutes: bool) -> float:
-    if clock := _CLOCK.fullmatch(text):
-        days, hours, minutes, rest = clock.groups("0")
-        length = (int(hours) * 60 + int(minutes)) * 60 + float(rest)
-        return amount(str(int(days) * DAY_S + length * (60 if in_minutes and not clock[2] else 1)))
-    return math.nan if text.lower() in _UNLIMITED else amount(text) * unit_s
-
-
-def _plain_numbers(unit_s: float, texts: pa.Array) -> pa.Array:
-    if pc.match_substring_regex(texts, r"^[0-9]{1,18}(\.[0-9]+)?$").false_count:
-        raise pa.ArrowInvalid("not all plain")
-    return pc.multiply(texts.cast(pa.float64()), unit_s)
-
-
-def _plain_lengths(unit_s: float, texts: pa.Array) -> pa.Array:
-    """Most of a log's lengths are plain, and are read without a call to Python for each."""
-    encoded = texts.dictionary_encode()
-    if pc.match_substring_regex(encoded.dictionary, _PLAIN_CLOCK).false_count:
-        return amounts(_plain_numbers(unit_s, encoded.dictionary)).take(encoded.indices)
-    parts = pc.split_pattern(pc.replace_substring(encoded.dictionary, "-", ":"), ":")
-    row = pc.list_parent_indices(parts).to_numpy()
-    from_the_right = parts.offsets.to_numpy()[row + 1] - 1 - np.arange(len(row))
-    terms = parts.flatten().cast(pa.float64()).to_numpy() * _SECONDS_FROM_THE_RIGHT[from_the_right]
-    return pa.array(np.bincount(row, terms)).take(encoded.indices)
-
-
-def _in_zone(fields: Fields, local: pa.Array) -> tuple[Numbers, Numbers]:
-    fields.reading.facts.local_times |= local.null_count < len(local)
-    zone = fields.reading.profile.timezone
-    readings = (
-        local
-        if zone == "UTC"
-        else pc.assume_timezone(local, zone, ambiguous=choice, nonexistent="latest")
-        for choice in ("earliest", "latest")
-    )
-    earliest, latest = (t.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6 for t in readings)
-    return earliest, latest

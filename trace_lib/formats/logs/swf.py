@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trace_lib.errors import InputError, warn
-from trace_lib.files import PathLike
-from trace_lib.formats.delimited import first_lines, line_blocks
+from trace_lib.files import PathLike, open_text
+from trace_lib.formats.delimited import first_lines
 from trace_lib.formats.fields import LARGEST_AMOUNT, Fields, amounts, signed, without
 from trace_lib.formats.format import Options, Reading, Source
 from trace_lib.formats.logs.records import EARLIEST_DATE, UNDATED_START, WHOLE_JOB, log_source
@@ -31,7 +31,8 @@ FIELDS = (
 _LABELS = ("job", "user", "group", "executable", "queue", "partition", "preceding_job")
 # The statuses of the parts of a preempted job, and what each says of the whole if it is the last.
 _PARTS = {2: np.nan, 3: 1.0, 4: 0.0}
-_LONGEST_LINE = 2**12
+_LONGEST_LINE = 2**13
+_COLUMN_NAMES = re.compile(r"(?:(?!-?\d)\S+(?:\s+|$)){18,}")
 _WORDS = {1: "COMPLETED", 0: "FAILED", 5: "CANCELLED", -1: "UNKNOWN"}
 _STATES = {"COMPLETED": "FINISH", "FAILED": "FAIL", "CANCELLED": "KILL", "UNKNOWN": "LOST"}
 _TEXTS = {"job_id": "job", "user": "user", "program": "executable"}
@@ -89,14 +90,23 @@ def read_swf(path: PathLike, reading: Reading | None = None) -> SwfLog:
 
     A line that is no record is counted by `reading`. Without one, it refuses the file.
     """
-    text = "".join(block.text.decode(errors="replace") for block in line_blocks(path, size=2**20))
     own = reading or Reading(Path(path))
     own.advice = "Mend each such line, or begin it with ';' if it is a comment."
-    log = _parse(text if "\n" in text else text.replace("\r", "\n"), own)
+    header, lines = _header_and_lines(path)
+    numbers = np.array(list(lines), np.int64)
+    rows = pc.utf8_split_whitespace(pa.array(lines.values(), "string"), max_splits=len(FIELDS))
+    widths = pc.list_value_length(rows).to_numpy()
+    own.drop("have fewer than 18 fields", numbers[~(whole := widths >= len(FIELDS))])
+    if len(longer := numbers[widths > len(FIELDS)]):
+        warn(f"{path}: fields after the 18th are ignored, first on line {longer[0]}.")
+    rows = rows.filter(whole)
+    texts = {name: pc.list_element(rows, place) for place, name in enumerate(FIELDS)}
+    fields = Fields(texts, numbers[whole], own)
+    records = pd.DataFrame({name: _column(fields, name) for name in FIELDS}, fields.lines)
     if reading is None and own.dropped:
-        own.kept = len(log.records)
+        own.kept = int((~fields.rejected).sum())
         raise own.refusal(own.faults())
-    return log
+    return SwfLog(header, records[~fields.rejected].rename_axis("line"))
 
 
 def swf_text(header: Mapping[str, object], records: pd.DataFrame) -> str:
@@ -107,38 +117,23 @@ def swf_text(header: Mapping[str, object], records: pd.DataFrame) -> str:
     return comments + re.sub(r"\.0(?=\s)", "", lines)
 
 
-def _parse(text: str, reading: Reading) -> SwfLog:
-    lines = pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()
+def _header_and_lines(path: PathLike) -> tuple[dict[str, str], dict[int, str]]:
     header: dict[str, str] = {}
-    for line in lines.filter(pc.match_substring(lines, ";")).to_pylist():
-        if entry := re.match(r"[;\s]+(\w+)\s*:(.*)", line[line.index(";") :][:_LONGEST_LINE]):
-            header.setdefault(entry[1].lower(), entry[2].strip())
-    uncommented = pc.list_element(pc.split_pattern(lines, ";", max_splits=1), 0)
-    lines = pc.utf8_trim(uncommented, " \t\r\x1a\xa0")
-    places = np.flatnonzero(lengths := pc.binary_length(lines).to_numpy())
-    for place in np.flatnonzero(lengths > _LONGEST_LINE):
-        raise InputError(
-            f"{reading.path}, line {place + 1}: longer than the limit of {_LONGEST_LINE:,} bytes. "
-            "Each job needs a line of its own."
-        )
-    if len(places) and _is_column_names(lines[places[0]].as_py()):
-        places = places[1:]
-    rows, numbers = pc.utf8_split_whitespace(lines.take(places), max_splits=len(FIELDS)), places + 1
-    widths = pc.list_value_length(rows).to_numpy()
-    whole = widths >= len(FIELDS)
-    reading.drop("have fewer than 18 fields", numbers[~whole])
-    if len(longer := numbers[widths > len(FIELDS)]):
-        warn(f"{reading.path}: fields after the 18th are ignored, first on line {longer[0]}.")
-    rows = rows.filter(whole)
-    texts = {name: pc.list_element(rows, place) for place, name in enumerate(FIELDS)}
-    fields = Fields(texts, numbers[whole], reading)
-    records = fields.frame({name: _column(fields, name) for name in FIELDS})
-    return SwfLog(header, records.rename_axis("line"))
-
-
-def _is_column_names(line: str) -> bool:
-    words = line.split()
-    return len(words) >= len(FIELDS) and not any(re.match(r"-?\d", word) for word in words)
+    lines: dict[int, str] = {}
+    with open_text(path) as stream:
+        for number, line in enumerate(iter(partial(stream.readline, _LONGEST_LINE), ""), 1):
+            if len(line) == _LONGEST_LINE:
+                raise InputError(
+                    f"{path}, line {number}: longer than the limit of {_LONGEST_LINE:,} "
+                    "characters. Each job needs a line of its own."
+                )
+            record, _, comment = line.partition(";")
+            if comment and (entry := re.match(r"[;\s]*(\w+)\s*:(.*)", comment)):
+                header.setdefault(entry[1].lower(), entry[2].strip())
+            record = record.strip(" \t\n\x1a\xa0")
+            if record and (lines or not _COLUMN_NAMES.fullmatch(record)):
+                lines[number] = record
+    return header, lines
 
 
 def _column(fields: Fields, name: str) -> Any:
@@ -149,7 +144,7 @@ def _column(fields: Fields, name: str) -> Any:
     with suppress(pa.ArrowInvalid):
         ids = plain(fields[name]).fill_null(-1).cast(pa.int64()).to_numpy()
         return pd.arrays.IntegerArray(ids, ids == -1)
-    return without(fields[name], pc.equal(fields[name], "-1"))
+    return pd.arrays.ArrowExtensionArray(without(fields[name], pc.equal(fields[name], "-1")))
 
 
 def find_swf(path: Path, options: Options) -> list[Source]:
@@ -159,7 +154,7 @@ def find_swf(path: Path, options: Options) -> list[Source]:
     return [log_source(path, options, "swf", _attempts, _STATES, whole=True)]
 
 
-def _attempts(reading: Reading) -> Iterator[pd.DataFrame]:
+def _attempts(reading: Reading) -> Iterator[Fields]:
     reading.facts.last_attempts_only = True
     log = read_swf(reading.path, reading)
     jobs = log.jobs()
@@ -171,22 +166,21 @@ def _attempts(reading: Reading) -> Iterator[pd.DataFrame]:
     ran = (run > 0) | (run.notna() & (status != 5)) | (status == 1)
     waited = submit + wait
     sound = _sound_amounts(jobs).mul(processors, axis="index")
-    yield pd.DataFrame(
-        {
-            **{name: jobs[field].astype("string") for name, field in _TEXTS.items()},
-            "state": status.map(lambda code: _WORDS.get(code, f"{code:g}")),
-            "serial": WHOLE_JOB,
-            "submit": submit,
-            "start": waited.where(ran),
-            "end": waited + run.where(ran, 0),
-            "run": run,
-            "cpu": processors,
-            "memory": sound["requested_memory"] * GIB_PER_UNIT["KiB"],
-            "used_memory": sound["used_memory"] * GIB_PER_UNIT["KiB"],
-            "cpu_time_s": sound["cpu_time"],
-            "time_limit_s": jobs["requested_time"].where(jobs["requested_time"] >= 0),
-        }
-    )
+    columns = {
+        **{name: jobs[field].astype("string") for name, field in _TEXTS.items()},
+        "state": status.map(lambda code: _WORDS.get(code, f"{code:g}")),
+        "serial": np.full(len(jobs), WHOLE_JOB),
+        "submit": submit,
+        "start": waited.where(ran),
+        "end": waited + run.where(ran, 0),
+        "run": run,
+        "cpu": processors,
+        "memory": sound["requested_memory"] * GIB_PER_UNIT["KiB"],
+        "used_memory": sound["used_memory"] * GIB_PER_UNIT["KiB"],
+        "cpu_time_s": sound["cpu_time"],
+        "time_limit_s": jobs["requested_time"].where(jobs["requested_time"] >= 0),
+    }
+    yield Fields(columns, jobs.index.to_numpy(), reading)
 
 
 def _read_header(log: SwfLog, reading: Reading) -> int:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from trace_lib.errors import InputError
 from trace_lib.files import PathLike, csv_text
-from trace_lib.formats.delimited import Layout, read_frame, top_rows
+from trace_lib.formats.delimited import Header, read_frame, top_rows
 from trace_lib.sim.tasks import numbers, require
 from trace_lib.sim.workload import Workload
 
@@ -57,7 +57,7 @@ def read_table(path: PathLike, required: Sequence[str], *, headed: bool = True) 
     # Rows may end in delimiters that the header lacks, or the other way round.
     first = top[min(place + headed, len(top) - 1)].cells
     width = len(names) if any(first[len(names) :]) else max(max(places.values()) + 1, len(first))
-    texts = read_frame(path, Layout(top[place].delimiter, width, skip)).rename_axis("line")
+    texts = read_frame(path, Header(skip, top[place].delimiter, [""] * width)).rename_axis("line")
     for stray in texts.index[(texts.iloc[:, len(names) :] != "").any(axis=1)]:
         raise InputError(f"line {stray} has more fields than the header. Mend or remove it.")
     # `csv_text` puts an apostrophe before text that a spreadsheet would run.
