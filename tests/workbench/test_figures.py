@@ -64,7 +64,7 @@ def test_figures_notes_warnings_and_errors_reach_the_terminal_and_the_gallery(cl
         "notebooks/a #1.ipynb",
         "label = ''",
         "import warnings, pandas as pd, trace_lib as tl\nfrom trace_lib.plots import style",
-        "table = pd.DataFrame({'name': [label], 'origin': 'synthetic'})\n"
+        "table = pd.DataFrame({'name': [label], 'cell': 'kth', 'origin': 'synthetic'})\n"
         "tl.save_figure(tl.plots.sketch({'a': 'SCHEDULE@0 END@1'}), label, table, caption=label)",
         "tl.save_table(table, 'names')\nwarnings.warn('3 shards are missing', tl.TraceWarning)",
         "with tl.skip_if_missing('usage'):\n"
@@ -81,7 +81,7 @@ def test_figures_notes_warnings_and_errors_reach_the_terminal_and_the_gallery(cl
         assert "a #1: Skipped usage: no usage table" in result.stderr
         assert "b: cell 4 (In [3]): Bad.\n" in result.stderr
     page = Path("figures/index.html").read_text()
-    for text in ("3 shards", "no usage table", "Bad.", "&lt;script&gt;"):
+    for text in ("3 shards", "no usage table", "Bad.", "&lt;script&gt;", "Cells: kth"):
         assert text in page
     assert not re.search("<i>|https?:", page) and page.count("<script") == 1
     links = {unquote(link) for link in re.findall(r'(?:href|src)="(\./[^"]+)"', page)}

@@ -33,6 +33,8 @@ def test_one_command_builds_a_project_from_any_folder_and_a_copy_checks(cli, tmp
     assert list(tl.read_sweep("sweeps/slope")["y"]) == [2, 4]
     assert Path("figures/slope/sweep_1.pdf").exists()
     assert tl.open_store().paths == (tmp_path / "two/data/store",)
+    counted = cli("sql", "SELECT count(*) AS n FROM task_events")
+    assert (counted.stdout, counted.stderr) == ("n\n2\n", "")  # of the project's store
     assert "would run (" not in cli("figures", "--dry-run").stderr
     assert "count: would run (parameter" in cli("figures", "--dry-run", "-p", "scale=3").stderr
 

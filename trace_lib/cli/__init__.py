@@ -9,33 +9,25 @@ import click
 from trace_lib import __version__
 from trace_lib.errors import TraceLibError, TraceWarning
 
-_MODULE_OF_COMMAND = {
-    "sample": "traces",
-    "fetch": "traces",
-    "slurm": "traces",
-    "ingest": "traces",
-    "verify": "traces",
-    "table": "table",
-    "sql": "sql",
-    "figures": "workbench",
-    "sweep": "workbench",
-    "init": "workbench",
-    "simulate": "simulate",
-    "train": "train",
-    "moldable": "moldable",
+# Each is imported only when it is wanted.
+_COMMANDS_OF_MODULE = {
+    "traces": ("sample", "fetch", "slurm", "ingest", "verify"),
+    "table": ("table", "sql"),
+    "workbench": ("figures", "sweep", "init"),
+    "simulate": ("simulate",),
+    "train": ("train",),
+    "moldable": ("moldable",),
 }
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULE_OF_COMMAND)
+        return [name for names in _COMMANDS_OF_MODULE.values() for name in names]
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULE_OF_COMMAND:
-            return None
-        module = import_module(f"{__name__}.{_MODULE_OF_COMMAND[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
-        return command
+    def get_command(self, ctx: click.Context, cmd_name: str) -> Any:
+        for module, names in _COMMANDS_OF_MODULE.items():
+            if cmd_name in names:
+                return getattr(import_module(f"{__name__}.{module}"), cmd_name)
 
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():

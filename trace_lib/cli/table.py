@@ -1,32 +1,33 @@
-"""`trace-lib table`."""
+"""`trace-lib table` and `sql`, which print what a store holds as CSV."""
 
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+import trace_lib
 from trace_lib.cli.engine_options import engine_options
+from trace_lib.display import say
 from trace_lib.errors import InputError, check_choice
 from trace_lib.files import csv_text, write_text
 from trace_lib.parallel import Engine
+from trace_lib.project import read_project
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+STORE_HELP = "Repeatable. Default: the project's, else the synthetic sample."
 _PATH = click.Path(path_type=Path)
 
 
-def store_options(command: Callable[..., None]) -> Callable[..., None]:
+def _store_options(command: Callable[..., None]) -> Callable[..., None]:
     """The flags that choose what is read, and where the result goes."""
     for option in [
         click.option("-o", "--output", type=_PATH, help="Default: standard output."),
         click.option("--compat", is_flag=True, help="The thesis's rules, faults included."),
         click.option("--partial", is_flag=True, help="Take what there is of incomplete data."),
         click.option("--where", multiple=True, help="A condition, such as \"tier = 'batch'\"."),
-        click.option("--cell", multiple=True, help="Default: every cell."),
-        click.option("--store", multiple=True, type=_PATH, help="Default: the synthetic sample."),
+        click.option("--cell", "cells", multiple=True, help="Default: every cell."),
+        click.option("--store", multiple=True, type=_PATH, help=STORE_HELP),
     ]:
         command = option(command)
     return command
@@ -35,7 +36,7 @@ def store_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @click.argument("name")
 @click.argument("more_files", nargs=-1, type=_PATH, metavar="")
-@store_options
+@_store_options
 @click.option("--by", multiple=True, help="What rows are grouped by, such as tier,user.")
 @click.option("--bins", help="Bin edges, such as 0,10,100, for tables that have bins.")
 @click.option("--ci", type=float, help="Add intervals at this level, such as 0.95.")
@@ -51,7 +52,7 @@ def table(
     name: str,
     more_files: tuple[Path, ...],
     store: tuple[Path, ...],
-    cell: tuple[str, ...],
+    cells: tuple[str, ...],
     bins: str | None,
     pool: bool,
     pool_by_year: bool,
@@ -78,7 +79,7 @@ def table(
     options = {flag: value for flag, value in given.items() if value not in (None, ())}
     compat = options["compat"]
     if state_changes:
-        if name != "slowdown" or store or cell or options.keys() - {"by", "compat", "partial"}:
+        if name != "slowdown" or store or cells or options.keys() - {"by", "compat", "partial"}:
             raise click.UsageError(
                 "--state-changes gives slowdown, without --store or --cell. Its files name no "
                 "jobs, so it takes only --by, --pool and --compat."
@@ -92,29 +93,40 @@ def table(
         function = borg.TABLES[name]
         for flag in options.keys() - inspect.signature(function).parameters.keys():
             raise click.UsageError(f"Table {name} takes no {'-' if flag == 'n' else '--'}{flag}.")
-        say_if_sample(store)
+        _say_if_sample(store)
         pooling = "year" if pool_by_year else pool
-        result = function(store, cells=cell, pool=pooling, engine=engine, **options)
+        result = function(store, cells=cells, pool=pooling, engine=engine, **options)
     for caveat in caveats_of(result):
-        click.echo(
-            f"Scope{f' of cell {caveat.cell}' if caveat.cell else ''}: {caveat.text}.", err=True
-        )
+        say(f"Scope{f' of cell {caveat.cell}' if caveat.cell else ''}: {caveat.text}.")
     for label, counts in result.attrs.get("left_out", {}).items():
         listed = ", ".join(f"{count:,} {what}" for what, count in counts.items())
-        click.echo(f"Left out of cell {label}: {listed}.", err=True)
+        say(f"Left out of cell {label}: {listed}.")
     as_the_script = compat and name == "locality"
     if as_the_script:
         result = result.astype({"locality": str}).replace({"locality": {"-1.0": "-1"}})
-    print_csv(result, output, header=not as_the_script)
+    _write(csv_text(result, header=not as_the_script), output)
 
 
-def say_if_sample(store: tuple[Path, ...]) -> None:
-    if not store:
-        click.echo("No --store given: using the built-in synthetic sample.", err=True)
+@click.command()
+@click.argument("query")
+@_store_options
+def sql(query: str, store: tuple[Path, ...], output: Path | None, **options: Any) -> None:
+    """Run DuckDB SQL on a store, and print the result as CSV.
+
+    QUERY can read jobs, tasks, attempts, requests and usage, and the rows as ingested in
+    task_events, job_events, machine_events and task_usage. DESCRIBE attempts lists the columns.
+    """
+    _say_if_sample(store)
+    trace = trace_lib.open_store(store).where(options.pop("where"))
+    _write(csv_text(trace.sql(query, **options)), output)
 
 
-def print_csv(result: "pd.DataFrame", output: Path | None, header: bool = True) -> None:
-    text = csv_text(result, header=header)
+def _say_if_sample(store: tuple[Path, ...]) -> None:
+    if not (store or read_project().store):
+        say("No --store given: using the built-in synthetic sample.")
+
+
+def _write(text: str, output: Path | None) -> None:
     if output:
         write_text(output, text)
     else:

@@ -1,5 +1,6 @@
 """`trace-lib figures`, `sweep` and `init`."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import click
 
 import trace_lib
 from trace_lib.cli.engine_options import engine_options
+from trace_lib.cli.table import STORE_HELP
 from trace_lib.files import csv_text
 
 
@@ -25,40 +27,27 @@ def _assignments(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) 
     return values
 
 
-def _with_partial(options: dict[str, Any]) -> dict[str, Any]:
-    options["parameters"] |= {"partial": True} if options.pop("partial") else {}
-    return options
+_assigning = functools.partial(click.option, multiple=True, callback=_assignments)
 
 
 def _run_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option(
-            "--store",
-            multiple=True,
-            metavar="DIR",
-            help="Repeatable. Default: the project's, else the synthetic sample.",
-        ),
-        click.option(
-            "--where", multiple=True, metavar="SQL", help="Keep only what meets it. Repeatable."
-        ),
-        click.option(
-            *("-p", "--parameter", "parameters"),
-            multiple=True,
-            metavar="NAME=VALUE",
-            callback=_assignments,
-            help="Set a notebook parameter. Repeatable.",
-        ),
-        click.option("--cwd", metavar="DIR", help="Run notebooks here. Default: the project."),
-        click.option("--force", is_flag=True, help="Run even what is up to date."),
-        click.option("--replace", is_flag=True, help="Let the sample replace real results."),
-        click.option("--partial", is_flag=True, help="Take what there is: -p partial=true."),
-        click.option("--dry-run", is_flag=True, help="Say what would run and why, and stop."),
-        click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each run."),
-    ]
-    command = engine_options(command)
-    for option in reversed(options):
-        command = option(command)
-    return command
+    """The flags that `figures` and `sweep` share."""
+
+    @click.option("--store", multiple=True, metavar="DIR", help=STORE_HELP)
+    @click.option("--where", multiple=True, metavar="SQL", help="Keep what meets it. Repeatable.")
+    @_assigning("-p", "--parameter", "parameters", metavar="NAME=VALUE", help="Repeatable.")
+    @click.option("--cwd", metavar="DIR", help="Run notebooks here. Default: the project.")
+    @click.option("--force", is_flag=True, help="Run even what is up to date.")
+    @click.option("--replace", is_flag=True, help="Let the sample replace real results.")
+    @click.option("--partial", is_flag=True, help="Take what there is: -p partial=true.")
+    @click.option("--dry-run", is_flag=True, help="Say what would run and why, and stop.")
+    @click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each run.")
+    @engine_options
+    @functools.wraps(command)
+    def run(partial: bool, parameters: dict[str, Any], **options: Any) -> None:
+        command(parameters=parameters | {"partial": True} if partial else parameters, **options)
+
+    return run
 
 
 @click.command()
@@ -71,20 +60,14 @@ def figures(notebooks: tuple[str, ...], **options: Any) -> None:
 
     NOTEBOOK is a path or a name. Default: all of the project's, else the shipped ones.
     """
-    gallery = trace_lib.figures(notebooks, **_with_partial(options))
+    gallery = trace_lib.figures(notebooks, **options)
     if not (options["dry_run"] or options["check"]):
         click.echo(gallery)
 
 
 @click.command()
 @click.argument("notebook")
-@click.option(
-    "--grid",
-    multiple=True,
-    metavar="NAME=V1,V2",
-    callback=_assignments,
-    help="Values to sweep; 1..5 counts. Repeat for a product.",
-)
+@_assigning("--grid", metavar="NAME=V1,V2", help="Values, or 1..5 to count. Repeat for a product.")
 @click.option("--out", required=True, metavar="DIR", help="Output folder. Reuse it to resume.")
 @_run_options
 def sweep(notebook: str, **options: Any) -> None:
@@ -92,7 +75,7 @@ def sweep(notebook: str, **options: Any) -> None:
 
     NOTEBOOK is a path, a name, or a sweep file (.yaml). Prints a row for each point.
     """
-    click.echo(csv_text(trace_lib.sweep(notebook, **_with_partial(options))), nl=False)
+    click.echo(csv_text(trace_lib.sweep(notebook, **options)), nl=False)
 
 
 @click.command()

@@ -44,6 +44,7 @@ def write_gallery(out: Path, title: str, runs: list[Run]) -> None:
             "folder": folder,
             "url": f"./{quote(folder, errors='replace')}/",
             "record": record,
+            "cells": sorted({cell for entry in record.saved() for cell in entry.get("cells", ())}),
             "page": RENDERED if (run.folder / RENDERED).exists() else EXECUTED,
             "outdated": run.reason if record.status == "ok" else "",
             "others": [name for name in record.files if _EXTENSION.sub("", name) not in stems],

@@ -108,7 +108,8 @@ def record_result(kind: str, table: Any, value: str, **fields: Any) -> None:
         if texts := [f"{count:,} {what}" for what, count in counts.items() if count]:
             fields.setdefault("details", []).append(f"Set aside in {cell}: {', '.join(texts)}.")
     attrs |= {"value": value} if value else {}
-    record(kind, rows=len(table), types=types, attrs=attrs, **fields)
+    cells = list(map(str, table["cell"].dropna().unique()[:20])) if "cell" in table else []
+    record(kind, rows=len(table), types=types, attrs=attrs, cells=cells, **fields)
 
 
 def holds_real_data(result: Path) -> bool:

@@ -88,11 +88,9 @@ def read_notebook(path: Path) -> Notebook:
     settings = document["metadata"].get("trace_lib")
     topic = str(settings.get("topic", "")) if isinstance(settings, dict) else ""
     title = heading[1].strip().replace("`", "") if heading else path.stem
-    digest, text = (
-        hashlib.sha256(json.dumps(content).encode()).hexdigest(),
-        "\n".join(code.values()),
-    )
-    return Notebook(path.absolute(), document, declared, text, digest, title, topic)
+    digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()
+    source = "\n".join(code.values())
+    return Notebook(path.absolute(), document, declared, source, digest, title, topic)
 
 
 def _read_document(path: Path) -> dict[str, Any]:
