@@ -84,7 +84,7 @@ def test_a_corrected_export_takes_the_place_of_the_first_only_when_asked(
 def test_replace_never_lets_one_month_delete_another(ingest):
     store = ingest(export(*FIRST))
     later = [row(job, "FAILED", DAY, DAY, 2 * DAY) for job in (4, 5)]
-    with pytest.raises(tl.InputError, match="such as that of job 3, have another outcome"):
+    with pytest.raises(tl.InputError, match="job 3 has ended with another outcome"):
         ingest(export(row(3, "FAILED", 0, 0, DAY), *later), store=store, replace=True)
     assert store.summary().job_records[0] == 3
 

@@ -314,7 +314,8 @@ def find_lines(path, options):
         jobs = [int(line) for line in path.read_text().split()]
         yield pa.table({"time": jobs, "job": jobs, "event": ["SUBMIT"], path.stem: ["yes"]})
 
-    return [Source(path, rows, Profile(name="lines"), "job_events", "x", path.stem, "text")]
+    profile = Profile(name="lines", attributes=(path.stem,))
+    return [Source(path, rows, profile, "job_events", "x", path.stem, "text")]
 
 
 @pytest.mark.parametrize("buckets", [1, 2])

@@ -96,7 +96,7 @@ class Source:
     """What one file holds for one table of one cell. The store calls it a shard.
 
     `rows` gives batches under the store's column names. Absent columns are null, and further ones
-    are text. A file that only describes the cluster has no `rows`, and all is in its `profile`.
+    are the profile's `attributes`. A file that only describes the cluster has no `rows`.
     """
 
     path: Path

@@ -31,6 +31,20 @@ _IS_FINAL = "end_time IS NOT NULL AND state NOT IN ('RUNNING', 'SUSPENDED', 'REQ
 # Amounts are compared loosely, since sacct rounds them to the unit that it prints.
 _DIFFERS = """a.outcome != b.outcome OR a.start_time != b.start_time OR a.end_time != b.end_time
     OR abs(a.cpu - b.cpu) > 0.01 * a.cpu OR abs(a.gpu - b.gpu) > 0.01 * a.gpu"""
+_SHIFT = "(b.submit_time - a.submit_time)"
+# One attempt, in one zone or in two. A job that is requeued every hour looks so, but ends in EVICT.
+_IS_SHIFTED = f"""{_SHIFT} % {HOUR // 4} = 0 AND abs({_SHIFT}) <= {_LARGEST_SHIFT}
+    AND ({_SHIFT} = 0 OR b.start_time - a.start_time = {_SHIFT} AND a.serial != {WHOLE_JOB}
+        AND coalesce(b.end_time - a.end_time = {_SHIFT} AND a.outcome = b.outcome
+            AND a.outcome NOT IN ('EVICT', '{CONTINUED}'), true))"""
+# An attempt has ended in both, differently, or a task runs twice at one time. The rows of an array
+# without numbers cannot be paired, and a resize restates its start.
+_CONTRADICTS = f"""a._is_final AND b._is_final
+    AND (a.task IS NOT NULL OR a._is_alone AND b._is_alone)
+    AND if({_SAME_RECORD}, {_DIFFERS},
+        least(a.end_time, b.end_time) > greatest(a.start_time, b.start_time) + {_SLACK}
+        AND a.start_time >= a.submit_time AND b.start_time >= b.submit_time
+        AND a.user IS NOT DISTINCT FROM b.user AND a.serial != {WHOLE_JOB})"""
 
 
 def vacate(manifest: Manifest, name: str, may_replace: bool) -> None:
@@ -147,92 +161,68 @@ def conflicts(store: Path, table: Table, new: list[str]) -> list[tuple[str, str,
             CREATE TEMP TABLE shared AS
             SELECT *, count(*) OVER (PARTITION BY shard, job_id) = 1 AS _is_alone FROM records
             WHERE job IN (SELECT job FROM records GROUP BY job HAVING min(shard) < max(shard))""")
-        checks = [*_checks(pairs, table), *_second_versions(connection, pairs, names, further)]
-        return [
-            (names[a], names[b], cause.format(*values, old=names[a]), _are_alike(connection, a, b))
-            for query, cause in checks
-            for a, b, *values in connection.execute(query).fetchall()
-        ]
+        found = [*_at_odds(connection, pairs, names, further), *_renamed(connection, pairs, table)]
+        return [(names[a], names[b], cause, _are_alike(connection, a, b)) for a, b, cause in found]
 
 
-def _checks(pairs: str, table: Table) -> Iterator[tuple[str, str]]:
-    """Queries for two shards that are at odds, each with the message that its values go into."""
-    both = f"FROM shared AS a JOIN shared AS b ON {_SAME_TASK} WHERE {pairs}"
-    # Two SWF logs each number their jobs, and count their times, from their own start.
-    yield (
-        f"""SELECT DISTINCT a.shard, b.shard {both}
-            AND a.serial = {WHOLE_JOB} AND a.submit_time < {EARLIEST_DATE * SECOND}""",
-        "it and {old} reuse ids, and have no dates. Give each its own --cell.",
-    )
-    # More records lie whole quarters of an hour apart than alike. A job that is requeued every
-    # hour has such records too, but those end in EVICT.
-    yield (
-        f"""SELECT old, new, records, abs(shift) / {HOUR}, if(shift > 0, 'earlier', 'later') FROM (
-            SELECT a.shard AS old, b.shard AS new, b.submit_time - a.submit_time AS shift,
-                count(*) AS records
-            {both} AND shift % {HOUR // 4} = 0 AND abs(shift) <= {_LARGEST_SHIFT}
-                AND (shift = 0 OR b.start_time - a.start_time = shift AND a.serial != {WHOLE_JOB}
-                    AND coalesce(b.end_time - a.end_time = shift AND a.outcome = b.outcome
-                        AND a.outcome NOT IN ('EVICT', '{CONTINUED}'), true))
-            GROUP BY 1, 2, 3
-            QUALIFY 1 = row_number() OVER (PARTITION BY old, new ORDER BY records DESC, abs(shift))
-        ) WHERE shift != 0""",
-        "{:,} of its attempts are in {old} too, but {:g} h {}, and would count twice. Ingest each "
-        "export with the --timezone that it was made in.",
-    )
-    # An attempt has ended in both, differently, or a task runs twice at one time. The rows of an
-    # array without numbers cannot be paired, and a resize restates its start.
-    yield (
-        f"""SELECT a.shard, b.shard, count(*), min(a.job_id) {both} AND a._is_final AND b._is_final
-            AND (a.task IS NOT NULL OR a._is_alone AND b._is_alone)
-            AND if({_SAME_RECORD}, {_DIFFERS},
-                least(a.end_time, b.end_time) > greatest(a.start_time, b.start_time) + {_SLACK}
-                AND a.start_time >= a.submit_time AND b.start_time >= b.submit_time
-                AND a.user IS NOT DISTINCT FROM b.user AND a.serial != {WHOLE_JOB})
-        GROUP BY 1, 2""",
-        "{:,} of its ended attempts, such as that of job {}, have another outcome, time or amount "
-        "in {old}.",
-    )
-    # JobIDRaw gives each task of an array a number of its own, which JobID does not show.
-    raw = [shard.id for shard in table.shards.values() if shard.facts.raw_ids]
-    if 0 < len(raw) < len(table.shards):
-        yield (
-            f"""SELECT DISTINCT a.shard, b.shard FROM records a JOIN records b USING (submit_time)
-            WHERE {pairs} AND (a.shard IN {raw}) != (b.shard IN {raw})
-                AND a.job_id != b.job_id AND a.task + b.task > 0""",
-            "it and {old} name the same tasks by JobID and JobIDRaw. Export JobID in both.",
-        )
-
-
-def _second_versions(
+def _at_odds(
     connection: Connection, pairs: str, names: dict[int, str], further: list[str]
-) -> Iterator[tuple[str, str]]:
-    """A file of the same name, which is no next export: it has lost or changed an ended attempt."""
+) -> Iterator[tuple[int, int, str]]:
+    """Each two exports that disagree on the tasks that they share, with what the later does."""
+    overlaps = connection.execute(f"""
+        SELECT a.shard, b.shard, bool_or({_SAME_RECORD}),
+            bool_or(a.serial = {WHOLE_JOB} AND a.submit_time < {EARLIEST_DATE * SECOND}),
+            histogram({_SHIFT}) FILTER ({_IS_SHIFTED}), min(a.job_id) FILTER ({_CONTRADICTS})
+        FROM shared AS a JOIN shared AS b ON {_SAME_TASK} WHERE {pairs} GROUP BY 1, 2""")
+    for a, b, shares_a_record, is_undated, shifts, job in overlaps.fetchall():
+        shift = max(sorted(shifts, key=abs), key=shifts.get) / HOUR if shifts else 0
+        is_namesake = len({re.sub(r" [0-9a-f]{12}$", "", names[shard]) for shard in (a, b)}) == 1
+        if is_undated:  # two SWF logs each number their jobs, and their times, from their start
+            cause = f"it and {names[a]} reuse ids, and have no dates. Give each its own --cell."
+        elif shift:
+            cause = (
+                f"its attempts are in {names[a]} too, but {abs(shift):g} h "
+                f"{'earlier' if shift > 0 else 'later'}. Give each the --timezone it was made in."
+            )
+        elif job:
+            cause = f"job {job} has ended with another outcome, time or amount in {names[a]}."
+        elif is_namesake and shares_a_record and (job := _lost_job(connection, a, b, further)):
+            cause = f"it lacks or changes job {job} of {names[a]}. To keep both, rename it."
+        else:
+            continue
+        yield a, b, cause
+
+
+def _lost_job(connection: Connection, a: int, b: int, further: list[str]) -> str | None:
+    """A job that has ended in a file, and that a next export of its name would have had alike."""
     labels = [f"a.{name} != b.{name}" for name in map(identifier, ["user", "program", *further])]
     differs = " OR ".join([_DIFFERS, "abs(a.memory - b.memory) > 0.01 * a.memory", *labels])
-    sharing = f"SELECT DISTINCT a.shard, b.shard FROM shared a JOIN shared b ON {_SAME_RECORD}"
-    for a, b in connection.execute(f"{sharing} WHERE {pairs}").fetchall():
-        if len({re.sub(r" [0-9a-f]{12}$", "", names[shard]) for shard in (a, b)}) > 1:
-            continue
-        yield (
-            f"""WITH old AS (FROM records WHERE shard = {a}),
-            new AS (FROM records WHERE shard = {b}),
-            period AS (
-                SELECT min(submit_time) AS _first, max(submit_time) AS _last,
-                    min(end_time) AS _first_end, max(last_time) AS _last_end,
-                    NOT EXISTS (FROM new AS b ANTI JOIN old AS a ON {_SAME_RECORD}) AS _adds_none
-                FROM new)
-            SELECT {a}, {b}, count(*), min(job_id) FROM (
-                FROM old AS a ANTI JOIN new AS b
-                ON {_SAME_RECORD} AND NOT coalesce({differs}, false)
-            ), period
-            WHERE _is_final AND (_adds_none AND _last_end <= (SELECT max(last_time) FROM old)
-                OR submit_time BETWEEN _first AND _last
-                AND end_time BETWEEN _first_end AND _last_end)
-            HAVING count(*) > 0""",
-            "{:,} ended attempts of {old}, such as that of job {}, are missing or changed in it. "
-            "To keep both files, give it another name.",
-        )
+    [(job,)] = connection.execute(f"""
+        WITH old AS (FROM records WHERE shard = {a}), new AS (FROM records WHERE shard = {b}),
+        period AS (
+            SELECT min(submit_time) AS _first, max(submit_time) AS _last,
+                min(end_time) AS _first_end, max(last_time) AS _last_end,
+                NOT EXISTS (FROM new AS b ANTI JOIN old AS a ON {_SAME_RECORD}) AS _adds_none
+            FROM new)
+        SELECT min(job_id) FROM (
+            FROM old AS a ANTI JOIN new AS b ON {_SAME_RECORD} AND NOT coalesce({differs}, false)
+        ), period
+        WHERE _is_final AND (_adds_none AND _last_end <= (SELECT max(last_time) FROM old)
+            OR submit_time BETWEEN _first AND _last AND end_time BETWEEN _first_end AND _last_end)
+        """).fetchall()
+    return job and str(job)
+
+
+def _renamed(connection: Connection, pairs: str, table: Table) -> list[tuple[int, int, str]]:
+    """JobIDRaw gives each task of an array a number of its own, which JobID does not show."""
+    raw = [shard.id for shard in table.shards.values() if shard.facts.raw_ids]
+    cause = "it and another export name the same tasks by JobID and JobIDRaw. Export JobID in both."
+    query = f"""
+        SELECT DISTINCT a.shard, b.shard, '{cause}'
+        FROM records a JOIN records b USING (submit_time)
+        WHERE {pairs} AND (a.shard IN {raw}) != (b.shard IN {raw})
+            AND a.job_id != b.job_id AND a.task + b.task > 0"""
+    return connection.execute(query).fetchall() if 0 < len(raw) < len(table.shards) else []
 
 
 def _are_alike(connection: Connection, a: int, b: int) -> bool:

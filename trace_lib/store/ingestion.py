@@ -116,7 +116,8 @@ class _Arrival:
             stored = self.table.shards.get(source.name)
             zone = source.timezone or (stored and stored.timezone)
             zone = zone or (profile.timezone if profile.timezone_known else None)
-            is_doubted = self.is_damaged or namesakes[source.name] > 1
+            is_outdated = stored and stored.settings == OUTDATED
+            is_doubted = is_outdated or self.is_damaged or namesakes[source.name] > 1
             if stored and (is_doubted or not _is_read_alike(stored, source)):
                 stored = None
             if not stored or stored.stamp != source.stamp():
@@ -180,7 +181,9 @@ class _Arrival:
         else:
             self.new[name], new.id = staged, self.transaction.manifest.next_shard_id
             self.transaction.manifest.next_shard_id += 1
-        if old and not _is_same_file(old, new):
+        # A later release may find other rows in the same file.
+        is_same_file = old and old.sha256 == new.sha256 and _is_read_alike(old, source)
+        if old and old.fingerprint != new.fingerprint and not is_same_file:
             given = "This DataFrame" if source.name == "DataFrame" else source.path
             how = "other options or another zone" if old.sha256 == new.sha256 else "other rows"
             if not self.settings.may_replace:
@@ -198,7 +201,7 @@ class _Arrival:
         old = old if staying and not self.is_damaged else []
         further = dict.fromkeys(old[0].further if old else [])
         for staged in self.new.values():
-            further |= dict.fromkeys(staged.further)
+            further |= dict.fromkeys(staged.profile.attributes)
             for piece in staged.pieces or []:
                 piece.shard = staged.shard.id
                 pieces.append(piece)
@@ -239,16 +242,9 @@ def _rows_guessed(source: Source) -> float:
 
 
 def _is_read_alike(stored: Shard, source: Source) -> bool:
-    is_same_zone = source.timezone in (None, stored.timezone) or not stored.facts.local_times
-    return stored.settings == source.settings and is_same_zone
-
-
-def _is_same_file(old: Shard, new: Shard) -> bool:
-    """A later release may find other rows in the same bytes."""
-    is_same_zone = not new.facts.local_times or (old.timezone or "UTC") == (new.timezone or "UTC")
-    is_read_alike = is_same_zone and old.settings in (new.settings, OUTDATED)
-    is_same_bytes = bool(new.sha256) and old.sha256 == new.sha256
-    return old.fingerprint == new.fingerprint or (is_same_bytes and is_read_alike)
+    is_same_zone = source.timezone in (None, stored.timezone or "UTC")
+    is_same_time = is_same_zone or not stored.facts.local_times
+    return is_same_time and stored.settings in (source.settings, OUTDATED)
 
 
 def _digests(shard: Shard) -> Iterator[str]:

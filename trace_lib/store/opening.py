@@ -101,16 +101,13 @@ class Transaction:
         upgrade.take_in(self.store, self.manifest, self.lease)
         for segment in self.manifest.segments():
             if (file := Path(segment.file)).is_absolute():
-                segment.file = file.replace(folder / file.name).name
+                segment.file = _move(file, folder / file.name).name
         for cell in self.manifest.cells.values():
             cell.window = cell.window_of_shards()
         path, content = self.store / MANIFEST_NAME, encode(self.manifest)
         if not path.exists() or path.read_bytes() != content:
-            with (self.lease / MANIFEST_NAME).open("wb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
-            (self.lease / MANIFEST_NAME).replace(path)
+            (self.lease / MANIFEST_NAME).write_bytes(content)
+            _move(self.lease / MANIFEST_NAME, path)
         named = {folder / segment.file for segment in self.manifest.segments()}
         unnamed = set(folder.glob(f"{'[0-9a-f]' * 32}.parquet")) - named
         self._delete([*unnamed, *self._incoming, *(self.store / name for name in upgrade.REMAINS)])
@@ -128,6 +125,13 @@ class Transaction:
         shutil.rmtree(trash, ignore_errors=True)
         with suppress(OSError):  # another cell's ingest may be unfinished
             (self.store / _INCOMING_FOLDER).rmdir()
+
+
+def _move(path: Path, target: Path) -> Path:
+    """A file must be safe from a power cut before it counts."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+    return path.replace(target)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The store's Parquet files. Each holds rows of one bucket, and a bucket holds whole jobs."""
 
-import os
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -121,9 +120,6 @@ def write_segment(
         for rows in chain([first], runs):
             writer.write_table(rows, row_group_size=2 * _ROWS_PER_GROUP)
             count += len(rows)
-    # The manifest must never name a file that a power cut could still lose.
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
     return [Segment(str(path), depth, index, count, checksum_of(path), further)]
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from trace_lib.errors import InputError, TraceLibError
 from trace_lib.formats.delimited import LineTooLongError, verify_checksum
 from trace_lib.formats.format import IN_MEMORY, Reading, Source
-from trace_lib.formats.schema import AFTER_WINDOW, COLUMNS, Profile
+from trace_lib.formats.schema import AFTER_WINDOW, Profile
 from trace_lib.store.manifest import FORMAT_VERSION, Shard, decode, encode
 from trace_lib.store.shuffle import Piece, write_pieces
 
@@ -32,7 +32,6 @@ class Staged(msgspec.Struct):
 
     shard: Shard
     pieces: list[Piece] | None = None
-    further: list[str] = []
     profile: Profile = Profile(name="")
     origin: str = ""
     faults: str = ""
@@ -119,8 +118,6 @@ def _read(work: Staging, shard: Shard) -> Staged:
             shard.rows += len(rows)
             for name in _TIME_COLUMNS.intersection(rows.column_names):
                 times.extend(_first_and_last(rows[name]))
-            known = [*COLUMNS[source.table].names, *staged.further]
-            staged.further += [name for name in rows.column_names if name not in known]
             yield rows
 
     staged.pieces = write_pieces(work.folder / uuid.uuid4().hex, sampled(), work.depth)

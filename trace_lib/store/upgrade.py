@@ -94,8 +94,6 @@ def take_in(store: Path, manifest: Manifest, lease: Path) -> None:
     for segment in manifest.segments():
         if (path := Path(segment.file)).is_absolute() and path.parent != lease:
             segment.file = str(shutil.copyfile(path, lease / path.name))
-            with Path(segment.file).open("r+b") as file:
-                os.fsync(file.fileno())
             # The commit deletes the old files, which may be the only sound ones.
             if not is_sound(store, segment):
                 raise InputError(f"{path} is damaged. Delete its folder, which is then made again.")
