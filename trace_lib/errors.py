@@ -11,7 +11,7 @@ import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,12 @@ def check_count(what: str, value: object, least: int, most: float = math.inf) ->
         raise InputError(f"{what} must be a whole number of at least {least}, not {shown}.")
     if int(value) > most:
         raise InputError(f"{what} is {shown}, and the limit is {most:,}.")
+
+
+def check_number(what: str, value: object, least: float = 1e-9, most: float = 1e15) -> None:
+    """Raise `InputError` unless `value` is a number in this range, by default a positive one."""
+    if not isinstance(value, Real) or not least <= float(value) <= most:
+        raise InputError(f"{what} is {value!r:.60}. Give a number from {least:g} to {most:g}.")
 
 
 @contextmanager

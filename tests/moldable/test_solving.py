@@ -102,8 +102,8 @@ def test_heft_options_elsewhere_are_reported():
     [
         ({"algorithm": "aprox2"}, "Did you mean 'approx2'"),
         ({"priority": "fifo"}, "Choose from: lpt, spt, ratio"),
-        ({"time_limit": 0}, "positive number of seconds"),
-        ({"time_limit": math.nan}, "positive number of seconds"),
+        ({"time_limit": 0}, "time limit is"),
+        ({"time_limit": math.nan}, "time limit is"),
         ({"seed": -1}, "at least 0"),
         ({"instance": "problem.in"}, "read_instance"),
     ],

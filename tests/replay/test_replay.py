@@ -241,8 +241,9 @@ def test_a_selection_runs_alone(paper):
 
 
 def test_a_store_as_a_workload(paper):
-    with pytest.warns(tl.TraceWarning, match="1 submissions that never started|1 tasks had not"):
-        jobs = sim.read_workload(paper.paths[0])
+    with pytest.warns(tl.TraceWarning, match="1 submissions that had not ended"):
+        assert sim.read_workload(paper).tasks["job"].tolist() == [2, 3, 3]
+    jobs = sim.read_workload(paper.paths[0], partial=True)
     assert jobs.tasks[["job", "submit", "duration"]].to_numpy().tolist() == [
         [1, 0, 100],
         [2, 0, 40],
@@ -253,14 +254,26 @@ def test_a_store_as_a_workload(paper):
     assert sim.read_workload(paper, where="tier = 'free'").jobs == 1
 
 
+def test_unknown_durations_need_partial_and_reach_the_caption(tmp_path, cli):
+    running = [event for job in (1, 2) for event in task(job, "SUBMIT@0 SCHEDULE@0", cpu=0.2)]
+    events = [*running, *task(3, "SUBMIT@0 SCHEDULE@0 FINISH@9")]
+    store = store_of(tmp_path, task_events=events, machine_events=machines(1))
+    with pytest.raises(tl.MissingDataError, match="2 of 3 tasks of cell x had not ended"):
+        sim.read_workload(store)
+    jobs = sim.read_workload(store, partial=True).window(0, 2).assign(priority=1)
+    assert jobs.tasks["duration"].tolist() == [9, 9]
+    assert "time so far" in caveats_of(sim.simulate(jobs).jobs)[-1].text
+    assert "Scope: tasks that had not ended" in cli("simulate", store.paths[0], "--partial").stderr
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"start_h": 1}, "empty: the events of cell x cover hours 0 to 0.02778"),
-        ({"hours": 0}, "window is empty"),
+        ({"hours": 0}, "hours is 0"),
         ({"start_h": np.nan}, "start_h is nan"),
         ({"sample": 1e-9}, "empty: no task runs"),
-        ({"sample": 2}, "fraction of jobs"),
+        ({"sample": 2}, "sample of jobs is 2"),
         ({"machine_share": 0.1}, "makes 0 machines"),
         ({"machine_share": 0.5, "cluster": sim.Cluster()}, "either"),
         ({"overcommit": -1}, "overcommit is -1"),

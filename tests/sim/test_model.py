@@ -34,7 +34,6 @@ def test_a_named_resource_limits_what_runs_and_is_measured():
         (workload(sim.Cluster(gpus=8), cpu=[1]), {}, "has gpus, but no task demands any"),
         (workload(checkpoint_cost=[1]), {}, "no effect without a column checkpoint_every"),
         (workload(cpu=[1]), {"kill_at_requested": True}, "no task has a `requested`"),
-        (workload(requested=[5]), {}, "told the true durations"),
         (workload(cpu=[1]), {"outages": outage(0, 1.7e9, None)}, "No outage falls in the run"),
         (workload(cpu=[99]), {"horizon": 5}, "fits no machine"),
     ],
@@ -246,7 +245,7 @@ def test_trimming_measures_the_middle_of_a_run():
     measures = middle.metrics[["jobs", "mean_wait", "makespan", "utilisation", "goodput"]]
     assert measures.to_numpy().tolist() == [[2, 7.5, 40, 25 / 40, 25 / 40]]
     assert middle.metrics_by("user")["mean_wait"].tolist() == [5, 10]
-    with pytest.raises(InputError, match="shares of the jobs"):
+    with pytest.raises(InputError, match="share of the jobs"):
         run.trimmed(100)
 
 

@@ -237,7 +237,7 @@ def test_preemptions_that_never_keep_any_work_are_refused():
         (sim.Scheduler(place=lambda demand, free: 0.5), "gave 0.5"),
         (sim.Scheduler(order=lambda queue: [np.nan]), "a number for each request"),
         (sim.Scheduler(order=lambda queue: queue.cpus), "'cpus', which is no column"),
-        (sim.Scheduler(order="estimate", predict=lambda job, ended: -1), "gave -1"),
+        (sim.Scheduler(order="estimate", predict=lambda job, ended: -1), "gave .* is -1"),
         ("easy_predicted", "needs a column `user`"),
     ],
 )

@@ -63,7 +63,7 @@ def test_the_first_blocked_job_of_each_partition_reserves():
 
 
 def test_rules_that_could_have_no_effect_are_refused():
-    with pytest.raises(InputError, match="name of a column"):
+    with pytest.raises(InputError, match="A limit is"):
         sim.Limit("user", {"ada": 1})
     jobs = workload(sim.Cluster(1, gpu=1), cpu=0, gpu=1, user=list("ab"))
     with pytest.raises(InputError, match="another charge"):

@@ -1,4 +1,5 @@
 import gzip
+import os
 import shutil
 import warnings
 
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.sim.cases import pool, workload
 from trace_lib import InputError, MissingDataError, TraceWarning, sim
+from trace_lib.history.caveats import caveats_of
 
 CLOUDSIMPY = """\
 ,submit_time,duration,cpu,memory,job_id,task_id,instances_num,disk
@@ -78,6 +80,20 @@ def test_swf(read):
     assert jobs.cluster.machines["cpu"].tolist() == [8]
 
 
+def test_estimates_that_are_true_durations_are_a_caveat(read):
+    jobs = read(SWF.replace("2 11 0 0 4", "2 11 0 5 4")).with_load(0.5)
+    assert "true durations" in caveats_of(sim.simulate(jobs, "easy").metrics)[0].text
+    assert caveats_of(sim.simulate(jobs.assign(estimate=60), "easy").metrics) == []
+
+
+def test_a_pipe(read):
+    output, into = os.pipe()
+    os.write(into, gzip.compress(CLOUDSIMPY.encode()))
+    os.close(into)
+    assert sim.read_workload(f"/dev/fd/{output}").tasks.equals(read(CLOUDSIMPY).tasks)
+    os.close(output)
+
+
 def test_a_log_that_does_not_state_its_size_needs_a_cluster(read):
     jobs = read(SWF.splitlines()[1])
     with pytest.raises(MissingDataError, match="does not say how large its cluster is"):
@@ -112,14 +128,15 @@ def test_no_row_of_a_headerless_file_is_taken_for_a_title(read):
 def test_an_alibaba_task_is_not_charged_for_its_parents_time(read):
     rows = [("M1_Stg7", 50), ("R2_1_Stg1", 80), ("R3_2", 70), ("J4_3", 95)]
     text = "".join(f"{name},1,j,1,Terminated,10,{end},100,1\n" for name, end in rows)
-    with pytest.warns(TraceWarning, match="1 with a missing value|1 tasks ended before"):
+    with pytest.warns(TraceWarning, match="1 with a missing value"):
         jobs = read(text + "M1,1,unknown_memory,1,Terminated,1,2,100,101\n")
     assert jobs.tasks["duration"].tolist() == [40, 30, 1, 15]
     assert jobs.tasks["parents"][1] == ("M1_Stg7",)
+    assert "ended before a parent" in caveats_of(sim.simulate(jobs).metrics)[0].text
 
 
 def test_swf_keeps_what_the_log_says_of_a_job(read):
-    with pytest.warns(TraceWarning, match="2 jobs have no request or ran beyond"):
+    with pytest.warns(TraceWarning, match="fields after the 18th"):
         jobs = read(
             "; MaxProcs: 8\n"
             + "name " * 19
@@ -168,8 +185,7 @@ def test_swf_is_read_back(tmp_path, read):
     with pytest.warns(TraceWarning):
         jobs = read(SWF)
     sim.write_workload(jobs, tmp_path / "log.swf")
-    with pytest.warns(TraceWarning, match="1 jobs have no request"):
-        again = sim.read_workload(tmp_path / "log.swf")
+    again = sim.read_workload(tmp_path / "log.swf")
     pd.testing.assert_frame_equal(again.tasks, jobs.tasks)
     assert again.cluster.machines.equals(jobs.cluster.machines)
 
@@ -210,7 +226,7 @@ def test_what_a_format_cannot_hold_is_said(tmp_path):
     ids=lambda text: text[-20:],
 )
 def test_bad_files_are_refused_with_the_place(read, content, message):
-    with pytest.raises(InputError, match=f"workload: .*{message}"):
+    with pytest.raises(InputError, match=f"workload[:,] .*{message}"):
         read(content)
 
 
@@ -246,7 +262,7 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(read, text, edits):
         try:
             assert read(text).jobs > 0
         except InputError as error:
-            assert "workload: " in str(error)
+            assert str(error).count("/workload") == 2  # the folder, and the file once
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,7 @@ _COMMANDS_OF_MODULE = {
     "traces": ("sample", "fetch", "slurm", "ingest", "verify"),
     "table": ("table", "sql"),
     "workbench": ("figures", "sweep", "init"),
-    "simulate": ("simulate",),
-    "train": ("train",),
+    "simulate": ("simulate", "train"),
     "moldable": ("moldable",),
 }
 

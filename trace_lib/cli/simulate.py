@@ -1,4 +1,4 @@
-"""`trace-lib simulate`."""
+"""`trace-lib simulate` and `train`, which read a workload in the same way."""
 
 from __future__ import annotations
 
@@ -25,16 +25,18 @@ _RULES = ("order", "place", "backfill", "backfill_order", "preempt", "predict")
 _OPTIONS = ("overcommit", "compat", "kill_at_requested", "decision_s", "horizon")
 _CLUSTER = ("machines", "machine_type", "resource", "cpu", "memory", "disk", "gpu")
 _ROWS_PER_WRITE = 100_000
-COUNT, _AMOUNT = click.IntRange(min=1), click.FloatRange(min=0)
+_COUNT, _AMOUNT = click.IntRange(min=1), click.FloatRange(min=0)
 _TYPE = (click.IntRange(1, 1_000_000), _AMOUNT, _AMOUNT)
-FILE = click.Path(dir_okay=False, path_type=Path)
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_OBJECTIVES = "makespan (the default), completion, slowdown, or a measure such as mean_wait."
+_METHODS = click.Choice(["evolution", "deepjs"], case_sensitive=False)
 
 
-def workload_options(command: Callable[..., None]) -> Callable[..., None]:
+def _workload_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add what `simulate` and `train` share, and pass the command a `workload` on its cluster."""
 
     @click.argument("path", metavar="WORKLOAD", type=click.Path(path_type=Path))
-    @click.option("--machines", type=COUNT, help="Default: 5, or one pool for an SWF log.")
+    @click.option("--machines", type=_COUNT, help="Default: 5, or one pool for an SWF log.")
     @click.option("--cpu", type=_AMOUNT, help="Per machine. Default: 64, or the log's MaxProcs.")
     @click.option("--memory", type=_AMOUNT, help="Per machine. Default: 1.")
     @click.option("--disk", type=_AMOUNT, help="Per machine. Default: 1.")
@@ -53,11 +55,12 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="COUNT CPU MEMORY",
         help="Repeat for machines of mixed sizes.",
     )
-    @click.option("--nodes", type=FILE, help="For Alibaba's GPU trace: its list of nodes.")
+    @click.option("--nodes", type=_FILE, help="For Alibaba's GPU trace: its list of nodes.")
     @click.option("--from-cell", metavar="NAME", help="If WORKLOAD is a store: its cell.")
     @click.option("--where", multiple=True, metavar="SQL", help="If it is a store: which jobs.")
     @click.option("--start-h", default=0.0, help="If it is a store: the hour at which to begin.")
     @click.option("--hours", type=float, help="If it is a store: how many hours to take.")
+    @click.option("--partial", is_flag=True, help="If it is a store: take unfinished tasks too.")
     @click.option("--offset", type=click.IntRange(min=0), default=0, help="Jobs to skip.")
     @click.option("--overcommit", type=float, default=1.0, help="A factor on every capacity.")
     @click.option("--compat", is_flag=True, help="Give CloudSimPy's numbers, its faults included.")
@@ -66,7 +69,7 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
     def run(path: Path, from_cell: str | None, where: list[str], **options: Any) -> None:
         from trace_lib import sim
 
-        part = {name: options.pop(name) for name in ("start_h", "hours", "nodes")}
+        part = {name: options.pop(name) for name in ("start_h", "hours", "partial", "nodes")}
         workload = sim.read_workload(path, cell=from_cell, where=list(where) or None, **part)
         workload.cluster = _resized(workload.cluster, **{x: options.pop(x) for x in _CLUSTER})
         command(workload=workload, **options)
@@ -74,7 +77,7 @@ def workload_options(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def refuse_overwriting(flag: str, target: Path | None, **inputs: Path | str | None) -> None:
+def _refuse_overwriting(flag: str, target: Path | None, **inputs: Path | str | None) -> None:
     """Refuse an output that is the command's WORKLOAD, or one of these other inputs."""
     for what, path in {"workload": click.get_current_context().params["path"], **inputs}.items():
         if target and path and target.exists() and Path(path).exists() and target.samefile(path):
@@ -109,7 +112,7 @@ def _resized(
 
 
 @click.command()
-@workload_options
+@_workload_options
 @click.option(
     "--policy",
     metavar="NAME|FILE",
@@ -132,15 +135,15 @@ def _resized(
     "checkpoint_every=3600, gang=true or estimate=requested. Repeat for several.",
 )
 @click.option("--load", type=float, help="Scale the arrivals to this offered load.")
-@click.option("--outages", type=FILE, help="A CSV of machine, down, up, each counted from 0.")
+@click.option("--outages", type=_FILE, help="A CSV of machine, down, up, each counted from 0.")
 @click.option("--kill-at-requested", is_flag=True, help="End a job at its requested time.")
 @click.option("--decision-s", type=float, default=0.0, help="Seconds that each start takes.")
 @click.option("--horizon", type=float, help="Stop this many seconds after the first job.")
 @click.option("--warmup", type=float, default=0.0, help="Leave this share of the jobs unmeasured.")
 @click.option("--by", metavar="COLUMN", help="Print a row for each value, such as of user.")
-@click.option("--jobs", type=COUNT, help="Jobs in a window. Default: the rest, shared evenly.")
-@click.option("--windows", type=COUNT, default=1, help="Consecutive windows, a row for each.")
-@click.option("--schedule", type=FILE, help="Write a CSV row per attempt to this file.")
+@click.option("--jobs", type=_COUNT, help="Jobs in a window. Default: the rest, shared evenly.")
+@click.option("--windows", type=_COUNT, default=1, help="Consecutive windows, a row for each.")
+@click.option("--schedule", type=_FILE, help="Write a CSV row per attempt to this file.")
 @click.option("--store", metavar="DIR", help="Write the run into this store, for `table`.")
 @click.option("--cell", help="Its name there. Default: simulated.")
 @click.option("--replace", is_flag=True, help="Replace an earlier run of that name.")
@@ -148,10 +151,10 @@ def _resized(
 def simulate(workload: Workload, engine: Engine, **flags: Any) -> None:
     """Schedule a workload file or a trace store, and print its measures as CSV."""
     from trace_lib import sim
-    from trace_lib.sim.workloads.tables import errors_in, read_table
+    from trace_lib.sim.workloads.tables import read_table
 
     given, options = SimpleNamespace(**flags), {name: flags[name] for name in _OPTIONS}
-    refuse_overwriting("--schedule", given.schedule, policy=given.policy, outages=given.outages)
+    _refuse_overwriting("--schedule", given.schedule, policy=given.policy, outages=given.outages)
     for flag in (x for x in ("schedule", "store", "by") if flags[x] and given.windows > 1):
         raise click.UsageError(f"--{flag} holds one window. Choose it with --offset and --jobs.")
     if given.cell is not None and not given.store:
@@ -163,8 +166,7 @@ def simulate(workload: Workload, engine: Engine, **flags: Any) -> None:
     if given.load is not None:
         parts = [part.with_load(given.load) for part in parts]
     if given.outages:
-        with errors_in(given.outages):
-            options["outages"] = read_table(given.outages, ("machine", "down", "up"))
+        options["outages"] = read_table(given.outages, ("machine", "down", "up"))
     if given.windows == 1:
         run = sim.simulate(parts[0], scheduler, seed=given.seed, **options).trimmed(given.warmup)
         rows = run.metrics_by(given.by).drop(columns="origin") if given.by else run.metrics
@@ -177,8 +179,36 @@ def simulate(workload: Workload, engine: Engine, **flags: Any) -> None:
         options |= {"seeds": [given.seed], "warmup": given.warmup, "engine": engine}
         rows = sim.compare(parts, [scheduler], **options).loc[:, "policy":"makespan_bound"]
         del rows["makespan_bound"]
+    for caveat in rows.attrs["caveats"]:
+        click.echo(f"Scope: {caveat.text}.", err=True)
     _report_load([sim.offered_load(part, overcommit=given.overcommit) for part in parts])
     click.echo(csv_text(rows), nl=False)
+
+
+@click.command()
+@_workload_options
+@click.option("--objective", type=str.lower, default="makespan", help=_OBJECTIVES)
+@click.option("--method", type=_METHODS, default="evolution", help="Default: evolution.")
+@click.option("--out", required=True, type=_FILE, help="The same command goes on from this file.")
+@click.option("--resume", is_flag=True, help="Refuse if --out is from another command.")
+@click.option("--iterations", type=_COUNT, help="In all. Default: 60, or 100 for deepjs.")
+@click.option("--jobs", type=_COUNT, default=10, show_default=True, help="Jobs in a window.")
+@click.option("--windows", type=_COUNT, help="Consecutive windows to learn from. Default: all.")
+@engine_options
+def train(workload: Workload, offset: int, jobs: int, windows: int | None, **options: Any) -> None:
+    """Learn a policy for `simulate --policy FILE`, and print its learning curve as CSV."""
+    from trace_lib.sim import learning
+
+    options["resume"] = options["resume"] or None
+    _refuse_overwriting("--out", options["out"])
+    count = windows or max(1, (workload.jobs - offset) // jobs)
+    parts = workload.windows(count, jobs, offset=offset)
+    try:
+        policy = learning.train(parts, **options)
+    except KeyboardInterrupt:
+        click.echo("\nStopped. Repeat the command to go on from where it was.", err=True)
+        raise
+    click.echo(csv_text(policy.history.drop(columns="origin")), nl=False)
 
 
 def _scheduler(policy: str, rules: dict[str, Any]) -> str | Scheduler:

@@ -1,10 +1,10 @@
 """Seeded random instances whose tasks follow Amdahl's law."""
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from trace_lib.errors import InputError, check_count
+from trace_lib.errors import InputError, check_count, check_number
 from trace_lib.moldable.instance import Floats, Instance, check_size
 
 _MAX_REDRAWS = 2_000
@@ -44,13 +44,11 @@ def generate_instance(
     """
     check_size(tasks, cores, gpus)
     check_count("The seed", seed, 0)
-    _check_range("time_range", time_range)
-    _check_range("serial_range", serial_range, most=1)
-    _check_range("gpu_factor_range", gpu_factor_range)
-    if len(time_beta) != 2 or not all(0 < shape < math.inf for shape in time_beta):
-        raise InputError(f"time_beta must be two positive numbers, not {time_beta!r}.")
-    if not gpu_factor_sd >= 0:
-        raise InputError(f"gpu_factor_sd must be 0 or more, not {gpu_factor_sd!r}.")
+    _check_pair("time_range", time_range)
+    _check_pair("serial_range", serial_range, most=1)
+    _check_pair("gpu_factor_range", gpu_factor_range)
+    _check_pair("time_beta", sorted(time_beta), least=1e-9)
+    check_number("gpu_factor_sd", gpu_factor_sd, 0)
 
     random = np.random.default_rng(seed)
     shortest, longest = time_range
@@ -62,10 +60,9 @@ def generate_instance(
     return Instance(cpu_times, factor * cpu_times[:, -1], gpus=gpus, name=name, origin="synthetic")
 
 
-def _check_range(name: str, ends: tuple[float, float], most: float = math.inf) -> None:
-    if len(ends) != 2 or not 0 <= ends[0] <= ends[1] <= most or math.isinf(ends[1]):
-        top = "" if math.isinf(most) else f" <= {most}"
-        raise InputError(f"{name} must be (low, high) with 0 <= low <= high{top}, not {ends!r}.")
+def _check_pair(name: str, pair: Sequence[float], least: float = 0, most: float = 1e100) -> None:
+    if len(pair) != 2 or not least <= pair[0] <= pair[1] <= most:
+        raise InputError(f"{name} is {pair!r}. Give (low, high), from {least:g} to {most:g}.")
 
 
 def _truncated_normal(

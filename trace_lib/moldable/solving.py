@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
-from numbers import Real
 from typing import Any
 
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice, check_count, errors_at, warn
+from trace_lib.errors import InputError, check_choice, check_count, check_number, errors_at, warn
 from trace_lib.moldable.approximations import approx2, approx32
 from trace_lib.moldable.heft import PRIORITIES, heft
 from trace_lib.moldable.instance import Instance, first_not_monotone, lower_bound
@@ -166,8 +165,7 @@ def _planner(
     """It gives an algorithm's plan by name. None runs twice, though "best" needs them all."""
     if not isinstance(instance, Instance):
         raise InputError("Give an Instance, as from read_instance or generate_instance.")
-    if not isinstance(time_limit, Real) or not time_limit > 0:
-        raise InputError("Give the time limit as a positive number of seconds.")
+    check_number("The time limit", time_limit, 1e-12, float("inf"))
     check_count("The seed", seed, 0)
     algorithms = {name: partial(heft, instance, *x, compat) for name, x in HEFT_VARIANTS.items()}
     algorithms["approx2"] = partial(approx2, instance, compat)

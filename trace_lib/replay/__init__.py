@@ -8,9 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, check_number
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.tasks import check_factor, check_seconds
 
 DISPLACED = "running at the start, but displaced"
 # What a site prepares: a table of tasks, the policy, options of the simulation, and counts.
@@ -35,10 +34,11 @@ class Model:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.machine_share, Mapping):
-            check_factor("machine_share", self.machine_share)
-        check_factor("overcommit", 1 if self.overcommit is None else self.overcommit)
-        check_seconds("latency_s", self.latency_s, may_be_zero=True)
+        shares = self.machine_share
+        for share in shares.values() if isinstance(shares, Mapping) else [shares]:
+            check_number("machine_share", share, 1e-6, 1e6)
+        check_number("overcommit", 1 if self.overcommit is None else self.overcommit)
+        check_number("latency_s", self.latency_s, 0)
         is_sound = isinstance(self.cluster, Cluster) and self.machine_share == 1
         if self.cluster is not None and not is_sound:
             raise InputError("Give either a sim.Cluster as cluster, or a machine_share.")

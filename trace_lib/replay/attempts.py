@@ -12,6 +12,7 @@ from trace_lib.formats.schema import SECOND, TERMINATIONS
 from trace_lib.history.periods import Span
 from trace_lib.query.grouping import LIKE_TIERS
 from trace_lib.query.scope import Scope
+from trace_lib.sim.tasks import leave_out
 
 COLUMNS = [
     *("job", "task", "attempt", "priority", "tier", "machine", "submit", "start", "end"),
@@ -107,13 +108,9 @@ def usable_attempts(attempts: pd.DataFrame, evicts: bool) -> tuple[pd.DataFrame,
         "inside an alloc": in_any_attempt(attempts["in_alloc"]),
         "on a dedicated machine": in_any_attempt(attempts["machine"] == -1),
         "no request": in_any_attempt(started & unknown_request),
-        "at odds with the configuration": np.asarray(attempts.get("at_odds", False)),
+        "at odds with the configuration": attempts.get("at_odds", False),
     }
-    keep, counts = np.ones(len(attempts), bool), {}
-    for reason, holds in reasons.items():
-        if count := int((holds & keep).sum()):
-            counts[f"attempts left out: {reason}"] = count
-        keep &= ~holds
+    keep, counts = leave_out({f"attempts left out: {why}": rows for why, rows in reasons.items()})
     attempts = attempts.assign(
         submission=submission,
         never_started=~in_any_attempt(started),

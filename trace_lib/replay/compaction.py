@@ -4,21 +4,19 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cache
 from itertools import product
-from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.display import progress
-from trace_lib.errors import InputError, MissingDataError, check_choice, check_count
+from trace_lib.errors import InputError, MissingDataError, check_count, check_number
 from trace_lib.history.opening import StoreLike
+from trace_lib.parallel import Engine
 from trace_lib.replay.machines import AMOUNTS, ROUNDING_MARGIN, all_at_once
-from trace_lib.replay.replaying import open_window
+from trace_lib.replay.window import Window, scope_of
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.simulation import Policy, run_policy
-from trace_lib.sim.tasks import check_factor
 
 _RESOLUTION, _LARGEST_SHARE = 0.002, 8  # of the machines
 
@@ -26,12 +24,17 @@ _RESOLUTION, _LARGEST_SHARE = 0.002, 8  # of the machines
 def compaction(
     store: StoreLike = None,
     *,
+    cell: str | None = None,
+    where: str | list[str] | None = None,
+    start_h: float = 0,
+    hours: float | None = None,
+    partial: bool = False,
+    engine: Engine | str | None = None,
     overcommit: float | Iterable[float | None] | None = None,
     pending_share: float = 0.002,
     policy: Policy = "first_fit",
     seeds: int = 5,
     seed: int = 0,
-    **options: Any,
 ) -> pd.DataFrame:
     """The smallest share of a cell's machines that still carries its tasks, for each seed.
 
@@ -46,8 +49,8 @@ def compaction(
 
     Parameters
     ----------
-    store, **options
-        A Borg cell and its `cell, where, start_h, hours, partial, engine`, as for `replay`.
+    store, cell, where, start_h, hours, partial, engine
+        A window of a Borg cell, as for `replay`.
     overcommit
         A factor on every capacity, or several to compare. None stands for the limits of a default
         `replay`: the cell's fullest factor, or what a machine held then if that is more.
@@ -67,14 +70,12 @@ def compaction(
     """
     factors = list(overcommit) if isinstance(overcommit, Iterable) else [overcommit]
     for factor in factors:
-        check_factor("overcommit", 1 if factor is None else factor)
-    if not isinstance(pending_share, Real) or not 0 <= pending_share < 1:
-        raise InputError(f"pending_share is {pending_share!r}. Give a share such as 0.002.")
+        check_number("overcommit", 1 if factor is None else factor)
+    check_number("pending_share", pending_share, 0, 0.999)
     check_count("The number of seeds", seeds, 1, 1000)
     check_count("The seed", seed, 0)
-    for option in options:
-        check_choice("option", option, ("cell", "where", "start_h", "hours", "partial", "engine"))
-    window, rows = open_window(store, **options)[0], []
+    scope = scope_of(store, cell, "all_that_ran", where=where, partial=partial, engine=engine)
+    window, rows = Window(scope, start_h, hours), []
     if window.log:
         raise MissingDataError(
             f"Cell {window.name} is a job log, whose queue keeps any cluster full at times. To "

@@ -21,7 +21,6 @@ from trace_lib.replay.slurm import OWNER, Configuration
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.scheduler import Limit, Scheduler, policy_name
 from trace_lib.sim.simulation import resolve_policy
-from trace_lib.sim.tasks import check_factor
 from trace_lib.store.database import identifier
 
 RESOURCES = ["cpu", "memory", "gpu"]
@@ -289,7 +288,6 @@ def _resized(nodes: pd.DataFrame, share: Any, seed: int) -> pd.DataFrame:
         return nodes if share == 1 else pd.concat(_drawn(part, share, seed) for _, part in alike)
     for name, factor in share.items():
         check_choice("partition", name, nodes["partitions"].explode().dropna().unique())
-        check_factor("machine_share", factor)
         if nodes.index.dtype.kind == "i" and len(nodes["partitions"].iloc[0]) > 1:
             raise InputError(f"The log does not name the nodes of {name}. Give one share for all.")
         own = nodes["partitions"].map(frozenset([name]).intersection).astype(bool)

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_count, warn
-from trace_lib.history.caveats import Caveat
 from trace_lib.history.opening import StoreLike
 from trace_lib.parallel import Engine
 from trace_lib.replay import Model
@@ -33,19 +32,21 @@ class Replay:
     `policy` name and `overcommit` that were simulated.
     """
 
-    def __init__(self, window: Window, model: Model) -> None:
+    def __init__(self, window: Window, options: Mapping[str, Any]) -> None:
+        self._options = {name: value for name, value in options.items() if value is not None}
+        model = Model.of(options)
         work, held = _apart_from_held(window, model.hold_backlog)
-        table, policy, options, counts = window.site.prepare(
+        table, policy, setting, counts = window.site.prepare(
             work, model, window.span, window.demand_share
         )
         # A task holds its place from the scheduler's decision, and starts `latency_s` later.
         for column in table.columns.intersection(["duration", "estimate"]):
             table[column] += model.latency_s * ~table["was_running"]
-        cluster, origin = options["cluster"], window.record.origin
+        cluster, origin = setting["cluster"], window.record.origin
         workload = Workload(table, cluster=cluster, origin=origin, dropped=window.dropped)
-        options["preempt"] = window.site.evicts if model.preempt is None else model.preempt
-        options |= {"decision_s": model.decision_s, "horizon": window.until + 0.5}
-        scenario = Scenario(workload, **options)
+        setting["preempt"] = window.site.evicts if model.preempt is None else model.preempt
+        setting |= {"decision_s": model.decision_s, "horizon": window.until + 0.5}
+        scenario = Scenario(workload, **setting)
         if scenario.misfit and (model.cluster or window.log):
             raise InputError(scenario.misfit)
         run = run_policy(scenario, policy, model.seed)
@@ -126,24 +127,12 @@ def replay(
     >>> sim.replay(cell="sample-a", hours=1, machine_share=0.8).seconds
     3600.0
     """
-    chosen = {"cell": cell, "where": where, "start_h": start_h, "hours": hours, "sample": sample}
-    window, model = open_window(store, **chosen, partial=partial, engine=engine, **model)
-    return Replay(window, Model.of(model))
-
-
-def open_window(store: StoreLike, *needs: str, **options: Any) -> tuple[Window, dict[str, Any]]:
-    """The window that options of `replay` name, and the other options, which are its model."""
-    model = {name: value for name, value in options.items() if value is not None}
-    of_scope, of_window = (
-        {name: model.pop(name) for name in names if name in model}
-        for names in [("where", "partial", "engine"), ("start_h", "hours", "sample")]
-    )
-    scope = scope_of(store, model.pop("cell", None), "all_that_ran", *needs, **of_scope)
-    window = Window(scope, **of_window, seed=Model.of(model).seed)
+    scope = scope_of(store, cell, "all_that_ran", where=where, partial=partial, engine=engine)
+    window = Window(scope, start_h, hours, sample, Model.of(model).seed)
     if settings := ", ".join(window.site.not_modelled):
         warn(f"The replay of {window.name} does not model {settings}.")
-        scope.caveats.append(Caveat("model", f"without {settings}"))
-    return window, model
+        scope.add_caveat("model", f"without {settings}")
+    return Replay(window, model)
 
 
 Replays = Replay | Mapping[str, Replay]

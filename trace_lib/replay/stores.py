@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from trace_lib.errors import InputError, warn
+from trace_lib.errors import InputError, MissingDataError, warn
 from trace_lib.files import PathLike
 from trace_lib.formats import schema
 from trace_lib.formats.schema import BEFORE_WINDOW, PROFILE_OF_YEAR, SECOND, WINDOW_OPENS
+from trace_lib.history.caveats import Caveat
+from trace_lib.history.coverage import TOLERANCE
 from trace_lib.history.ingesting import write_cell
 from trace_lib.history.opening import StoreLike
 from trace_lib.history.store import Store
@@ -20,6 +22,7 @@ from trace_lib.replay.replaying import Replay, with_pending
 from trace_lib.replay.window import Window, scope_of
 from trace_lib.sim.cluster import Cluster, unknown_pool
 from trace_lib.sim.results import OUTCOMES, Run
+from trace_lib.sim.tasks import leave_out
 from trace_lib.sim.workload import Workload
 
 _EVENTS = ["SUBMIT", "SCHEDULE", *schema.TERMINATIONS]
@@ -31,9 +34,11 @@ _KEPT = [
 ]
 
 
-def stored_workload(store: StoreLike, cell: str | None, where: Any, **hours: Any) -> Workload:
-    """A task for each submission that started."""
-    window = Window(scope_of(store, cell, where=where), **hours)
+def stored_workload(
+    store: StoreLike, cell: str | None, where: Any, start_h: float, hours: Any, partial: bool
+) -> Workload:
+    """A task for each submission that started and, unless `partial`, ended."""
+    window = Window(scope_of(store, cell, where=where, partial=partial), start_h, hours)
     attempts, table = window.attempts, window.tasks
     waits = (attempts["start"] - attempts["submit"]).where(attempts["wait_known"])
     ran = attempts["end"].fillna(window.seconds) - attempts["start"].clip(lower=0)
@@ -46,17 +51,26 @@ def stored_workload(store: StoreLike, cell: str | None, where: Any, **hours: Any
         recorded_outcome=table["outcome"],
         was_running=False,
     )
-    if count := (cut_off & ~never).sum():
-        warn(f"{count:,} tasks had not ended, and are given their time so far.")
-    instant = ~never & (table["duration"] <= 1 / SECOND)  # has no slowdown
-    reasons = {"submissions that never started": never, "submissions that ran for no time": instant}
-    dropped = window.dropped | {why: int(rows.sum()) for why, rows in reasons.items() if rows.any()}
-    work = numbered(table[~never & ~instant])
+    reasons = {
+        "submissions that never started": never,
+        "submissions that had not ended": cut_off & (not partial),
+        "submissions that ran for no time": table["duration"] <= 1 / SECOND,  # with no slowdown
+    }
+    kept, dropped = leave_out(reasons)
+    caveats = window.with_caveats(pd.DataFrame()).attrs["caveats"]
+    if (running := (cut_off & ~never).sum()) and partial:
+        caveats.append(Caveat("partial", "tasks that had not ended have their time so far"))
+    elif running > max(1, TOLERANCE * (~never).sum()):
+        raise MissingDataError(
+            f"{running:,} of {(~never).sum():,} tasks of cell {window.name} had not ended, so "
+            "their durations are unknown. --partial (partial=True) gives them their time so far."
+        )
+    work = numbered(table[kept])
     pool = Cluster(1, cpu=1e15, memory=1e15, gpu=1e15) if window.site.nodes.empty else None
-    model = Model(cluster=pool)
+    model = Model(cluster=pool, keep_start=False)
     table, _, own, _ = window.site.prepare(work, model, window.span, window.demand_share)
     if own["overcommit"] > 1:
-        warn(f"The cell ran at overcommit={own['overcommit']:g}.")
+        caveats.append(Caveat("model", f"the cell ran at an overcommit of {own['overcommit']:g}"))
     if window.log:  # each attempt is a job of its own
         names = work["job"].astype(str)
         names = names.mask(names.duplicated(keep=False), names + "_" + work["task"].astype(str))
@@ -65,8 +79,8 @@ def stored_workload(store: StoreLike, cell: str | None, where: Any, **hours: Any
     if "gpu" in table and not window.site.with_gpus:
         del table["gpu"]
     cluster = unknown_pool() if pool else own["cluster"]
-    cluster._admitted = 0.0
-    return Workload(table, cluster=cluster, origin=window.record.origin, dropped=dropped)
+    origin, dropped = window.record.origin, window.dropped | dropped
+    return Workload(table, cluster=cluster, origin=origin, dropped=dropped, caveats=caveats)
 
 
 def write_store(

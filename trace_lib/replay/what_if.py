@@ -1,20 +1,17 @@
 """What-if answers, given only where the record is reproduced."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from trace_lib.display import progress
-from trace_lib.errors import InputError, MissingDataError, check_count
-from trace_lib.formats.schema import HOUR
+from trace_lib.errors import InputError, MissingDataError, check_count, check_number
 from trace_lib.history.opening import StoreLike
-from trace_lib.replay import Model
-from trace_lib.replay.replaying import Replay, open_window
+from trace_lib.replay.replaying import Replay, replay
 from trace_lib.replay.window import Window
 
 _FEWEST_SUBMISSIONS = 30  # a tier with fewer has no say in the fit
@@ -36,7 +33,7 @@ class Calibration:
 
     def replay(self, **changes: Any) -> Replay:
         """The whole window under the model, with the changes of a `what_if` scenario."""
-        return Replay(self._window, Model.of(self.options | changes))
+        return Replay(self._window, self.options | changes)
 
     def __repr__(self) -> str:
         return f"<Calibration of cell {self._window.name}: {self.options}>"
@@ -62,14 +59,16 @@ def calibrate(store: StoreLike = None, *, fit_share: float = 0.5, **options: Any
     >>> sim.calibrate(cell="sample-a", hours=2).errors["part"].unique().tolist()
     ['fitted', 'held out']
     """
-    if not isinstance(fit_share, Real) or not 0 < fit_share < 1:
-        raise InputError(f"fit_share is {fit_share!r}. Give a share between 0 and 1, such as 0.5.")
-    whole, options = open_window(store, "waits", **options)
-    parts = {"held out": whole}
-    if not whole.log:
-        parts = {"fitted": _part(whole, 0, fit_share), "held out": _part(whole, fit_share, 1)}
-        options = _fit(parts["fitted"], options)
-    errors = {name: Replay(part, Model.of(options)).errors for name, part in parts.items()}
+    check_number("fit_share", fit_share, 0.001, 0.999)
+    unfitted = replay(store, **options)
+    whole, options = unfitted._window, unfitted._options
+    whole.scope.require("waits")
+    if whole.log:
+        errors = {"held out": unfitted.errors}
+    else:
+        first, rest = whole.part(0, fit_share, whole.seed), whole.part(fit_share, 1, whole.seed)
+        options = _fit(first, options)
+        errors = {"fitted": Replay(first, options).errors, "held out": Replay(rest, options).errors}
     table = pd.concat(errors, names=["part"]).reset_index("part").reset_index(drop=True)
     return Calibration(options, whole.with_caveats(table), whole)
 
@@ -119,12 +118,12 @@ def what_if(
     runs += [("start", whole.seed, share) for share in np.linspace(0, 0.5, starts)[1:]]
     for varied, seed, share in progress("Replaying", runs):
         redrawn = share or (seed != whole.seed and whole.sample)
-        window = _part(replace(whole, seed=seed), share, 1) if redrawn else whole
+        window = whole.part(share, 1, seed) if redrawn else whole
         model = calibration.options | {"seed": seed}
-        unchanged = window.measured(Replay(window, Model.of(model)).simulated, "unchanged")
+        unchanged = window.measured(Replay(window, model).simulated, "unchanged")
         unchanged = unchanged.assign(varied=varied, seed=seed, start_h=window.start_h)
         for name, change in scenarios.items():
-            changed = Replay(window, Model.of({**model, **change})).simulated
+            changed = Replay(window, {**model, **change}).simulated
             values = window.measured(changed, "value")[[*keys, "value"]]
             parts.append(unchanged.merge(values).assign(scenario=name))
     held_out = calibration.errors.query("part == 'held out'")[[*keys, "ratio", "reproduced"]]
@@ -169,21 +168,13 @@ def what_if_effects(runs: pd.DataFrame) -> pd.DataFrame:
     return central[[*columns, *_VERDICT]]
 
 
-def _part(window: Window, since: float, until: float) -> Window:
-    """The part of a window between two shares of its length."""
-    opens = (window.span[0] - window.scope.stored[0].window[0]) / HOUR
-    length = window.seconds / 3600
-    hours = length * (until - since) if until < 1 or window.hours else None
-    return replace(window, start_h=opens + length * since, hours=hours)
-
-
 def _fit(window: Window, given: dict[str, Any]) -> dict[str, Any]:
     """One parameter after another, starting from the unfitted model, which wins any tie."""
     if (waits := window.waits(window.observed)).empty:
         raise MissingDataError(f"Cell {window.name} shows no wait to fit on. Take a longer window.")
 
     def loss(options: dict[str, Any], judged: list[str]) -> float:
-        rows = Replay(window, Model.of(options | given)).errors
+        rows = Replay(window, options | given).errors
         enough = rows["submissions"] >= min(_FEWEST_SUBMISSIONS, rows["submissions"].max())
         rows = rows[enough & (rows[window.group] != "all") & rows["measure"].isin(judged)]
         errors = np.log1p(rows["simulated"]) - np.log1p(rows["observed"])

@@ -1,15 +1,14 @@
 """One observed window, and what is measured in it on observed or simulated attempts."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, MissingDataError
+from trace_lib.errors import InputError, MissingDataError, check_number
 from trace_lib.formats.schema import HOUR, SECOND
 from trace_lib.history.caveats import Caveat
 from trace_lib.history.coverage import TOLERANCE
@@ -55,8 +54,9 @@ class Window:
     log: Log | None = None  # it is read once for all its windows
 
     def __post_init__(self) -> None:
-        if self.sample is not None and not (isinstance(self.sample, Real) and 0 < self.sample <= 1):
-            raise InputError(f"sample is {self.sample!r}. Give a fraction of jobs, up to 1.")
+        check_number("start_h", self.start_h, 0, 1e9)
+        check_number("hours", 1 if self.hours is None else self.hours, most=1e9)
+        check_number("The sample of jobs", 1 if self.sample is None else self.sample, most=1)
         cell, self.caveats = self.scope.stored[0], list[Caveat]()
         self.name, self.record, self.span = cell.name, cell.record, self._span()
         self.until = self.seconds = (self.span[1] - self.span[0]) / SECOND
@@ -77,6 +77,12 @@ class Window:
             )
         self.tasks = submissions(self.attempts, self.seconds, self.site.evicts)
         self.observed = inside(self.attempts, self.until, self.record.origin)
+
+    def part(self, since: float, until: float, seed: int) -> "Window":
+        """The window between two shares of this one's length."""
+        opens, length = (self.span[0] - self.scope.stored[0].window[0]) / HOUR, self.seconds / 3600
+        hours = length * (until - since) if until < 1 or self.hours else None
+        return replace(self, start_h=opens + length * since, hours=hours, seed=seed)
 
     def with_caveats(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table, with the `attrs` that tell its figures what it is about."""
@@ -149,10 +155,6 @@ class Window:
     def _span(self) -> Span:
         """In trace time, inside a stretch in which no job is missing."""
         start_h, hours, cell = self.start_h, self.hours, self.scope.stored[0]
-        if not isinstance(start_h, Real) or not 0 <= start_h < 1e9:
-            raise InputError(f"start_h is {start_h!r}. Give the hours to skip, 0 or more.")
-        if hours is not None and not (isinstance(hours, Real) and 1e-9 < hours < 1e9):
-            raise InputError(f"hours is {hours!r}, so the window is empty. Give a length above 0.")
         coverage, zero = self.scope.coverage[cell.name], cell.window[0]
         spans = coverage.followed("task_events") or [cell.window]
         if not self.scope.partial:  # of the jobs from before an export, only long ones are known

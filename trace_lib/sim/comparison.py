@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice, warn
+from trace_lib.errors import InputError, check_choice, check_number, warn
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.parallel.unit import pack
 from trace_lib.sim.results import HIGHER_IS_BETTER, check_trim
@@ -125,8 +125,7 @@ def paired_differences(
     policies = list(runs["policy"].unique())
     baseline = policies[0] if baseline is None else baseline
     check_choice("baseline", baseline, policies)
-    if not 0 < confidence < 1:
-        raise InputError(f"The confidence is {confidence!r}. Give a share, such as 0.95.")
+    check_number("The confidence", confidence, 0.001, 0.999999)
     pair = "workload" if runs["workload"].nunique() > 1 else "seed"
     values = runs.groupby([pair, "policy"])[metric].mean().astype(float).unstack()[policies]
     if values.isna().any(axis=None) or runs.duplicated(["workload", "seed", "policy"]).any():

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.errors import InputError, check_choice, check_count, check_number
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.tasks import check_factor, check_seconds
 from trace_lib.sim.workload import Workload, offered_load
 
 MOST_JOBS = MOST_DRAWS = 10_000_000
@@ -48,7 +47,7 @@ def generate_workload(
     check_choice("kind", kind, ("independent", "dag", "batch", "users", "gpu"))
     check_count("The number of jobs", jobs, 1, MOST_JOBS)
     check_count("The seed", seed, 0)
-    check_factor("The load", load)
+    check_number("The load", load)
     random = np.random.default_rng(seed)
     if kind in ("batch", "users"):
         cluster = cluster or Cluster(1, cpu=128)
@@ -156,9 +155,9 @@ def generate_outages(
     >>> list(generate_outages(Cluster(4), mtbf=86_400, until=7 * 86_400, repair=600, seed=1))
     ['machine', 'down', 'up']
     """
-    check_seconds("mtbf", mtbf)
-    check_seconds("until", until)
-    check_seconds("repair", repair, may_be_zero=True)
+    check_number("mtbf", mtbf)
+    check_number("until", until)
+    check_number("repair", repair, 0)
     check_count("The seed", seed, 0)
     if len(cluster) * until / (mtbf + repair) > MOST_DRAWS:
         raise InputError(
@@ -217,7 +216,7 @@ def generate_failures(
     >>> bool(sim.simulate(jobs).metrics["failures"].item() > 0)
     True
     """
-    check_seconds("mtbf", mtbf)
+    check_number("mtbf", mtbf)
     check_count("The seed", seed, 0)
     retries = np.nan_to_num(workload._tasks["max_retries"], nan=3).astype(int)
     if max_retries is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, check_number
 from trace_lib.sim.engine import rooms, rules, state
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import CHOICES
@@ -228,8 +228,7 @@ class ClusterState:
     def preempt(self, request: Request, penalty: float = 0.0) -> None:
         """Evict a running request, which queues again. `penalty` adds seconds to its work."""
         number = self._number(request, "preempted", "running")
-        if not 0 <= penalty < np.inf:
-            raise InputError(f"The penalty is {penalty!r}. Give 0 or more seconds.")
+        check_number("The penalty", penalty, 0)
         self._driver.run["penalty"] = penalty
         self._driver.act(rules.EVICT, number)
 

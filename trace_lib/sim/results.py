@@ -5,13 +5,12 @@ from __future__ import annotations
 import copy
 from functools import cached_property
 from math import ceil
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.errors import check_choice, check_count, check_number
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.tasks import TASK_COLUMNS, Floats, Integers
 from trace_lib.sim.validation import validate
@@ -333,12 +332,9 @@ class Run:
 
 
 def check_trim(warmup: float, cooldown: float) -> None:
-    numbers = isinstance(warmup, Real) and isinstance(cooldown, Real)
-    if not (numbers and warmup >= 0 and cooldown >= 0 and warmup + cooldown < 1):
-        raise InputError(
-            f"The warm-up is {warmup!r} and the cool-down {cooldown!r}. Give shares of the jobs "
-            "that leave some, such as 0.1 and 0."
-        )
+    check_number("The warm-up's share of the jobs", warmup, 0, 1)
+    check_number("The cool-down's share of the jobs", cooldown, 0, 1)
+    check_number("The share of the jobs after the warm-up and cool-down", 1 - warmup - cooldown)
 
 
 def nearest_rank(values: Floats, share: float) -> Any:

@@ -4,18 +4,17 @@ import difflib
 import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, check_number
 from trace_lib.history.caveats import Caveat
 from trace_lib.history.coverage import TOLERANCE
 from trace_lib.sim import tasks as task_table
 from trace_lib.sim.cluster import merged_outages
-from trace_lib.sim.tasks import Floats, Integers, check_factor, check_seconds, require
+from trace_lib.sim.tasks import Floats, Integers, require
 from trace_lib.sim.workload import Workload, offered_load
 
 _COLUMNS = {*task_table.MODEL_COLUMNS, "gpu"}
@@ -44,22 +43,19 @@ class Scenario:
     horizon: Any = None
 
     def __post_init__(self) -> None:
-        workload, horizon = self.workload, self.horizon
+        workload = self.workload
         if not isinstance(workload, Workload):
             raise InputError(
                 f"Expected a Workload, not a {type(workload).__name__}. Make one with "
                 "read_workload(path or store), generate_workload() or Workload(table)."
             )
-        check_factor("overcommit", self.overcommit)
-        check_seconds("decision_s", self.decision_s, may_be_zero=True)
+        check_number("overcommit", self.overcommit)
+        check_number("decision_s", self.decision_s, 0)
         self.cluster, self.tasks = self.cluster or workload.cluster, workload._tasks
         self.start = self.tasks["submit"].item(0)
-        self.horizon = np.inf if horizon is None else horizon
-        if not (isinstance(self.horizon, Real) and float(self.horizon) > self.start):
-            raise InputError(
-                f"The horizon is {horizon!r}. Give a time in seconds on the workload's clock, "
-                f"after its first submission at {self.start:g}."
-            )
+        self.horizon = np.inf if self.horizon is None else self.horizon
+        first = np.nextafter(self.start, np.inf)
+        check_number("The horizon, which must follow the first job,", self.horizon, first, np.inf)
         self._refuse_lost_columns()
         self.downtime = merged_outages(self.outages, self.cluster, self.start)
         self.limits = self.cluster._limits(self.overcommit)

@@ -1,14 +1,13 @@
 """`Scheduler`, its rules for sharing a cluster, and the schedulers that have names."""
 
 import inspect
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any
 
-from trace_lib.errors import InputError, check_choice, warn
-from trace_lib.sim.tasks import check_seconds
+from trace_lib.errors import InputError, check_choice, check_number, warn
 
 Rule = str | Callable[..., Any]
 
@@ -72,10 +71,9 @@ class Multifactor:
 
     def __post_init__(self) -> None:
         for name in ("max_age", "half_life", "period"):
-            check_seconds(name, 1 if getattr(self, name) == float("inf") else getattr(self, name))
+            check_number(name, getattr(self, name), most=math.inf)
         for weight in (self.age, self.fair_share, *self.shares.values(), *self.usage.values()):
-            if not isinstance(weight, Real) or not float(weight) >= 0:
-                raise InputError(f"A weight, share or usage is {weight!r}. Give 0 or more.")
+            check_number("A weight, share or usage", weight, 0, math.inf)
 
     def __str__(self) -> str:
         return "multifactor"
@@ -106,8 +104,8 @@ class Limit:
     of: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.most, str | Real):
-            raise InputError(f"A limit is {self.most!r}. Give a number or the name of a column.")
+        if not isinstance(self.most, str):
+            check_number("A limit", self.most, 0, math.inf)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -191,7 +189,7 @@ class Scheduler:
         if not all(isinstance(limit, Limit) for limit in self.limits):
             raise InputError('Give limits as a list, such as [sim.Limit("user", 48, of="cpu")].')
         if self.quantum is not None:
-            check_seconds("The quantum", self.quantum)
+            check_number("The quantum", self.quantum)
         if self.backfill == "conservative" and (self.preempt or self.limits):
             raise InputError(
                 "Conservative backfilling keeps its promises, so it cannot preempt or apply limits."

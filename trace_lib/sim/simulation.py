@@ -150,11 +150,6 @@ def warn_of_idle_inputs(scenario: Scenario, end: float) -> None:
     uses, outages = scenario.tasks.uses, scenario.outages
     if idle := [x for x in scenario.cluster._named if x not in scenario.named_demands]:
         warn(f"The cluster has {', '.join(idle)}, but no task demands any.")
-    if uses("requested") and not scenario.workload._has_estimates:
-        warn(
-            "The workload has no column `estimate`, so schedulers are told the true durations. To "
-            'tell them the requests, use workload.assign(estimate="requested").'
-        )
     if uses("checkpoint_cost") and not uses("checkpoint_every"):
         warn("The column checkpoint_cost has no effect without a column checkpoint_every.")
     if scenario.kill_at_requested and not uses("requested"):

@@ -1,11 +1,10 @@
 """A workload's table of tasks: what it may hold, and its columns as arrays."""
 
-from collections.abc import Sequence
-from numbers import Real
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from trace_lib.errors import InputError, check_choice
 
@@ -259,14 +258,9 @@ def earliest_starts(release: Floats, duration: Floats, edges: Integers) -> Float
     return np.where(unmet, np.nan, start)
 
 
-def check_factor(what: str, value: float) -> None:
-    """Raise `InputError` unless `value` is a positive number of a sensible size."""
-    if not isinstance(value, Real) or not 1e-6 <= value <= 1e6:
-        raise InputError(f"{what} is {value!r}. Give a factor above 0, such as 1.2.")
-
-
-def check_seconds(what: str, value: float, *, may_be_zero: bool = False) -> None:
-    """Raise `InputError` unless `value` is a finite length of time."""
-    if not isinstance(value, Real) or not (0 < value < np.inf or (may_be_zero and value == 0)):
-        advice = "0 or more seconds" if may_be_zero else "a number of seconds above 0"
-        raise InputError(f"{what} is {value!r}. Give {advice}.")
+def leave_out(reasons: Mapping[str, ArrayLike]) -> tuple[np.ndarray, dict[str, int]]:
+    """Which rows none of the reasons holds for, and the others counted by their first reason."""
+    holds = np.array(np.broadcast_arrays(*reasons.values()), bool)
+    kept = np.asarray(~holds.any(axis=0))
+    counts = np.bincount(holds.argmax(axis=0), ~kept, len(reasons))
+    return kept, {why: int(n) for why, n in zip(reasons, counts, strict=True) if n}

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, check_choice, check_count
+from trace_lib.errors import InputError, check_choice, check_count, check_number
 from trace_lib.history.caveats import ORIGINS_OPENED, Caveat
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.tasks import Floats, Tasks, check_factor, checked_tasks, earliest_starts
+from trace_lib.sim.tasks import Floats, Tasks, checked_tasks, earliest_starts
 
 
 class Workload:
@@ -106,13 +106,13 @@ class Workload:
 
         This compresses the days and weeks of a real log too, and its users do not react.
         """
-        check_factor("The factor on the load", factor)
+        check_number("The factor on the load", factor)
         submit = self._tasks["submit"]
         return self.assign(submit=submit[0] + (submit - submit[0]) / factor)
 
     def with_load(self, load: float) -> Workload:
         """As `scale_load`, by the factor that offers the workload's own cluster this `load`."""
-        check_factor("The load", load)
+        check_number("The load", load)
         if not (present := offered_load(self)) > 0:
             raise InputError("There is no load to scale: jobs arrive at once, or demand nothing.")
         return self.scale_load(load / present * (1 - 1e-12))  # so that 1 is not rounded above it

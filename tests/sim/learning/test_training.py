@@ -168,9 +168,9 @@ def test_a_function_is_paid_at_the_end_and_must_give_a_number():
     policy = learning.train(jobs, objective=lambda run: 7, method="deepjs", iterations=1)
     (episode,) = learning.play_episodes(jobs, policy, objective=lambda run: run.metrics.makespan)
     assert episode.reward.tolist() == [0, -4]
-    with pytest.raises(InputError, match="Give that function"):
+    with pytest.raises(InputError, match="Unknown objective '<lambda>"):
         learning.play_episodes(jobs, policy)
-    with pytest.raises(InputError, match="gave nan"):
+    with pytest.raises(InputError, match="is nan"):
         learning.train(jobs, objective=lambda run: np.nan)
 
 

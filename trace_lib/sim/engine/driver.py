@@ -5,12 +5,11 @@ import heapq
 import weakref
 from collections.abc import Generator
 from functools import cached_property
-from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, check_number
 from trace_lib.sim.engine import model, rooms, rules, setup
 from trace_lib.sim.engine import state as st
 from trace_lib.sim.engine.jit import Callback
@@ -259,12 +258,7 @@ class Driver:
 
     def _set_estimate(self, request: Request, rule: str, least: float, *extra: Any) -> None:
         seconds = getattr(self.scheduler, rule)(request, *extra)
-        if not isinstance(seconds, Real) or not least <= float(seconds) < np.inf:
-            bound = f"more than the {least:g} s that it has outlived" if least else "0 or more"
-            raise InputError(
-                f"{self.scenario.tasks.name(request._row)}: the function `{rule}` gave "
-                f"{seconds!r}. Give seconds, {bound}."
-            )
+        check_number(f"What the function `{rule}` gave for {request!r}", seconds, least, 1e100)
         self.fields["estimate"][request._number] = seconds
 
     def refuse_misfit(self, i: int) -> NoReturn:

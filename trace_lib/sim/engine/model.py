@@ -6,12 +6,13 @@ A running request has one timer, for the first thing that is to happen to it.
 
 import numpy as np
 
-from trace_lib.sim.engine import arrivals, queue, rooms, shares, state, work
+from trace_lib.sim.engine import queue, rooms, shares, state, work
 from trace_lib.sim.engine.heap import KINDS, TIMERS, push, remove, top
 from trace_lib.sim.engine.rooms import CAPACITY, FREE
 from trace_lib.sim.engine.state import EVICT, FAIL, FINISH, KILL, NONE, OVERRUN, Record, State, ask
 
 MOST_FRUITLESS_STEPS = 100_000
+_BLANK = 0  # the request of which new ones are copies
 
 
 def begin(s: State) -> None:
@@ -20,7 +21,7 @@ def begin(s: State) -> None:
         task = s.tasks[s.arrivals[i]]
         if task.pinned == NONE:
             break
-        arrivals.meet_condition(s, s.arrivals[i])
+        _meet_condition(s, s.arrivals[i])
         s.run.arrived += 1
         while s.heaps[KINDS + s.tasks[task.leader].kind].count:
             number = top(s, KINDS + s.tasks[task.leader].kind).request
@@ -58,7 +59,7 @@ def advance(s: State) -> bool:
         _switch(s, s.switches[run.switched])
         run.switched, run.happened = run.switched + 1, run.happened | 1 << state.OUTAGE
     while _next_arrival(s) <= now:
-        arrivals.meet_condition(s, s.arrivals[run.arrived])
+        _meet_condition(s, s.arrivals[run.arrived])
         run.arrived, run.happened = run.arrived + 1, run.happened | 1 << state.ARRIVE
     while _next_timer(s) <= now:
         number = top(s, TIMERS).request
@@ -87,7 +88,7 @@ def start(s: State, number: int) -> bool:
     has_copies = s.tasks[waiting.task].unmade > 0 and waiting.attempts == 0
     if has_copies:
         s.tasks[waiting.task].unmade -= 1
-        number = arrivals.new_request(s, waiting.task, number)
+        number = _new_request(s, waiting.task, number)
         placed, copy = s.instances[waiting.first], s.instances[s.requests[number].first]
         copy.machine, copy.card = placed.machine, placed.card
     else:
@@ -116,7 +117,7 @@ def evict(s: State, number: int, penalty: float, suspend: bool) -> None:
     request.fruitless = 0 if saved > penalty else request.fruitless + 1
     if request.fruitless > MOST_FRUITLESS_STEPS:
         ask(s, state.THRASHING, number)
-    arrivals.enqueue(s, number)
+    _enqueue(s, number)
 
 
 def stop(s: State, number: int, outcome: int, suspend: bool) -> float:
@@ -137,6 +138,94 @@ def stop(s: State, number: int, outcome: int, suspend: bool) -> float:
     return most
 
 
+def _meet_condition(s: State, row: int) -> None:
+    """Note a task's arrival or a parent's end. After the last of them it joins the queue."""
+    run, row = s.run, s.tasks[row].leader
+    task = s.tasks[row]
+    task.unmet -= 1
+    if task.unmet:
+        return
+    # Usually one request stands for all of a task's untried instances, and is copied at each start.
+    copies = task.instances if run.one_by_one and not task.member_end else 1
+    task.unmade = 0 if task.member_end else task.instances - copies
+    for _ in range(copies):
+        number = _new_request(s, row, _BLANK)
+        work.predict(s, number)
+        _enqueue(s, number)
+
+
+def _enqueue(s: State, number: int) -> None:
+    run, request = s.run, s.requests[number]
+    run.turns += 1
+    request.turn = -run.turns if request.attempts else run.turns  # the last stopped goes first
+    request.joined = run.now
+    queue.add(s, number)
+    if run.watched:
+        request.attained_now, request.remaining_now = request.attained, work.remaining(s, request)
+        ask(s, state.JOINED, number)
+
+
+def _new_request(s: State, row: int, original: int) -> int:
+    """A copy of a request, with a new instance of this task, or with all those of its gang."""
+    run, task = s.run, s.tasks[row]
+    number, first = run.requests, run.instances
+    if run.spare != NONE and not task.member_end:
+        number, first = run.spare, s.requests[run.spare].first
+        run.spare = s.requests[number].next_spare
+    s.requests[number] = s.requests[original]
+    request = s.requests[number]
+    request.task, request.first, request.end = row, first, first
+    for link in range(task.member, max(task.member_end, task.member + 1)):
+        part = s.links[link] if task.member_end else row
+        for _ in range(s.tasks[part].instances if task.member_end else 1):
+            instance = s.instances[request.end]
+            instance.task, instance.request, instance.saved = part, number, 0.0
+            request.end += 1
+    run.requests, run.instances = max(run.requests, number + 1), max(run.instances, request.end)
+    return int(number)
+
+
+def _end_request(s: State, number: int, outcome: int) -> None:
+    """A request has ended for good. Unless Python follows it, its record is used again."""
+    run, request = s.run, s.requests[number]
+    task = s.tasks[request.task]
+    if run.predict == state.LAST_TWO and task.user != NONE:
+        s.recent[task.user, 0] = s.recent[task.user, 1]
+        s.recent[task.user, 1] = task.duration if outcome == FINISH else request.attained
+    if run.watched:
+        request.attained_now, request.remaining_now = request.attained, 0.0
+        ask(s, state.ENDED, number)
+    for i in range(request.first, request.end):
+        _end_instance(s, i, outcome)
+    if not run.watched:
+        request.next_spare, run.spare = run.spare, number
+
+
+def _end_instance(s: State, i: int, outcome: int) -> None:
+    """After a task's last instance, its children may start, or are given up with it."""
+    run, instance, stack = s.run, s.instances[i], s.lists[state.STACK]
+    task = s.tasks[instance.task]
+    task.alive, task.last_end = task.alive - 1, s.attempts[instance.attempt].end
+    task.outcome = max(task.outcome, FINISH) if outcome == FINISH else outcome
+    task.useful += (task.duration if outcome == FINISH else 0.0) - instance.saved
+    if outcome != FINISH:
+        task.lost += instance.saved
+        s.attempts[instance.attempt].gave_up = True
+    stack[0], ended = instance.task, 0 if task.alive else 1
+    while ended:
+        ended, run.unfinished = ended - 1, run.unfinished - 1
+        task = s.tasks[stack[ended]]
+        task.ended = run.now
+        for link in range(task.child, task.child_end):
+            child = s.tasks[s.links[link]]
+            if task.outcome == FINISH:
+                _meet_condition(s, s.links[link])
+            elif child.alive:
+                child.alive, child.outcome = 0, task.outcome
+                child.last_end, stack[ended] = max(run.now, child.visible), s.links[link]
+                ended += 1
+
+
 def _finish(s: State, number: int, due: float) -> None:
     """The instances that are due finish, and the rest of a gang runs on."""
     request = s.requests[number]
@@ -152,9 +241,9 @@ def _finish(s: State, number: int, due: float) -> None:
         if kept == request.first and i == request.end - 1:
             request.first = i
             _leave(s, number)
-            arrivals.end_request(s, number, FINISH)
+            _end_request(s, number, FINISH)
             return
-        arrivals.end_instance(s, i, FINISH)
+        _end_instance(s, i, FINISH)
     request.end = kept
     _set_timer(s, remove(s, TIMERS, 0))
 
@@ -168,9 +257,9 @@ def _fail(s: State, number: int, event: int) -> None:
     request.failures, request.last_failure = request.failures + (event == FAIL), request.attained
     can_help = np.isnan(task.max_retries) and (saved > 0 or task.listed)
     if event == FAIL and (can_help or request.failures <= task.max_retries):
-        arrivals.enqueue(s, number)
+        _enqueue(s, number)
     else:
-        arrivals.end_request(s, number, event)
+        _end_request(s, number, event)
 
 
 def _switch(s: State, switch: Record) -> None:

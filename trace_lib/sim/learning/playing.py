@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, check_number
 from trace_lib.sim.engine.driver import Driver
 from trace_lib.sim.engine.state import Array
 from trace_lib.sim.learning import deciding
@@ -182,9 +181,5 @@ def _final_cost(objective: Objective, run: Run) -> float:
         cost = measures[objective] * (-1 if objective.endswith(HIGHER_IS_BETTER) else 1)
     if np.ndim(cost) == np.size(cost) == 1:  # such as a column of `run.metrics`
         cost = np.asarray(cost)[0]
-    if not isinstance(cost, Real) or not abs(float(cost)) <= 1e100:
-        raise InputError(
-            f"The objective {objective_name(objective)} gave {cost!r:.60}. A cost is one finite "
-            "number, and lower is better."
-        )
+    check_number(f"The cost from {objective_name(objective)}", cost, -1e100, 1e100)
     return float(cost)

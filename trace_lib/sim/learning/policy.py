@@ -205,11 +205,6 @@ def play_episodes(
     check_count("The number of episodes", episodes, 1)
     check_count("The seed", seed, 0)
     learned = policy if isinstance(policy, LearnedPolicy) else load_policy(policy)
-    if objective is None and learned.objective.endswith("()"):
-        raise InputError(
-            f"The policy was trained for the function {learned.objective}, which its file does "
-            "not hold. Give that function, or another objective."
-        )
     scenarios = scenarios_of(workloads, cluster=cluster, overcommit=overcommit, compat=compat)
     units = [
         (scenario, int(np.random.default_rng([seed, i, episode]).integers(2**63)))

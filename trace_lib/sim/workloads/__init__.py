@@ -2,17 +2,19 @@
 
 import gzip
 import os
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from trace_lib.errors import InputError, check_choice, warn
+from trace_lib.errors import InputError, check_choice, errors_at, warn
 from trace_lib.files import PathLike, output_file
 from trace_lib.formats.delimited import top_rows
 from trace_lib.formats.logs.swf import looks_like_swf, read_swf
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.tasks import REQUIRED
 from trace_lib.sim.workload import Workload
-from trace_lib.sim.workloads import alibaba, swf, tables
+from trace_lib.sim.workloads import alibaba, tables
 
 # For each layout of CSV, the columns that tell it, and what makes a workload of its table.
 _LAYOUTS = {
@@ -32,6 +34,7 @@ def read_workload(
     where: str | list[str] | None = None,
     start_h: float = 0,
     hours: float | None = None,
+    partial: bool = False,
 ) -> Workload:
     """Read a workload file, plain or compressed, or the jobs of a store.
 
@@ -57,7 +60,10 @@ def read_workload(
         For "alibaba2023", the list of nodes. The default is the one in the same folder.
     cell, where, start_h, hours
         For a store: one cell, a selection of its jobs, and a window, as for `replay`. Each
-        submission that started becomes a task, on the cell's own machines.
+        submission that started becomes a task, on the cell's own machines. Those that had
+        not ended are left out, and if they are over 1% the store is refused.
+    partial
+        Gives those their time so far, and captions say so.
 
     Examples
     --------
@@ -73,15 +79,16 @@ def read_workload(
     if not is_path or Path(path).expanduser().is_dir():
         from trace_lib.sim.traces import stored_workload
 
-        workload = stored_workload(path, cell=cell, where=where, start_h=start_h, hours=hours)
+        workload = stored_workload(path, cell, where, start_h, hours, partial)
     elif cell or where or start_h or hours:
         raise InputError(
             f"{path}: cell, where and hours choose from a store, and this is no store's folder. "
             "Ingest a job log first, or filter `workload.tasks`."
         )
     else:
-        with tables.errors_in(path):
-            workload = _read_file(path, format)
+        convert, table = _read_file(path, format)
+        with errors_at(path):
+            workload = convert(table)
         if nodes or "pod_phase" in workload._tasks.table:
             workload.cluster = alibaba.read_nodes(nodes, path)
     if workload.dropped:
@@ -91,24 +98,27 @@ def read_workload(
     return workload
 
 
-def _read_file(path: PathLike, format: str | None) -> Workload:
-    if Path(path).is_fifo():
-        raise InputError("a pipe cannot be read twice. Give the file, which may be compressed.")
+def _read_file(path: PathLike, format: str | None) -> tuple[Callable[[Any], Workload], Any]:
+    """What makes a workload of the file's content, and that content."""
+    if Path(path).is_fifo():  # the top is read for the layout, and then again
+        with tempfile.NamedTemporaryFile(prefix="pipe-") as copy:
+            Path(copy.name).write_bytes(Path(path).read_bytes())
+            return _read_file(copy.name, format)
     top = top_rows(path)
     lines = [row.delimiter.join(row.cells) for row in top]
     if "\0" in "".join(lines[:1]):
-        raise InputError("this is an archive, or no UTF-8 text. Unpack it, or save it as CSV.")
+        raise InputError(f"{path}: this is an archive, or no UTF-8 text. Unpack it, or save it so.")
     layouts = [layout for name, layout in _LAYOUTS.items() if format in (name, None)]
     for row in top if layouts else ():
         required, convert = min(layouts, key=lambda x: tables.share_missing(x[0], row.cells))
         if tables.share_missing(required, row.cells) < 0.6:
-            return convert(tables.read_table(path, required))
-        if alibaba.is_row(row.cells) and format in ("alibaba2018", None):
-            return alibaba.from_2018(tables.read_table(path, alibaba.FIELDS, headed=False))
+            return convert, tables.read_table(path, required)
+        if alibaba.is_row(row.cells, path) and format in ("alibaba2018", None):
+            return alibaba.from_2018, tables.read_table(path, alibaba.FIELDS, headed=False)
     if format == "swf" or (format is None and looks_like_swf(lines)):
-        return swf.from_swf(read_swf(path))
+        return tables.from_swf, read_swf(path)
     headers = "; or ".join(", ".join(required) for required, _ in _LAYOUTS.values())
-    raise InputError(f"not a known workload. Expected an SWF log, or a CSV with {headers}.")
+    raise InputError(f"{path}: not a known workload. Expected SWF, or a CSV with {headers}.")
 
 
 def write_workload(workload: Workload, path: PathLike) -> None:
@@ -135,7 +145,7 @@ def write_workload(workload: Workload, path: PathLike) -> None:
     """
     name = Path(path).name.lower()
     if name.removesuffix(".gz").endswith(".swf"):
-        text, columns = swf.as_swf(workload)
+        text, columns = tables.as_swf(workload)
         lost = [f"the column {column}" for column in columns]
         if len(workload.cluster) > 1:
             lost.append("the division of the processors into machines")

@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError, warn
+from trace_lib.errors import InputError, errors_at
 from trace_lib.files import PathLike
+from trace_lib.history.caveats import Caveat
 from trace_lib.sim.cluster import Cluster
-from trace_lib.sim.tasks import earliest_starts, numbers
+from trace_lib.sim.tasks import earliest_starts, leave_out, numbers
 from trace_lib.sim.workload import Workload
-from trace_lib.sim.workloads.tables import errors_in, grouped_by_job, read_table, with_others
+from trace_lib.sim.workloads.tables import grouped_by_job, read_table, with_others
 
 FIELDS = (
     *("task_name", "instance_num", "job_name", "task_type", "status"),
@@ -27,13 +28,12 @@ _STATUSES = {"terminated", "running", "waiting", "failed", "ready", "cancelled",
 _DAG_NAME = re.compile(r"[A-Za-z]*(\d+(?:_\d+)*)_*(?:Stg\d*_*)?", re.ASCII | re.IGNORECASE)
 
 
-def is_row(cells: list[str]) -> bool:
+def is_row(cells: list[str], path: PathLike) -> bool:
     """Whether these cells are a row of the table, which Alibaba ships without a header."""
     if len(cells) == 8 and cells[5].lower() in _STATUSES and "".join(cells[:5]).isdecimal():
         raise InputError(
-            "this is Alibaba's batch_task table of 2017. It lacks the run times of instances and "
-            "the dependencies of tasks, so a task's waiting cannot be told from its work. Use the "
-            "table of 2018, or CloudSimPy's jobs.csv, which has the run times of 2017."
+            f"{path}: this is Alibaba's batch_task table of 2017. It lacks run times and "
+            "dependencies. Use the table of 2018, or CloudSimPy's jobs.csv, which is of 2017."
         )
     return len(cells) >= len(FIELDS) and not any(cells[9:]) and cells[4].lower() in _STATUSES
 
@@ -46,20 +46,21 @@ def from_2018(table: pd.DataFrame) -> Workload:
     edges, unreadable, repeated, orphaned = _dependencies(job, names)
     latest_end = earliest_starts(np.nan_to_num(end), np.zeros(len(job)), edges)  # with ancestors'
     status = table["status"].astype(str).str.lower()
-    kept, dropped = _sound_jobs(
-        table["job_name"],
-        {
-            "with a task that is not Terminated": status != "terminated",
-            "with a missing value": np.isnan(values).any(axis=0),
-            "with a time outside the trace": (start == 0) | (end == 0),
-            "with a negative duration": end < start,
-            "with a negative value or no instances": (values < 0).any(axis=0) | (instances == 0),
-            "with a task name that cannot be read": unreadable,
-            "with a repeated task": repeated,
-            "with a missing parent": orphaned,
-            "with a cycle": np.isnan(latest_end),
-        },
-    )
+    faults = {
+        "with a task that is not Terminated": status != "terminated",
+        "with a missing value": np.isnan(values).any(axis=0),
+        "with a time outside the trace": (start == 0) | (end == 0),
+        "with a negative duration": end < start,
+        "with a negative value or no instances": (values < 0).any(axis=0) | (instances == 0),
+        "with a task name that cannot be read": unreadable,
+        "with a repeated task": repeated,
+        "with a missing parent": orphaned,
+        "with a cycle": np.isnan(latest_end),
+    }
+    number = pd.factorize(table["job_name"])[0]
+    sound, dropped = leave_out({why: np.bincount(number, rows) for why, rows in faults.items()})
+    if not (kept := sound[number]).any():
+        raise InputError(f"every job is left out, as those {' or '.join(dropped)}.")
     # A task "starts" when it is registered, and can work only once its parents have ended.
     ready = start.copy()
     np.fmax.at(ready, edges[:, 1], latest_end[edges[:, 0]])
@@ -79,25 +80,9 @@ def from_2018(table: pd.DataFrame) -> Workload:
         }
     )
     tasks = with_others(tasks, table.drop(columns=["job_name", "task_name", *_NUMERIC]))
-    if early := np.count_nonzero((end < ready) & kept):
-        warn(f"{early:,} tasks ended before a parent did, and are given 1 s.")
-    return Workload(grouped_by_job(tasks[kept]), dropped=dropped)
-
-
-def _sound_jobs(
-    job: pd.Series, faults: dict[str, np.ndarray | pd.Series]
-) -> tuple[np.ndarray, dict[str, int]]:
-    """The rows of jobs without a fault, and the other jobs counted by their first fault."""
-    codes = pd.factorize(job)[0]
-    kept, dropped = np.ones(job.nunique(), bool), {}
-    for reason, rows in faults.items():
-        faulty = np.unique(codes[np.asarray(rows)])
-        if count := int(kept[faulty].sum()):
-            dropped[reason], kept[faulty] = count, False
-    if not kept.any():
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
-        raise InputError(f"every job is left out: {reasons}.")
-    return kept[codes], dropped
+    early = Caveat("model", "1 s for tasks that ended before a parent")
+    caveats = [early] if (end < ready)[kept].any() else []
+    return Workload(grouped_by_job(tasks[kept]), dropped=dropped, caveats=caveats)
 
 
 def _dependencies(jobs: list[str], names: list[str]) -> tuple[np.ndarray, ...]:
@@ -135,8 +120,7 @@ def from_2023(table: pd.DataFrame) -> Workload:
         }
     )
     tasks = with_others(tasks, table.drop(columns=["name", *_AMOUNTS, *_TIMES]))
-    ran = tasks["duration"] > 0
-    dropped = {} if ran.all() else {"that never ran": int((~ran).sum())}
+    ran, dropped = leave_out({"that never ran": ~(tasks["duration"] > 0)})
     return Workload(tasks[ran].rename(columns={"gpu_spec": "constraint"}), dropped=dropped)
 
 
@@ -146,8 +130,8 @@ def read_nodes(nodes: PathLike | None, pods: PathLike) -> Cluster:
     path = nodes or min(Path(pods).parent.glob(f"{name}*"), default=None)
     if path is None:
         raise InputError(f"{pods}: its folder has no {name}. Give that file as `nodes`.")
-    with errors_in(path):
-        table = read_table(path, ("sn", "cpu_milli", "memory_mib", "gpu", "model"))
+    table = read_table(path, ("sn", "cpu_milli", "memory_mib", "gpu", "model"))
+    with errors_at(path):
         cpu, memory, gpu = (numbers(table, x) for x in ("cpu_milli", "memory_mib", "gpu"))
         labels = {"names": table["sn"], "features": table["model"].fillna("").astype(str)}
         return Cluster(cpu=cpu / 1000, memory=memory / 1024, gpu=gpu, **labels)

@@ -1,17 +1,19 @@
-"""Delimited files as typed tables, and the two plain layouts: our own CSV and CloudSimPy's."""
+"""Delimited files as typed tables, and the plain layouts: our own CSV, CloudSimPy's and SWF."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from trace_lib.errors import InputError
+from trace_lib.errors import InputError, errors_at
 from trace_lib.files import PathLike, csv_text
 from trace_lib.formats.delimited import Header, read_frame, top_rows
-from trace_lib.sim.tasks import numbers, require
+from trace_lib.formats.logs.swf import SwfLog, swf_text
+from trace_lib.sim.cluster import Cluster, unknown_pool
+from trace_lib.sim.tasks import leave_out, numbers, require
 from trace_lib.sim.workload import Workload
 
 # CloudSimPy's columns, and ours.
@@ -19,15 +21,21 @@ CLOUDSIMPY = ("job_id", "task_id", "submit_time", "duration", "cpu", "memory", "
 _OUR_NAMES = ("job", "task", "submit", "duration", "cpu", "memory", "instances")
 _IDENTIFIERS = r"job|task|machine|name|sn|(job|task)_(id|name)"
 _ORIGINS = ("synthetic", "simulated", "real")
-
-
-@contextmanager
-def errors_in(path: PathLike) -> Iterator[None]:
-    """Begin each error with the file's name, which those from reading its bytes already do."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {str(error).removeprefix(str(path)).lstrip(':, ')}") from None
+_SWF = {
+    "job": "job",
+    "submit_time": "submit",
+    "run_time": "duration",
+    "processors": "cpu",
+    "requested_time": "requested",
+    "requested_processors": "requested_cpu",
+    "wait_time": "recorded_wait",
+    "status": "status",
+    "user": "user",
+    "group": "group",
+    "executable": "executable",
+    "queue": "queue",
+    "partition": "partition",
+}
 
 
 def column_names(cells: list[str]) -> list[str]:
@@ -41,7 +49,9 @@ def share_missing(required: Sequence[str], cells: list[str]) -> float:
 def read_table(path: PathLike, required: Sequence[str], *, headed: bool = True) -> pd.DataFrame:
     """A file's columns, indexed by line. Without a header they are the `required`, in order."""
     if not (top := top_rows(path)):
-        raise InputError(f"the file is blank. It needs a header with {', '.join(required)}.")
+        raise InputError(
+            f"{path}: the file is blank. It needs a header with {', '.join(required)}."
+        )
     if headed:
         place = min(range(len(top)), key=lambda i: share_missing(required, top[i].cells))
         names, skip = column_names(top[place].cells), top[place].line
@@ -50,8 +60,8 @@ def read_table(path: PathLike, required: Sequence[str], *, headed: bool = True) 
         names, skip = list(required), top[place].line - 1
     for name in (x for x in (*required, *names) if x and names.count(x) != 1):
         raise InputError(
-            f"line {skip}: the header has {'twice the' if name in names else 'no'} column {name}. "
-            f"It needs {', '.join(required)}, and no name twice."
+            f"{path}: line {skip}: the header has {'twice the' if name in names else 'no'} column "
+            f"{name}. It needs {', '.join(required)}, and no name twice."
         )
     places = {name: i for i, name in enumerate(names) if name and "unnamed:" not in name}
     # Rows may end in delimiters that the header lacks, or the other way round.
@@ -59,15 +69,15 @@ def read_table(path: PathLike, required: Sequence[str], *, headed: bool = True) 
     width = len(names) if any(first[len(names) :]) else max(max(places.values()) + 1, len(first))
     texts = read_frame(path, Header(skip, top[place].delimiter, [""] * width)).rename_axis("line")
     for stray in texts.index[(texts.iloc[:, len(names) :] != "").any(axis=1)]:
-        raise InputError(f"line {stray} has more fields than the header. Mend or remove it.")
+        raise InputError(f"{path}: line {stray} has more fields than the header. Mend it.")
     # `csv_text` puts an apostrophe before text that a spreadsheet would run.
     table = pd.DataFrame(
         {x: texts[i].str.replace(r"^'([=+@-])", r"\1", regex=True) for x, i in places.items()}
     )
     named = [name for name in (*required, "task") if re.fullmatch(_IDENTIFIERS, name)]
-    return table.assign(
-        **{x: _identifiers(table, x) if x in named else _of_own_type(table[x]) for x in table}
-    )
+    with errors_at(path):
+        typed = {x: _identifiers(table, x) if x in named else _of_own_type(table[x]) for x in table}
+    return pd.DataFrame(typed)
 
 
 def _identifiers(table: pd.DataFrame, column: str) -> pd.Series:
@@ -145,3 +155,47 @@ def _parents(cell: object, named: bool) -> tuple[object, ...] | None:
     if not isinstance(parents, list) or not all(isinstance(x, int | str) for x in parents):
         return None
     return tuple(str(x) if named else int(x) if str(x).isdecimal() else x for x in parents)
+
+
+def from_swf(log: SwfLog) -> Workload:
+    jobs = log.jobs()[list(_SWF)].rename(columns=_SWF)
+    jobs["cpu"] = jobs["cpu"].fillna(jobs["requested_cpu"])
+    ran = (jobs["duration"] > 0) & (jobs["cpu"] > 0)
+    kept, dropped = leave_out({"without a positive run time or processor count": ~ran})
+    if (tasks := jobs[kept].copy()).empty:
+        raise InputError("no SWF job has a positive run time and processor count.")
+    own_number = tasks["job"].notna() & ~tasks["job"].duplicated()
+    require(tasks, "job", own_number, "a number that no other job has")
+    tasks["job"] = tasks["job"].to_numpy()
+    tasks["requested"] = tasks["requested"].where(tasks["requested"] > 0)
+    tasks["estimate"] = np.fmax(tasks["requested"], tasks["duration"])
+    stated = log.header.get("origin")
+    origin = stated if stated in ("synthetic", "simulated") else "real"
+    pool = Cluster(1, cpu=log.processors) if log.processors else unknown_pool()
+    return Workload(tasks, cluster=pool, origin=origin, dropped=dropped)
+
+
+def as_swf(workload: Workload) -> tuple[str, list[str]]:
+    """The workload as SWF, and the columns that the format has no place for."""
+    tasks = workload.tasks
+    if len(tasks) > workload.jobs or ((tasks["instances"] > 1) & (tasks.get("gang", 0) == 0)).any():
+        raise InputError(
+            "SWF has a line per job, all of whose processors start together. This workload has "
+            "jobs of several tasks or instances, so write it as CSV."
+        )
+    records = pd.DataFrame({field: tasks[x] for field, x in _SWF.items() if x in tasks})
+    records["processors"] *= tasks["instances"]
+    records["requested_time"] = tasks.get("requested", tasks["estimate"])
+    for field in records.select_dtypes(exclude="number"):
+        codes = pd.factorize(records[field])[0]
+        records[field] = np.where(codes < 0, -1, codes + 1)
+    if "status" in tasks and tasks["status"].dtype.kind not in "iuf":
+        records = records.drop(columns="status")  # its numbers have fixed meanings
+    written = {_SWF[field] for field in records} | {"task", "instances", "gang", "parents"}
+    if (tasks["estimate"] == np.fmax(records["requested_time"], tasks["duration"])).all():
+        written.add("estimate")
+    lost = [str(name) for name in tasks if name not in written and (tasks[name] != 0).any()]
+    header: dict[str, object] = {"Origin": workload.origin, "MaxJobs": len(records)}
+    if (processors := workload.cluster._total("cpu")) > 0:
+        header["MaxProcs"] = int(processors)
+    return swf_text(header, records), lost
