@@ -183,6 +183,15 @@ def test_an_unguarded_script_can_sweep():
     assert list(tl.read_sweep("out")["a"]) == [1]
 
 
+def test_a_notebook_that_sweeps_another_is_built_once(cli):
+    write_notebook("n.ipynb", "a = 0", SAVE + "save(a=a)")
+    code = "tl.sweep('n', grid={'a': [4, 5]}, out='out')\nsave(a=tl.read_sweep('out')['a'].sum())"
+    write_notebook("notebooks/outer.ipynb", "", SAVE + "import trace_lib as tl", code)
+    assert (done := cli("figures")).exit_code == 0, done.stderr
+    assert Path("figures/outer/result.csv").read_text() == "a\n9\n"
+    assert "outer: up to date" in cli("figures", "--dry-run").stderr
+
+
 def test_a_folder_with_the_users_own_files_is_not_overwritten():
     Path("runs.csv").write_text("mine")
     with pytest.raises(tl.InputError, match="which no sweep wrote"):

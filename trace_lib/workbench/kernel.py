@@ -41,6 +41,7 @@ _INSTALLED = tuple(f"{path}/" for path in (*site.getsitepackages(), site.getuser
 _STANDARD = (f"{Path(os.__file__).parent}/", "<frozen", f"{Path(__file__).parent}/")
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/", "/usr/bin/")
 _SETTINGS = (".cache/matplotlib", ".config/matplotlib", ".ipython")
+_NO_DATA = re.compile(r"/<.*>$|/\.running/")  # as in <string>, or a sweep that the notebook runs
 _NETWORK = "http.client.connect"
 _COMMANDS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.forkpty")
 # These start helpers of their own, such as workers or a search for fonts.
@@ -202,7 +203,7 @@ class _Observer:
             with suppress(ValueError, TypeError, OSError):
                 path = os.path.abspath(os.fsdecode(name))  # noqa: PTH100
                 path = source_from_cache(path) if "/__pycache__/" in path else path
-                is_ignored = f"{path}/".startswith(self.ignored) or re.search("/<.*>$", path)
+                is_ignored = f"{path}/".startswith(self.ignored) or _NO_DATA.search(path)
                 if (what, path) in self.seen or (is_ignored and what != "store"):
                     return
                 if what != "file" or not (path in self.above or ("output", path) in self.seen):
