@@ -67,7 +67,8 @@ tl.save_table(pd.DataFrame({"n": [len(log)], "origin": origin}), "t")"""
         assert Path("figures/n/t.csv").read_text() == "n,origin\n3,simulated\n"
     assert cli("figures", "--replace").exit_code == 0
     assert Path("figures/n/t.csv").read_text() == "n,origin\n0,synthetic\n"
-    assert cli("figures", "--force").exit_code == 0
+    Path("figures/n/run.json").write_text("<<<<<<< a merge conflict")
+    assert cli("figures").exit_code == 0
 
 
 @pytest.mark.parametrize(

@@ -197,12 +197,9 @@ def job_timeline(
 def machine_timeline(history: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """`Store.machine`: the attempts that ran on it, and when it was removed."""
     runs = known(_attempts(history), "start", need="Nothing was seen to run on this machine.")
-    hours = {
-        "begin": runs["start"] / 3600,
-        "start": runs["start"] / 3600,
-        "end": runs["end"] / 3600,
-    }
-    runs, plot = _first_free(runs.assign(**hours, height=1, floor=0)), _canvas(history, ax)
+    start, end = runs["start"] / 3600, runs["end"] / 3600
+    runs = _first_free(runs.assign(begin=start, start=start, end=end, height=1, floor=0))
+    plot = _canvas(history, ax)
     _draw_attempts(plot, runs.assign(y=runs["low"]))
     own = history[history["event"].isin(["ADD", "REMOVE"])]
     absent = own.assign(until=own["time_s"].shift(-1).fillna(np.inf)).query("event == 'REMOVE'")

@@ -1,12 +1,12 @@
 """What a running notebook needs: its parameters, its folder, and its runner's journal."""
 
+import csv
 import hashlib
 import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from csv import DictReader
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -114,14 +114,13 @@ def record_result(kind: str, table: Any, value: str, **fields: Any) -> None:
 
 def holds_real_data(result: Path) -> bool:
     """Whether a result, named without its extension, is there and known not to be synthetic."""
-    csv, run = Path(f"{result}.csv"), result.with_name(RECORD)
-    if not csv.is_file():
-        return False
-    entries = json.loads(run.read_bytes()).get("entries", []) if run.is_file() else []
+    table, entries, origins = Path(f"{result}.csv"), [], set()
+    with suppress(OSError, ValueError, KeyError):
+        entries = json.loads(result.with_name(RECORD).read_bytes())["entries"]
+    with suppress(OSError, csv.Error), table.open(encoding="utf-8", errors="replace") as file:
+        origins = {row.get("origin") for row in csv.DictReader(file)}
     if any(e.get("stem") == result.name and e.get("synthetic") is False for e in entries):
-        return True
-    with csv.open(encoding="utf-8", errors="replace", newline="") as file:
-        origins = {row.get("origin") for row in DictReader(file)}
+        return table.is_file()
     return bool(origins & {"real", "simulated"}) and "synthetic" not in origins
 
 

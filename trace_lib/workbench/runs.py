@@ -140,8 +140,8 @@ class Run:
         damaged = [name for name in old.files if not old.is_intact(self.folder, name)]
         reasons = {
             "notebook changed": old.notebook_digest != new.notebook_digest,
-            "it runs in another folder": old.notebook != new.notebook,
             "library code changed": old.library_digest != new.library_digest,
+            "it runs in another folder": old.notebook != new.notebook,
             f"parameter changed: {', '.join(changed)}": changed and not any_values,
             "no store is given": self.lacks_its_store() and not any_values,
             "style changed": old.inputs != new.inputs,
