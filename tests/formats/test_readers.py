@@ -103,6 +103,8 @@ REFUSED = {
     "negative requests": (JSON, lines().replace("0.25", "-1"), "unreadable cpu"),
     "huge request": (JSON, lines().replace("0.25", "1e9"), "unreadable cpu"),
     "text for a request": (JSON, "\n" + lines().replace("0.25", '"x"'), "cpu, such as 'x'"),
+    "no record": (JSON, lines().replace('{"cpus": 0.25}', "0.25"), "unreadable cpu"),
+    "a record for a type": (JSON, lines().replace('"6"', '{"a": 6}'), "unknown state"),
     "huge id": (JSON, lines().replace('"12"', f'"{2**64}"'), "unreadable job"),
     "no type column": ("a.csv", FLAT.replace("type", "kind"), "no column `type`"),
     "two time columns": ("a.csv", FLAT.replace("priority", "TIME"), "both name `time`"),

@@ -345,6 +345,11 @@ def test_free_text_in_the_middle_is_split_only_where_that_is_certain(ingest):
     assert "1 cannot be split with certainty (line 5)" in store.said
 
 
+def test_a_stray_line_does_not_take_the_next_broken_row_with_it(ingest):
+    store = ingest(export(DONE, "sacct: slow", row(2, "FAILED", 0, 1, 2, name="a|b")))
+    assert rows_of(store, "SELECT program FROM jobs ORDER BY job") == [("run",), ("a|b",)]
+
+
 @settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text("a|'\";,é$<=\\-1", min_size=1), min_size=1, max_size=12))
 def test_job_names_come_back_as_they_were_written(ingest, names):

@@ -103,7 +103,11 @@ def _records(path: PathLike) -> Iterator[Any]:
 def first_keys(path: Path) -> list[str]:
     """The keys of the first records, with a dot before those within a record."""
     _, text = next(line_blocks(path, size=_PEEK_BYTES), (1, b""))
-    return list({key: None for line in text.split(b"\n") for key in _flattened(line) or ()})
+    keys: list[str] = []
+    for record in filter(None, map(_record, text.split(b"\n"))):
+        for key, value in record.items():
+            keys += [f"{key}.{member}" for member in value] if isinstance(value, dict) else [key]
+    return list(dict.fromkeys(keys))
 
 
 def read_json_columns(reading: Reading, headings: Headings, keys: list[str]) -> Iterator[pa.Table]:
@@ -135,10 +139,8 @@ def _by_duckdb(scratch: Path, text: bytes, headings: Headings) -> pa.Table | Non
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         _thread.parser = duckdb.connect(config={"threads": 1, **offline})
         _thread.parser.execute("SET enable_progress_bar = false")
-    names = dict.fromkeys(chain(*headings.values()))
-    types = dict.fromkeys(names, "VARCHAR")
-    for record in {name.partition(".")[0] for name in names if "." in name}:
-        members = (name.partition(".")[2] for name in names if name.startswith(f"{record}."))
+    types = dict.fromkeys(chain(*headings.values()), "VARCHAR")
+    for record, members in _members(headings).items():
         types[record] = f"STRUCT({', '.join(f'{member} DOUBLE' for member in members)})"
     (file := scratch / "block").touch()
     with file.open("r+b") as stream:  # overwriting reuses the cached pages
@@ -166,7 +168,8 @@ def _by_duckdb(scratch: Path, text: bytes, headings: Headings) -> pa.Table | Non
 
 
 def _by_python(reading: Reading, offset: int, text: bytes, headings: Headings) -> pa.Table:
-    lines = [_flattened(line) if line.strip() else {} for line in text.split(b"\n")]
+    """All values as text, and so a record as its JSON."""
+    lines = [_record(line) if line.strip() else {} for line in text.split(b"\n")]
     if bad := [place for place, record in enumerate(lines) if record is None]:
         numbers = line_at(reading.path, offset) + np.array(bad)
         if lines[-1] is None:
@@ -176,23 +179,29 @@ def _by_python(reading: Reading, offset: int, text: bytes, headings: Headings) -
             )
         reading.drop("are not a JSON object", numbers)
     records = [{simplified(key): record[key] for key in record} for record in lines if record]
+    for key in map(simplified, _members(headings)):
+        for row in (row for row in records if not isinstance(row.get(key), dict | None)):
+            row[key] = [row[key]]  # it is no record, and must not pass for a number in one
     columns = {}
     for name, accepted in headings.items():
-        values = ([record.get(key) for record in records] for key in map(simplified, accepted))
+        values = ([_text(row.get(key)) for row in records] for key in map(simplified, accepted))
         columns[name] = pc.coalesce(*(pa.array(some, pa.string()) for some in values))
     return pa.table(columns)
 
 
-def _flattened(line: bytes) -> dict[str, str] | None:
-    """The values of a JSON object as text, or None if the line is none."""
+def _members(headings: Headings) -> dict[str, set[str]]:
+    members = defaultdict(set)
+    for record, member in (name.split(".") for name in chain(*headings.values()) if "." in name):
+        members[record].add(member)
+    return members
+
+
+def _record(line: bytes) -> dict[str, Any] | None:
     try:
-        record = msgspec.json.decode(line.decode(errors="replace"), type=dict[str, Any])
+        return msgspec.json.decode(line.decode(errors="replace"), type=dict[str, Any])
     except _ERRORS:
         return None
-    values = {}
-    for key, value in record.items():
-        if not isinstance(value, dict):
-            values[key] = value
-        elif key:
-            values |= {f"{key}.{member}": value[member] for member in value}
-    return {key: str(value) for key, value in values.items() if value is not None}
+
+
+def _text(value: object) -> str | None:
+    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -14,6 +14,7 @@ from trace_lib.formats.logs.records import SLURM_STATES
 
 _UNSPLIT = "cannot be split with certainty"
 _MOST_LINES_PER_ROW = 1000
+_MOST_SPARE_PIPES = 200
 # Users write these fields, so they can hold pipes and line breaks.
 _FREE_TEXT = {
     *("jobname", "comment", "admincomment", "systemcomment", "constraints", "submitline"),
@@ -21,18 +22,19 @@ _FREE_TEXT = {
 }
 # The shapes of these fields show where the free text around them ends.
 _SHAPES = {
-    name: shape
+    name: re.compile(shape)
     for names, shape in {
-        "jobid jobidraw": r"\d[^|\s]*",
-        "state": r"[A-Z_]+(?: by [^|\s]+)?",
-        "submit eligible start end": r"\d{4}-[^|\n]*|\d{9,}|Unknown|None",
+        "jobid jobidraw": r"\d\S*",
+        "state": r"[A-Z_]+( by \S+)?",
+        "submit eligible start end": r"\d{4}-.*|\d{9,}|Unknown|None",
         "elapsed cputime totalcpu suspended": r"[\d:.-]+|INVALID",
         "ncpus alloccpus nnodes allocnodes reqcpus elapsedraw cputimeraw": r"[\d.]+[KM]?",
         "exitcode": r"\d+:\d+",
-        "alloctres reqtres": r"(?:[^|\s]+=[^|\s]+)?",
+        "alloctres reqtres": r"(\S+=\S+)?",
     }.items()
     for name in names.split()
-} | {"": ""}  # --parsable ends each row with a pipe
+} | {"": re.compile("")}  # --parsable ends each row with a pipe
+_ONE_LINE = re.compile(".*")
 
 
 def delimited_rows(header: Header, places: dict[str, int], reading: Reading) -> Iterator[Fields]:
@@ -40,43 +42,57 @@ def delimited_rows(header: Header, places: dict[str, int], reading: Reading) -> 
     waiting: Misfits = []
     for fields in read_fields(reading, header, places, waiting):
         yield fields
-        if rows := dict(_joined(waiting, len(header.cells))):
-            yield _split(rows, header, places, reading)
+        if mended := dict(_mended(waiting, header.cells, places, reading)):
+            columns = {name: [row[name] for row in mended.values()] for name in places}
+            yield Fields(columns, np.array(list(mended)), reading)
     reading.drop(_UNSPLIT, [line for line, _ in waiting])
 
 
-def _joined(lines: Misfits, width: int) -> Iterator[tuple[int, str]]:
+def _mended(
+    lines: Misfits, header: list[str], places: dict[str, int], reading: Reading
+) -> Iterator[tuple[int, dict[str, str]]]:
     """Take the rows out of these lines. The last lines stay if they may go on in the next block."""
-    first = pipes = 0
-    for last, (_, text) in enumerate(lines, 1):
-        pipes += text.count("|")
-        if pipes + 1 >= width or last - first >= _MOST_LINES_PER_ROW:
-            yield lines[first][0], "\n".join(text for _, text in lines[first:last])
-            first, pipes = last, 0
-    del lines[:first]
-
-
-def _split(
-    rows: dict[int, str], header: Header, places: dict[str, int], reading: Reading
-) -> Fields:
-    """A field is sure if it lies in one place whether free text takes most pipes or fewest."""
-
-    def split(free: str) -> tuple[list[pa.Array], np.ndarray]:
-        """The fields, and where each begins and the last ends."""
-        shapes = (free if n in _FREE_TEXT else _SHAPES.get(n, r"[^|\n]*") for n in header.cells)
-        pattern = r"\|".join(f"(?P<f{place}>{shape})" for place, shape in enumerate(shapes))
-        values = pc.extract_regex(pa.array(rows.values()), f"(?s)^{pattern}$").flatten()
-        return values, np.cumsum([np.zeros(len(rows)), *map(pc.binary_length, values)], axis=0)
-
-    (values, edges), (_, other_edges) = split(".*"), split(".*?")
-    fields = Fields({name: values[places[name]] for name in places}, np.array([*rows]), reading)
-    for name, place in places.items():
-        is_unsure = (edges != other_edges)[place : place + 2].any(axis=0)
-        if name == "constraints":  # no table needs it, and so it costs no row
-            fields[name] = without(fields[name], pa.array(is_unsure))
+    while lines:
+        count, (line, text) = 1, lines[0]
+        while text.count("|") + 1 < len(header) and count <= _MOST_LINES_PER_ROW:
+            if count == len(lines):
+                return
+            text, count = f"{text}\n{lines[count][1]}", count + 1
+        if row := _split(text.split("|"), header, places):
+            yield line, row
         else:
-            fields.reject(is_unsure, _UNSPLIT)
-    return fields.only(~fields.rejected)
+            reading.drop(_UNSPLIT, [line])
+        del lines[: count if row else 1]
+
+
+def _split(pieces: list[str], header: list[str], places: dict[str, int]) -> dict[str, str] | None:
+    """The wanted fields, if every way of sharing out the spare pipes gives them the same values."""
+    spare = len(pieces) - len(header)
+    if not 0 <= spare <= _MOST_SPARE_PIPES:
+        return None
+
+    def ends(place: int, start: int) -> range:
+        """Where the field that begins at a piece can end."""
+        if header[place] in _FREE_TEXT:
+            return range(start + 1, place + spare + 2)
+        fits = _SHAPES.get(header[place], _ONE_LINE).fullmatch(pieces[start])
+        return range(start + 1, start + 1 + bool(fits))
+
+    starts = [{0}]
+    for place in range(len(header)):
+        starts.append({end for start in starts[place] for end in ends(place, start)})
+    sure, possible_ends = {}, {len(pieces)}
+    for place in reversed(range(len(header))):
+        spans = [(a, b) for a in starts[place] for b in ends(place, a) if b in possible_ends]
+        possible_ends = {start for start, _ in spans}
+        if header[place] in places:
+            readings = {"|".join(pieces[start:end]) for start, end in spans}
+            if len(readings) > 1 and header[place] == "constraints":
+                readings = {""}  # no table needs it, and so it costs no row
+            if len(readings) != 1:
+                return None
+            sure[header[place]] = readings.pop()
+    return sure if possible_ends else None
 
 
 def fixed_width_rows(
