@@ -59,7 +59,7 @@ def launch(run: Run, preload: list[str]) -> tuple[str, float]:
 
 def _server(folder: Path, preload: list[str]) -> Connection:
     """Each command has its own server, since a server keeps the environment that it began with."""
-    for ended in [each for each in _servers if not each.exists()]:  # on a cluster's worker
+    for ended in [each for each in list(_servers) if not each.exists()]:  # on a cluster's worker
         stop_server(ended)
     if folder not in _servers:
         paths = [] if PACKAGE.parent.name == "site-packages" else [str(PACKAGE.parent)]
