@@ -66,11 +66,11 @@ def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
 
 def check_count(what: str, value: object, least: int, most: float = math.inf) -> None:
     """Raise `InputError` unless `value` is a whole number from `least` to `most`."""
-    shown = reprlib.repr(value)
     if not isinstance(value, Integral) or int(value) < least:
+        shown = reprlib.repr(value)
         raise InputError(f"{what} must be a whole number of at least {least}, not {shown}.")
     if int(value) > most:
-        raise InputError(f"{what} is {shown}, and the limit is {most:,}.")
+        raise InputError(f"{what} is {reprlib.repr(value)}, and the limit is {most:,}.")
 
 
 def check_number(what: str, value: object, least: float = 1e-9, most: float = 1e15) -> None:

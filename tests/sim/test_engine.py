@@ -128,6 +128,23 @@ def test_overload_warns():
         sim.simulate(workload(pool(1), submit=[0, 5]))
 
 
+@pytest.mark.parametrize(("place", "choose"), [("best_fit", np.argmin), ("worst_fit", np.argmax)])
+def test_the_tree_of_a_large_cluster_finds_what_a_scan_does(place, choose):
+    def scan(demand, free):
+        fitting = np.flatnonzero((free >= demand).all(axis=1) & free.any(axis=1))
+        return fitting[choose(free[fitting, :2].sum(axis=1))]
+
+    random = np.random.default_rng(0)
+    cluster = sim.Cluster(cpu=random.choice([8, 16], 100), memory=random.choice([8, 16], 100))
+    sizes = random.integers(1, 9, (4, 600))
+    jobs = workload(cluster, submit=sizes[0], duration=sizes[1], cpu=sizes[2], memory=sizes[3])
+    outages = sim.generate_outages(cluster, mtbf=20, until=50, repair=3)
+    ours, plain = (
+        sim.simulate(jobs, sim.Scheduler(place=x), outages=outages) for x in (place, scan)
+    )
+    assert ours.schedule.equals(plain.schedule)
+
+
 def steps(jobs, policy):
     """The engine's own count of its work, which no other process disturbs."""
     driver = Driver(Scenario(jobs), sim.SCHEDULERS[policy], policy)

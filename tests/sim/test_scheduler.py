@@ -234,10 +234,10 @@ def test_preemptions_that_never_keep_any_work_are_refused():
         (EveryMinute, "a class is no policy"),
         (sim.Scheduler(place=lambda demand, free: None), "stalls"),
         (sim.Scheduler(place=lambda demand, free: 1), "does not fit machine 1"),
-        (sim.Scheduler(place=lambda demand, free: 0.5), "gave 0.5"),
+        (sim.Scheduler(place=lambda demand, free: 0.5), "`place` gave .* not 0.5"),
         (sim.Scheduler(order=lambda queue: [np.nan]), "a number for each request"),
         (sim.Scheduler(order=lambda queue: queue.cpus), "'cpus', which is no column"),
-        (sim.Scheduler(order="estimate", predict=lambda job, ended: -1), "gave .* is -1"),
+        (sim.Scheduler(order="estimate", predict=lambda job, ended: -1), "gave is -1"),
         ("easy_predicted", "needs a column `user`"),
     ],
 )

@@ -202,9 +202,8 @@ def _judged(plan: Plan, name: str, instance: Instance) -> Plan:
         warn(f"{where}The times are not monotone ({fault}), so the guarantee of {name} is lost.")
     if plan.timed_out or plan.undecided:
         cause = "hit its time limit" if plan.timed_out else "met a solver failure"
-        promise = (
-            f"at most {plan.guarantee} times the optimum" if plan.guarantee else "no guarantee"
-        )
+        promise = f"at most {plan.guarantee} times the optimum"
+        promise = promise if plan.guarantee else "no guarantee"
         warn(f"{where}approx32 {cause}. The schedule of {name} is valid, with {promise}.")
     return plan
 

@@ -205,9 +205,8 @@ def _fresh(policy: Policy) -> Policy:
 
 def _run_unit(unit: tuple[int, Scenario, int], shared: tuple[Any, ...]) -> list[dict[str, Any]]:
     (position, scenario, seed), (policies, trim), rows = unit, shared, []
-    bound = makespan_bound(
-        scenario.workload, cluster=scenario.cluster, overcommit=scenario.overcommit
-    )
+    machines = {"cluster": scenario.cluster, "overcommit": scenario.overcommit}
+    bound = makespan_bound(scenario.workload, **machines)
     for name, policy in policies.items():
         run = run_policy(scenario, _fresh(policy), seed).trimmed(*trim)
         row = {"workload": position, "seed": seed, **run._measures(), "policy": name}

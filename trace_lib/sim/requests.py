@@ -2,13 +2,12 @@
 
 import contextlib
 import heapq
-import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from trace_lib.errors import InputError, check_choice, check_number
+from trace_lib.errors import InputError, check_choice, check_count, check_number
 from trace_lib.sim.engine import rooms, rules, state
 from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import CHOICES
@@ -30,26 +29,21 @@ class Columns(dict[str, Any]):
 
     def __init__(self, scenario: Scenario, clairvoyant: bool) -> None:
         self.tasks, self.resources = scenario.tasks, scenario.cluster.resources
-        self.clairvoyant = clairvoyant
+        self.hidden = () if clairvoyant else _SECRETS
 
     def __missing__(self, name: str) -> Any:
-        tasks, shadowed = self.tasks.table, name.removeprefix("workload_")
-        column = shadowed if shadowed in CHANGING and name not in tasks else name
+        table, shadowed = self.tasks.table, name.removeprefix("workload_")
+        column = shadowed if shadowed in CHANGING and name not in table else name
         if name in self.resources:
-            self[name] = self.tasks.totals(self.tasks[name])
-        elif column in tasks:
-            self[name] = tasks[column].to_numpy()
-        else:
-            known = dict.fromkeys([*CHANGING, *(x for x in tasks if x not in _SECRETS)])
-            raise UnknownColumnError(
-                f"The scheduler asked for {name!r}, which is no column. It can read "
-                f"{', '.join(map(str, known))}."
-            )
-        return self[name]
+            return self.setdefault(name, self.tasks.totals(self.tasks[name]))
+        if column in table:
+            return self.setdefault(name, table[column].to_numpy())
+        known = ", ".join(map(str, table.columns.union(CHANGING, sort=False).difference(_SECRETS)))
+        raise UnknownColumnError(f"A scheduler asked for {name!r}, which is no column of {known}.")
 
     def shown(self, name: str, ended: bool = False) -> Any:
         """The column, unless it would tell the scheduler the future."""
-        if name in _SECRETS and not (self.clairvoyant or ended):
+        if name in self.hidden and not ended:
             raise UnknownColumnError(
                 f"A scheduler cannot read the {name} of a job that has not ended. Use `estimate` "
                 "or `remaining`, or give the scheduler clairvoyant=True."
@@ -207,19 +201,13 @@ class ClusterState:
 
     def start(self, request: Request, machines: int | Iterable[int]) -> None:
         """Start a queued request on a machine or, if it is a gang, on one for each instance."""
-        driver, count = self._driver, len(self.capacity)
-        number = self._number(request, "started", "queue")
+        driver, number = self._driver, self._number(request, "started", "queue")
         instances = driver.instances(number)
-        try:
-            given = machines if isinstance(machines, Iterable) else [machines]
-            chosen = list(map(operator.index, given))
-        except TypeError:
-            chosen = []
-        if len(chosen) != len(instances) or not 0 <= min(chosen) <= max(chosen) < count:
-            raise InputError(
-                f"Scheduler {driver.name} put {request!r} on {machines!r}. Give a machine from 0 "
-                f"to {count - 1} for each of its instances, which number {len(instances)}."
-            )
+        chosen = list(machines) if isinstance(machines, Iterable) else [machines]
+        if len(chosen) != len(instances):
+            raise InputError(f"{request!r} needs a machine for each of its instances: {machines}.")
+        for machine in chosen:
+            check_count("A request's machine", machine, 0, len(self.capacity) - 1)
         instances["machine"] = chosen
         if not driver.act(rules.PLACE, number, state.GIVEN):
             driver.refuse_misfit(driver.run.misfit)

@@ -238,11 +238,8 @@ class Run:
         cut_off = (self._records["outcome"] == RUNNING) | np.isnan(self._records["first_start"])
         count = tasks["instances"] * (cut_off & (tasks["submit"] <= self._end))
         rows, first = np.repeat(np.arange(len(count)), count), count.cumsum() - count
-        attempt, submit, waits = (
-            np.zeros_like(rows),
-            tasks["submit"][rows],
-            np.ones(len(rows), bool),
-        )
+        attempt, submit = np.zeros_like(rows), tasks["submit"][rows]
+        waits = np.ones(len(rows), bool)
         tried = np.flatnonzero(count[self._rows])
         past = self._attempts[tried]  # in order of time, so an instance's last is written last
         place = first[self._rows[tried]] + past["instance"]

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from trace_lib.errors import InputError, check_number
+from trace_lib.errors import InputError, check_count, check_number
 from trace_lib.sim.engine import model, rooms, rules, setup
 from trace_lib.sim.engine import state as st
 from trace_lib.sim.engine.jit import Callback
@@ -221,11 +221,7 @@ class Driver:
         machine = place(self.demand[row].copy(), free, *extra)
         if machine is None:
             return NONE
-        if not isinstance(machine, int | np.integer) or not 0 <= machine < len(free):
-            raise InputError(
-                f"{scenario.tasks.name(row)}: the function `place` gave {machine!r}. Give a "
-                f"machine from 0 to {len(free) - 1}, or None to let the task wait."
-            )
+        check_count("The machine that the function `place` gave", machine, 0, len(free) - 1)
         return int(machine)
 
     def _victims(self, number: int) -> int:
@@ -250,16 +246,16 @@ class Driver:
     def _predict(self, number: int) -> None:
         request = self.queue[number] = Request(self, number)
         self.fields["remaining_now"][number] = request.estimate
-        self._set_estimate(request, "predict", 0, self.ended)
+        self._set_estimate(number, "predict", 0, request, self.ended)
 
     def _correct(self, number: int) -> None:
         request = self.running[number]
-        self._set_estimate(request, "correct", request.estimate * (1 + 1e-9) + 1e-9)
+        self._set_estimate(number, "correct", request.estimate * (1 + 1e-9) + 1e-9, request)
 
-    def _set_estimate(self, request: Request, rule: str, least: float, *extra: Any) -> None:
-        seconds = getattr(self.scheduler, rule)(request, *extra)
-        check_number(f"What the function `{rule}` gave for {request!r}", seconds, least, 1e100)
-        self.fields["estimate"][request._number] = seconds
+    def _set_estimate(self, number: int, rule: str, least: float, *arguments: Any) -> None:
+        seconds = getattr(self.scheduler, rule)(*arguments)
+        check_number(f"The estimate that the function `{rule}` gave", seconds, least, 1e100)
+        self.fields["estimate"][number] = seconds
 
     def refuse_misfit(self, i: int) -> NoReturn:
         instance, scenario = self.state.instances[i], self.scenario

@@ -5,7 +5,7 @@ skips what is full. Node n has the children 2n and 2n + 1. A machine that is dow
 
 The first columns are the resources. On a large cluster the next hold the scarcest resource under
 a few mixes of weights, which rules out a subtree in which some machines lack CPU and the others
-memory. For best fit, one more holds minus the score, so that a node knows its fullest machine.
+memory. For best and worst fit, one more holds the score, so that a node knows its best machine.
 If tasks share GPUs, the last columns hold a machine's unused GPUs and then minus what is
 taken of each shared one. Its GPU column is then the largest demand that fits.
 """
@@ -123,9 +123,10 @@ def takes(s: State, room: int, node: int, amounts: Array, allowed: int) -> bool:
 
 def score(s: State, room: int, node: int, rule: int) -> float:
     """A machine's merit, or no less than that of any machine below a node."""
+    if node < leaf(s, 0) and s.run.scores and rule == s.run.place and room == FREE:
+        return float(s.rooms[room, node, s.run.scores])
     if node < leaf(s, 0) and rule != state.WORST_FIT and rule != state.ALIGNED:
-        known = rule == state.BEST_FIT and room == FREE and s.run.fullness
-        return float(s.rooms[room, node, s.run.fullness] if known else np.inf)
+        return np.inf
     if rule == state.LAST_FIT or rule == state.RANDOM:
         return float(node) if rule == state.LAST_FIT else uniform(s.run)
     total = 0.0
@@ -155,8 +156,8 @@ def change(s: State, room: int, instance: Record, sign: float) -> None:
         free[resource] += sign * amounts[resource]
     if s.run.gpu_unit:
         _change_devices(s, free, instance.card, sign * amounts[s.run.gpu])
-    if s.run.fullness:
-        free[s.run.fullness] = score(s, room, node, state.BEST_FIT)
+    if s.run.scores:
+        free[s.run.scores] = score(s, room, node, s.run.place)
     for mix in range(len(s.weights) - MIXES):
         scarcest = np.inf
         for resource in range(resources):

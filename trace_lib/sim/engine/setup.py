@@ -43,9 +43,8 @@ def initial_state(
     """
     check_count("The seed", seed, 0)
     given, machines = scenario.tasks, len(scenario.cluster)
-    if (
-        total := int(given["instances"].sum())
-    ) > 1e6 and total * _BYTES_PER_INSTANCE > memory_bytes():
+    total = int(given["instances"].sum())
+    if total > 1e6 and total * _BYTES_PER_INSTANCE > memory_bytes():
         raise InputError(
             f"There is too little memory for {total:,} instances. Simulate a window of the "
             "jobs, or use a computer with more memory."
@@ -54,10 +53,11 @@ def initial_state(
     run = _run(scenario, rules, tasks, seed, agent)
     used, weights = _resources(scenario, rules, agent)
     demand, capacity = (_with_mixes(x[:, used], weights) for x in scenario.whole_amounts)
-    if run.place == st.BEST_FIT and machines > _FEW_MACHINES:
-        run.fullness, spare = demand.shape[1], capacity[:, : used.sum()] * weights[rooms.SCORED]
+    if run.place in (st.BEST_FIT, st.WORST_FIT) and machines > _FEW_MACHINES:
+        run.scores, spare = demand.shape[1], capacity[:, : used.sum()] * weights[rooms.SCORED]
+        sign = -1 if run.place == st.BEST_FIT else 1
         demand = np.column_stack([demand, np.full(len(demand), -np.inf)])
-        capacity = np.column_stack([capacity, -sum(spare.T)])
+        capacity = np.column_stack([capacity, sum(spare.T) * sign])
     if scenario.gpu_unit:
         run.gpu = used[: scenario.cluster.resources.index("gpu")].sum()
         devices = np.zeros((machines, int(capacity[:, run.gpu].max() // run.gpu_unit)))
@@ -72,7 +72,7 @@ def initial_state(
         tasks["sibling"][by_job] = np.roll(by_job, -1)
         tasks["sibling"][by_job[np.roll(first, -1) - 1]] = by_job[first]  # each job's form a ring
     if rules.reserve_per:
-        tasks["lane"] = scenario.tasks.groups([rules.reserve_per])
+        tasks["lane"] = given.groups([rules.reserve_per])
     _number_kinds(scenario, rules, run, tasks, counters, agent)
 
     lanes = np.zeros(tasks["lane"].max() + 1, st.LANE)

@@ -46,10 +46,10 @@ RUN = record(
     # last found. `gpu_unit` is one GPU's amount if some task takes a fraction, and otherwise 0.
     f8="now horizon wake quantum decision_s decision_due latest_end score gpu_unit penalty "
     "age_weight max_age share_weight decay period ranked_at",
-    # `pair_rule` is the place whose score also chooses the request, or NONE. `gpu` and `fullness`
+    # `pair_rule` is the place whose score also chooses the request, or NONE. `gpu` and `scores`
     # are columns of the rooms. `happened` has a bit for each event of this instant, and `work`
     # counts steps, roughly. From `unfinished` on, these count tasks or an array's entries in use.
-    i8="order backfill_order place pair_rule backfill preempt predict correct levels gpu fullness "
+    i8="order backfill_order place pair_rule backfill preempt predict correct levels gpu scores "
     "python happened work room misfit lacking spare newcomer mark turns unfinished arrived "
     "switched requests instances attempts freed closed heads reserved steps",
     u8="random",

@@ -45,12 +45,13 @@ _TASK_FACTORS, _MACHINE_FACTORS = len(TASK_FACTORS), len(MACHINE_FACTORS)
 _SPREAD = 4.0  # most leans are within a quarter of 0, and a search likes features of one size
 
 # `cpu` is the engine's column that the features take for the CPU, and the units are its and the
-# memory's. `queued` and `pairs` count the entries in use, and the weights have `chosen` a pair.
-SETTINGS = record(f8="cpu_unit memory_unit", i8="cpu queued pairs chosen", b1="deepjs keep")
+# memory's. The rest count the entries that are in use.
+SETTINGS = record(f8="cpu_unit memory_unit", i8="cpu queued pairs decisions rows", b1="deepjs keep")
 # What never changes about a task. Its demands are shares of the mean machine.
 FACT = record(f8="cpu memory lean log_size estimate path log_path")
 QUEUED = record(i8="task request waiting")
 PAIR = record(i8="place machine")  # a place in the queue
+DECISION = record(f8="now", i8="candidates action")
 
 
 class Workspace(NamedTuple):
@@ -59,8 +60,9 @@ class Workspace(NamedTuple):
     center: Array  # its network sees (feature - center) / scale
     scale: Array
     facts: Array
+    decisions: Array
+    features: Array  # each decision's candidates in turn, if they are kept
     # The rest is written anew for each decision.
-    features: Array  # of each pair
     queue: Array
     pairs: Array
     task_factors: Array  # by place in the queue
@@ -70,19 +72,28 @@ class Workspace(NamedTuple):
 
 
 def _play(arrays: State, workspace: Workspace, action: int, decisions: int) -> bool:
-    """Take the action, make so many decisions by the weights, and stop at the next, if any."""
+    """Take the action, and then make so many decisions by the weights. False if the run has ended.
+
+    Without weights, stop at the next decision, with its candidates described.
+    """
     s, w = by_reference(arrays), by_reference(workspace)
-    for _ in range(decisions + 1):
+    now = w.settings
+    while True:
         if action >= 0:
             _start(s, w.queue[w.pairs[action].place].request, w.pairs[action].machine)
+        if not decisions or now.rows + len(w.pairs) > len(w.features):
+            return True
         first = _next_decision(s, action == WAIT)
         if first == NONE or s.run.failed:
             return False
         _list_candidates(s, w, first)
         _describe(s, w)
-        if len(w.weights):
-            action = w.settings.chosen = _draw(s, w) if w.settings.deepjs else _highest_sum(w)
-    return True
+        if not len(w.weights):
+            return True
+        action, entry = _draw(s, w) if now.deepjs else _highest_sum(w), w.decisions[now.decisions]
+        entry.now, entry.candidates, entry.action = s.run.now, now.pairs, action
+        now.decisions, now.rows = now.decisions + 1, now.rows + now.pairs * now.keep
+        decisions -= 1
 
 
 play = entry_point(_play, "the loop of learned policies")
@@ -166,7 +177,7 @@ def _start(s: State, number: int, machine: int) -> None:
 
 def _describe(s: State, w: Workspace) -> None:
     """Write the candidates' features, or only the factors if the features are not needed."""
-    now, out = w.settings, w.features
+    now, out = w.settings, w.features[w.settings.rows :]
     if not now.deepjs:
         _write_factors(s, w)
     for i in range(now.pairs if now.deepjs or now.keep else 0):
@@ -244,7 +255,7 @@ def _draw(s: State, w: Workspace) -> int:
     count, scores, highest, total = w.settings.pairs, w.scores, -np.inf, 0.0
     for i in range(count):
         for j in range(LAYERS[0]):
-            w.scratch[j] = (w.features[i, j] - w.center[j]) / w.scale[j]
+            w.scratch[j] = (w.features[w.settings.rows + i, j] - w.center[j]) / w.scale[j]
         scores[i] = _network(w.weights, w.scratch)
         highest = max(highest, scores[i])
     for i in range(count):

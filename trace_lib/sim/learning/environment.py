@@ -103,10 +103,8 @@ class SchedulingEnv(gymnasium.Env):  # type: ignore[misc]
         compat: bool = False,
     ) -> None:
         check_count("candidates", candidates, 1, deciding.MOST_TASKS * deciding.MOST_MACHINES)
-        self._scenarios = scenarios_of(
-            workloads, cluster=cluster, overcommit=overcommit, compat=compat
-        )
-        self._objective = objective
+        options = {"cluster": cluster, "overcommit": overcommit, "compat": compat}
+        self._scenarios, self._objective = scenarios_of(workloads, **options), objective
         first_fit_cost(self._scenarios[0], objective)  # this refuses a wrong objective at once
         self._own = features if callable(features) else None
         if not self._own:

@@ -56,7 +56,7 @@ class Episode:
 class Player(Driver):
     """A run in which the scorer decides or, if that has no weights, the caller.
 
-    With `keep`, the workspace has the features of every candidate of the present decision.
+    With `keep`, the workspace has the features of every candidate.
     """
 
     def __init__(
@@ -64,19 +64,23 @@ class Player(Driver):
     ) -> None:
         rules = Scheduler(preempt="priority" if scenario.preempt else None)
         super().__init__(scenario, rules, name, seed, "learner")
+        self.seed = seed
         tasks, machines = min(len(scenario.tasks), MOST_TASKS), len(scenario.cluster)
         pairs, seen = tasks * min(machines, MOST_MACHINES), resources_seen(scenario)
         settings = np.zeros(1, deciding.SETTINGS)[0]
         settings.cpu_unit, settings.memory_unit = scenario.scale[seen]
         settings.cpu = self.used[: seen[0]].sum()
         settings.deepjs, settings.keep = scorer.method == "deepjs", keep
+        width = len(FEATURES[scorer.method])
+        kept = MOST_TRAJECTORY_BYTES // (8 * width) if keep and len(scorer.weights) else 0
         self.workspace = Workspace(
             settings,
             weights=np.array(scorer.weights, float),
             center=np.array(scorer.center, float),
             scale=np.array(scorer.scale, float),
             facts=_facts(scenario),
-            features=np.empty((pairs, len(FEATURES[scorer.method]))),
+            decisions=np.empty(len(self.state.attempts) + 1, deciding.DECISION),
+            features=np.empty((kept + pairs, width)),  # unused pages are free
             queue=np.empty(tasks, deciding.QUEUED),
             pairs=np.empty(pairs, deciding.PAIR),
             task_factors=np.empty((tasks, len(deciding.TASK_FACTORS))),
@@ -85,17 +89,33 @@ class Player(Driver):
             scratch=np.zeros(64),
         )
 
-    def step(self, action: int, decisions: int = 0) -> bool:
-        """Take the action, and let the scorer make so many more. False if the run has ended."""
+    def step(self, action: int, decisions: int = 1) -> bool:
+        """Take the action, and go on for so many decisions. False if the run has ended."""
         goes_on = deciding.play(self.state, self.workspace, int(action), decisions)
         self.raise_any_error()
         return goes_on
 
     def serve(self) -> Run:
-        action, pairs = GO_ON, len(self.workspace.queue) * len(self.scenario.cluster)
-        while self.step(action, _PAIRS_PER_CALL // pairs):
-            action = self.workspace.settings["chosen"]
+        space = self.workspace
+        while self.step(
+            GO_ON, _PAIRS_PER_CALL // (len(space.queue) * len(self.state.machines)) + 1
+        ):
+            if space.settings.rows + len(space.pairs) > len(space.features):
+                raise InputError(
+                    f"An episode's features pass the limit of {MOST_TRAJECTORY_BYTES / 1e9:g} GB. "
+                    "Use windows of fewer jobs."
+                )
         return self.result()
+
+    def episode(self, objective: Objective) -> Episode:
+        run, made = self.serve(), self.workspace.settings
+        decisions = self.workspace.decisions[: made.decisions].copy()
+        rows = self.workspace.features[: made.rows].copy()
+        features = np.split(rows, decisions["candidates"].cumsum())[:-1] if made.keep else []
+        # The first decision also bears whatever accrued before it.
+        since = [self.scenario.start, *decisions["now"][1:]]
+        rewards = -costs(self, objective, since)[: len(decisions)]
+        return Episode(features, decisions["action"], rewards, decisions["now"], run, self.seed)
 
 
 def resources_seen(scenario: Scenario) -> list[int]:
@@ -114,25 +134,6 @@ def _facts(scenario: Scenario) -> Array:
     facts["path"] = scenario.tasks.paths(facts["estimate"])
     facts["log_path"] = np.log(facts["path"])
     return facts
-
-
-def play_episode(
-    scenario: Scenario, seed: int, scorer: Scorer, objective: Objective, name: str = "learned"
-) -> Episode:
-    player = Player(scenario, scorer, name, seed, keep=True)
-    features, actions, clock, size = [], [GO_ON], [], 0
-    while player.step(actions[-1]):
-        features.append(player.workspace.features[: player.workspace.settings["pairs"]].copy())
-        actions.append(player.workspace.settings["chosen"])
-        clock.append(player.run["now"])
-        if (size := size + features[-1].nbytes) > MOST_TRAJECTORY_BYTES:
-            raise InputError(
-                f"An episode's features pass the limit of {MOST_TRAJECTORY_BYTES / 1e9:g} GB. "
-                "Use windows of fewer jobs."
-            )
-    # The first decision also bears whatever accrued before it.
-    rewards = -costs(player, objective, [scenario.start, *clock[1:]])[: len(clock)]
-    return Episode(features, np.array(actions[1:]), rewards, np.array(clock), player.result(), seed)
 
 
 def total_cost(driver: Driver, objective: Objective) -> float:

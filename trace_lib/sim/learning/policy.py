@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterable
-from typing import Annotated, Final, Literal
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -14,14 +14,13 @@ from trace_lib.files import PathLike, open_text, write_text
 from trace_lib.parallel import Engine, map_reduce
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.learning.deciding import FEATURES, WEIGHTS
-from trace_lib.sim.learning.playing import Episode, Objective, Player, Scorer, play_episode
+from trace_lib.sim.learning.playing import Episode, Objective, Player, Scorer
 from trace_lib.sim.results import Run
 from trace_lib.sim.scenario import Scenario, scenarios_of
 from trace_lib.sim.tasks import Floats
 from trace_lib.sim.workload import Workload
 
-FORMAT: Final = "trace-lib policy"
-VERSION = 1
+FORMAT, VERSION = "trace-lib policy", 1
 MOST_CHARACTERS = 100_000_000
 
 Number = Annotated[float, msgspec.Meta(ge=-1e100, le=1e100)]
@@ -47,7 +46,7 @@ class Settings(msgspec.Struct, omit_defaults=True):
 
 
 class Contents(msgspec.Struct, kw_only=True):
-    format: Literal["trace-lib policy"]
+    format: str = FORMAT
     version: int = VERSION
     checksum: int = 0  # set as it is written
     features: list[str]
@@ -138,7 +137,9 @@ def load_policy(path: PathLike) -> LearnedPolicy:
 def _decode(text: str) -> Contents:
     try:
         document = msgspec.json.decode(text, type=dict)
-        if document.get("format") == FORMAT and (version := document.get("version")) != VERSION:
+        if document.get("format") != FORMAT:
+            raise msgspec.DecodeError(f"its format is not {FORMAT}")
+        if (version := document.get("version")) != VERSION:
             raise InputError(
                 f"the policy has format version {version!r:.20}, and this release reads version "
                 f"{VERSION}. Upgrade trace-lib."
@@ -213,6 +214,7 @@ def play_episodes(
     ]
 
     def play(unit: tuple[Scenario, int]) -> Episode:
-        return play_episode(*unit, learned._scorer, objective or learned.objective, learned.name)
+        player = Player(unit[0], learned._scorer, learned.name, unit[1], keep=True)
+        return player.episode(objective or learned.objective)
 
     return list(map_reduce(play, units, engine=engine, progress="Playing", releases_gil=True))

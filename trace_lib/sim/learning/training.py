@@ -26,15 +26,8 @@ from trace_lib.parallel import Engine, map_reduce, resolve_engine
 from trace_lib.sim.cluster import Cluster
 from trace_lib.sim.learning import playing
 from trace_lib.sim.learning.deciding import FEATURES, LAYERS, TINY, WEIGHTS
-from trace_lib.sim.learning.playing import Episode, Objective, Player, Scorer, play_episode
-from trace_lib.sim.learning.policy import (
-    FORMAT,
-    Contents,
-    Iteration,
-    LearnedPolicy,
-    Settings,
-    load_policy,
-)
+from trace_lib.sim.learning.playing import Objective, Player, Scorer
+from trace_lib.sim.learning.policy import Contents, Iteration, LearnedPolicy, Settings, load_policy
 from trace_lib.sim.scenario import Scenario, scenarios_of
 from trace_lib.sim.tasks import WHEN_EMPTY, Floats, Integers
 from trace_lib.sim.workload import Workload
@@ -124,7 +117,6 @@ def train(
 
     def checkpoint() -> LearnedPolicy:
         contents = Contents(
-            format=FORMAT,
             features=list(FEATURES[method]),
             weights=learner.scorer.weights.tolist(),
             center=learner.scorer.center.tolist(),
@@ -143,9 +135,8 @@ def train(
         for number in progress("Training", range(len(done), iterations)):
             batch = _batch(len(scenarios), learner.windows, number, seed)
             random = np.random.default_rng([seed, 1, number])
-            cost, feedback = learner.explore(
-                [scenarios[i] for i in batch], objective, random, engine
-            )
+            windows = [scenarios[i] for i in batch]
+            cost, feedback = learner.explore(windows, objective, random, engine)
             learner.learn(feedback)
             episodes, baseline = len(batch) * learner.episodes_per_window, first_fit[batch].mean()
             done.append(Iteration(episodes, float(cost), float(baseline), feedback.tolist()))
@@ -284,18 +275,13 @@ class Reinforce:
         self, windows: list[Scenario], objective: Objective, random: Generator, engine: Engine
     ) -> tuple[float, Floats]:
         """The mean cost of the episodes, and as the feedback the gradient of their reward."""
-        window, scorer = windows[0], self.scorer
-
-        def play(seed: int) -> Episode:
-            return play_episode(window, seed, scorer, objective)
-
+        shared = (windows[0], self.scorer, objective)
         seeds = random.integers(2**63, size=self.episodes_per_window).tolist()
-        earned = np.array(map_reduce(lambda seed: play(seed).reward, seeds, engine=engine))
+        rewards = map_reduce(_rewards, seeds, shared=shared, engine=engine, releases_gil=True)
+        earned = np.array(rewards)
         # Each episode is played again from its seed, so that no trajectory leaves its worker.
         units = zip(seeds, advantages(earned), strict=True)
-        gradient = map_reduce(
-            lambda unit: _gradient(scorer, play(unit[0]), unit[1]), units, np.add, engine=engine
-        )
+        gradient = map_reduce(_gradient, units, np.add, shared=shared, engine=engine)
         return -earned.sum(axis=1).mean(), gradient / max(earned.size, 1)
 
     def learn(self, feedback: Floats) -> None:
@@ -339,7 +325,14 @@ def policy_gradient(
     return gradient
 
 
-def _gradient(scorer: Scorer, episode: Episode, advantage: Floats) -> Floats:
+def _rewards(seed: int, shared: tuple[Scenario, Scorer, Objective]) -> Floats:
+    window, scorer, objective = shared
+    return Player(window, scorer, "deepjs", seed).episode(objective).reward
+
+
+def _gradient(unit: tuple[int, Floats], shared: tuple[Scenario, Scorer, Objective]) -> Floats:
+    (seed, advantage), (window, scorer, objective) = unit, shared
+    episode = Player(window, scorer, "deepjs", seed, keep=True).episode(objective)
     total = np.zeros(WEIGHTS)
     for first in range(0, len(advantage), _DECISIONS_AT_ONCE):
         part = slice(first, first + _DECISIONS_AT_ONCE)
@@ -353,10 +346,8 @@ def _standardisation(windows: list[Scenario]) -> tuple[Floats, Floats]:
     """Free amounts become shares of the largest machine, and a task's numbers standard scores."""
     tasks, machines = [], []
     for window in windows:
-        seen, given = playing.resources_seen(window), window.tasks
-        tasks.append(
-            np.column_stack([window.amounts[:, seen], given["estimate"], given["instances"]])
-        )
+        seen, own = playing.resources_seen(window), window.tasks
+        tasks.append(np.column_stack([window.amounts[:, seen], own["estimate"], own["instances"]]))
         machines.append(np.nan_to_num(window.cluster._capacity[:, seen], posinf=0))
     values = np.vstack(tasks)
     spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), values[0])
