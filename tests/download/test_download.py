@@ -75,6 +75,7 @@ def test_default_is_the_event_tables_in_one_form_without_an_account(server, run,
     assert f"To download: 6 files, {sum(map(len, expected.values()))}B" in result.stderr
     assert recorded(tmp_path / A) == {
         "format_version": 1,
+        "origin": "real",
         "shards": {
             "instance_events": {"json": 3, "parquet": 5},
             "collection_events": {"json": 2, "parquet": 2},

@@ -139,6 +139,11 @@ def test_what_spreadsheets_and_pandas_do_to_a_table(ingest):
         ingest(header + "7,45000.5,45000.6,45000.7,FAILED\n", format=layout)
 
 
+def test_a_table_that_is_cut_short_does_not_pass_for_the_whole(ingest):
+    with pytest.raises(tl.InputError, match="last line is cut short"):
+        ingest("id,sent,began,done,how\n1,0,1,2,FAILED\n2,0,", format=tl.JobLog(**LAYOUT))
+
+
 def test_a_second_dataframe_replaces_the_first_only_when_asked(ingest):
     layout = tl.JobLog(job="id", submit="sent", run_time="took", state="how")
     jobs = pd.DataFrame({"id": ["a"], "sent": 0, "took": 90, "how": "FAILED"})

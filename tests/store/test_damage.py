@@ -9,6 +9,7 @@ import pytest
 import trace_lib as tl
 from tests.shards import history, store_of
 from trace_lib.store import checksums
+from trace_lib.store.manifest import encode
 from trace_lib.store.opening import read_manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.errors.TraceWarning")
@@ -98,6 +99,15 @@ def test_a_read_that_fails_once_during_an_ingest_loses_no_row(store, tmp_path, m
     monkeypatch.setattr("trace_lib.store.ingestion.is_sound", lambda *_: False)
     again = tl.ingest(min((tmp_path / "shards-x").iterdir()), store, cell="x")
     assert len(again.sql("FROM task_events")) == len(EVENTS)
+
+
+def test_the_same_bytes_mend_a_store_whatever_rows_its_release_found_in_them(store, tmp_path):
+    manifest = read_manifest(store)
+    for shard in manifest.cells["x"].tables["task_events"].shards.values():
+        shard.fingerprint = f"other {shard.id}"
+    (store / "manifest.json").write_bytes(encode(manifest))
+    min(store.glob("segments/*")).unlink()
+    assert tl.verify(tl.ingest(tmp_path / "shards-x", store, cell="x")).empty
 
 
 def test_an_emptied_manifest_is_called_damaged(store):

@@ -148,6 +148,14 @@ def test_what_version_2_said_in_words_or_left_pending_is_still_known(tmp_path):
     assert shard.facts.last_attempts_only and shard.timezone == "Europe/Zurich"
 
 
+def test_a_damaged_old_table_does_not_stop_another_cell(tmp_path):
+    store = shutil.copytree(FIXTURES / "store-v1", tmp_path / "store")
+    cell = json.loads((store / "manifest.json").read_text())["cells"]["sample-a"]
+    (lost := store / "segments" / cell["tables"]["task_events"]["segments"][0]["file"]).unlink()
+    assert borg.slowdown(store, cells="sample-b").tasks.sum() > 0
+    assert tl.verify(store).file.tolist() == [str(lost)]
+
+
 def test_no_ingest_deletes_the_sound_files_of_a_damaged_old_table(tmp_path):
     store = shutil.copytree(FIXTURES / "store-v1", tmp_path / "store")
     files = set((store / "segments").iterdir())

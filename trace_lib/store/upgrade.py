@@ -26,7 +26,7 @@ from trace_lib.display import say
 from trace_lib.errors import InputError
 from trace_lib.files import cache_folder
 from trace_lib.formats.schema import COLUMNS, PROFILE_OF_YEAR, profile_of_2019
-from trace_lib.store.checksums import checksum_of, is_sound
+from trace_lib.store.checksums import check_segments, checksum_of, is_sound
 from trace_lib.store.manifest import (
     FORMAT_VERSION,
     OUTDATED,
@@ -59,6 +59,10 @@ _MISSING = {
 }
 
 
+class _DamagedError(Exception):
+    """Its argument is the name of a segment."""
+
+
 def upgraded(store: Path, document: Document) -> Manifest:
     """The manifest of today's version. The files that were written anew have absolute paths."""
     if is_first := document["format_version"] == 1:
@@ -84,7 +88,12 @@ def upgraded(store: Path, document: Document) -> Manifest:
             raise ValueError(f"the figures of cell {name} disagree")
         cell.window = cell.window_of_shards()
     for cell_name, name in unsettled:
-        _write_anew(store, name, manifest.cells[cell_name].tables[name])
+        table = manifest.cells[cell_name].tables[name]
+        try:
+            _write_anew(store, name, table)
+        except _DamagedError as damage:
+            # Whatever needs this table then names the file, and its shards mend it.
+            table.segments = [Segment(str(damage), table.depth, 0, table.rows, _NO_CHECKSUM)]
     manifest.cells = {name: c for name, c in manifest.cells.items() if any(map(c.has, c.tables))}
     return manifest
 
@@ -92,9 +101,11 @@ def upgraded(store: Path, document: Document) -> Manifest:
 def take_in(store: Path, manifest: Manifest, lease: Path) -> None:
     """Before a commit, copy the files that were written anew to the writer's own folder."""
     for segment in manifest.segments():
+        # The commit deletes the old files, which may be the only sound ones.
+        if segment.checksum == _NO_CHECKSUM:
+            check_segments(store, "damaged table", [segment])
         if (path := Path(segment.file)).is_absolute() and path.parent != lease:
             segment.file = str(shutil.copyfile(path, lease / path.name))
-            # The commit deletes the old files, which may be the only sound ones.
             if not is_sound(store, segment):
                 raise InputError(f"{path} is damaged. Delete its folder, which is then made again.")
 
@@ -223,7 +234,4 @@ def _rows(store: Path, name: str, table: Table) -> Iterator[pa.Table]:
                     rows.validate(full=True)
                     yield rows.filter(pc.is_in(rows["shard"], ids))
         except (pa.ArrowException, OSError, ValueError):
-            raise InputError(
-                f"{path} is {'damaged' if path.exists() else 'missing'}. Restore it from a copy, "
-                "or ingest the shards into a new store."
-            ) from None
+            raise _DamagedError(segment.file) from None
