@@ -260,6 +260,8 @@ def test_unknown_durations_need_partial_and_reach_the_caption(tmp_path, cli):
     store = store_of(tmp_path, task_events=events, machine_events=machines(1))
     with pytest.raises(tl.MissingDataError, match="2 of 3 tasks of cell x had not ended"):
         sim.read_workload(store)
+    with pytest.raises(tl.MissingDataError, match="only submissions that had not ended"):
+        sim.read_workload(store, where="job = 1")
     jobs = sim.read_workload(store, partial=True).window(0, 2).assign(priority=1)
     assert jobs.tasks["duration"].tolist() == [9, 9]
     assert "time so far" in caveats_of(sim.simulate(jobs).jobs)[-1].text

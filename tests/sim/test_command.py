@@ -105,7 +105,7 @@ def test_gangs_outages_and_checkpoints(cli, tmp_path):
     by_user = table(cli("simulate", jobs, *flags, "--by", "user"))
     assert by_user[["user", "max_wait"]].to_numpy().tolist() == [["ann", 0], ["bob", 80]]
     outages.write_text("machine,down,up\n5,1,\n")
-    assert "machine 5, which the cluster lacks" in cli("simulate", jobs, *flags).stderr
+    assert "line 2: machine is 5, but must be one" in cli("simulate", jobs, *flags).stderr
     assert "Did you mean 'gang'" in cli("simulate", jobs, "--set", "gangs=true").stderr
 
 

@@ -152,9 +152,9 @@ def test_completions_come_before_the_outage_of_their_instant():
 @pytest.mark.parametrize(
     ("outages", "message"),
     [
-        (outage(7, 1, 2), "names machine 7, which the cluster lacks"),
+        (outage(7, 1, 2), "machine is 7, but must be one of the cluster"),
         (outage(0, 5, 2), "no earlier than `down`"),
-        (outage(0, "noon", 2), "in seconds"),
+        (outage(0, "noon", 2), "down is noon, but must be a number"),
         (outage(0, 5, None), "never placed.*never return from an outage: 1"),
         ([(0, 1, 2)], "as a DataFrame"),
     ],

@@ -65,6 +65,8 @@ def stored_workload(
             f"{running:,} of {(~never).sum():,} tasks of cell {window.name} had not ended, so "
             "their durations are unknown. --partial (partial=True) gives them their time so far."
         )
+    if not kept.any():
+        raise MissingDataError(f"Cell {window.name} has only {' and '.join(dropped)}.")
     work = numbered(table[kept])
     pool = Cluster(1, cpu=1e15, memory=1e15, gpu=1e15) if window.site.nodes.empty else None
     model = Model(cluster=pool, keep_start=False)

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from trace_lib.errors import InputError, MissingDataError, check_count, listed
-from trace_lib.sim.tasks import MODEL_COLUMNS, Floats
+from trace_lib.errors import InputError, MissingDataError, check_count, errors_at, listed
+from trace_lib.sim.tasks import MODEL_COLUMNS, Floats, numbers, require
 
 RESOURCES = ("cpu", "memory", "disk")
 MOST_MACHINES = 1_000_000
@@ -125,23 +125,17 @@ def merged_outages(table: pd.DataFrame | None, cluster: Cluster, start: float) -
         return _NO_OUTAGES
     if not isinstance(table, pd.DataFrame) or not {"machine", "down", "up"} <= set(table):
         raise InputError("Give the outages as a DataFrame with the columns machine, down and up.")
+    table = table[["machine", "down", "up"]]
     machine = cluster.names.get_indexer(pd.Index(table["machine"]))
-    for name in table["machine"][machine < 0].tolist():
-        raise InputError(
-            f"An outage names machine {name!r}, which the cluster lacks: its machines are "
-            f"{cluster.names[0]} to {cluster.names[-1]}. Mend or remove that row."
-        )
-    times = table[["down", "up"]]
-    down, up = times.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan).T
-    up = np.where(table["up"].isna(), np.inf, up)
-    for row in np.flatnonzero(~(down <= up) | any(x.kind in "mM" for x in times.dtypes)):
-        raise InputError(
-            f"The outage of machine {table['machine'].iloc[row]} goes down at "
-            f"{table['down'].iloc[row]} and up at {table['up'].iloc[row]}. Give both in seconds, "
-            "with `up` no earlier than `down`, or empty for a machine that never returns."
-        )
+    with errors_at("The outages"):
+        names = f"one of the cluster's, which are {cluster.names[0]} to {cluster.names[-1]}"
+        require(table, "machine", machine >= 0, names)
+        down = numbers(table, "down", signed=True)
+        up = numbers(table.mask(table == np.inf), "up", may_be_empty=True, signed=True)
+        require(table, "up", ~(up < down), "no earlier than `down`, or empty for no return")
+    up = np.nan_to_num(up, nan=np.inf)
     rows = pd.DataFrame({"machine": machine, "down": np.maximum(down, start), "up": up})
-    rows = rows[((up > start) | (down >= start)) & (down < np.inf)].sort_values(["machine", "down"])
+    rows = rows[(up > start) | (down >= start)].sort_values(["machine", "down"])
     back = rows.groupby("machine")["up"].cummax().groupby(rows["machine"]).shift()
     spells = rows.groupby((~(rows["down"] <= back)).cumsum())
     return spells.agg({"machine": "first", "down": "first", "up": "max"}).reset_index(drop=True)

@@ -264,8 +264,7 @@ class Run:
         return table
 
     def _submit(self) -> Floats:
-        submit: Floats = np.fmax(self._attempts["submit"], self._tasks["submit"][self._rows])
-        return submit
+        return np.asarray(np.fmax(self._attempts["submit"], self._tasks["submit"][self._rows]))
 
     @cached_property
     def _usage(self) -> dict[str, float]:

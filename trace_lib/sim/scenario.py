@@ -54,8 +54,8 @@ class Scenario:
         self.cluster, self.tasks = self.cluster or workload.cluster, workload._tasks
         self.start = self.tasks["submit"].item(0)
         self.horizon = np.inf if self.horizon is None else self.horizon
-        first = np.nextafter(self.start, np.inf)
-        check_number("The horizon, which must follow the first job,", self.horizon, first, np.inf)
+        check_number("The horizon, on the workload's clock,", self.horizon, self.start, np.inf)
+        check_number("The time until the horizon", self.horizon - self.start, 1e-12, np.inf)
         self._refuse_lost_columns()
         self.downtime = merged_outages(self.outages, self.cluster, self.start)
         self.limits = self.cluster._limits(self.overcommit)
@@ -181,7 +181,7 @@ class Scenario:
 def scenarios_of(given: Workload | Iterable[Workload], **options: Any) -> list[Scenario]:
     """For an argument that takes one workload or several."""
     workloads = list(given) if isinstance(given, Iterable) else [given]
-    if not workloads or not all(isinstance(workload, Workload) for workload in workloads):
+    if not workloads or isinstance(given, str):
         raise InputError("Give a Workload or several, such as read_workload(path).windows(20, 10).")
     return [Scenario(workload, **options) for workload in workloads]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from trace_lib.errors import InputError, check_choice
+from trace_lib.errors import InputError, check_choice, check_count
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -136,11 +136,8 @@ def checked_tasks(given: pd.DataFrame, resources: Sequence[str]) -> pd.DataFrame
     for column in tasks.columns.intersection(["gang", "spread"]):
         tasks[column] = _truths(tasks, column)
     _check_starts(tasks)
-    if (instances := tasks["instances"].to_numpy(float).sum()) > MOST_INSTANCES:
-        raise InputError(
-            f"The workload has {instances:,.0f} instances, and the limit is {MOST_INSTANCES:,}. "
-            "Use a part of it."
-        )
+    instances = int(tasks["instances"].to_numpy(float).sum())
+    check_count("The workload's number of instances", instances, 1, MOST_INSTANCES)
     return tasks.sort_values("submit", kind="stable", ignore_index=True)
 
 
@@ -148,7 +145,7 @@ def task_name(tasks: pd.DataFrame, row: int | np.integer) -> str:
     names = [f"line {tasks.index[row]}"] if tasks.index.name == "line" else []
     if "task" in tasks:
         names.append(f"Task {tasks['task'].iloc[row]} of job {tasks['job'].iloc[row]}")
-    return ": ".join(names)
+    return ": ".join(names) or f"Row {tasks.index[row]}"
 
 
 def refuse(tasks: pd.DataFrame, wrong: np.ndarray | pd.Series, fault: str) -> None:

@@ -57,7 +57,8 @@ def validate(
     optional = {name: schedule.get(name, default) for name, default in _OPTIONAL.items()}
     rows = schedule[_COLUMNS].assign(**optional).fillna({"device": -1}).reset_index(drop=True)
     _refuse(rows, rows.isna().any(axis=1), "has an empty field")
-    rows["position"] = _positions(tasks, rows["job"], rows["task"])
+    known, named = (pd.MultiIndex.from_frame(table[_TASK]) for table in (tasks, rows))
+    rows["position"] = known.get_indexer(named)
     _refuse(rows, rows["position"] < 0, "is not in the workload")
     _refuse(rows, ~rows["machine"].isin(machines.index), "runs on an unknown machine")
     rows = rows.sort_values(["position", "instance", "attempt"], ignore_index=True)
@@ -66,7 +67,7 @@ def validate(
     _check_attempts(rows, asked, horizon)
     final = _check_times(rows, asked)
     _check_order(rows, final)
-    _check_ends(rows, tasks, final, horizon)
+    _check_ends(rows, workload, final, horizon)
     _check_gangs(rows[asked["gang"]], tasks)
     if outages is not None:
         _check_outages(rows, outages)
@@ -76,11 +77,6 @@ def validate(
         _check_level(rows, ["machine"], asked[resource], limits[resource], f"its {resource}")
     if "gpu" in limits and np.isfinite(limits["gpu"]).all():
         _check_devices(rows, asked["gpu"], limits["gpu"])
-
-
-def _positions(tasks: pd.DataFrame, job: pd.Series, task: pd.Series) -> np.ndarray:
-    wanted = pd.MultiIndex.from_arrays([job, task])
-    return np.asarray(pd.MultiIndex.from_frame(tasks[_TASK]).get_indexer(wanted))
 
 
 def _refuse(rows: pd.DataFrame, wrong: pd.Series | np.ndarray, fault: str) -> None:
@@ -184,22 +180,19 @@ def _check_order(rows: pd.DataFrame, final: pd.Series) -> None:
     _refuse(rows, following < rows["end"], "runs twice at once")
 
 
-def _check_ends(rows: pd.DataFrame, tasks: pd.DataFrame, final: pd.Series, horizon: float) -> None:
+def _check_ends(rows: pd.DataFrame, workload: Workload, final: pd.Series, horizon: float) -> None:
     """Every instance ends, unless a parent did not finish; and none starts before its parents."""
-    position, everything = rows["position"], range(len(tasks))
+    position, tasks = rows["position"], workload._tasks.table
     ended, finished = (
         np.bincount(position[which], minlength=len(tasks)) == tasks["instances"]
         for which in (final, rows["outcome"] == "FINISH")
     )
-    ready = pd.Series(-np.inf, everything)
-    if "parents" in tasks:
-        last_end = rows["end"].groupby(position).max().reindex(everything).where(finished, np.inf)
-        waits = tasks[["job", "parents"]].explode("parents").dropna()
-        ends = last_end.take(_positions(tasks, waits["job"], waits["parents"]))
-        ready = ends.groupby(waits.index).max().reindex(everything, fill_value=-np.inf)
+    last_end = rows["end"].groupby(position).max().reindex(tasks.index).where(finished, np.inf)
+    ready, (parent, child) = np.full(len(tasks), -np.inf), workload._tasks.edges.T
+    np.maximum.at(ready, child, last_end.to_numpy(float)[parent])
     if horizon == np.inf:
         _refuse(tasks[_TASK], ~ended & (ready < np.inf), "has an instance that never finishes")
-    _refuse(rows, rows["start"] < ready.to_numpy()[position], "starts before a parent has finished")
+    _refuse(rows, rows["start"] < ready[position], "starts before a parent has finished")
 
 
 def _check_gangs(rows: pd.DataFrame, tasks: pd.DataFrame) -> None:
