@@ -295,3 +295,13 @@ def test_a_number_of_a_synthetic_workload_is_marked(generate, tmp_path):
     tl.save_number(1, "after", out=tmp_path)
     assert (tmp_path / "before.tex").read_text() == "1%\n"
     assert "(synthetic)" in (tmp_path / "after.tex").read_text()
+
+
+def test_a_number_saved_by_hand_beside_a_build_of_real_data_is_kept(tmp_path):
+    (tmp_path / "run.json").write_text('{"real_data": true}')
+    tl.save_number(72, "share", origin="real", out=tmp_path)
+    with pytest.raises(tl.InputError, match="comes from your data"):
+        tl.save_number(15, "share", origin="synthetic", out=tmp_path)
+    assert (tmp_path / "share.csv").read_text() == "share\n72\n"
+    for value in (1, 2):
+        tl.save_number(value, "made_up", origin="synthetic", out=tmp_path)

@@ -114,13 +114,16 @@ def record_result(kind: str, table: Any, value: str, **fields: Any) -> None:
 
 def holds_real_data(result: Path) -> bool:
     """Whether a result, named without its extension, is there and known not to be synthetic."""
-    table, entries, origins = Path(f"{result}.csv"), [], set()
-    with suppress(OSError, ValueError, KeyError):
-        entries = json.loads(result.with_name(RECORD).read_bytes())["entries"]
+    table, text, run, origins = Path(f"{result}.csv"), Path(f"{result}.tex"), {}, set()
+    with suppress(OSError, ValueError):
+        run = json.loads(result.with_name(RECORD).read_bytes())
     with suppress(OSError, csv.Error), table.open(encoding="utf-8", errors="replace") as file:
         origins = {row.get("origin") for row in csv.DictReader(file)}
+    entries = run.get("entries", [])
     if any(e.get("stem") == result.name and e.get("synthetic") is False for e in entries):
         return table.is_file()
+    if origins == {None} and run.get("real_data") and text.is_file():  # saved by hand, as a number
+        return b"synthetic" not in text.read_bytes().lower()
     return bool(origins & {"real", "simulated"}) and "synthetic" not in origins
 
 
