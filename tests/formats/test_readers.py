@@ -61,6 +61,7 @@ SAME = {
     "2011 from Windows": (PART, as_saved(CSV_2011)),
     "2011 with a header": (PART, HEADER_2011 + CSV_2011),
     "2011 renamed": ("mine.csv", HEADER_2011 + CSV_2011),
+    "2011 from BigQuery": ("task_events_000000000000.csv", HEADER_2011 + CSV_2011),
     "2011 with pandas' header": (PART, ",".join(map(str, range(13))) + "\n" + CSV_2011),
     "2011 titled": (PART, "Task events,,\n\n" + HEADER_2011 + CSV_2011 + "," * 12 + "\n"),
     "2011 with semicolons": (PART, CSV_2011.replace(",", ";")),

@@ -93,9 +93,12 @@ def _year_and_table(path: Path, form: str) -> tuple[int, str | None]:
     """A file with Google's own name is not opened, and need not be there yet."""
     named, part = _named(path), _PART_2011.match(path.name.lower())
     table = TABLE_OF_NAME.get(named)
-    is_2019 = form == "json" or table not in (None, named) or bool(_SHARD_2019.match(path.name))
-    if table and (form == "json" or part or (is_2019 and form == "parquet")):
-        return 2019 if is_2019 else 2011, table
+    is_2019 = table not in (None, named)  # the other names are 2011's, and may be used for either
+    is_shard = form == "parquet" and (is_2019 or _SHARD_2019.match(path.name))
+    if table and (form == "json" or is_shard):
+        return 2019, table
+    if table and form == "csv" and part and not is_2019:
+        return 2011, table
     try:
         header = borg_rows.field_names(path, form)
     except InputError:

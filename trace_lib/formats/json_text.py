@@ -116,7 +116,7 @@ def read_json_columns(reading: Reading, headings: Headings, keys: list[str]) -> 
     An absent key is a null, so a key may first appear on any line. DuckDB is therefore asked for
     all usual spellings. Python reads a file that begins with another, and a block with a fault.
     """
-    usual = {c: [*names, names[0].replace(".", "_")] for c, names in headings.items()}
+    usual = {column: _usual_spellings(names) for column, names in headings.items()}
     unusual = set(keys).difference(*usual.values())
     is_usual = set(map(simplified, chain(*usual.values()))).isdisjoint(map(simplified, unusual))
     # Each spelling costs time, and a column that its best one fills has no room for another.
@@ -128,6 +128,10 @@ def read_json_columns(reading: Reading, headings: Headings, keys: list[str]) -> 
                 best = {column: best[column] for column in best if not rows[column].null_count}
                 rows = _by_duckdb(Path(scratch), text, usual | best)
             yield rows or _by_python(reading, offset, text, headings)
+
+
+def _usual_spellings(names: Sequence[str]) -> list[str]:
+    return [*names, *(name.replace(".", "_") for name in names if "." in name)]
 
 
 def _by_duckdb(scratch: Path, text: bytes, headings: Headings) -> pa.Table | None:
@@ -155,12 +159,10 @@ def _by_duckdb(scratch: Path, text: bytes, headings: Headings) -> pa.Table | Non
         ).to_arrow_table()
     except duckdb.InvalidInputException:
         return None
-    values, found = values.flatten(), defaultdict[str, list[pa.ChunkedArray]](list)
-    for key, column in zip(values.column_names, values.columns, strict=True):
-        found[key] += [column] if column.null_count < len(column) else []
-    columns = {}
+    flat, columns = values.flatten(), {}
     for name, accepted in headings.items():
-        present = [column for key in dict.fromkeys(accepted) for column in found[key]]
+        spelt = (flat[n] for key in accepted for n in flat.schema.get_all_field_indices(key))
+        present = [column for column in spelt if column.null_count < len(column)]
         if len(present) > 1:
             present = [pc.coalesce(*(column.cast(pa.string()) for column in present))]
         columns[name] = present[0] if present else pa.nulls(len(values))
