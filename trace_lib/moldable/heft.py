@@ -13,18 +13,11 @@ def heft(instance: Instance, priority: str | None, sequential: bool, compat: boo
     width = 1 if sequential else instance.cores
     # A lane is what one task occupies. The CPU's come first, so `argmin` breaks ties their way.
     cpu_lanes = instance.cores // width
-    free_at = np.zeros(cpu_lanes + min(instance.gpus, instance.tasks))
-    ends = np.empty_like(free_at)
-    cpu_ends, gpu_ends = ends[:cpu_lanes], ends[cpu_lanes:]
-    order = _order(instance, priority, one_core_key=sequential and not compat)
-    cpu_times = instance.cpu_times[order, width - 1].tolist()
-    blocks = []
-    for task, on_cpu, on_gpu in zip(
-        order.tolist(), cpu_times, instance._on_gpu[order].tolist(), strict=True
-    ):
-        ends[:] = free_at
-        cpu_ends += on_cpu
-        gpu_ends += on_gpu
+    device = np.repeat([0, 1], [cpu_lanes, min(instance.gpus, instance.tasks)])
+    times = np.column_stack([instance.cpu_times[:, width - 1], instance._on_gpu])
+    free_at, blocks = np.zeros(len(device)), []
+    for task in _order(instance, priority, one_core_key=sequential and not compat).tolist():
+        ends = free_at + times[task].take(device)
         lane = int(ends.argmin())
         start, end = free_at.item(lane), ends.item(lane)
         free_at[lane] = end

@@ -37,7 +37,7 @@ class Run:
         self.workload, self.cluster = scenario.workload, scenario.cluster
         self.policy, self.overcommit = policy, scenario.overcommit
         self._scenario, self._attempts, self._records, self._end = scenario, attempts, tasks, end
-        self._tasks, self._rows = scenario.tasks, np.asarray(attempts["task"], np.int64)
+        self._tasks, self._rows = scenario.tasks, attempts["task"]
         self._origin = "synthetic" if self.workload.origin == "synthetic" else "simulated"
         self._measured = slice(0, self.workload.jobs)
 
