@@ -79,12 +79,7 @@ def test_a_metric_of_other_jobs_is_empty():
 def test_an_overload_is_a_caveat_of_every_table():
     jobs = workload(pool(1), submit=[0, 5])
     run, runs = sim.simulate(jobs), sim.compare([jobs.with_load(0.5), jobs], ["fcfs", "sjf"])
-    for table in (
-        run.metrics,
-        run.jobs,
-        run.schedule,
-        run.timeline(),
-        sim.paired_differences(runs),
-    ):
+    for table in (run.metrics, run.jobs, run.schedule, run.timeline(), sim.compare(jobs, "sjf")):
         assert [caveat.text for caveat in caveats_of(table)] == ["offered load above 1"]
+    assert caveats_of(sim.paired_differences(runs))[0].text == "offered load above 1 in some runs"
     assert caveats_of(sim.simulate(jobs, overcommit=4).metrics) == []

@@ -3,6 +3,7 @@
 import contextlib
 import pickle
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -77,7 +78,11 @@ def compare(
         releases_gil=largest * max(map(_effort, named.values())) <= _MOST_INSTANCES_IN_A_THREAD,
     )
     runs = pd.DataFrame([row for rows in results for row in rows])
-    runs.attrs["caveats"] = list(dict.fromkeys(x for each in scenarios for x in each.caveats))
+    caveats = Counter(caveat for scenario in scenarios for caveat in scenario.caveats)
+    runs.attrs["caveats"] = [
+        caveat if count == len(scenarios) else caveat._replace(text=f"{caveat.text} in some runs")
+        for caveat, count in caveats.items()
+    ]
     warn_of_idle_inputs(scenarios[0], scenarios[0].start + runs["makespan"].max())
     return runs
 
