@@ -1,12 +1,11 @@
 """What else happened on its machine when a task was evicted."""
 
 from functools import partial
-from numbers import Real
 
 import pandas as pd
 import pyarrow as pa
 
-from trace_lib.errors import InputError
+from trace_lib.errors import check_number
 from trace_lib.formats.schema import SECOND
 from trace_lib.query import Count, Jobs, Key, LargestJob, Question
 from trace_lib.query.grouping import By
@@ -16,8 +15,6 @@ from trace_lib.query.question import WithinJobs
 from trace_lib.query.scope import Scope, spans_sql
 from trace_lib.query.tables import table
 from trace_lib.store.database import connect
-
-_LONGEST_WITHIN_S = 3600
 
 # An attempt whose start is not in the store has a machine only on its EVICT.
 _EVICTIONS = """
@@ -79,8 +76,7 @@ def eviction_causes(scope: Scope, by: By = None, within_s: float = 1) -> pd.Data
     `outside_window`, `without_machine` and `without_priority` count the group's evictions that
     could not be tested. `within_s` is from 0 to 3,600.
     """
-    if not (isinstance(within_s, Real) and 0 <= within_s <= _LONGEST_WITHIN_S):
-        raise InputError(f"within_s is from 0 to {_LONGEST_WITHIN_S:,} seconds, not {within_s!r}.")
+    check_number("within_s", within_s, 0, 3600)
     scope.require("task_events", "removals", "all_jobs")
     scope.group(by)
     test = partial(_coincidences, round(within_s * SECOND))

@@ -5,14 +5,13 @@ Most measures are arithmetic on sums, which add up over jobs and buckets.
 
 from dataclasses import KW_ONLY, dataclass, replace
 from itertools import pairwise
-from numbers import Real
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trace_lib.errors import InputError
+from trace_lib.errors import check_number
 from trace_lib.query import intervals
 from trace_lib.query.intervals import Values, ratio
 
@@ -309,8 +308,7 @@ class Quantile(OfValue):
     so_far: str = "false"
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.q, Real) and 0 <= self.q <= 1):
-            raise InputError(f"A quantile is from 0 to 1, such as 0.95, not {self.q!r}.")
+        check_number("The quantile", self.q, 0, 1)
 
 
 @dataclass(frozen=True)

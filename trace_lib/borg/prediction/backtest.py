@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trace_lib.errors import InputError, MissingDataError, check_choice, warn
+from trace_lib.errors import InputError, MissingDataError, check_choice, check_number, warn
 from trace_lib.history.caveats import Caveat, caveats_of
 from trace_lib.query import intervals
 from trace_lib.query.grouping import with_first
@@ -71,8 +70,7 @@ class Backtest:
         check_choice("outcome", outcome, ["FAIL", "KILL"])
         if "label_end_h" not in features:
             raise InputError("A backtest needs the table of job_features, with its labels.")
-        if split_day is not None and not (isinstance(split_day, Real) and split_day >= 0):
-            raise InputError(f"split_day is a number of days, 0 or more, not {split_day!r}.")
+        check_number("split_day", split_day or 0, least=0)
         self.outcome = outcome
         self._attrs: dict[str, Any] = dict(features.attrs, by=["predictor"], ci=None, left_out={})
         self._attrs["caveats"] = caveats_of(features)
@@ -96,12 +94,12 @@ class Backtest:
         `cases` of the `jobs` had the outcome. The columns of `curves` follow, at `threshold`. `ci`
         adds intervals by resampling users, since one user's jobs tend to fail together.
         """
-        ci = checked_ci(ci)
-        rows = []
+        check_number("threshold", threshold, 0, 1)
+        ci, rows = checked_ci(ci), []
         for names, jobs in self._each():
             row = {**names, "split_day": jobs["split_day"].iloc[0], **_quality(jobs, ci, seed)}
             row["brier"] = math.fsum((jobs["score"] - jobs["is_case"]) ** 2) / len(jobs)
-            rows.append(pd.DataFrame([row]).join(_stopping(jobs, [_checked(threshold)])))
+            rows.append(pd.DataFrame([row]).join(_stopping(jobs, [threshold])))
         table = self._table(rows)
         table.attrs["ci"] = ci
         return table
@@ -115,11 +113,12 @@ class Backtest:
         where those held any and else of CPUs. `saved_share` is their part of all such jobs' hours,
         and `good_stopped_h` are the hours of the good jobs. The threshold given is `chosen`.
         """
+        check_number("threshold", threshold, 0, 1)
         rows = []
         for names, jobs in self._each():
             scores = np.sort(jobs["score"].to_numpy())[::-1]
             ranks = np.geomspace(1, len(scores), _POINTS_PER_CURVE).round().astype(int) - 1
-            curve = _stopping(jobs, np.unique([*scores[ranks], _checked(threshold)])[::-1])
+            curve = _stopping(jobs, np.unique([*scores[ranks], threshold])[::-1])
             chosen = curve["threshold"] == threshold
             rows.append(curve.assign(chosen=chosen, **_quality(jobs), **names))
         return self._table(rows)
@@ -208,12 +207,6 @@ class Backtest:
 def _default_split(jobs: pd.DataFrame) -> float:
     early, day, late = map(float, jobs["begin_h"].quantile([0.05, _TRAINING_PART, 0.95]) / 24)
     return round(day) if late - early >= 4 else day
-
-
-def _checked(threshold: float) -> float:
-    if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
-        raise InputError(f"threshold is a score from 0 to 1, not {threshold!r}.")
-    return threshold
 
 
 def _baseline(jobs: pd.DataFrame, outcome: str, rate: float) -> pd.Series:
