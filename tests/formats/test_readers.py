@@ -11,7 +11,7 @@ import pytest
 
 import trace_lib as tl
 from tests.shards import AFTER_WINDOW, facts_of
-from trace_lib.formats.delimited import MAX_LINE_BYTES, line_blocks
+from trace_lib.formats.delimited import MAX_LINE_BYTES
 from trace_lib.formats.discovery import find_sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::trace_lib.errors.TraceWarning")
@@ -329,7 +329,7 @@ def test_damage_is_diagnosed_whatever_the_folder_is_called(tmp_path, folder):
 
 
 def test_another_spelling_is_read_after_many_pieces_without_it(tmp_path, monkeypatch):
-    monkeypatch.setitem(line_blocks.__kwdefaults__, "size", 2**18)
+    monkeypatch.setattr("trace_lib.formats.json_text._BLOCKS_PER_PIECE", 1)
     start = '{"time": "601000000", "collection_id": "12", '
     early = start + '"type": "3", "resource_request": {"cpus": 0.25}}\n'
     late = start + '"event_type": "5", "cpus": 0.5}\n'

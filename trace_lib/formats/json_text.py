@@ -24,6 +24,8 @@ from trace_lib.formats.format import Reading
 
 _ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _PEEK_BYTES = 2**16
+_BLOCK_BYTES = 2**18  # this much text stays in the processor's cache
+_BLOCKS_PER_PIECE = 63  # after the first
 _thread = threading.local()
 
 # The names under which each column is found, the best first. A dot reaches into a record.
@@ -114,7 +116,7 @@ def read_json_columns(reading: Reading, headings: Headings, keys: list[str]) -> 
     """Batches of a JSON-lines file whose `first_keys` are these.
 
     An absent key is a null, so a key may first appear on any line. DuckDB is therefore asked for
-    all usual spellings. Python reads a file that begins with another, and a block with a fault.
+    all usual spellings. Python reads a file that begins with another, and a piece with a fault.
     """
     usual = {column: _usual_spellings(names) for column, names in headings.items()}
     unusual = set(keys).difference(*usual.values())
@@ -122,23 +124,31 @@ def read_json_columns(reading: Reading, headings: Headings, keys: list[str]) -> 
     # Each spelling costs time, and a column that its best one fills has no room for another.
     best = {c: names[:1] for c, names in headings.items() if names[1:] and names[0] in keys}
     with tempfile.TemporaryDirectory(prefix="trace-lib-") as scratch:
-        for offset, text in line_blocks(reading.path):
-            rows = _by_duckdb(Path(scratch), text, usual | best) if is_usual else None
+        for offset in _unpack(reading.path, piece := Path(scratch, "piece")):
+            rows = _by_duckdb(piece, usual | best) if is_usual else None
             if rows and any(rows[column].null_count for column in best):
                 best = {column: best[column] for column in best if not rows[column].null_count}
-                rows = _by_duckdb(Path(scratch), text, usual | best)
-            yield rows or _by_python(reading, offset, text, headings)
+                rows = _by_duckdb(piece, usual | best)
+            yield rows or _by_python(reading, offset, piece.read_bytes(), headings)
 
 
 def _usual_spellings(names: Sequence[str]) -> list[str]:
     return [*names, *(name.replace(".", "_") for name in names if "." in name)]
 
 
-def _by_duckdb(scratch: Path, text: bytes, headings: Headings) -> pa.Table | None:
-    """It does not verify gzip checksums, and isal is faster, so it is handed plain text.
+def _unpack(path: Path, piece: Path) -> Iterator[int]:
+    """Write each piece of the file in turn, and give its offset. DuckDB verifies no checksum."""
+    blocks = line_blocks(path, size=_BLOCK_BYTES)
+    piece.touch()
+    for offset, first in blocks:
+        with piece.open("r+b") as file:  # overwriting reuses the cached pages
+            file.writelines(chain([first], (text for _, text in islice(blocks, _BLOCKS_PER_PIECE))))
+            file.truncate()
+        yield offset
 
-    Only a record's members are read as numbers, because it would round a fraction in a whole one.
-    """
+
+def _by_duckdb(piece: Path, headings: Headings) -> pa.Table | None:
+    """Only a record's members are read as numbers, since it would round a fraction in an id."""
     if not hasattr(_thread, "parser"):  # opening one takes longer than reading a small shard
         offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         _thread.parser = duckdb.connect(config={"threads": 1, **offline})
@@ -146,15 +156,12 @@ def _by_duckdb(scratch: Path, text: bytes, headings: Headings) -> pa.Table | Non
     types = dict.fromkeys(chain(*headings.values()), "VARCHAR")
     for record, members in _members(headings).items():
         types[record] = f"STRUCT({', '.join(f'{member} DOUBLE' for member in members)})"
-    (file := scratch / "block").touch()
-    with file.open("r+b") as stream:  # overwriting reuses the cached pages
-        stream.truncate(stream.write(text))
     try:
         values = _thread.parser.read_json(
-            glob.escape(str(file)),
+            glob.escape(str(piece)),
             format="newline_delimited",
             columns=types,
-            maximum_object_size=max(len(text), 2**20),
+            maximum_object_size=max(piece.stat().st_size, 2**20),
             hive_partitioning=False,
         ).to_arrow_table()
     except duckdb.InvalidInputException:

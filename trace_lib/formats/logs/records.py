@@ -218,7 +218,7 @@ def _completed(fields: Fields) -> dict[str, Any]:
 
 def job_numbers(ids: pa.Array) -> pa.Array:
     """A number for each id, which chooses its bucket. Stores depend on this rule."""
-    if holds(pc.match_substring_regex(ids, r"^[0-9]{1,18}$")).all():
+    if holds(pc.and_(pc.ascii_is_decimal(ids), pc.less(pc.binary_length(ids), 19))).all():
         return ids.cast(pa.int64())
     distinct = ids.dictionary_encode()
     numbers = [

@@ -162,10 +162,11 @@ def _summary(attempts: Fields) -> pd.DataFrame:
     """Without a record of the export, only its rows can show `-D` or `-T`."""
     names = ("job_id", "task", "submit", "ready", "start", "end")
     cpu_time, cpu, run = map(attempts.floats, ("cpu_time_s", "cpu", "run"))
+    state = attempts.text("state").to_pandas()
     summary = pd.DataFrame({name: attempts.floats(name) for name in names}).assign(
-        is_last=~attempts.matches("state", "^(RESIZING|REVOKED)$"),
+        is_last=~state.isin(["RESIZING", "REVOKED"]),
         # -T gives an end to a job that is running, and leaves the CPU time of one that it cuts.
-        has_false_end=attempts.matches("state", "^RUNNING$") & holds(attempts["end"].is_valid()),
+        has_false_end=state.isin(["RUNNING"]) & holds(attempts["end"].is_valid()),
         has_spare_cpu_time=cpu_time > 1.05 * cpu * run + 60,
     )
     return summary[~attempts.rejected]
