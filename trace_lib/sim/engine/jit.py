@@ -17,6 +17,7 @@ from filelock import FileLock
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils, codegen, compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import AttributeTemplate
 from numba.cpython import slicing
 
@@ -66,6 +67,7 @@ def entry_point(function: Function, what: str) -> Function:
     return cast(Function, call)
 
 
+@global_compiler_lock  # type: ignore[untyped-decorator]
 def _load_or_compile(function: Any, signature: tuple[Any, ...], what: str) -> Any:
     """The machine code, from the user's cache. One process compiles while the others wait."""
     packages = {__package__, function.__module__.rpartition(".")[0]}

@@ -97,9 +97,8 @@ class Player(Driver):
 
     def serve(self) -> Run:
         space = self.workspace
-        while self.step(
-            GO_ON, _PAIRS_PER_CALL // (len(space.queue) * len(self.state.machines)) + 1
-        ):
+        decisions = _PAIRS_PER_CALL // (len(space.queue) * len(self.state.machines)) + 1
+        while self.step(GO_ON, decisions):
             if space.settings.rows + len(space.pairs) > len(space.features):
                 raise InputError(
                     f"An episode's features pass the limit of {MOST_TRAJECTORY_BYTES / 1e9:g} GB. "
