@@ -216,8 +216,17 @@ def test_too_little_memory_is_explained(monkeypatch):
     "policy", ["easy", "conservative", pinned.NewestFirst(), pinned.POLICIES["deepjs"]]
 )
 def test_endless_retries_stop_at_the_limit(policy, monkeypatch):
-    monkeypatch.setattr("trace_lib.sim.engine.setup.MOST_RESTARTS", 50)
+    monkeypatch.setattr("trace_lib.sim.engine.driver.MOST_RESTARTS", 50)
     jobs = workload(fail_after=[None, 1], max_retries=50)
     assert sim.simulate(jobs, policy).metrics["failures"].item() == 51
     with pytest.raises(InputError, match=r"limit of 50 retries.*job 1 has the most"):
         sim.simulate(jobs.assign(max_retries=1e15), policy)
+
+
+@pytest.mark.parametrize(
+    "policy", ["easy", "conservative", pinned.NewestFirst(), pinned.POLICIES["deepjs"]]
+)
+def test_the_log_of_attempts_grows_with_the_retries_and_no_faster(policy):
+    run = sim.simulate(workload(fail_after=[None, 1], max_retries=5000), policy)
+    assert len(run.schedule) == 5002
+    assert len(run._attempts.base) < 20_000

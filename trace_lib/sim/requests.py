@@ -211,6 +211,7 @@ class ClusterState:
         instances["machine"] = chosen
         if not driver.act(rules.PLACE, number, state.GIVEN):
             driver.refuse_misfit(driver.run.misfit)
+        driver.lengthen_log()
         driver.act(rules.START, number)
 
     def preempt(self, request: Request, penalty: float = 0.0) -> None:

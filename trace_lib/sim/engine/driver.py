@@ -22,6 +22,7 @@ from trace_lib.sim.scheduler import Scheduler, takes
 # Conservative backfilling may take this many steps, and so many more for each task that arrived.
 FREE_STEPS, STEPS_PER_TASK = 4e9, 1e4
 
+MOST_RESTARTS = 20_000_000
 # The methods that answer the questions of `state`, in their order.
 _ANSWERS = (
     *("_joined", "_started", "_ended", "_keys", "_place", "_victims", "_predict", "_correct"),
@@ -49,6 +50,7 @@ class Driver:
         next(answers)
         self._callback = Callback(answers.send)
         self.run.python = ctypes.cast(self._callback, ctypes.c_void_p).value
+        self.lengthen_log()
         self.act(rules.BEGIN)
 
     def act(self, action: int, number: int = 0, rule: int = 0) -> bool:
@@ -65,6 +67,7 @@ class Driver:
         """Run the scheduler's rules to the end."""
         run, plans = self.run, self.scheduler.backfill == "conservative"
         while self.act(rules.SERVE):
+            self.lengthen_log()
             if plans and run.work > FREE_STEPS + STEPS_PER_TASK * run.arrived:
                 self._too_crowded(0)
         return self.result()
@@ -90,6 +93,16 @@ class Driver:
         self._place_rule, self._place_sees_request = rule, takes(rule, 3)
         return setup.rule_code("place", rule)
 
+    def lengthen_log(self) -> None:
+        """Keep room in the log of attempts for all that one more instant may start."""
+        run, old, total = self.run, self.state.attempts, len(self.state.instances)
+        if run["attempts"] >= run["log_mark"]:
+            most, mark = total + MOST_RESTARTS, 2 * run.attempts + total
+            log = np.zeros(min(mark + 2 * total + 1000, most), st.ATTEMPT)  # unused pages are free
+            log[: run.attempts] = old[: run.attempts]
+            run.log_mark = mark if len(log) < most else most + 1
+            self.state = self.state._replace(attempts=log)
+
     def result(self) -> Run:
         """Once nothing more can happen, cut off at the horizon whatever is left."""
         run, tasks = self.run, self.state.tasks
@@ -99,8 +112,8 @@ class Driver:
             run.now, alive = run.horizon, tasks["alive"] > 0
             self.act(rules.HALT)
             tasks["last_end"][alive], tasks["outcome"][alive] = np.nan, st.RUNNING
-        self.state.attempts.resize(run.attempts, refcheck=False)
-        return Run(self.scenario, self.name, self.state.attempts, tasks, float(run.now))
+        attempts = self.state.attempts[: run.attempts]
+        return Run(self.scenario, self.name, attempts, tasks, float(run.now))
 
     def refuse_stall(self, sign: str) -> NoReturn:
         """Say why a run cannot end, for the first task that waits."""
@@ -286,6 +299,6 @@ class Driver:
     def _log_full(self, _: int) -> NoReturn:
         row = (self.state.tasks["failures"] + self.state.tasks["evictions"]).argmax()
         raise InputError(
-            f"The run passes the limit of {setup.MOST_RESTARTS:,} retries and evictions. "
+            f"The run passes the limit of {MOST_RESTARTS:,} retries and evictions. "
             f"{self.scenario.tasks.name(row)} has the most. Lower max_retries, or preempt less."
         )

@@ -20,7 +20,7 @@ def _act(arrays: State, action: int, number: int, rule: int) -> bool:
     s = by_reference(arrays)
     run, until = s.run, s.run.work + _WORK_PER_CALL
     if action == SERVE:
-        while run.work < until:
+        while run.work < until and run.attempts < run.log_mark:
             if not model.advance(s):
                 return False
             _serve(s)

@@ -16,7 +16,6 @@ from trace_lib.sim.scenario import Scenario
 from trace_lib.sim.scheduler import CHOICES, SCHEDULERS, Limit, Multifactor, Scheduler, takes
 from trace_lib.sim.tasks import Tasks
 
-MOST_RESTARTS = 20_000_000
 MOST_ROOM_CELLS = 20_000_000
 _BYTES_PER_INSTANCE = 64  # at the least
 _FEW_MACHINES = 64
@@ -78,6 +77,7 @@ def initial_state(
     lanes = np.zeros(tasks["lane"].max() + 1, st.LANE)
     leaves = 1 << int(tasks["kind"].max()).bit_length()
     can_stop = agent == "object" or _can_stop(scenario, rules)
+    run.log_mark = 0 if can_stop else total + 1
     queued = np.bincount(tasks["kind"], given["instances"] if run.one_by_one or can_stop else None)
     sizes = np.append([total + 2 * len(lanes) + len(accounts), total], queued).astype(int)
     heaps, requests = np.zeros(heap.KINDS + leaves, st.HEAP), np.zeros(total + 1, st.REQUEST)
@@ -91,7 +91,7 @@ def initial_state(
         tasks=tasks,
         requests=requests,
         instances=np.zeros(total, st.INSTANCE),
-        attempts=np.zeros(total + MOST_RESTARTS * can_stop, st.ATTEMPT),  # unused pages are free
+        attempts=np.zeros(total, st.ATTEMPT),
         machines=np.full(machines, np.array((NONE, 0), st.MACHINE)),
         switches=_switches(scenario.downtime),
         arrivals=_arrivals(tasks, run),

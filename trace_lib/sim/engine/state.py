@@ -49,9 +49,10 @@ RUN = record(
     # `pair_rule` is the place whose score also chooses the request, or NONE. `gpu` and `scores`
     # are columns of the rooms. `happened` has a bit for each event of this instant, and `work`
     # counts steps, roughly. From `unfinished` on, these count tasks or an array's entries in use.
+    # Once the `attempts` reach `log_mark`, the engine returns, and Python lengthens their log.
     i8="order backfill_order place pair_rule backfill preempt predict correct levels gpu scores "
     "python happened work room misfit lacking spare newcomer mark turns unfinished arrived "
-    "switched requests instances attempts freed closed heads reserved steps",
+    "switched requests instances attempts log_mark freed closed heads reserved steps",
     u8="random",
     # A run is `watched` if Python follows each request. `one_by_one` gives each instance its own
     # request from the start. `repeats`: a machine stays the choice for as long as copies fit it.

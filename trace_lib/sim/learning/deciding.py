@@ -93,7 +93,7 @@ def _play(arrays: State, workspace: Workspace, action: int, decisions: int) -> b
         action, entry = _draw(s, w) if now.deepjs else _highest_sum(w), w.decisions[now.decisions]
         entry.now, entry.candidates, entry.action = s.run.now, now.pairs, action
         now.decisions, now.rows = now.decisions + 1, now.rows + now.pairs * now.keep
-        decisions -= 1
+        decisions = decisions - 1 if s.run.attempts < s.run.log_mark else 0
 
 
 play = entry_point(_play, "the loop of learned policies")

@@ -91,6 +91,9 @@ class Player(Driver):
 
     def step(self, action: int, decisions: int = 1) -> bool:
         """Take the action, and go on for so many decisions. False if the run has ended."""
+        self.lengthen_log()
+        if len(self.workspace.decisions) <= len(self.state.attempts):
+            self.workspace.decisions.resize(len(self.state.attempts) + 1, refcheck=False)
         goes_on = deciding.play(self.state, self.workspace, int(action), decisions)
         self.raise_any_error()
         return goes_on
