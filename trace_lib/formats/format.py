@@ -14,9 +14,8 @@ from numpy.typing import NDArray
 
 from trace_lib.errors import InputError
 from trace_lib.files import PathLike
-from trace_lib.formats.schema import Facts, Profile
+from trace_lib.formats.schema import TOLERANCE, Facts, Profile
 
-TOLERANCE = 0.01
 UNKNOWN_STATE = "have an unknown state"
 # The `form` of rows that come from no file.
 IN_MEMORY = "memory"

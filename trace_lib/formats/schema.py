@@ -10,6 +10,8 @@ HOUR = 3600 * SECOND
 WINDOW_OPENS = 600 * SECOND
 BEFORE_WINDOW = 0
 AFTER_WINDOW = 2**63 - 1
+# This share of a file's rows may be bad, and of the values behind a number unknown.
+TOLERANCE = 0.01
 
 TERMINATIONS = ("EVICT", "FAIL", "FINISH", "KILL", "LOST")
 # What a job log's record has in place of a termination if the attempt goes on in another record,

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from trace_lib.errors import check_choice
-from trace_lib.formats.schema import COLUMNS, HOUR, SECOND
+from trace_lib.formats.schema import COLUMNS, HOUR, SECOND, TOLERANCE
 from trace_lib.history import derived
 from trace_lib.history.caveats import Caveat
 from trace_lib.history.cells import LogCell, StoredCell
@@ -16,8 +16,6 @@ from trace_lib.history.periods import EVENT_TABLES, Span, covers, shard_spans
 from trace_lib.history.reading import fetch_row
 from trace_lib.parallel import Engine
 
-# This share of the values behind a number may be unknown.
-TOLERANCE = 0.01
 # A whole trace has a few impossible transitions, and as few rows show nothing.
 _A_FEW = 10
 # Usage is not recorded for the shortest tasks.

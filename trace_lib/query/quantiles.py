@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trace_lib.history.coverage import TOLERANCE
+from trace_lib.formats.schema import TOLERANCE
 from trace_lib.query.rows import Rows
 
 # It sorts what the buckets returned by the `row` of the table, which it adds.

@@ -11,10 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from trace_lib.errors import InputError, MissingDataError, check_choice, check_count
+from trace_lib.formats.schema import TOLERANCE
 from trace_lib.history.caveats import Caveat, Kind
 from trace_lib.history.cells import StoredCell
 from trace_lib.history.clock import clock_of, date_of, hour_zero
-from trace_lib.history.coverage import TOLERANCE, Gap, coverage_of
+from trace_lib.history.coverage import Gap, coverage_of
 from trace_lib.history.opening import StoreLike, open_store
 from trace_lib.history.periods import EVENT_TABLES, Span
 from trace_lib.history.pooling import Pool, labels_of

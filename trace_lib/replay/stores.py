@@ -9,9 +9,8 @@ import pyarrow as pa
 from trace_lib.errors import InputError, MissingDataError, warn
 from trace_lib.files import PathLike
 from trace_lib.formats import schema
-from trace_lib.formats.schema import BEFORE_WINDOW, PROFILE_OF_YEAR, SECOND, WINDOW_OPENS
+from trace_lib.formats.schema import BEFORE_WINDOW, PROFILE_OF_YEAR, SECOND, TOLERANCE, WINDOW_OPENS
 from trace_lib.history.caveats import Caveat
-from trace_lib.history.coverage import TOLERANCE
 from trace_lib.history.ingesting import write_cell
 from trace_lib.history.opening import StoreLike
 from trace_lib.history.store import Store

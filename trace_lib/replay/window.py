@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, MissingDataError, check_number
-from trace_lib.formats.schema import HOUR, SECOND
+from trace_lib.formats.schema import HOUR, SECOND, TOLERANCE
 from trace_lib.history.caveats import Caveat
-from trace_lib.history.coverage import TOLERANCE
 from trace_lib.history.opening import StoreLike
 from trace_lib.history.periods import Span
 from trace_lib.query.grouping import LIKE_TIERS

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from trace_lib.errors import InputError, check_number
-from trace_lib.formats.format import TOLERANCE
+from trace_lib.formats.schema import TOLERANCE
 from trace_lib.history.caveats import Caveat
 from trace_lib.sim import tasks as task_table
 from trace_lib.sim.cluster import merged_outages
