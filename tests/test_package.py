@@ -29,7 +29,7 @@ def imported_by(code):
 def test_help_imports_nothing_heavy():
     code = "from trace_lib.cli import main; main(['--help'], standalone_mode=False)"
     loaded = imported_by(code)
-    assert "trace_lib.cli.train" in loaded
+    assert "trace_lib.cli.simulate" in loaded
     assert not loaded & HEAVY
 
 
