@@ -96,6 +96,8 @@ def test_a_window_begins_where_an_export_is_complete(tmp_path):
     replay = sim.replay(store)
     assert replay.observed["job"].tolist() == list("23456789")
     assert "from hour 10, before" in caveats_of(replay.errors)[-1].text
+    with pytest.raises(tl.MissingDataError, match="no step of 24 h"):
+        borg.load(store, step="1D")
 
 
 def test_unknown_waits_are_not_zero(tmp_path):
@@ -207,3 +209,24 @@ def test_waits_beside_idle_machines_earn_no_answer(tmp_path):
     assert runs["ratio"].between(0.5, 2).all()
     assert runs["value"].isna().all()
     assert set(runs["verdict"]) == {"not reproduced"}
+
+
+def test_a_written_run_keeps_the_ids_of_a_log(tmp_path):
+    replay = sim.replay(log(tmp_path, capacity={"cpu": 4}))
+    written = sim.write_store(replay, tmp_path / "out").sql("SELECT job FROM jobs ORDER BY job")
+    assert written["job"].tolist() == [1, 2, 3, 10]
+
+
+def test_a_workload_says_that_running_tasks_have_their_remaining_time(tmp_path):
+    jobs = sim.read_workload(log(tmp_path, capacity={"cpu": 4}), start_h=40 / 3600)
+    assert jobs.tasks["duration"].tolist() == [60, 50, 50]
+    assert any("remaining time" in c.text for c in caveats_of(sim.simulate(jobs).metrics))
+
+
+def test_unlike_logs_lie_side_by_side(tmp_path):
+    store = log(tmp_path, capacity={"cpu": 4}, cell="slurm").paths[0]
+    (tmp_path / "b.swf").write_text("1 0 5 10 1 -1 -1 1 10 -1 1 1 1 -1 7 -1 -1 -1\n")
+    both = tl.ingest(tmp_path / "b.swf", store, cell="swf")
+    assert borg.totals(both, by="tier")["partition_or_queue"].tolist() == ["main", "7"]
+    with pytest.warns(tl.TraceWarning, match="size of cluster swf is unknown.*left out"):
+        assert set(borg.wait_causes(both, by="tier")["cell"]) == {"slurm"}

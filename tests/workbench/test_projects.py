@@ -39,6 +39,8 @@ def test_one_command_builds_a_project_from_any_folder_and_a_copy_checks(cli, tmp
     assert "count: would run (parameter" in cli("figures", "--dry-run", "-p", "scale=3").stderr
 
     assert (done := cli("figures", "--check", "--workers", 2)).exit_code == 0, done.stderr
+    assert "Not checked" not in done.stderr
+    assert "Not checked: " in cli("figures", "count", "--check").stderr
     Path("figures/count/result.csv").write_text("n\n21\n")
     done = cli("figures", "count", "--check")
     assert done.exit_code == 1 and done.stderr.endswith("\n  figures/count/result.csv\n")

@@ -55,8 +55,8 @@ def load(scope: Scope, by: By = None, step: Step = None) -> pd.DataFrame:
     scope.require("task_events", "all_that_ran", "allocs", "waits")
     scope.counts_every_job = True
     length = choose_step(scope, step)
-    unmeasured, unsized = scope.labels_without("task_usage"), scope.labels_without("capacity")
     steps = observed_steps(scope, length, has_usage=scope.spans("task_usage"))
+    unmeasured, unsized = scope.labels_without("task_usage"), scope.labels_without("capacity")
     capacity = _capacity(scope, length)
     means = {f"{k}_{r}": Total(f"{r} * part", where=f"kind = '{k}'") for k, r in demands(scope)}
     measures: dict[str, Any] = {
@@ -119,6 +119,8 @@ def arrivals(scope: Scope, by: By = None, step: Step = None) -> pd.DataFrame:
     scope.require("events")
     scope.counts_every_job = True
     length = choose_step(scope, step)
+    covered = {events: scope.spans(events) for events in ("job_events", "task_events")}
+    steps = observed_steps(scope, length, **covered)
     observed = f"{start_sql('step + 1', length)} - {start_sql('step', length)}"
     rows = WithinJobs(f"""
         SELECT *, {step_sql("begin_time", length)} AS step,
@@ -137,8 +139,7 @@ def arrivals(scope: Scope, by: By = None, step: Step = None) -> pd.DataFrame:
         largest_job=LargestJob(counts["new_tasks"]),
         largest_job_resubmissions=LargestJob(counts["resubmissions"]),
     ).answer(scope, by)
-    covered = {events: scope.spans(events) for events in ("job_events", "task_events")}
-    found = at_every_step(scope, found, observed_steps(scope, length, **covered), [*counts])
+    found = at_every_step(scope, found, steps, [*counts])
     found = blanked(found, ~found.pop("whole"), "_per_h")
     found = blanked(found, ~found.pop("job_events"), "jobs")
     found = blanked(found, ~found.pop("task_events"), "new_tasks", "resubmissions", "largest_job")

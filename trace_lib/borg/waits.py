@@ -2,7 +2,9 @@
 
 import pandas as pd
 
+from trace_lib.errors import MissingDataError
 from trace_lib.formats.schema import SECOND
+from trace_lib.history.caveats import Caveat
 from trace_lib.history.cells import StoredCell
 from trace_lib.history.views import IS_ATTEMPT
 from trace_lib.query import Count, Jobs, Key, LargestJob, Mean, Quantile, Question
@@ -82,8 +84,16 @@ def wait_causes(scope: Scope, by: By = None) -> pd.DataFrame:
     """
     scope.require("task_events", "job_records", "waits", "all_jobs")
     groups = columns_of(scope.group(by))
-    rows = pd.concat(_of_cell(scope, cell, groups) for cell in scope.stored)
-    by_cause = rows.groupby([*groups, "cause"], observed=True, dropna=False)
+    parts, refusals = [], {}
+    for cell in scope.stored:
+        try:
+            parts.append(_of_cell(scope, cell, groups))
+        except MissingDataError as refusal:
+            if len(scope.stored) == 1:
+                raise
+            refusals[cell.name] = str(refusal)
+    scope.leave_out_cells(refusals)
+    by_cause = pd.concat(parts).groupby([*groups, "cause"], observed=True, dropna=False)
     causes = by_cause.agg(seconds=("seconds", "sum"), jobs=("waited", "sum")).reset_index()
     total = causes.groupby(groups, observed=True, dropna=False)["seconds"].transform("sum")
     causes.insert(len(groups) + 2, "share", causes["seconds"] / total.where(total > 0))
@@ -101,7 +111,8 @@ def _of_cell(scope: Scope, cell: StoredCell, groups: list[str]) -> pd.DataFrame:
         (x - log.zero) / SECOND for x in (scope.coverage[cell.name].complete[0][0], cell.window[1])
     )
     if since > 0:
-        scope.add_caveat("period", f"from hour {since / 3600:.4g}, before which jobs are missing")
+        text = f"from hour {since / 3600:.4g}, before which jobs are missing"
+        scope.caveats.append(Caveat("period", text, cell.name))
     jobs = log.jobs[log.jobs["selected"]]
     jobs = jobs[~log.at_odds(jobs)].assign(cell=scope.labels[cell.name])
     seconds = waiting_by_cause(log, since, until).loc[jobs.index]

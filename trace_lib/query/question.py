@@ -133,7 +133,7 @@ class Question:
             if noun == "jobs":
                 scope.count_jobs_without_events()
         names = names_in(by) or self.by
-        if not names_in(by) and names == ["priority"] and scope.like_tiers() != ["tier"]:
+        if not names_in(by) and names == ["priority"] and scope.like_tiers() != Key("tier"):
             names = ["tier"]  # a log's priorities say little
         names = [name for name in names if name not in columns_of(self.split)[1:]]
         keys = scope.group(names, bins, {**self.traits, **traits}, of_jobs=self.unit == "job")

@@ -27,7 +27,7 @@ from trace_lib.parallel import Engine, map_reduce
 from trace_lib.query.buckets import Bucket, BucketQueries, open_parts, run_queries
 from trace_lib.query.grouping import LIKE_TIERS, Bins, By, Key, checked_edges, names_in
 from trace_lib.query.intervals import checked_ci
-from trace_lib.store.database import Connection, literal
+from trace_lib.store.database import Connection, identifier, literal
 from trace_lib.store.segments import parquet_sql
 
 _ROWS_BEFORE_MERGING = 2**20
@@ -85,7 +85,7 @@ class Scope:
         return other
 
     def require(self, *needs: str) -> None:
-        """Go on without the cells that do not know all of this. If none is left, that is an error.
+        """Go on without the cells that do not know all of this.
 
         `history.coverage` lists the needs. "events" are those of tasks, of jobs, or of both.
         """
@@ -96,6 +96,10 @@ class Scope:
             if gap := next(filter(None, (self._gap(cell, need) for need in own)), None):
                 reasons[cell.name] = gap.message(cell.name)
         self.tables.update(EVENT_TABLES if "events" in needs else (), needs)
+        self.leave_out_cells(reasons)
+
+    def leave_out_cells(self, reasons: Mapping[str, str]) -> None:
+        """Go on without these cells, each for its reason. If none is left, that is an error."""
         self.stored = [cell for cell in self.stored if cell.name not in reasons]
         if not self.stored:
             raise MissingDataError(" ".join(list(reasons.values())[:4]))
@@ -152,17 +156,18 @@ class Scope:
     ) -> list[Key]:
         """Set the grouping that `by` names, from `traits` and attributes.
 
-        `bins` are for the last that takes them. Where no cell has tiers, a partition or a queue
-        stands in for "tier".
+        `bins` are for the last that takes them. Where no cell has tiers, each one's partition or
+        queue stands in for "tier".
         """
-        tier = self.like_tiers() if of_jobs and "tier" not in traits else ["tier"]
-        names = [n for name in names_in(by) for n in {"tier": tier, "cell": []}.get(name, [name])]
+        names = [name for name in names_in(by) if name != "cell"]
         known = [*traits, *(self.stored[0].attributes if of_jobs else ())]
         for name in names:
             check_choice("grouping", name, dict.fromkeys(known))
-        keys = {name: traits.get(name, Key(name)) for name in names}
+        special = {"tier": self.like_tiers(), **traits}
+        keys = {key.column: key for n in names if (key := special.get(n, Key(n)))}
         if edges := checked_edges(bins):
-            binned = [n for n, key in keys.items() if key.edges or key.value or n == "begin_h"]
+            with_values = {key.column for key in traits.values() if key.edges or key.value}
+            binned = [column for column in keys if column in {*with_values, "begin_h"}]
             if not binned:
                 raise InputError(
                     f"Rows by {', '.join(names) or 'cell'} are not binned. Leave out the bins."
@@ -172,11 +177,15 @@ class Scope:
         self.by = [whole_hours if key == Key("begin_h") else key for key in keys.values()]
         return self.by
 
-    def like_tiers(self) -> list[str]:
+    def like_tiers(self) -> Key | None:
         profiles = [cell.record.profile for cell in self.stored]
         if any(profile.tiers for profile in profiles):
-            return ["tier"]
-        return [name for name in LIKE_TIERS if any(name in p.attributes for p in profiles)][:1]
+            return Key("tier")
+        own = {next((name for name in LIKE_TIERS if name in p.attributes), "") for p in profiles}
+        names = [name for name in LIKE_TIERS if name in own]
+        if len(names) > 1:
+            return Key("_or_".join(names), f"coalesce({', '.join(map(identifier, names))})")
+        return Key(names[0]) if names else None
 
     def buckets(self, views: list[str], whole_cell: bool = False) -> list[Bucket]:
         """Every bucket of every cell. A view of a table that a cell lacks is empty."""

@@ -62,10 +62,10 @@ def observed_steps(scope: Scope, length: int, **known: Mapping[str, list[Span]])
     Each of `known` gives the time that some input covers in each cell. Its column says whether that
     is the whole step, in every cell of the label. `whole` says so of the window itself.
     """
-    rows = []
+    rows, lacking = list[list[object]](), {}
     for cell in scope.stored:
         (opens, closes), zero = cell.window, hour_zero(cell.record)
-        complete = scope.coverage[cell.name].complete
+        complete, before = scope.coverage[cell.name].complete, len(rows)
         if complete != [cell.window]:
             scope.caveats.append(Caveat("period", "the time in which no job is missing", cell.name))
         for step in range((opens - zero) // length, (max(opens, closes - 1) - zero) // length + 1):
@@ -74,6 +74,12 @@ def observed_steps(scope: Scope, length: int, **known: Mapping[str, list[Span]])
                 seconds = (span[1] - span[0]) / SECOND
                 covered = (covers(spans.get(cell.name, []), span) for spans in known.values())
                 rows.append([scope.labels[cell.name], step, seconds, seconds > 0, *covered])
+        if len(rows) == before:
+            lacking[cell.name] = (
+                f"Cell {cell.name} has no step of {length / HOUR:.3g} h in which no job is "
+                "missing. Give a shorter step."
+            )
+    scope.leave_out_cells(lacking)
     columns = ["cell", "step", "observed_s", "whole", *known]
     steps = pd.DataFrame(rows, columns=columns).groupby(["cell", "step"])
     cells = steps.size().index.get_level_values("cell").map(Counter(scope.labels.values()))

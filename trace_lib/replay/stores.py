@@ -64,6 +64,8 @@ def stored_workload(
             f"{running:,} of {(~never).sum():,} tasks of cell {window.name} had not ended, so "
             "their durations are unknown. --partial (partial=True) gives them their time so far."
         )
+    if (window.tasks["was_running"] & kept).any():
+        caveats.append(Caveat("period", "tasks that already ran have their remaining time"))
     if not kept.any():
         raise MissingDataError(f"Cell {window.name} has only {' and '.join(dropped)}.")
     work = numbered(table[kept])
@@ -102,7 +104,7 @@ def write_store(
     with that one's outcome, or else with that of a task that failed or was killed for good.
     Time spent waiting for parents counts as queued, and a task whose parent failed is killed in
     the queue. An outage removes its machine and adds it again. What ran or waited at a horizon has
-    no end. Resources other than CPU and memory are left out.
+    no end. Users, partitions, and resources other than CPU and memory are left out.
 
     Parameters
     ----------
@@ -155,8 +157,9 @@ def write_store(
 
 
 def _ids(names: pd.Index) -> np.ndarray:
-    keep = pd.api.types.is_integer_dtype(names) and names.min() > 0 and names.max() < 2**63
-    return names.to_numpy(np.int64) if keep else np.arange(1, len(names) + 1)
+    texts = names.astype(str)
+    keep = texts.str.fullmatch("[1-9][0-9]*").all() and max(map(int, texts), default=0) < 2**63
+    return texts.astype(np.int64).to_numpy() if keep else np.arange(1, len(names) + 1)
 
 
 def _from_time_zero(run: Run) -> tuple[pd.DataFrame, pd.DataFrame]:

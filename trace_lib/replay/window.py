@@ -30,7 +30,7 @@ def scope_of(store: StoreLike, cell: str | None, *needs: str, **options: Any) ->
     scope = Scope(store, cells=cell, **options)
     if len(scope.stored) > 1:
         names = ", ".join(found.name for found in scope.stored)
-        raise InputError(f"A replay is of one cell. Give cell= one of: {names}.")
+        raise InputError(f"A replay is of one cell. Give cell= (--from-cell) one of: {names}.")
     scope.require("task_events", "allocs", *needs)
     return scope
 

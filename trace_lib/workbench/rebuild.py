@@ -14,6 +14,7 @@ from trace_lib.files import PathLike
 from trace_lib.parallel import Engine
 from trace_lib.project import FILE
 from trace_lib.workbench import gallery
+from trace_lib.workbench.in_notebook import RECORD
 from trace_lib.workbench.marks import relative
 from trace_lib.workbench.notebook import (
     SHIPPED,
@@ -180,3 +181,6 @@ def _check(runner: Runner, runs: list[Run], sweeps: list[Sweep]) -> None:
     if differing := sorted(f"\n  {shown(path)}" for path in is_equal if not is_equal[path]):
         raise TraceLibError(f"{len(differing)} files differ from a rebuild:{''.join(differing)}")
     say(f"All {len(is_equal)} files equal a rebuild.")
+    built = {record.parent for record in runner.out.glob(f"*/{RECORD}")}
+    if others := ", ".join(sorted(folder.name for folder in built - {run.folder for run in runs})):
+        say(f"Not checked: {others}. To check such a result, name it here or in {FILE}.")

@@ -1,8 +1,13 @@
 """What all job logs share: their `Source`, and the rules that turn rows into the store's records.
 
 A format gives `Fields` with `job_id`, `state` and `submit`, and whichever of these it knows:
-`ready`, `start` and `end` in Unix seconds, `run` in seconds, `placed` where the attempt is sure to
-have run, and other columns of `job_records`. Any further column is an attribute, and is text.
+
+- `ready`, `start` and `end` in Unix seconds, as `submit` is; `run`, `time_limit_s` and `cpu_time_s`
+  in seconds; and `placed`, where the attempt is sure to have run
+- the job's totals of `cpu`, `gpu`, `nodes`, and `memory` in GiB; and `used_memory`
+- `user`, `program`, `node_list`, `priority`, and the `task` within an array
+
+Any further column is an attribute, and is text.
 """
 
 import hashlib
