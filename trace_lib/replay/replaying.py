@@ -33,7 +33,6 @@ class Replay:
     """
 
     def __init__(self, window: Window, options: Mapping[str, Any]) -> None:
-        self._options = {name: value for name, value in options.items() if value is not None}
         model = Model.of(options)
         work, held = _apart_from_held(window, model.hold_backlog)
         table, policy, setting, counts = window.site.prepare(
@@ -127,12 +126,29 @@ def replay(
     >>> sim.replay(cell="sample-a", hours=1, machine_share=0.8).seconds
     3600.0
     """
+    return Replay(
+        *open_window(store, cell, where, start_h, hours, sample, partial, engine, **model)
+    )
+
+
+def open_window(
+    store: StoreLike,
+    cell: str | None = None,
+    where: str | list[str] | None = None,
+    start_h: float = 0,
+    hours: float | None = None,
+    sample: float | None = None,
+    partial: bool = False,
+    engine: Engine | str | None = None,
+    **model: Any,
+) -> tuple[Window, dict[str, Any]]:
+    """The window that `replay` would schedule, and those options of its model that are set."""
     scope = scope_of(store, cell, "all_that_ran", where=where, partial=partial, engine=engine)
     window = Window(scope, start_h, hours, sample, Model.of(model).seed)
     if settings := ", ".join(window.site.not_modelled):
         warn(f"The replay of {window.name} does not model {settings}.")
         scope.add_caveat("model", f"without {settings}")
-    return Replay(window, model)
+    return window, {name: value for name, value in model.items() if value is not None}
 
 
 Replays = Replay | Mapping[str, Replay]

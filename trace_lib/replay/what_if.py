@@ -11,7 +11,7 @@ import pandas as pd
 from trace_lib.display import progress
 from trace_lib.errors import InputError, MissingDataError, check_count, check_number
 from trace_lib.history.opening import StoreLike
-from trace_lib.replay.replaying import Replay, replay
+from trace_lib.replay.replaying import Replay, open_window
 from trace_lib.replay.window import Window
 
 _FEWEST_SUBMISSIONS = 30  # a tier with fewer has no say in the fit
@@ -60,11 +60,10 @@ def calibrate(store: StoreLike = None, *, fit_share: float = 0.5, **options: Any
     ['fitted', 'held out']
     """
     check_number("fit_share", fit_share, 0.001, 0.999)
-    unfitted = replay(store, **options)
-    whole, options = unfitted._window, unfitted._options
+    whole, options = open_window(store, **options)
     whole.scope.require("waits")
     if whole.log:
-        errors = {"held out": unfitted.errors}
+        errors = {"held out": Replay(whole, options).errors}
     else:
         first, rest = whole.part(0, fit_share, whole.seed), whole.part(fit_share, 1, whole.seed)
         options = _fit(first, options)
